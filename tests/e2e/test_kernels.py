@@ -37,6 +37,12 @@ def reference(folders):
     return functools.cache(lambda model: Reference(folders[model]))
 
 
+@pytest.fixture(scope="module")
+def known_logprobs(reference):
+    """For the texts that are the same in every dtype."""
+    return functools.cache(lambda model, *ids: reference(model).token_logprobs(ids))
+
+
 @pytest.fixture(scope="module", params=ROUNDING)
 def dtype(request):
     return request.param
@@ -62,10 +68,10 @@ def assert_close(got, expected, dtype):
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_prefill_of_every_size(served, reference, model, dtype, device):
+def test_prefill_of_every_size(served, reference, known_logprobs, model, dtype, device):
     context = reference(model).config["n_positions"]
     ids = random_ids(1, context)
-    expected = reference(model).token_logprobs(ids)
+    expected = known_logprobs(model, *ids)
     with served.client() as client:
         for rows in (1, 2, 8, 9, 16, 17, 32, 33, 63, 64, 65, context - 1):
             # On a GPU, a size of step is launched directly at first, and later as a graph.
@@ -85,10 +91,9 @@ def check_replies(served, reference, model, dtype, prompts, lengths):
     ]
     replies = together(served, "generate", calls)
     assert [len(reply["tokens"]) for reply in replies] == lengths
-    expected = [
-        reference(model).token_logprobs(prompt + reply["tokens"])[len(prompt) - 1 :]
-        for prompt, reply in zip(prompts, replies, strict=True)
-    ]
+    texts = [prompt + reply["tokens"] for prompt, reply in zip(prompts, replies, strict=True)]
+    whole = reference(model).token_logprobs_of(texts)
+    expected = [values[-length:] for values, length in zip(whole, lengths, strict=True)]
     got = [logprob for reply in replies for logprob in reply["logprobs"]]
     assert_close(got, np.concatenate(expected), dtype)
 
@@ -106,13 +111,13 @@ def test_decoding_to_the_end_of_a_long_context(served, reference, dtype):
 
 
 @pytest.mark.parametrize("batch", [30, 50])
-def test_decoding_many_heads_over_many_pages(served, reference, dtype, batch):
+def test_decoding_many_heads_over_many_pages(served, known_logprobs, dtype, batch):
     shared = random_ids(4, 290)
     prompts = [shared[: 290 - i % 5 * 64] for i in range(batch)]
     calls = [{"prompt": ids, "max_tokens": 4, "logprobs": True} for ids in prompts]
     forced = {"model": "base", "logit_bias": [[9, 1000]]}
     replies = together(served, "generate", [call | forced for call in calls])
-    expected = [reference("base").token_logprobs(ids + [9] * 4)[-4:] for ids in prompts[:5]]
+    expected = [known_logprobs("base", *ids, 9, 9, 9, 9)[-4:] for ids in prompts[:5]]
     assert_close([reply["logprobs"] for reply in replies], expected * (batch // 5), dtype)
 
 
@@ -123,13 +128,15 @@ def test_prefill_that_shares_steps_with_decoding(served, reference, model, dtype
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_full_steps_of_scoring_among_other_calls(served, reference, model, dtype, device):
+def test_full_steps_of_scoring_among_other_calls(
+    served, reference, known_logprobs, model, dtype, device
+):
     longest = min(reference(model).config["n_positions"], 300)
     texts = [random_ids(seed, length) for seed, length in enumerate([longest, 95, 2, 41, 77])]
     kinds = [{"prompt": ids} for ids in texts]
     kinds += [{"prompt": texts[3], "top_logprobs": 2}]
     kinds += [{"prompt": texts[0][70:], "context": texts[0][:70]}]
-    expected = [reference(model).token_logprobs(ids) for ids in texts]
+    expected = [known_logprobs(model, *ids) for ids in texts]
     expected += [expected[3], expected[0][69:]]
     best = np.sort(reference(model).logprobs(texts[3][:-1]))[:, -1]
 

@@ -66,7 +66,14 @@ class Reference:
 
     def token_logprobs(self, ids: Sequence[int]) -> Array:
         """The log-probability of each token but the first."""
-        return self.logprobs(ids[:-1])[np.arange(len(ids) - 1), list(ids[1:])]
+        return self.token_logprobs_of([ids])[0]
+
+    def token_logprobs_of(self, texts: Sequence[Sequence[int]]) -> list[Array]:
+        """The same for each of many texts, in one pass over the weights."""
+        logprobs = log_softmax(self._head(self._run([ids[:-1] for ids in texts])[-1]))
+        following = [id for ids in texts for id in ids[1:]]
+        ends = np.cumsum([len(ids) - 1 for ids in texts])
+        return np.split(logprobs[np.arange(len(following)), following], ends[:-1])
 
     def greedy(self, ids: Sequence[int], count: int) -> list[int]:
         """The next `count` tokens, each the most likely, with no stop at the end token."""
@@ -77,24 +84,32 @@ class Reference:
 
     def logits(self, ids: Sequence[int]) -> Array:
         """[len(ids), vocabulary], padding rows included."""
-        tied = self.config.get("tie_word_embeddings", True)
-        head = self.weights["wte.weight" if tied else "lm_head.weight"]
-        return np.asarray(self.hidden_states(ids)[-1] @ head.T)
+        return self._head(self.hidden_states(ids)[-1])
 
     def hidden_states(self, ids: Sequence[int]) -> list[Array]:
         """Each is [len(ids), width]: what each layer reads, and then what the head does."""
+        return self._run([ids])
+
+    def _run(self, texts: Sequence[Sequence[int]]) -> list[Array]:
+        """The hidden states of the texts, one text's rows after another's."""
         states = []
+        ends = np.cumsum([len(ids) for ids in texts])
         activation = ACTIVATIONS[self.config.get("activation_function", "gelu_new")]
-        x = self.weights["wte.weight"][list(ids)].astype(np.float64)
-        x += self.weights["wpe.weight"][: len(ids)]
+        x = self.weights["wte.weight"][[id for ids in texts for id in ids]].astype(np.float64)
+        x += self.weights["wpe.weight"][[place for ids in texts for place in range(len(ids))]]
         for layer in range(self.config["n_layer"]):
             states.append(x.copy())
             block = f"h.{layer}"
             qkv = self._linear(self._norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn")
-            x += self._linear(self._attend(qkv, layer), f"{block}.attn.c_proj")
+            mixed = [self._attend(rows, layer) for rows in np.split(qkv, ends[:-1])]
+            x += self._linear(np.concatenate(mixed), f"{block}.attn.c_proj")
             inner = self._linear(self._norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc")
             x += self._linear(activation(inner), f"{block}.mlp.c_proj")
         return [*states, self._norm(x, "ln_f")]
+
+    def _head(self, x: Array) -> Array:
+        tied = self.config.get("tie_word_embeddings", True)
+        return np.asarray(x @ self.weights["wte.weight" if tied else "lm_head.weight"].T)
 
     def _linear(self, x: Array, name: str) -> Array:
         return np.asarray(x @ self.weights[f"{name}.weight"] + self.weights[f"{name}.bias"])
