@@ -59,6 +59,14 @@ def bytes_of(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
+def have_same_bits(these: Sequence[Tensor], those: Sequence[Tensor]) -> bool:
+    return len(these) == len(those) and all(
+        (a.dtype, a.shape) == (b.dtype, b.shape)
+        and np.array_equal(bytes_of(a.raw), bytes_of(b.raw))
+        for a, b in zip(these, those, strict=True)
+    )
+
+
 class Runner:
     """One op_runner. If an op crashes it, that case fails, and the next starts another."""
 
@@ -121,9 +129,13 @@ class Runner:
     ) -> None:
         """Holds every variant, or if `quick` the first, to the reference or to `expected`."""
         expected = case.expected() if expected is None else expected
+        checked: list[Tensor] | None = None
         for variant, name in enumerate(self.variants[: 1 if quick else None]):
             try:
-                check_outputs(case, self.run(op, case, variant), expected)
+                outputs = self.run(op, case, variant)
+                if checked is None or not have_same_bits(outputs, checked):
+                    check_outputs(case, outputs, expected)
+                checked = outputs
             except AssertionError as error:
                 raise AssertionError(f"{op} {case} on {name}: {error}") from None
 
