@@ -108,6 +108,7 @@ async def test_tasks_move_large_tensors_and_long_chains_together(start_daemon):
             assert all(await asyncio.gather(*(work(client, seed) for seed in range(3))))
             while (await client.info()).devices[0]["tensors"]:
                 gc.collect()
+                await asyncio.sleep(0.05)  # the abandoned chain is still being sent
 
 
 @in_a_loop
