@@ -1,5 +1,7 @@
 """The options and fixtures that all end-to-end tests share."""
 
+import ctypes
+import gc
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +19,15 @@ from tests.support.load import wait_for_idle  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where every daemon runs: cpu or cuda")
     parser.addoption("--huge", action="store_true", help="run ops on more than 2^31 elements too")
+
+
+def pytest_collection_finish():
+    """Spares the tests from scanning what was collected, and from faulting in each large array."""
+    trim_threshold, mmap_max = -1, -4  # from malloc.h
+    libc = ctypes.CDLL(None)
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, 1 << 30)
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
