@@ -9,6 +9,12 @@ C_AND_CUDA = $(sort $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu
 NEEDS_TOOLKIT := $(if $(filter 1,$(CUDA)),,engine/backend/cuda/% kernels/cuda/%)
 HOST_C = $(filter-out $(NEEDS_TOOLKIT),$(filter %.c,$(C_AND_CUDA)))
 
+# The analyzer's budget for one function. It takes unseen branches first, so its default of 225,000
+# goes mostly on more ways through the same loops.
+ANALYZER_NODES ?= 30000
+TIDY_FLAGS = -std=c11 -fno-caret-diagnostics -Iclients/c $(TD_CPPFLAGS) $(CPPFLAGS) \
+    -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_NODES)
+
 LINTERS := lint-format lint-includes lint-python lint-shell lint-tidy
 .PHONY: $(LINTERS)
 
@@ -36,5 +42,4 @@ lint-shell:
 # One process for each file: version 14 carries analyzer state from one file into the next.
 lint-tidy:
 	@echo "  LINT  clang-tidy$(if $(NEEDS_TOOLKIT), (without the CUDA back end: it needs the toolkit))"
-	@printf '%s\n' $(HOST_C) | xargs -P $(JOBS) -I FILE \
-	    $(CLANG_TIDY) --quiet FILE -- -std=c11 -fno-caret-diagnostics -Iclients/c $(TD_CPPFLAGS) $(CPPFLAGS)
+	@printf '%s\n' $(HOST_C) | xargs -P $(JOBS) -I FILE $(CLANG_TIDY) --quiet FILE -- $(TIDY_FLAGS)
