@@ -46,7 +46,8 @@ define make_environment
 @deploy/packages.sh venv
 @echo "Installing $^ into $(@D)"
 @python3 -m venv $(@D)
-@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(addprefix -r ,$^)
+@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile \
+    $(addprefix -r ,$^)
 @touch $@
 endef
 
