@@ -38,6 +38,7 @@ typedef struct {
     uint64_t receive_memory;
     uint64_t send_memory;
     uint64_t shared_memory;
+    bool lacks_descriptors;
     td_spares spares;
     char input[64 << 10]; // a read lands here, unless it is of a long payload
 } td_connections;

@@ -12,6 +12,7 @@
 #include "proto/core/alloc.h"
 #include "server/log.h"
 #include "server/net/bind.h"
+#include "server/net/descriptors.h"
 
 enum {
     ACCEPTS_PER_WAKE = 64,
@@ -62,6 +63,11 @@ static void on_connection(uv_poll_t *poll, int status, int events)
         struct sockaddr_storage storage = {0};
         struct sockaddr *place = (struct sockaddr *)&storage;
         socklen_t size = sizeof storage;
+
+        if (!td_clients_have_descriptors(self->descriptor)) {
+            back_off(self, EMFILE);
+            return;
+        }
         const int client = accept4(self->descriptor, place, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (client >= 0) {

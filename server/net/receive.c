@@ -6,6 +6,7 @@
 #include "proto/wire/message.h"
 #include "server/chore.h"
 #include "server/net/connection_parts.h"
+#include "server/net/descriptors.h"
 #include "server/net/policy.h"
 
 static int take_descriptor(int *place)
@@ -95,15 +96,15 @@ static void take_input(td_connection *connection, td_text input, int descriptor)
     td_close_later(loop, descriptor);
 }
 
-// There is room for one descriptor. The kernel closes any others.
-static ssize_t read_socket(int *passed, int socket, struct iovec room)
+// There is room for one descriptor, if it `takes_one`. The kernel closes any others.
+static ssize_t read_socket(int *passed, int socket, struct iovec room, bool takes_one)
 {
     _Alignas(struct cmsghdr) char control[CMSG_LEN(sizeof *passed)];
     struct msghdr message = {
         .msg_iov = &room,
         .msg_iovlen = 1,
-        .msg_control = control,
-        .msg_controllen = sizeof control,
+        .msg_control = takes_one ? control : NULL,
+        .msg_controllen = takes_one ? sizeof control : 0,
     };
     const ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
     const struct cmsghdr *header = size > 0 ? CMSG_FIRSTHDR(&message) : NULL;
@@ -116,6 +117,22 @@ static ssize_t read_socket(int *passed, int socket, struct iovec room)
     return size;
 }
 
+// Closing can be slow, so once a passed descriptor has reached the reserve no more are let in.
+static ssize_t read_sparingly(int *passed, td_connection *connection, struct iovec room)
+{
+    td_connections *set = connection->set;
+
+    if (set->lacks_descriptors) {
+        set->lacks_descriptors = !td_clients_have_descriptors(connection->descriptor);
+    }
+    const ssize_t size = read_socket(passed, connection->descriptor, room, !set->lacks_descriptors);
+    if (*passed >= 0 && td_descriptor_is_reserved(*passed)) {
+        set->lacks_descriptors = true;
+        td_close_later(set->calls->loop, take_descriptor(passed));
+    }
+    return size;
+}
+
 void td_connection_receive(td_connection *connection)
 {
     struct iovec room = td_intake_room(&connection->intake);
@@ -124,7 +141,7 @@ void td_connection_receive(td_connection *connection)
     if (room.iov_len == 0) {
         room = (struct iovec){connection->set->input, sizeof connection->set->input};
     }
-    const ssize_t size = read_socket(&passed, connection->descriptor, room);
+    const ssize_t size = read_sparingly(&passed, connection, room);
     if (size > 0) {
         take_input(connection, (td_text){room.iov_base, (size_t)size}, passed);
     } else if (size == 0) {

@@ -3,6 +3,7 @@
 tests/e2e/test_limits.py has the clients that wait to be accepted.
 """
 
+import contextlib
 import itertools
 import signal
 
@@ -17,7 +18,29 @@ from tests.support.tensor_wire import TensorWire, memfd
 pytestmark = needs_own_process
 
 
-def test_calls_that_open_nothing_go_on(faulty, recorded):
+def test_clients_cannot_take_the_last_ones(faulty, recorded):
+    limit, reserved = 128, 16
+
+    with faulty() as daemon, TensorWire(daemon.address) as wire, contextlib.ExitStack() as crowd:
+        wire.assert_usable()
+        with out_of_descriptors(daemon, but_for=limit):
+            for _ in range(limit):
+                crowd.enter_context(TensorWire(daemon.address))
+            daemon.wait_for_log("cannot accept connections")
+            assert descriptors(daemon) == limit - reserved
+            for _ in range(2):
+                assert "none free" in wire.offer(memfd(4096))[0]["message"]
+
+            wire.call("put", name="huge", tensor={"dtype": "u8", "shape": [1 << 28]})
+            for name in sorted(recorded.keys() - {"regions", "http"}):
+                for id, (call, expected) in enumerate(recorded[name]):
+                    work.assert_same(work.attempt(wire, call, id), (None, expected))
+        wire.share(4096)
+
+
+def test_calls_that_open_nothing_go_on(faulty, recorded, device):
+    if device != "cpu":
+        pytest.skip("a GPU's driver opens descriptors as it works")
     with faulty() as daemon, TensorWire(daemon.address) as wire:
         wire.assert_usable()
         with out_of_descriptors(daemon):
