@@ -57,7 +57,8 @@ td_status td_cuda_admit(td_runner *base, int index, td_error *error);
 td_status td_cuda_launch(td_runner *base, const td_step *step, td_error *error);
 td_status td_cuda_finish(td_runner *base, td_step_results *results, td_error *error);
 
-// Runs an idle step of every size, so that no call waits for a kernel to be loaded.
+// Runs an idle step of every size, so that no step has a kernel to load, which takes time and
+// memory.
 td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error);
 void td_cuda_forget_graph(td_cuda_graph *graph);
 

@@ -13,24 +13,45 @@ static td_status run_ops(const td_cuda_runner *runner, const td_cuda_step *step,
     return TD_OK;
 }
 
-static td_status capture(cudaGraphExec_t *executable, const td_cuda_runner *runner,
-                         const td_cuda_step *step, td_error *error)
+// NULL if it fails.
+static cudaGraphExec_t capture(const td_cuda_runner *runner, const td_cuda_step *step)
 {
     cudaStream_t stream = runner->device->lane.stream;
+    cudaGraphExec_t executable;
     cudaGraph_t graph = NULL;
+    td_error ignored;
 
-    TD_CUDA_TRY(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-    const td_status status = run_ops(runner, step, error);
-    cudaError_t code = cudaStreamEndCapture(stream, &graph);
-
-    if (status == TD_OK && code == cudaSuccess) {
-        code = cudaGraphInstantiateWithFlags(executable, graph, 0);
+    if (cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal) != cudaSuccess) {
+        return NULL;
     }
+    const bool is_whole = run_ops(runner, step, &ignored) == TD_OK;
+    const bool is_made = cudaStreamEndCapture(stream, &graph) == cudaSuccess && is_whole &&
+                         cudaGraphInstantiateWithFlags(&executable, graph, 0) == cudaSuccess;
+
     if (graph) {
         cudaGraphDestroy(graph);
     }
-    TD_TRY(status);
-    return code == cudaSuccess ? TD_OK : td_cuda_fail(error, code, "the capture of a step");
+    return is_made ? executable : NULL;
+}
+
+// A graph takes memory, which the GPU may not have. The step is then launched directly, which takes
+// none, and reports whatever else is wrong.
+static td_status run_step(const td_cuda_runner *runner, td_cuda_graph *graph, size_t turn,
+                          td_error *error)
+{
+    const td_cuda_step *step = &runner->flights[turn].step;
+    cudaGraphExec_t *executable = &graph->graphs[turn];
+
+    if (graph->uses++ >= DIRECT_LAUNCHES) {
+        *executable = *executable ? *executable : capture(runner, step);
+        if (*executable &&
+            cudaGraphLaunch(*executable, runner->device->lane.stream) == cudaSuccess) {
+            return TD_OK;
+        }
+        cudaGetLastError();
+        graph->uses = 0;
+    }
+    return run_ops(runner, step, error);
 }
 
 void td_cuda_forget_graph(td_cuda_graph *graph)
@@ -79,14 +100,7 @@ td_status td_cuda_launch(td_runner *base, const td_step *step, td_error *error)
 
     td_cuda_graph *graph = find_graph(runner, &flight->step);
     graph->last_used = runner->launched;
-    if (graph->uses++ < DIRECT_LAUNCHES) {
-        TD_TRY(run_ops(runner, &flight->step, error));
-    } else {
-        if (!graph->graphs[turn]) {
-            TD_TRY(capture(&graph->graphs[turn], runner, &flight->step, error));
-        }
-        TD_CUDA_TRY(cudaGraphLaunch(graph->graphs[turn], stream));
-    }
+    TD_TRY(run_step(runner, graph, turn, error));
     TD_CUDA_TRY(cudaEventRecord(flight->ended, stream));
     return TD_OK;
 }
@@ -125,6 +139,8 @@ td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error)
     const int most = td_cuda_bucket(runner->state.memory.capacity.rows);
     td_cuda_step *step = &runner->flights[0].step;
 
+    runner->flights[0].admissions[0] = (td_cuda_admission){0};
+    td_cuda_copy_slots(&runner->state, runner->base.slots, runner->flights[0].admissions, 1);
     for (int rows = 1; rows <= most; rows = td_cuda_bucket(rows + 1)) {
         step->size = (td_step_size){rows, 1, 1, TD_MIN(rows, TD_CUDA_HEAD_ROWS)};
         step->scores_rows = rows == most && td_cuda_can_score_rows(&runner->state, rows);
