@@ -185,7 +185,8 @@ const td_error *td_engine_failure(td_engine *engine)
             return &engine->pool.workers[i].failure;
         }
     }
-    return td_tensor_service_failure(&engine->tensors);
+    return engine->catalog.loader.failed ? &engine->catalog.loader.failure
+                                         : td_tensor_service_failure(&engine->tensors);
 }
 
 bool td_engine_refuse(td_engine *engine, uint64_t client, td_name_kind kind, td_texts keep,

@@ -39,6 +39,15 @@ static td_status load(td_loader *loader, td_task *task, td_error *error)
     return td_pool_load(loader->pool, task->served, &task->cancelled, error);
 }
 
+// An idle device has no other thread that would notice. The task's end wakes the loop.
+static void note_failure(td_loader *loader, const td_error *error)
+{
+    if (error->status == TD_DEVICE_ERROR && !loader->failed) {
+        loader->failure = *error;
+        loader->failed = true;
+    }
+}
+
 static void work_on(td_loader *loader, td_task *task)
 {
     td_error error;
@@ -49,6 +58,7 @@ static void work_on(td_loader *loader, td_task *task)
         return;
     } else {
         task->error = error;
+        note_failure(loader, &error);
     }
     if (task->served) {
         td_served_free(task->served, loader->pool);

@@ -13,6 +13,8 @@ typedef struct {
     td_inbox inbox;
     pthread_t thread;
     bool started;
+    td_error failure;   // of a device, in a load
+    atomic_bool failed; // set once `failure` is
 } td_loader;
 
 // The pool and the tensor service outlive the loader. Destroy it even if this fails.

@@ -185,6 +185,11 @@ td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *mo
     runner->state.memory.shape = model->shape;
     runner->state.memory.capacity = capacity;
     if (fill(runner, cancelled, error) != TD_OK) {
+        // Only a sticky error comes back from every later call. Any other concerns this load alone.
+        if (error->status == TD_DEVICE_ERROR &&
+            cudaStreamSynchronize(runner->device->loading.stream) == cudaSuccess) {
+            error->status = TD_INTERNAL;
+        }
         td_cuda_unload(&runner->base);
         return error->status;
     }
