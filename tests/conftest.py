@@ -19,6 +19,7 @@ from tests.support.load import wait_for_idle  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="where every daemon runs: cpu or cuda")
     parser.addoption("--huge", action="store_true", help="run ops on more than 2^31 elements too")
+    parser.addoption("--whole-gpu", action="store_true", help="let tests fill the GPU's memory")
 
 
 def pytest_collection_finish():

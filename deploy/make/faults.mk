@@ -3,7 +3,12 @@
 FAULTY := $(BUILD)/tests/tensord_faulty
 FAULT_OBJECTS := $(call objects,tests/faults/*.c)
 WRAPPED := malloc calloc realloc posix_memalign free mmap mmap64 mremap munmap pthread_create \
-    td_cpu_backend $(if $(filter 1,$(CUDA)),td_cuda_backend)
+    td_cpu_backend
+ifeq ($(CUDA),1)
+WRAPPED += td_cuda_backend $(addprefix cuda,Malloc MallocHost MallocAsync MallocFromPoolAsync \
+    MemPoolCreate EventCreateWithFlags StreamCreateWithPriority GraphInstantiateWithFlags \
+    Free FreeHost FreeAsync MemPoolDestroy EventDestroy StreamDestroy GraphExecDestroy)
+endif
 
 $(FAULT_OBJECTS): $(BUILD)/obj/settings
 

@@ -55,7 +55,7 @@ OP_ARGUMENTS: dict[str, dict[str, Any]] = {
 }
 
 
-def _op_call(op: dict[str, Any]) -> Call:
+def op_call(op: dict[str, Any]) -> Call:
     count = sum(each["required"] for each in op["inputs"])
     inputs = [ramp(2, 3, start=7 * index) for index in range(count)]
     return call("op", op=op["name"], **{"inputs": inputs} | OP_ARGUMENTS.get(op["name"], {}))
@@ -103,6 +103,6 @@ def call_facts(daemon: Daemon) -> Facts:
             facts[name] = {str(index): _exchange(wire, *each) for index, each in enumerate(calls)}
     with TensorWire(daemon.address) as wire:
         ops = wire.call("describe")["ops"]
-        facts["ops"] = {op["name"]: _exchange(wire, *_op_call(op)) for op in ops}
+        facts["ops"] = {op["name"]: _exchange(wire, *op_call(op)) for op in ops}
         facts["info"] = outline(wire.call("info"))
     return facts

@@ -10,20 +10,16 @@
 #include <unistd.h>
 
 #include "proto/core/base.h"
+#include "tests/faults/allocations.h"
 #include "tests/faults/points.h"
 
 #define EXIT_LEAKED 70
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
-#define WRAP(type, name, parameters)                                                               \
-    type __real_##name parameters;                                                                 \
-    type __wrap_##name parameters;                                                                 \
-    type __wrap_##name parameters
-
 static _Atomic long live_blocks;
 static _Atomic long live_pages;
 
-static bool refused(void)
+bool td_is_refused(void)
 {
     const bool off_loop = gettid() != getpid() && td_visit(TD_AT_OFF_LOOP);
 
@@ -34,7 +30,7 @@ static bool refused(void)
     return false;
 }
 
-static void *count_block(void *block, long change)
+void *td_count_block(void *block, long change)
 {
     atomic_fetch_add_explicit(&live_blocks, block ? change : 0, memory_order_relaxed);
     return block;
@@ -52,37 +48,37 @@ static void *count_pages(void *mapping, size_t gained, size_t lost)
 
 WRAP(void *, malloc, (size_t size))
 {
-    return refused() ? NULL : count_block(__real_malloc(size), 1);
+    return td_is_refused() ? NULL : td_count_block(__real_malloc(size), 1);
 }
 
 WRAP(void *, calloc, (size_t count, size_t size))
 {
-    return refused() ? NULL : count_block(__real_calloc(count, size), 1);
+    return td_is_refused() ? NULL : td_count_block(__real_calloc(count, size), 1);
 }
 
 WRAP(void *, realloc, (void *block, size_t size))
 {
     const bool is_new = !block;
 
-    return refused() ? NULL : count_block(__real_realloc(block, size), is_new);
+    return td_is_refused() ? NULL : td_count_block(__real_realloc(block, size), is_new);
 }
 
 WRAP(int, posix_memalign, (void **block, size_t alignment, size_t size))
 {
-    const int code = refused() ? ENOMEM : __real_posix_memalign(block, alignment, size);
+    const int code = td_is_refused() ? ENOMEM : __real_posix_memalign(block, alignment, size);
 
-    count_block(code == 0 ? *block : NULL, 1);
+    td_count_block(code == 0 ? *block : NULL, 1);
     return code;
 }
 
 WRAP(void, free, (void *block))
 {
-    __real_free(count_block(block, -1));
+    __real_free(td_count_block(block, -1));
 }
 
 WRAP(void *, mmap, (void *address, size_t size, int access, int flags, int file, off_t offset))
 {
-    if (refused()) {
+    if (td_is_refused()) {
         return MAP_FAILED;
     }
     return count_pages(__real_mmap(address, size, access, flags, file, offset), size, 0);
@@ -95,7 +91,7 @@ WRAP(void *, mmap64, (void *address, size_t size, int access, int flags, int fil
 
 WRAP(void *, mremap, (void *address, size_t size, size_t new_size, int flags))
 {
-    if (refused()) {
+    if (td_is_refused()) {
         return MAP_FAILED;
     }
     return count_pages(__real_mremap(address, size, new_size, flags), new_size, size);
@@ -109,7 +105,7 @@ WRAP(int, munmap, (void *address, size_t size))
 WRAP(int, pthread_create,
      (pthread_t * thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument))
 {
-    return refused() ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
+    return td_is_refused() ? EAGAIN : __real_pthread_create(thread, attributes, run, argument);
 }
 
 // A daemon that gives up on a stuck device does not return from main, and is not checked.

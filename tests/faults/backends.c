@@ -1,5 +1,6 @@
 // Stands between the engine and each back end's table. A daemon may use only one kind of device.
 #include "engine/backend/lane.h"
+#include "tests/faults/illegal_access.h"
 #include "tests/faults/points.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
@@ -21,6 +22,9 @@ static td_status visit(td_status failure, bool is_due, td_error *error)
     }
     return TD_OK;
 }
+
+// Whether a failure that is due is to be a real illegal access, and not only a status.
+#define STRAYS(is_due) (TD_WITH_CUDA && (is_due) && !real->lane->is_host && td_faults_are_sticky())
 
 static td_status may_run_out(td_error *error)
 {
@@ -62,7 +66,14 @@ static td_status zero(td_lane *lane, void *to, size_t size, td_error *error)
 
 static td_status run(td_lane *lane, td_op_call *call, td_error *error)
 {
-    TD_TRY(visit(TD_DEVICE_ERROR, td_visit(TD_AT_OP), error));
+    const bool is_due = td_visit(TD_AT_OP);
+
+    if (STRAYS(is_due)) {
+        TD_TRY(real->lane->run(lane, call, error));
+        td_fault_in_op(call);
+        return TD_OK;
+    }
+    TD_TRY(visit(TD_DEVICE_ERROR, is_due, error));
     return real->lane->run(lane, call, error);
 }
 
@@ -125,7 +136,13 @@ static td_lane_backend wrap_lane(td_lane_backend lane)
 static td_status load(td_runner **runner, td_device *device, const td_model *model,
                       td_capacity capacity, const atomic_bool *cancelled, td_error *error)
 {
-    TD_TRY(visit(TD_OUT_OF_MEMORY, td_visit(TD_AT_LOAD), error));
+    const bool is_due = td_visit(TD_AT_LOAD);
+
+    if (STRAYS(is_due)) {
+        td_fault_in_load(device);
+    } else {
+        TD_TRY(visit(td_faults_are_sticky() ? TD_DEVICE_ERROR : TD_OUT_OF_MEMORY, is_due, error));
+    }
     return real->load(runner, device, model, capacity, cancelled, error);
 }
 
@@ -137,7 +154,13 @@ static td_status admit(td_runner *runner, int slot, td_error *error)
 
 static td_status launch(td_runner *runner, const td_step *step, td_error *error)
 {
-    TD_TRY(visit(TD_DEVICE_ERROR, td_visit(TD_AT_STEP), error));
+    const bool is_due = td_visit(TD_AT_STEP);
+
+    if (STRAYS(is_due)) {
+        td_fault_in_step(runner);
+    } else {
+        TD_TRY(visit(TD_DEVICE_ERROR, is_due, error));
+    }
     return real->launch(runner, step, error);
 }
 

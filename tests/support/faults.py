@@ -95,7 +95,8 @@ class Faults:
         return {"program": PROGRAM, "env": self.env}
 
     def make_sticky(self) -> None:
-        """From now on, an op that fails leaves its device unusable, as an illegal access does."""
+        """From now on, an op, a step or a load that fails leaves its device unusable. On a GPU
+        it makes a real illegal access."""
         self._shared.sticky = True
 
     def last_failure(self) -> str:
