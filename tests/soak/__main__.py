@@ -7,16 +7,40 @@ from collections import Counter
 from pathlib import Path
 
 from tests.faults import work
-from tests.soak.rounds import Soak, flags
+from tests.soak.rounds import Round, Soak, flags
 from tests.support.daemon import Daemon
 from tests.support.process import is_sanitized, memory
 
-ROUNDS = 20
-MOST_GROWTH = 0.05  # of resident memory at rest, from the second quarter's peak to the last's
+MOST_ROUNDS = 20
+SHORTEST_ROUND = 5  # seconds
 MIB = 1 << 20
 
+# Of the memory at rest, from the second quarter's peak to the last's.
+MOST_GROWTH = 0.05
+MOST_GPU_GROWTH = 0.01
 
-def main():
+
+def soak_in_rounds(soak: Soak, seconds: float) -> list[Round]:
+    count = 4 * max(1, min(MOST_ROUNDS, int(seconds / SHORTEST_ROUND)) // 4)
+    rounds = []
+
+    print("round  right answers  descriptors  MiB at rest  MiB on the GPU")
+    for number in range(1, count + 1):
+        rounds.append(last := soak.run_round(seconds / count))
+        on_gpu = f"{last.gpu_memory // MIB:15,}" if last.gpu_memory else ""
+        figures = f"{last.counts['right']:14,} {last.descriptors:12} {last.memory / MIB:12.1f}"
+        print(f"{number:5} {figures} {on_gpu}", flush=True)
+    return rounds
+
+
+def has_grown(place: str, sizes: list[int], most_growth: float) -> bool:
+    quarter = len(sizes) // 4
+    early, late = max(sizes[quarter : 2 * quarter]), max(sizes[-quarter:])
+    print(f"MiB {place}: {early / MIB:.1f} early, {late / MIB:.1f} late")
+    return late > early * (1 + most_growth)
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--device", default="cpu")
@@ -26,27 +50,25 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         models = work.make_models(Path(folder))
         with Daemon(*flags(models), "--stall-timeout-ms", 5000, device=options.device) as daemon:
-            soak = Soak(daemon, models, options.seed)
-            rounds = []
-            print("round  right answers  MiB at rest  descriptors")
-            for number in range(1, ROUNDS + 1):
-                rounds.append(last := soak.run_round(options.seconds / ROUNDS))
-                right, resident = last.counts["right"], last.memory / MIB
-                print(f"{number:5} {right:14,} {resident:12.1f} {last.descriptors:12}", flush=True)
+            rounds = soak_in_rounds(Soak(daemon, models, options.seed), options.seconds)
             peak, has_sanitizer = memory(daemon, "VmHWM"), is_sanitized(daemon)
             dropped = daemon.log.count("stall_timeout_ms")
 
     counts = sum((each.counts for each in rounds), Counter(timed_out_connections=dropped))
     print(", ".join(f"{name}: {count:,}" for name, count in counts.most_common()))
+    print(f"MiB at the peak: {peak / MIB:.1f}")
+
+    on_gpu = [each.gpu_memory for each in rounds if each.gpu_memory]
+    grew = False
     if has_sanitizer:
         print("Skipped: the check on memory, most of which is the sanitizer's.")
-        return
-
-    quarter = ROUNDS // 4
-    early = max(each.memory for each in rounds[quarter : 2 * quarter])
-    late = max(each.memory for each in rounds[-quarter:])
-    print(f"MiB: {early / MIB:.1f} early, {late / MIB:.1f} late, {peak / MIB:.1f} at the peak")
-    if late > early * (1 + MOST_GROWTH):
+    else:
+        grew |= has_grown("at rest", [each.memory for each in rounds], MOST_GROWTH)
+    if len(on_gpu) == len(rounds):
+        grew |= has_grown("on the GPU", on_gpu, MOST_GPU_GROWTH)
+    elif options.device != "cpu":
+        print("Skipped: the check on the GPU's memory. nvidia-smi does not list the daemon.")
+    if grew:
         sys.exit("The daemon's memory grew.")
 
 

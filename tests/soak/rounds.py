@@ -11,7 +11,8 @@ from tests.faults import work
 from tests.soak.clients import Clients
 from tests.soak.misfits import Misfits
 from tests.support.daemon import wait_until
-from tests.support.load import wait_for_idle, wait_for_state
+from tests.support.gpu import gpu_memory
+from tests.support.load import state, wait_for_idle, wait_for_state
 from tests.support.process import descriptors, memory
 from tests.support.tensor_wire import wait_for_no_tensors
 
@@ -24,6 +25,7 @@ def flags(models):
 class Round:
     counts: Counter
     memory: int  # resident, in bytes
+    gpu_memory: int | None  # the daemon's own, if it has any and the driver says
     descriptors: int
 
 
@@ -33,6 +35,7 @@ class Soak:
         self._rng = random.Random(seed)
         self._descriptors = descriptors(daemon)
         self._clients = Clients(daemon, models, self._rng)
+        self._is_on_gpu = state(daemon)["name"].startswith("cuda")
 
     def run_round(self, seconds):
         end = time.monotonic() + seconds
@@ -65,4 +68,5 @@ class Soak:
         wait_for_no_tensors(daemon)
         wait_for_state(daemon, tensor_memory_reserved=0)
         wait_until(lambda: descriptors(daemon) == self._descriptors, "descriptors to be closed")
-        return Round(counts, memory(daemon, "VmRSS"), self._descriptors)
+        on_gpu = gpu_memory(daemon) if self._is_on_gpu else None
+        return Round(counts, memory(daemon, "VmRSS"), on_gpu, self._descriptors)
