@@ -179,14 +179,14 @@ static td_status describe_limits(td_gemm *gemm, cublasLtMatmulPreference_t limit
 }
 
 // One launch, for `count` products that lie steps[0] apart. cuBLASLt caches its own choices.
-static td_status multiply_run(td_gemm *gemm, const td_matmul *product, int64_t count,
+static td_status multiply_run(td_gemm *gemm, const td_matmul *product, int sign, int64_t count,
                               cudaStream_t stream, td_error *error)
 {
-    static const float narrow_factors[] = {0, 1};
-    static const double wide_factors[] = {0, 1};
+    const float narrow_factors[] = {(float)sign, product->accumulates};
+    const double wide_factors[] = {sign, product->accumulates};
     const bool wide = product->dtype == TD_F64;
-    const void *one = wide ? (const void *)&wide_factors[1] : &narrow_factors[1];
-    const void *zero = wide ? (const void *)&wide_factors[0] : &narrow_factors[0];
+    const void *of_product = wide ? (const void *)&wide_factors[0] : &narrow_factors[0];
+    const void *of_out = wide ? (const void *)&wide_factors[1] : &narrow_factors[1];
     cublasLtMatmulDescOpaque_t description;
     cublasLtMatrixLayoutOpaque_t a;
     cublasLtMatrixLayoutOpaque_t b;
@@ -210,8 +210,8 @@ static td_status multiply_run(td_gemm *gemm, const td_matmul *product, int64_t c
             (long long)product->rows, (long long)product->depth, (long long)product->columns,
             td_dtype_name(product->dtype), gemm->GetStatusString(status));
     }
-    LT_TRY(gemm, Matmul, gemm->handle, &description, one, product->b.data, &b, product->a.data, &a,
-           product->accumulates ? one : zero, product->out.data, &out, product->out.data, &out,
+    LT_TRY(gemm, Matmul, gemm->handle, &description, of_product, product->b.data, &b,
+           product->a.data, &a, of_out, product->out.data, &out, product->out.data, &out,
            &choice.algo, gemm->workspace, WORKSPACE_BYTES, stream);
     return TD_OK;
 }
@@ -252,11 +252,11 @@ static td_matrix run_of(const td_matrix *matrix, const td_shape *others, int64_t
     return run;
 }
 
-td_status td_gemm_multiply(td_gemm *gemm, const td_matmul *product, cudaStream_t stream,
-                           td_error *error)
+static td_status multiply(td_gemm *gemm, const td_matmul *product, int sign, cudaStream_t stream,
+                          td_error *error)
 {
     if (product->batch.rank == 0) {
-        return multiply_run(gemm, product, 1, stream, error);
+        return multiply_run(gemm, product, sign, 1, stream, error);
     }
 
     td_matmul joined = *product;
@@ -271,10 +271,23 @@ td_status td_gemm_multiply(td_gemm *gemm, const td_matmul *product, cudaStream_t
             run.out = run_of(&joined.out, &joined.batch, index, axis, first);
             run.a = run_of(&joined.a, &joined.batch, index, axis, first);
             run.b = run_of(&joined.b, &joined.batch, index, axis, first);
-            TD_TRY(multiply_run(gemm, &run, TD_MIN(length - first, MAX_BATCH), stream, error));
+            TD_TRY(
+                multiply_run(gemm, &run, sign, TD_MIN(length - first, MAX_BATCH), stream, error));
         }
     }
     return TD_OK;
+}
+
+td_status td_gemm_multiply(td_gemm *gemm, const td_matmul *product, cudaStream_t stream,
+                           td_error *error)
+{
+    return multiply(gemm, product, 1, stream, error);
+}
+
+td_status td_gemm_subtract(td_gemm *gemm, td_matmul product, cudaStream_t stream, td_error *error)
+{
+    product.accumulates = true;
+    return multiply(gemm, &product, -1, stream, error);
 }
 
 td_status td_gemm_run(td_gemm *gemm, const td_gemm_call *call, cudaStream_t stream, td_error *error)

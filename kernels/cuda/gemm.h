@@ -5,6 +5,10 @@
 #include "kernels/cuda/lane.h"
 #include "kernels/matrix.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 // A handle and its workspace, for one stream.
 typedef struct td_gemm td_gemm;
 
@@ -31,7 +35,14 @@ void td_gemm_close(td_gemm *gemm);
 td_status td_gemm_multiply(td_gemm *gemm, const td_matmul *product, cudaStream_t stream,
                            td_error *error);
 
+// The same, but it subtracts the product from `out`.
+td_status td_gemm_subtract(td_gemm *gemm, td_matmul product, cudaStream_t stream, td_error *error);
+
 td_status td_gemm_run(td_gemm *gemm, const td_gemm_call *call, cudaStream_t stream,
                       td_error *error);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif
