@@ -1,4 +1,4 @@
-"""Gaussian-process regression on noisy samples of a sine. It needs a daemon with --device cpu."""
+"""Gaussian-process regression on noisy samples of a sine."""
 
 import numpy as np
 

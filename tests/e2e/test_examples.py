@@ -39,9 +39,7 @@ def test_every_example_is_run():
 
 
 @pytest.mark.parametrize("name", PRINTED)
-def test_python(run, device, name):
-    if name == "gaussian_process.py":
-        skip_unless_on(device, "cholesky")
+def test_python(run, name):
     assert run(sys.executable, EXAMPLES / name).endswith(PRINTED[name])
 
 

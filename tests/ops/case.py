@@ -32,7 +32,6 @@ HUGE = (1 << 31) + 4099
 CPU_ONLY = {
     *("conv", "conv_transpose", "conv_grad_weight", "max_pool", "avg_pool", "upsample", "unet"),
     *("batch_norm", "batch_norm_grad", "group_norm", "group_norm_grad"),
-    *("cholesky", "solve_triangular", "cholesky_solve"),
 }
 
 TORCH_NAMES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "uint8", "bool")

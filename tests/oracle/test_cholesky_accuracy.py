@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from tests.ops.case import Call, skip_unless_on
+from tests.ops.case import Call
 from tests.ops.matrices import EPSILON, hard_matrices, residuals
 from tests.ops.tensors import tensor
 
 
 @pytest.mark.parametrize("n", [1, 20, 32, 64, 100, 128, 300, 512, 1000, 1500])
 def test_factors_are_as_accurate_as_pytorchs(op_runner, n):
-    skip_unless_on(op_runner.device, "cholesky")
     a = hard_matrices(n)
     theirs, their_info = (each.numpy() for each in torch.linalg.cholesky_ex(torch.from_numpy(a)))
     ours, info = (each.values for each in op_runner.run("cholesky", Call([tensor(a, "f32")])))

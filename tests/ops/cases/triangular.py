@@ -65,7 +65,7 @@ def cholesky(a: Array, dtype: str) -> Case:
 
 @cases("cholesky", dtypes=DTYPES)
 def sizes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
-    for n in (1, 2, 7, 20, 32, 33, 64, 100, 129):
+    for n in (1, 2, 7, 13, 20, 32, 33, 64, 65, 100, 128, 129, 190, 256, 300):
         yield cholesky(positive(draw, (3,), n), dtype)
     for batch, n in [((), 5), ((2, 1, 3), 4), ((300,), 8), ((0,), 3), ((2,), 0), ((), 531)]:
         yield cholesky(positive(draw, batch, n), dtype)
@@ -73,7 +73,7 @@ def sizes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
 
 @cases("cholesky", dtypes=DTYPES)
 def failures(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
-    for n in (5, 70):
+    for n in (5, 27, 50, 70, 170):
         a = positive(draw, (9,), n)
         a[1, 0, 0] = 0
         a[2, n - 1, n - 1] = -1
@@ -87,6 +87,18 @@ def failures(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     large[0, 300, 7] = np.nan
     large[1, 519, 519] = -1
     yield cholesky(large, dtype)
+
+
+@cases("cholesky", dtypes=["f32"])
+def tf32(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for n in (20, 300):
+        yield Case(
+            [with_junk(positive(draw, (2,), n), dtype)],
+            {"tf32": True},
+            reference=lambda a, tf32: factor_all(a),
+            dtypes=[dtype, "i32"],
+            tolerance=[Tolerance(1, np.tri(n), "f16"), EXACT],  # TF32 has the precision of f16
+        )
 
 
 def substituted(a: Array, b: Array, upper: bool = False, trans: bool = False) -> Array:
@@ -119,6 +131,8 @@ def systems(draw: Draw, dtype: str) -> Iterator[tuple[Array, Tensor]]:
         ((2, 1), 33, (3, 33, 2)),
         ((), 130, (130, 1)),
         ((2,), 9, (9, 515)),
+        ((2, 1), 65, (3, 65, 37)),
+        ((), 300, (2, 300, 64)),
         ((0,), 3, (3, 2)),
         ((), 3, (3, 0)),
         ((), 0, (0, 2)),

@@ -1,0 +1,74 @@
+// Cholesky factors in f64. A range of columns is halved until its square fits in shared memory, and
+// between the halves comes one of cuBLASLt's products.
+#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/triangular/factoring.cuh"
+#include "kernels/cuda/triangular/solve.cuh"
+
+namespace
+{
+
+constexpr int THREADS = 256;
+
+// A product also covers the square above the diagonal, which is wasted. This keeps that small.
+constexpr int WIDEST_PRODUCT = 1024;
+
+td_matrix corner_of(const factoring<double> &batch, int row, int column)
+{
+    return {TD_F64, batch.l + batch.offset(0, row, column), batch.n, 1, {batch.offset(1)}};
+}
+
+// The columns before `first` have been subtracted from these.
+td_status factor_columns(const td_cuda_lane *lane, const factoring<double> &batch, int first,
+                         int end, td_error *error)
+{
+    const td_shape matrices = {1, {batch.count}};
+    const int width = end - first;
+
+    if (width <= LARGEST_IN_SHARED) {
+        const td_matrix below = td_transposed(corner_of(batch, end, first));
+        const td_triangular_system system = {
+            below, corner_of(batch, first, first), below, matrices, width, batch.n - end};
+
+        factor_in_shared(lane, batch, first, width);
+        return end < batch.n ? solve(lane, system, false, error) : TD_OK;
+    }
+
+    const int middle = TD_ROUND_UP(end - TD_MIN(width / 2, WIDEST_PRODUCT), LARGEST_IN_SHARED);
+    td_matmul between = {};
+
+    between.out = corner_of(batch, middle, middle);
+    between.a = corner_of(batch, middle, first);
+    between.b = td_transposed(between.a);
+    between.batch = matrices;
+    between.rows = batch.n - middle;
+    between.depth = middle - first;
+    between.columns = end - middle;
+    between.dtype = TD_F64;
+    TD_TRY(factor_columns(lane, batch, first, middle, error));
+    TD_TRY(td_gemm_subtract(lane->gemm, between, lane->stream, error));
+    return factor_columns(lane, batch, middle, end, error);
+}
+
+__global__ void clear_upper(factoring<double> batch)
+{
+    double *row = batch.l + (int64_t)blockIdx.x * batch.n;
+
+    take_turn();
+    for (int column = blockIdx.x % batch.n + 1 + threadIdx.x; column < batch.n; column += THREADS) {
+        row[column] = 0;
+    }
+}
+
+} // namespace
+
+td_status factor_blocked(td_op_call *call, factoring<double> batch, td_error *error)
+{
+    const td_cuda_lane *lane = call->cuda;
+
+    TD_CUDA_TRY(cudaMemcpyAsync(batch.l, batch.a, batch.offset(batch.count) * sizeof(double),
+                                cudaMemcpyDeviceToDevice, lane->stream));
+    batch.a = batch.l;
+    TD_TRY(factor_columns(lane, batch, 0, batch.n, error));
+    launch_overlapping(lane, clear_upper, {dim3(batch.count * batch.n), THREADS}, 1, batch);
+    return TD_OK;
+}
