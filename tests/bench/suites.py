@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tests.bench import calls, decoding, matrix, protocols, rows, scoring
+from tests.bench import calls, cholesky, decoding, matrix, protocols, rows, scoring
 from tests.bench.report import Report
 from tests.support.daemon import Daemon
 
@@ -16,6 +16,7 @@ ON_GPU: dict[str, Suite] = {
     "sizes": decoding.sizes,
     "score": scoring.score,
     "rows": rows.rows,
+    "cholesky": cholesky.cholesky,
     **matrix.SUITES,
 }
 ALL: dict[str, Suite] = {
