@@ -1,6 +1,7 @@
 """The suites of gemm and transformer_block, in bf16, beside PyTorch."""
 
 import operator
+from dataclasses import replace
 from pathlib import Path
 
 from tests.bench.op_timing import Shape, Workload, time_ours, time_torch
@@ -47,7 +48,7 @@ def block_weights(width: int) -> list[Shape]:
 
 
 def block(folder: Path, report: Report) -> None:
-    from tests.bench.matrix_peer import time_block
+    from tests.bench import compiling, matrix_peer
 
     with (
         Daemon("--model", folder, "--dtype", "bf16", device="cuda:0") as daemon,
@@ -55,25 +56,33 @@ def block(folder: Path, report: Report) -> None:
     ):
         info = client.info()
         model = info.models[0]
-        report.note(device=info.devices[0]["description"], width=model["width"])
-        for batch, time in SEQUENCES:
-            x = [(batch, time, model["width"])]
-            layer = {"model": model["name"], "layer": 0}
-            heads = {"heads": model["heads"]}
-            given = Workload("transformer_block", x, block_weights(model["width"]), heads)
-            with_model = time_ours(daemon, Workload("transformer_block", x, (), layer))
-            with_weights = time_ours(daemon, given)
-            peer = time_block(given)
-            report.row(
-                batch=batch,
-                time=time,
-                with_model_us=with_model * 1e6,
-                with_weights_us=with_weights * 1e6,
-                eager_us=peer.eager * 1e6,
-                compiled_us=peer.compiled * 1e6,
-                speedup=min(peer.eager, peer.compiled) / max(with_model, with_weights),
-                peer_attention=peer.attention_kernel,
+        width, layer = model["width"], {"model": model["name"], "layer": 0}
+        report.note(device=info.devices[0]["description"], width=width)
+        given = [
+            Workload(
+                "transformer_block",
+                [(*sequences, width)],
+                block_weights(width),
+                {"heads": model["heads"]},
             )
+            for sequences in SEQUENCES
+        ]
+        loaded = [replace(workload, weights=(), attributes=layer) for workload in given]
+        with_model = [time_ours(daemon, workload) for workload in loaded]
+        with_weights = [time_ours(daemon, workload) for workload in given]
+    peers = compiling.in_processes(matrix_peer.time_block, given)
+
+    for (batch, time), *ours, peer in zip(SEQUENCES, with_model, with_weights, peers, strict=True):
+        report.row(
+            batch=batch,
+            time=time,
+            with_model_us=ours[0] * 1e6,
+            with_weights_us=ours[1] * 1e6,
+            eager_us=peer.eager * 1e6,
+            compiled_us=peer.compiled * 1e6,
+            speedup=min(peer.eager, peer.compiled) / max(ours),
+            peer_attention=peer.attention_kernel,
+        )
 
 
 SUITES = {"gemm": gemm, "block": block}

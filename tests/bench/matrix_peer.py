@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tests.bench.op_timing import Workload, time_torch
+from tests.bench.compiling import Turns
+from tests.bench.op_timing import Workload, compiled, time_torch
 
 ATTENTION_KERNELS = (SDPBackend.FLASH_ATTENTION, SDPBackend.CUDNN_ATTENTION)
 
@@ -35,20 +36,17 @@ def block(x: Tensor, *weights: Tensor, heads: int) -> Tensor:
 
 
 @torch.no_grad()
-def time_block(workload: Workload) -> BlockTimes:
-    from torch._inductor import config
-
+def time_block(workload: Workload, turns: Turns) -> BlockTimes:
     # The matrices are [outputs, inputs] here, as PyTorch's own modules keep them.
     workload = replace(workload, weights=[shape[::-1] for shape in workload.weights])
-    heads = workload.attributes["heads"]
+    function = partial(block, heads=workload.attributes["heads"])
     eager = {}
-    for kernel in ATTENTION_KERNELS:
-        with sdpa_kernel(kernel):
-            eager[kernel] = time_torch(partial(block, heads=heads), workload)
-    best = min(eager, key=eager.__getitem__)
-
-    config.coordinate_descent_tuning = True
-    compiled = torch.compile(block, dynamic=False, fullgraph=True)
-    with sdpa_kernel(best):
-        seconds = time_torch(partial(compiled, heads=heads), workload)
-    return BlockTimes(eager[best], seconds, best.name.lower())
+    with turns.compiling(threads=4):
+        for kernel in ATTENTION_KERNELS:
+            with turns.gpu, sdpa_kernel(kernel):
+                eager[kernel] = time_torch(function, workload)
+        best = min(eager, key=eager.__getitem__)
+        with sdpa_kernel(best):
+            tuned = compiled(function, workload)
+    with turns.gpu, sdpa_kernel(best):
+        return BlockTimes(eager[best], time_torch(tuned, workload), best.name.lower())

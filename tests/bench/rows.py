@@ -11,7 +11,7 @@ WEIGHTS = {"layer_norm": 2, "rms_norm": 1, "softmax": 0, "transpose": 0}
 
 
 def rows(_model: Path, report: Report) -> None:
-    from tests.bench import rows_peer
+    from tests.bench import compiling, rows_peer
 
     workloads = [
         Workload(op, [shape], [shape[1:]] * count)
@@ -22,7 +22,7 @@ def rows(_model: Path, report: Report) -> None:
         with daemon.client() as client:
             report.note(device=client.info().devices[0]["description"], dtype="bf16")
         ours = [time_ours(daemon, workload) for workload in workloads]
-    peers = rows_peer.time_peers(workloads)
+    peers = compiling.in_processes(rows_peer.time_op, workloads)
     bandwidth = rows_peer.copy_bandwidth()
     report.note(copy_terabytes_per_second=round(bandwidth / 1e12, 2))
 
