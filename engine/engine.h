@@ -256,6 +256,7 @@ typedef struct {
     bool no_prefix_cache;
     int step_tokens; // the token budget of one step; 0 chooses
     td_tensor_limits tensors;
+    uint64_t conv_workspace; // bytes that a GPU's convolutions may use
 
     uint64_t result_memory; // bytes for the results of all open score jobs; 0 is no limit
 

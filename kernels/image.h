@@ -5,6 +5,8 @@
 #ifndef TD_KERNELS_IMAGE_H
 #define TD_KERNELS_IMAGE_H
 
+#include <math.h>
+
 #include "kernels/op.h"
 
 #ifdef __cplusplus
@@ -84,6 +86,94 @@ static inline int64_t td_image_size(const td_tensor *image, int axis)
 static inline int64_t td_plane_size(const td_tensor *image)
 {
     return td_count_between(&image->shape, 2, image->shape.rank);
+}
+
+// ---- What an output reads, along one axis ----
+
+typedef struct {
+    int64_t from;
+    int64_t to;
+} td_range;
+
+// The i in [0, count) for which first + i * step is in [0, size). It divides only at an edge.
+TD_SHARED td_range td_range_inside(int64_t first, int64_t step, int64_t count, int64_t size)
+{
+    const int64_t from = first < 0 ? TD_MIN(TD_DIVIDE_UP(-first, step), count) : 0;
+    const int64_t to = first + (count - 1) * step < size ? count
+                       : first < size                    ? TD_DIVIDE_UP(size - first, step)
+                                                         : 0;
+
+    return (td_range){from, TD_MAX(from, to)};
+}
+
+// The inputs under a pooling's window.
+typedef struct {
+    int64_t first;
+    int64_t step;
+    int64_t count;
+    int64_t counted; // what a mean divides by
+} td_cover;
+
+TD_SHARED td_cover td_cover_of(const td_window *window, td_pooling_kind kind, int64_t size,
+                               int64_t output)
+{
+    const int64_t start = output * window->stride - window->padding;
+    const td_range taps = td_range_inside(start, window->dilation, window->taps, size);
+    const int64_t count = taps.to - taps.from;
+    const int64_t padded = TD_MIN(window->taps, size + window->padding - start);
+    const td_cover cover = {start + taps.from * window->dilation, window->dilation, count,
+                            kind == TD_POOL_MEAN_WITH_PADDING ? padded : count};
+
+    return cover;
+}
+
+typedef struct {
+    int64_t inputs;
+    int64_t outputs;
+    bool linear;
+    bool align_corners;
+    double scale_factor;
+} td_resampled_axis;
+
+static inline td_resampled_axis td_resampled_axis_of(const td_resampling *resampling, int axis)
+{
+    const td_resampled_axis along = {td_image_size(&resampling->x, axis),
+                                     td_image_size(&resampling->out, axis), resampling->linear,
+                                     resampling->align_corners, resampling->scale_factor};
+
+    return along;
+}
+
+// An output lies `share` of the way from input `first` to the next.
+typedef struct {
+    int64_t first;
+    double share;
+} td_source_place;
+
+// It multiplies before it divides, so a place that is a whole number comes out as one.
+TD_SHARED td_source_place td_source_of(const td_resampled_axis *axis, int64_t output)
+{
+    const double inputs = (double)axis->inputs;
+    const double outputs = (double)axis->outputs;
+    const double times = axis->scale_factor > 0 ? 1 : inputs;
+    const double over = axis->scale_factor > 0 ? axis->scale_factor : outputs;
+    td_source_place source = {output, 0};
+    double place = (double)output;
+
+    if (axis->inputs == axis->outputs) {
+        return source;
+    }
+    if (!axis->linear) {
+        place = floor(place * times / over);
+    } else if (axis->align_corners) {
+        place = place * (inputs - 1) / fmax(outputs - 1, 1.0);
+    } else {
+        place = fmax((place + 0.5) * times / over - 0.5, 0.0);
+    }
+    place = fmin(place, inputs - 1);
+    source.first = (int64_t)place;
+    source.share = place - floor(place);
+    return source;
 }
 
 #ifdef __cplusplus

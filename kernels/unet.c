@@ -53,37 +53,43 @@ static size_t room_for(const td_tensor *activation)
     return TD_ROUND_UP(td_tensor_bytes(activation), ALIGNMENT);
 }
 
-// What is pooled is a skip connection, and has room of its own. Any other activation is read only
-// by the next step, so those take turns at two places.
-static void place_activations(td_unet_plan *plan)
+// What is pooled is a skip connection, and it or its joint has room of its own. Any other
+// activation is read only by the next step, so those take turns at two places.
+static void place_activations(td_unet_plan *plan, bool concatenates)
 {
     size_t turns[2] = {0, 0};
 
     for (int i = 1; i < plan->step_count; i++) {
-        if (plan->steps[i].kind != TD_UNET_POOL) {
+        if (plan->steps[i].kind != TD_UNET_POOL || concatenates) {
             turns[i % 2] = TD_MAX(turns[i % 2], room_for(&plan->activations[i]));
         }
     }
     plan->bytes = turns[0] + turns[1];
     for (int i = 1; i < plan->step_count; i++) {
+        plan->offsets[i] = i % 2 ? turns[0] : 0;
         if (plan->steps[i].kind == TD_UNET_POOL) {
-            plan->offsets[i] = plan->bytes;
-            plan->bytes += room_for(&plan->activations[i]);
-        } else {
-            plan->offsets[i] = i % 2 ? turns[0] : 0;
+            (concatenates ? plan->joint_offsets : plan->offsets)[i] = plan->bytes;
+            plan->bytes += room_for(&(concatenates ? plan->joints : plan->activations)[i]);
         }
     }
 }
 
 td_status td_unet_plan_pass(td_unet_plan *plan, const td_unet *net, const td_shape *input,
-                            td_dtype dtype, td_error *error)
+                            td_dtype dtype, bool concatenates, td_error *error)
 {
     *plan = (td_unet_plan){.net = net, .activations = {{.dtype = dtype, .shape = *input}}};
     list_steps(plan);
     for (int i = 1; i < plan->step_count; i++) {
+        const int skip = plan->steps[i].skip;
+
         TD_TRY(td_check_shape(dtype, &plan->activations[i].shape, error));
+        if (skip && concatenates) {
+            plan->joints[skip] = plan->activations[skip];
+            plan->joints[skip].shape.dims[1] += plan->activations[i].shape.dims[1];
+            TD_TRY(td_check_shape(dtype, &plan->joints[skip].shape, error));
+        }
     }
-    place_activations(plan);
+    place_activations(plan, concatenates);
     return TD_OK;
 }
 
@@ -109,7 +115,7 @@ static void halving_windows(td_window *windows, const td_tensor *image)
 
 // Along an axis of odd size, what comes up is one short of the skip connection. A convolution takes
 // the rest of it to be zeros.
-static td_convolution convolution_at(const td_unet_pass *pass, int index)
+td_convolution td_unet_convolution_at(const td_unet_pass *pass, int index)
 {
     const td_unet_step *step = &pass->plan->steps[index];
     const td_unet_layer *layer = &pass->plan->net->layers[step->layer];
@@ -157,7 +163,7 @@ static td_status run_step(const td_unet_pass *pass, int index, const td_unet_ker
         return kernels->resample(context, &resampling, error);
     }
 
-    const td_convolution convolution = convolution_at(pass, index);
+    const td_convolution convolution = td_unet_convolution_at(pass, index);
     return kernels->convolve(context, &convolution, error);
 }
 

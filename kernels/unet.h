@@ -26,6 +26,7 @@ typedef struct td_unet {
     td_upsampling upsampling; // with TD_NO_INTERPOLATION, each is a transposed convolution
     bool align_corners;
     td_unet_layer layers[TD_MAX_UNET_LAYERS]; // in the order in which they run
+    const struct td_unet *packed;             // of one that a GPU has loaded: what its kernels read
 } td_unet;
 
 typedef enum {
@@ -78,12 +79,17 @@ typedef struct {
     td_tensor activations[TD_MAX_UNET_STEPS + 1];
     size_t offsets[TD_MAX_UNET_STEPS + 1];
     size_t bytes; // of the block
+
+    // If the plan concatenates: for each skip connection, room for it and for what joins it.
+    td_tensor joints[TD_MAX_UNET_STEPS + 1];
+    size_t joint_offsets[TD_MAX_UNET_STEPS + 1];
 } td_unet_plan;
 
 // For a checked network and an input that suits it, with activations of `dtype`. It fails only if
-// one of them is too large.
+// one of them is too large. A back end that `concatenates` copies each skip connection to its joint
+// as it pools it, and does not read it in place.
 td_status td_unet_plan_pass(td_unet_plan *plan, const td_unet *net, const td_shape *input,
-                            td_dtype dtype, td_error *error);
+                            td_dtype dtype, bool concatenates, td_error *error);
 
 typedef struct {
     td_status (*convolve)(void *context, const td_convolution *convolution, td_error *error);
@@ -98,6 +104,9 @@ typedef struct {
     td_tensor x;
     char *block;
 } td_unet_pass;
+
+// For a step that is one.
+td_convolution td_unet_convolution_at(const td_unet_pass *pass, int index);
 
 td_status td_unet_run(const td_unet_pass *pass, const td_unet_kernels *kernels, void *context,
                       td_error *error);

@@ -176,6 +176,7 @@ static td_status open_engine(td_server *server, td_error *error)
                 .names = options->limits.max_tensors,
                 .nodes = options->limits.max_graph_nodes,
             },
+        .conv_workspace = options->conv_workspace,
         .wake = wake,
         .wake_context = &server->wake,
     };

@@ -2,9 +2,10 @@
 #
 #   docker build -f deploy/container/Dockerfile -t tensord .
 #
-# The two images must be of one release of the system and of CUDA. The second brings cuBLAS.
+# The two images must be of one release of the system and of CUDA. The second brings cuBLAS
+# and cuDNN.
 ARG BUILD_IMAGE=nvidia/cuda:13.0.1-devel-ubuntu24.04
-ARG RUN_IMAGE=nvidia/cuda:13.0.1-runtime-ubuntu24.04
+ARG RUN_IMAGE=nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04
 
 FROM ${BUILD_IMAGE} AS build
 ARG CUDA=1

@@ -53,8 +53,8 @@ CLI_OBJECTS := $(call objects,clients/cli/*.c)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl
 
-# cudart is linked statically and cuBLASLt is opened at run time, so that one binary also starts
-# on a machine that has no driver.
+# cudart is linked statically and cuBLASLt and cuDNN are opened at run time, so that one binary also
+# starts on a machine that has no driver.
 ifeq ($(CUDA),1)
 CUDA_ROOT := $(abspath $(dir $(realpath $(NVCC)))..)
 ENGINE_OBJECTS += $(call objects,engine/backend/cuda/*.c \

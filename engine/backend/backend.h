@@ -21,6 +21,8 @@ typedef struct {
     char description[256];
     uint64_t memory;
     uint64_t free_memory; // when it was opened
+    uint64_t
+        conv_workspace; // set before its lane for tensors opens: bytes for a GPU's convolutions
 } td_device;
 
 // A model that is loaded on a device, with its KV cache.
@@ -47,6 +49,11 @@ struct td_backend {
 
     // What it points to does not change until the unload, so the other lane may read it.
     td_model_view (*view)(const td_runner *runner);
+
+    // The same for a U-Net. A device that has neither reads the model's own weights.
+    td_status (*load_unet)(struct td_unet **loaded, td_device *device, const struct td_unet *net,
+                           const atomic_bool *cancelled, td_error *error);
+    void (*unload_unet)(struct td_unet *loaded, td_device *device);
 
     // Makes what the host wrote in a slot visible to the steps launched after this.
     td_status (*admit)(td_runner *runner, int slot, td_error *error);

@@ -1,5 +1,4 @@
 // Sets a worker up, and gives each model that comes its share of the device.
-#include "engine/backend/lane.h"
 #include "engine/pool/worker.h"
 #include "proto/core/alloc.h"
 
@@ -55,19 +54,20 @@ static uint64_t kv_bytes(const td_instance *instance)
     return instance->scheduler.capacity.pages * td_model_page_bytes(instance->resident.model);
 }
 
-// A lane on the host reads the model's own weights.
 static td_status load_unet(td_worker *worker, td_instance **loaded, const td_model *model,
-                           td_error *error)
+                           const atomic_bool *cancelled, td_error *error)
 {
-    if (!worker->device->backend->lane->is_host) {
-        return td_fail(error, TD_UNSUPPORTED,
-                       "a U-Net does not run on a GPU; use a daemon with --device cpu");
-    }
-    *loaded = TD_NEW(td_instance, 1);
-    if (!*loaded) {
+    const td_backend *backend = worker->device->backend;
+    td_instance *instance = *loaded = TD_NEW(td_instance, 1);
+
+    if (!instance) {
         return td_fail_memory(error);
     }
-    (*loaded)->resident = (td_resident){model, {.unet = model->unet}};
+    if (backend->load_unet) {
+        TD_TRY(backend->load_unet(&instance->unet, worker->device, model->unet, cancelled, error));
+    }
+    instance->resident =
+        (td_resident){model, {.unet = instance->unet ? instance->unet : model->unet}};
     worker->weight_memory += td_model_weight_bytes(model);
     return TD_OK;
 }
@@ -79,7 +79,7 @@ td_status td_worker_load(td_worker *worker, td_instance **loaded, const td_model
     td_capacity capacity;
 
     if (model->unet) {
-        return load_unet(worker, loaded, model, error);
+        return load_unet(worker, loaded, model, cancelled, error);
     }
     TD_TRY(choose_capacity(&capacity, worker, model, error));
 
@@ -102,6 +102,9 @@ void td_worker_unload(td_worker *worker, td_instance *instance)
     if (instance->runner) {
         worker->device->backend->unload(instance->runner);
         worker->kv_memory -= kv_bytes(instance);
+    }
+    if (instance->unet) {
+        worker->device->backend->unload_unet(instance->unet, worker->device);
     }
     if (instance->resident.model) {
         worker->weight_memory -= td_model_weight_bytes(instance->resident.model);
@@ -131,6 +134,7 @@ td_status td_worker_start(td_worker *worker, td_device *device, td_exchange *exc
     const uint64_t kv_memory =
         config->kv_memory ? config->kv_memory : default_kv_memory(device, demand.weight_bytes);
 
+    device->conv_workspace = config->conv_workspace;
     worker->device = device;
     worker->exchange = exchange;
     worker->capacity = (td_capacity){

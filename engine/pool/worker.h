@@ -16,6 +16,7 @@ typedef struct {
 // and unload one whose tasks have all finished. A U-Net has no runner and no scheduler.
 typedef struct td_instance {
     td_resident resident;
+    struct td_unet *unet; // the device's own copy, if it needs one
     td_runner *runner;
     td_scheduler scheduler;
     td_link in_active;

@@ -93,7 +93,8 @@ static td_status walk_to_record(void *context, td_error *error)
     return copy_other_outputs(session, error);
 }
 
-// A plan that cannot be recorded is walked, and the walk reports whatever is really wrong.
+// A plan that cannot be recorded is walked, and the walk reports whatever is really wrong. TD_BUSY
+// means that a kernel has something to prepare again, which the walk does.
 static void record(td_session *session, td_take *take)
 {
     td_lane *lane = session->workshop->lane;
@@ -103,11 +104,13 @@ static void record(td_session *session, td_take *take)
     td_error ignored;
 
     point_at_operands(plan);
-    plan->cannot_record =
-        lane->backend->capture(lane, &take->recording, walk_to_record, session, &ignored) != TD_OK;
+
+    const td_status status =
+        lane->backend->capture(lane, &take->recording, walk_to_record, session, &ignored);
+    plan->cannot_record = status != TD_OK && status != TD_BUSY;
     plan->cost = turn->cost - cost_before;
     turn->cost = cost_before;
-    session->workshop->info.graph_captures += !plan->cannot_record;
+    session->workshop->info.graph_captures += status == TD_OK;
 }
 
 static void gather_addresses(td_plan *plan, const td_operand *operands)

@@ -26,6 +26,7 @@ td_status td_cuda_fail(td_error *error, cudaError_t code, const char *call);
 typedef struct td_cuda_lane {
     cudaStream_t stream;
     struct td_gemm *gemm;
+    struct td_cuda_images *images; // only on a lane for tensors
     int multiprocessors;
     size_t shared_memory; // the most that a block can have
     bool dependent_launch;

@@ -234,6 +234,8 @@ const td_option td_option_table[] = {
      .help = "tokens that one step computes"},
     {FIELD(poll_us), COUNT(0, 1000000), .fallback = "100",
      .help = "how long the loop stays awake after a tensor call starts or ends"},
+    {FIELD(conv_workspace), SIZE(0), .fallback = "256MiB",
+     .help = "the scratch memory of convolutions on each GPU, which the first of them takes"},
 
     {LIMIT(max_message_size), SIZE(1024), .fallback = "1GiB", .help = "one message"},
     {LIMIT(max_auth_message_size), SIZE(2048), .fallback = "4KiB",

@@ -59,6 +59,7 @@ typedef struct {
     uint64_t max_batch;
     uint64_t step_tokens;
     uint64_t poll_us;
+    uint64_t conv_workspace;
 
     td_limits limits;
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tests.bench import calls, cholesky, decoding, matrix, protocols, rows, scoring
+from tests.bench import calls, cholesky, decoding, images, matrix, protocols, rows, scoring
 from tests.bench.report import Report
 from tests.support.daemon import Daemon
 
@@ -18,6 +18,7 @@ ON_GPU: dict[str, Suite] = {
     "rows": rows.rows,
     "cholesky": cholesky.cholesky,
     **matrix.SUITES,
+    **images.SUITES,
 }
 ALL: dict[str, Suite] = {
     **ON_GPU,

@@ -9,7 +9,6 @@ import sys
 
 import pytest
 
-from tests.ops.case import skip_unless_on
 from tests.support.c_programs import compile_program, output_of
 from tests.support.daemon import BUILD, ROOT
 
@@ -65,8 +64,7 @@ def test_the_python_manual(run):
         assert run(sys.executable, "-c", block)
 
 
-def test_the_manual_of_images(run, device):
-    skip_unless_on(device, "conv")
+def test_the_manual_of_images(run):
     (block,) = blocks("images.md", "python")
     assert run(sys.executable, "-c", block) == "(1, 8, 16, 16)\n"
 

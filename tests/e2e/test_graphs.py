@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tensord
-from tests.ops.case import Refusal, groups, skip_unless_on
+from tests.ops.case import Refusal, groups
 from tests.ops.tensors import Tensor
 from tests.support.kept import Kept, floats, node, packed, refusal
 from tests.support.load import wait_for_state
@@ -47,7 +47,6 @@ def outcome(kept, method, **args):
 
 @pytest.mark.parametrize("group", [g for g in groups() if not g.huge], ids=lambda g: g.name)
 def test_every_case_gives_the_same_bits_in_a_graph(kept, device, output_counts, group):
-    skip_unless_on(device, group.op)
     outputs = [f"y{i}" for i in range(output_counts[group.op])]
     captures = kept.device()["graph_captures"]
     compared = 0

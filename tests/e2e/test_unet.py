@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import tensord
-from tests.ops.case import skip_unless_on
 from tests.support.c_programs import output_of
 from tests.support.daemon import BUILD, Daemon, failed_start
 from tests.support.http import HTTP, Http
@@ -32,8 +31,7 @@ NETWORKS = {
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory, device):
-    skip_unless_on(device, "unet")
+def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("unets")
     for name, (weights, settings, _) in NETWORKS.items():
         save(weights, root / f"{name}.safetensors", **settings)

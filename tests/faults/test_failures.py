@@ -11,7 +11,6 @@ import pytest
 
 from tests.faults import work
 from tests.faults.sweep import EXHAUSTIVE, Sweep
-from tests.ops.case import skip_unless_on
 from tests.support.daemon import Daemon, has_started
 from tests.support.load import wait_for_idle
 
@@ -89,7 +88,6 @@ def test_calls(faults, faulty, recorded, name, point, record_property):
 
 @pytest.mark.parametrize("point", CODES)
 def test_a_unet(faults, faulty, models, device, point, record_property):
-    skip_unless_on(device, "unet")
     calls = work.unet_script(models)
     with Daemon(*work.flags(models), device=device) as daemon:
         script = list(zip(calls, work.record(daemon, calls), strict=True))

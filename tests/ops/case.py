@@ -19,7 +19,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pytest
 
 from tests.ops.tensors import ALL, Array, Draw, Tensor
 
@@ -29,17 +28,7 @@ Input = Tensor | bool | int | float | None
 SHAPES = [(3, 7), (), (1,), (4, 256), (3, 1031), (70_001,), (0,), (2, 0, 3)]
 HUGE = (1 << 31) + 4099
 
-CPU_ONLY = {
-    *("conv", "conv_transpose", "conv_grad_weight", "max_pool", "avg_pool", "upsample", "unet"),
-    *("batch_norm", "batch_norm_grad", "group_norm", "group_norm_grad"),
-}
-
 TORCH_NAMES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "uint8", "bool")
-
-
-def skip_unless_on(device: str, op: str) -> None:
-    if device != "cpu" and op in CPU_ONLY:
-        pytest.skip(f"{op} runs only on the CPU")
 
 
 def torch_dtype(torch: Any, dtype: str) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 
-from tests.ops.case import Case, groups, skip_unless_on
+from tests.ops.case import Case, groups
 from tests.ops.harness import Refused
 from tests.ops.tensors import ALL, Tensor, tensor
 
@@ -15,7 +15,6 @@ GROUPS = groups()
 def test_group(op_runner, group, request):
     if group.huge and not request.config.getoption("--huge"):
         pytest.skip("more than 2^31 elements: needs --huge, and about 16 GB of memory")
-    skip_unless_on(op_runner.device, group.op)
     op_runner.check_group(group)
 
 

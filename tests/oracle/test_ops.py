@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.ops.case import EXACT, Case, groups, skip_unless_on, torch_dtype
+from tests.ops.case import EXACT, Case, groups, torch_dtype
 from tests.ops.compare import dtypes_of
 from tests.ops.tensors import ALL, FLOATS, Tensor
 
@@ -61,7 +61,6 @@ def hold_to_pytorch(runner, op, case):
 def test_op_agrees_with_pytorch(op_runner, op):
     if op in WITHOUT_PEER:
         pytest.skip("PyTorch draws other numbers")
-    skip_unless_on(op_runner.device, op)
     count = 0
     for group in GROUPS:
         for case in with_peers(group) if group.op == op else ():

@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from tests.ops.case import skip_unless_on
 from tests.support.c_programs import output_of
 from tests.support.daemon import ROOT
 
@@ -18,8 +17,7 @@ WITHOUT_TORCH = "import runpy, sys; sys.modules['torch'] = None; runpy.run_path(
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, device):
-    skip_unless_on(device, "unet")
+def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     output_of(sys.executable, TRAIN, folder)
     return folder

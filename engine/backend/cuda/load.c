@@ -171,6 +171,14 @@ static td_status fill(td_cuda_runner *runner, const atomic_bool *cancelled, td_e
     return td_cuda_warm_up(runner, error);
 }
 
+void td_cuda_judge_failed_load(const td_cuda_device *device, td_error *error)
+{
+    if (error->status == TD_DEVICE_ERROR &&
+        cudaStreamSynchronize(device->loading.stream) == cudaSuccess) {
+        error->status = TD_INTERNAL;
+    }
+}
+
 td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *model,
                        td_capacity capacity, const atomic_bool *cancelled, td_error *error)
 {
@@ -185,11 +193,7 @@ td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *mo
     runner->state.memory.shape = model->shape;
     runner->state.memory.capacity = capacity;
     if (fill(runner, cancelled, error) != TD_OK) {
-        // Only a sticky error comes back from every later call. Any other concerns this load alone.
-        if (error->status == TD_DEVICE_ERROR &&
-            cudaStreamSynchronize(runner->device->loading.stream) == cudaSuccess) {
-            error->status = TD_INTERNAL;
-        }
+        td_cuda_judge_failed_load(runner->device, error);
         td_cuda_unload(&runner->base);
         return error->status;
     }

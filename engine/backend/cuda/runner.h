@@ -53,6 +53,13 @@ td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *mo
                        td_capacity capacity, const atomic_bool *cancelled, td_error *error);
 void td_cuda_unload(td_runner *base);
 
+// Only a sticky error, which comes back from every later call, stays a TD_DEVICE_ERROR.
+void td_cuda_judge_failed_load(const td_cuda_device *device, td_error *error);
+
+td_status td_cuda_load_unet(struct td_unet **loaded, td_device *device, const struct td_unet *net,
+                            const atomic_bool *cancelled, td_error *error);
+void td_cuda_unload_unet(struct td_unet *loaded, td_device *device);
+
 td_status td_cuda_admit(td_runner *base, int index, td_error *error);
 td_status td_cuda_launch(td_runner *base, const td_step *step, td_error *error);
 td_status td_cuda_finish(td_runner *base, td_step_results *results, td_error *error);

@@ -3,7 +3,9 @@
 
 #include "engine/backend/cuda/runner.h"
 #include "engine/backend/lane.h"
+#include "kernels/cuda/capture.h"
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/images/images.h"
 #include "proto/core/alloc.h"
 
 // Enough to stage bytes faster than a socket delivers them.
@@ -32,7 +34,7 @@ static td_status outcome(cudaError_t code, const char *what, td_error *error)
     return td_cuda_fail(error, code, what);
 }
 
-static td_status start(cuda_lane *lane, int threads, td_error *error)
+static td_status start(cuda_lane *lane, size_t conv_workspace, int threads, td_error *error)
 {
     const struct cudaMemPoolProps properties = {
         .allocType = cudaMemAllocationTypePinned,
@@ -45,6 +47,7 @@ static td_status start(cuda_lane *lane, int threads, td_error *error)
     TD_CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, NULL));
     TD_CUDA_TRY(cudaStreamCreateWithPriority(&lane->kernels.stream, cudaStreamNonBlocking, lowest));
     TD_TRY(td_gemm_open(&lane->kernels.gemm, error));
+    TD_TRY(td_cuda_images_open(&lane->kernels.images, conv_workspace, error));
     TD_CUDA_TRY(cudaMemPoolCreate(&lane->pool, &properties));
     TD_CUDA_TRY(cudaMemPoolSetAttribute(lane->pool, cudaMemPoolAttrReleaseThreshold, &never));
     TD_CUDA_TRY(cudaMallocHost((void **)&lane->base.staging, TD_LANE_MARKS * TD_STAGING_BYTES));
@@ -61,6 +64,9 @@ static void close_lane(td_lane *base)
     cudaSetDevice(lane->ordinal);
     if (lane->kernels.stream) {
         cudaStreamSynchronize(lane->kernels.stream);
+        if (lane->kernels.images) {
+            td_cuda_images_close(lane->kernels.images);
+        }
         cudaStreamDestroy(lane->kernels.stream);
     }
     for (int i = 0; i < TD_LANE_MARKS && lane->marks[i]; i++) {
@@ -92,7 +98,7 @@ static td_status open_lane(td_lane **opened, const td_device *base, int threads,
     lane->kernels = device->lane;
     lane->kernels.stream = NULL;
     lane->kernels.gemm = NULL;
-    if (start(lane, threads, error) != TD_OK) {
+    if (start(lane, base->conv_workspace, threads, error) != TD_OK) {
         close_lane(&lane->base);
         return error->status;
     }
@@ -209,23 +215,9 @@ static td_status check(td_lane *lane, td_error *error)
 static td_status capture(td_lane *lane, td_recording **recording, td_lane_work *work, void *context,
                          td_error *error)
 {
-    cudaGraph_t graph = NULL;
-    cudaGraphExec_t executable = NULL;
+    cudaGraphExec_t executable;
 
-    TD_TRY(outcome(cudaStreamBeginCapture(stream_of(lane), cudaStreamCaptureModeThreadLocal),
-                   "cudaStreamBeginCapture", error));
-    const td_status status = work(context, error);
-    cudaError_t code = cudaStreamEndCapture(stream_of(lane), &graph);
-
-    if (status == TD_OK && code == cudaSuccess) {
-        code = cudaGraphInstantiateWithFlags(&executable, graph, 0);
-    }
-    if (graph) {
-        cudaGraphDestroy(graph);
-    }
-    cudaGetLastError();
-    TD_TRY(status);
-    TD_TRY(outcome(code, "the capture of a graph", error));
+    TD_TRY(td_cuda_capture(&executable, stream_of(lane), work, context, error));
     *recording = (td_recording *)executable;
     return TD_OK;
 }

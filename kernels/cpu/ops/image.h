@@ -15,22 +15,6 @@ void td_cpu_resample(const td_cpu_lane *lane, const td_resampling *resampling);
 
 // ---- What they share ----
 
-typedef struct {
-    int64_t from;
-    int64_t to;
-} td_range;
-
-// The i in [0, count) for which first + i * step is in [0, size). It divides only at an edge.
-static inline td_range td_range_inside(int64_t first, int64_t step, int64_t count, int64_t size)
-{
-    const int64_t from = first < 0 ? TD_MIN(TD_DIVIDE_UP(-first, step), count) : 0;
-    const int64_t to = first + (count - 1) * step < size ? count
-                       : first < size                    ? TD_DIVIDE_UP(size - first, step)
-                                                         : 0;
-
-    return (td_range){from, TD_MAX(from, to)};
-}
-
 // Calls `function` with a float dtype as its last argument, and as a constant.
 #define TD_WITH_FLOAT(dtype, function, ...)                                                        \
     ((dtype) == TD_F32   ? function(__VA_ARGS__, TD_F32)                                           \

@@ -7,29 +7,14 @@ typedef struct {
     int64_t sizes[TD_IMAGE_AXES]; // of the input
 } pooling_job;
 
-// The inputs under one window, along one axis.
-typedef struct {
-    int64_t first;
-    int64_t step;
-    int64_t count;
-    int64_t counted; // what a mean divides by
-} cover;
-
-TD_INLINE cover cover_of(const pooling_job *job, int axis, int64_t output)
+TD_INLINE td_cover cover_of(const pooling_job *job, int axis, int64_t output)
 {
-    const td_window *window = &job->pooling->windows[axis];
-    const int64_t start = output * window->stride - window->padding;
-    const td_range taps = td_range_inside(start, window->dilation, window->taps, job->sizes[axis]);
-    const int64_t count = taps.to - taps.from;
-    const int64_t padded = TD_MIN(window->taps, job->sizes[axis] + window->padding - start);
-
-    return (cover){start + taps.from * window->dilation, window->dilation, count,
-                   job->pooling->kind == TD_POOL_MEAN_WITH_PADDING ? padded : count};
+    return td_cover_of(&job->pooling->windows[axis], job->pooling->kind, job->sizes[axis], output);
 }
 
 // A NaN wins every comparison.
-TD_INLINE double pool_window(const pooling_job *job, const void *plane, cover z, cover y, cover x,
-                             td_dtype dtype)
+TD_INLINE double pool_window(const pooling_job *job, const void *plane, td_cover z, td_cover y,
+                             td_cover x, td_dtype dtype)
 {
     double greatest = -INFINITY;
     double sum = 0;
@@ -61,8 +46,8 @@ TD_INLINE void pool_line(const pooling_job *job, int64_t index, td_dtype dtype)
     const td_image_line line = td_image_line_at(&pooling->out, index);
     const void *plane = td_element_at(&pooling->x, line.plane * td_plane_size(&pooling->x));
     const int64_t width = td_last_dim(&pooling->out);
-    const cover z = cover_of(job, 0, line.z);
-    const cover y = cover_of(job, 1, line.y);
+    const td_cover z = cover_of(job, 0, line.z);
+    const td_cover y = cover_of(job, 1, line.y);
     double values[TD_RUN];
 
     for (int64_t first = 0; first < width; first += TD_RUN) {

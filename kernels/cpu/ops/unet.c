@@ -68,7 +68,7 @@ td_status td_unet_on_cpu(td_op_call *call, td_error *error)
     td_unet_pass pass = {&plan, image_at(out, 0), image_at(x, 0), NULL};
 
     td_unet_of(&net, call);
-    TD_TRY(td_unet_plan_pass(&plan, &net, &pass.x.shape, td_compute_dtype(x->dtype), error));
+    TD_TRY(td_unet_plan_pass(&plan, &net, &pass.x.shape, td_compute_dtype(x->dtype), false, error));
     TD_TRY(call->workspace(call, &pass.block, plan.bytes, error));
     TD_TRY(td_unet_run(&pass, &kernels, &self, error));
     TD_TRY(call->workspace(call, &self.scratch, self.scratch_bytes, error));

@@ -7,41 +7,19 @@ typedef struct {
     const td_resampling *resampling;
 } resampling_job;
 
-// Along one axis, an output lies `share` of the way from input `first` to the next.
-typedef struct {
-    int64_t first;
-    double share;
-} source;
-
-// It multiplies before it divides, so a place that is a whole number comes out as one.
-static source source_of(const td_resampling *resampling, int axis, int64_t output)
+static td_source_place source_of(const td_resampling *resampling, int axis, int64_t output)
 {
-    const double inputs = (double)td_image_size(&resampling->x, axis);
-    const double outputs = (double)td_image_size(&resampling->out, axis);
-    const double times = resampling->scale_factor > 0 ? 1 : inputs;
-    const double over = resampling->scale_factor > 0 ? resampling->scale_factor : outputs;
-    double place = (double)output;
+    const td_resampled_axis along = td_resampled_axis_of(resampling, axis);
 
-    if (inputs == outputs) {
-        return (source){output, 0};
-    }
-    if (!resampling->linear) {
-        place = floor(place * times / over);
-    } else if (resampling->align_corners) {
-        place = place * (inputs - 1) / fmax(outputs - 1, 1);
-    } else {
-        place = fmax((place + 0.5) * times / over - 0.5, 0);
-    }
-    place = fmin(place, inputs - 1);
-    return (source){(int64_t)place, place - floor(place)};
+    return td_source_of(&along, output);
 }
 
 // An input with no share is not read: it may lie beyond the image, or be infinite.
-TD_INLINE void add_line(double *values, const void *line, double weight, const source *sources,
-                        int64_t count, td_dtype dtype)
+TD_INLINE void add_line(double *values, const void *line, double weight,
+                        const td_source_place *sources, int64_t count, td_dtype dtype)
 {
     for (int64_t i = 0; i < count; i++) {
-        const source from = sources[i];
+        const td_source_place from = sources[i];
         double value = td_load_real(line, from.first, dtype);
 
         if (from.share > 0) {
@@ -53,12 +31,12 @@ TD_INLINE void add_line(double *values, const void *line, double weight, const s
 }
 
 static void resample_run(double *values, const td_resampling *resampling, int64_t index,
-                         const source *sources, int64_t count)
+                         const td_source_place *sources, int64_t count)
 {
     const td_tensor *x = &resampling->x;
     const td_image_line line = td_image_line_at(&resampling->out, index);
-    const source z = source_of(resampling, 0, line.z);
-    const source y = source_of(resampling, 1, line.y);
+    const td_source_place z = source_of(resampling, 0, line.z);
+    const td_source_place y = source_of(resampling, 1, line.y);
 
     // Adding to this changes no value, and not even the sign of a zero.
     for (int64_t i = 0; i < count; i++) {
@@ -81,7 +59,7 @@ static void resample_lines(const void *context, int64_t from, int64_t to, int me
     const resampling_job *job = context;
     const td_tensor *out = &job->resampling->out;
     const int64_t width = td_last_dim(out);
-    source sources[TD_RUN];
+    td_source_place sources[TD_RUN];
     double values[TD_RUN];
 
     (void)member;

@@ -19,6 +19,7 @@ INPUTS = {
     "group_norm_grad": ("x", "grad", "gamma"),
 }
 SHAPES = [(3, 6, 5, 7), (5, 6), (2, 6, 4099), (2, 12, 2, 3, 4), (9, 66, 11, 13)]
+SHAPES += [(2, 6, 8, 1030), (70, 6, 8), (70, 6)]
 
 
 def named(op: str, inputs: tuple[Any, ...]) -> dict[str, Any]:

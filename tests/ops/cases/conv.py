@@ -26,6 +26,14 @@ LAYERS = [
     ((1, 2, 7, 7), 3, (2, 2), {"stride": 5, "padding": [0, 3]}),
     ((2, 4, 5, 6, 7), 2, (3, 1, 2), {"stride": [2, 1, 2], "padding": [1, 0, 1], "groups": 2}),
     ((1, 67, 12, 13), 133, (3, 3), {"padding": 1}),
+    ((2, 64, 8, 24), 128, (1, 1), {}),
+    ((3, 168, 6, 6), 70, (1, 1), {}),
+    ((2, 3, 20, 24), 70, (3, 5), {"padding": [1, 2]}),
+    ((2, 2, 5, 6, 7), 9, (3, 2, 3), {"stride": [2, 1, 2], "padding": 2, "dilation": [1, 3, 2]}),
+    ((2, 21, 4, 10), 16, (3, 3), {"padding": 1}),
+    ((1, 8, 4, 4, 6), 16, (3, 3, 3), {"padding": 1}),
+    ((2, 16, 8, 8), 16, (3, 3), {"padding": 1, "groups": 16}),
+    ((2, 4, 1, 9), 6, (1, 3), {"stride": [40_000, 2], "padding": [0, 1], "groups": 2}),
 ]
 
 
@@ -96,10 +104,11 @@ def output_padding(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
 
 @cases(*FORWARD, dtypes=FLOATS)
 def activations(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
-    inputs, _ = layer(op, draw.normal((2, 2, 19), dtype), 3, (2,), {}, draw)
-    for activation in ("relu", "gelu", "gelu_tanh", "silu"):
-        yield case(op, inputs, dtype, activation=activation)
-    yield case(op, inputs[:2], dtype, activation="relu", stride=2)
+    for channels in (2, 10):
+        inputs, _ = layer(op, draw.normal((2, channels, 19), dtype), 3, (2,), {}, draw)
+        for activation in ("relu", "gelu", "gelu_tanh", "silu"):
+            yield case(op, inputs, dtype, activation=activation)
+        yield case(op, inputs[:2], dtype, activation="relu", stride=2)
 
 
 @cases(*OPS, dtypes=["f32"])
@@ -110,10 +119,15 @@ def tf32(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
 
 @cases(*OPS, dtypes=FLOATS)
 def special_values_stay_in_their_windows(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
-    x = draw.normal((2, 3, 9, 9), dtype).values
-    x[0, 0, 0, 0], x[0, 1, 4, 8], x[1, 1, 6, 2] = np.inf, -np.inf, np.nan
-    inputs, window = layer(op, tensor(x, dtype), 2, (3, 3), {"stride": 2}, draw)
-    yield case(op, inputs, dtype, **window)
+    for channels, groups in ((3, 1), (9, 1), (6, 2)):
+        x = draw.normal((2, channels, 9, 9), dtype).values
+        x[0, 0, 0, 0], x[0, 1, 4, 8], x[1, 1, 6, 2] = np.inf, -np.inf, np.nan
+        inputs, window = layer(
+            op, tensor(x, dtype), 2, (3, 3), {"stride": 2, "groups": groups}, draw
+        )
+        yield case(op, inputs, dtype, **window)
+        if op in FORWARD:
+            yield case(op, inputs, dtype, **window, activation="relu")
 
 
 @cases(*OPS, dtypes=HALVES)

@@ -60,6 +60,7 @@ def networks(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for shape, widths, settings in (
         ((2, 2, 16, 8), (4, 6, 9), {}),
         ((1, 2, 13, 23), (4, 6, 9, 40), {}),
+        ((2, 2, 18, 21), (32, 64, 24), {}),
         ((1, 2, 1, 1), (5,), {}),
         ((2, 2, 11, 10), (4, 6, 9), {"upsample": "nearest"}),
         ((1, 2, 11, 10), (4, 6, 9), {"upsample": "bilinear"}),

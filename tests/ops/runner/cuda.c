@@ -3,6 +3,9 @@
 
 #if TD_WITH_CUDA
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/images/images.h"
+
+#define CONV_WORKSPACE ((size_t)256 << 20)
 
 static td_cuda_lane lane;
 static td_fault *fault;
@@ -26,13 +29,15 @@ static void open_cuda(void)
     must(td_cuda_has_dependent_launch(&lane.dependent_launch));
     must(cudaStreamCreateWithFlags(&lane.stream, cudaStreamNonBlocking));
     must(cudaHostAlloc((void **)&fault, sizeof *fault, cudaHostAllocMapped));
-    if (td_gemm_open(&lane.gemm, &error) != TD_OK) {
+    if (td_gemm_open(&lane.gemm, &error) != TD_OK ||
+        td_cuda_images_open(&lane.images, CONV_WORKSPACE, &error) != TD_OK) {
         give_up(error.message);
     }
 }
 
 static void close_cuda(void)
 {
+    td_cuda_images_close(lane.images);
     td_gemm_close(lane.gemm);
     must(cudaFreeHost(fault));
     must(cudaStreamDestroy(lane.stream));
