@@ -41,3 +41,14 @@ def test_a_batch_that_goes_in_parts(op_runner):
     assert alone[1].values.tolist() == [0, 0, 0, 0, 0, 129]
     for part, whole in zip(alone, together, strict=True):
         assert (whole.raw.view(np.uint32) == part.raw.view(np.uint32)).all()
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_a_nan_with_every_bit_set_spoils_only_its_column(op_runner, dtype):
+    b = tensor(np.ones((200, 2)), dtype)
+    b.raw.view(np.uint8)[3, : b.raw.itemsize] = 0xFF
+    (x,) = op_runner.run("solve_triangular", Call([tensor(np.tri(200), dtype), b]))
+
+    assert x.values[:3, 0].tolist() == [1, 0, 0]
+    assert np.isnan(x.values[3:, 0]).all()
+    assert x.values[:, 1].tolist() == [1] + [0] * 199

@@ -36,8 +36,7 @@ void factor_in_registers(const td_cuda_lane *lane, factoring<T> batch);
 template <typename T>
 void factor_in_shared(const td_cuda_lane *lane, factoring<T> batch, int first, int size);
 
-// These two take any n. They only set `info` for a matrix that fails, and leave its factor as it
-// is.
+// These two take any larger n. A matrix that fails is left with whatever came out.
 td_status factor_blocked(td_op_call *call, factoring<float> batch, td_error *error);
 td_status factor_blocked(td_op_call *call, factoring<double> batch, td_error *error);
 

@@ -17,20 +17,27 @@ td_matrix corner_of(const factoring<double> &batch, int row, int column)
     return {TD_F64, batch.l + batch.offset(0, row, column), batch.n, 1, {batch.offset(1)}};
 }
 
+// The system whose solution is the factor's rows below a square on the diagonal, transposed.
+triangular_system below_square(const factoring<double> &batch, int first, int end)
+{
+    const td_matrix below = td_transposed(corner_of(batch, end, first));
+    const td_matrix square = corner_of(batch, first, first);
+
+    return {{below, square, below, {1, {batch.count}}, end - first, batch.n - end}, false};
+}
+
 // The columns before `first` have been subtracted from these.
 td_status factor_columns(const td_cuda_lane *lane, const factoring<double> &batch, int first,
-                         int end, td_error *error)
+                         int end, void *mailbox, td_error *error)
 {
-    const td_shape matrices = {1, {batch.count}};
     const int width = end - first;
 
     if (width <= LARGEST_IN_SHARED) {
-        const td_matrix below = td_transposed(corner_of(batch, end, first));
-        const td_triangular_system system = {
-            below, corner_of(batch, first, first), below, matrices, width, batch.n - end};
-
         factor_in_shared(lane, batch, first, width);
-        return end < batch.n ? solve(lane, system, false, error) : TD_OK;
+        if (end < batch.n) {
+            solve_directly(lane, below_square(batch, first, end), mailbox);
+        }
+        return TD_OK;
     }
 
     const int middle = TD_ROUND_UP(end - TD_MIN(width / 2, WIDEST_PRODUCT), LARGEST_IN_SHARED);
@@ -39,14 +46,14 @@ td_status factor_columns(const td_cuda_lane *lane, const factoring<double> &batc
     between.out = corner_of(batch, middle, middle);
     between.a = corner_of(batch, middle, first);
     between.b = td_transposed(between.a);
-    between.batch = matrices;
+    between.batch = {1, {batch.count}};
     between.rows = batch.n - middle;
     between.depth = middle - first;
     between.columns = end - middle;
     between.dtype = TD_F64;
-    TD_TRY(factor_columns(lane, batch, first, middle, error));
+    TD_TRY(factor_columns(lane, batch, first, middle, mailbox, error));
     TD_TRY(td_gemm_subtract(lane->gemm, between, lane->stream, error));
-    return factor_columns(lane, batch, middle, end, error);
+    return factor_columns(lane, batch, middle, end, mailbox, error);
 }
 
 __global__ void clear_upper(factoring<double> batch)
@@ -64,11 +71,14 @@ __global__ void clear_upper(factoring<double> batch)
 td_status factor_blocked(td_op_call *call, factoring<double> batch, td_error *error)
 {
     const td_cuda_lane *lane = call->cuda;
+    const size_t bytes = mailbox_bytes(below_square(batch, 0, LARGEST_IN_SHARED));
+    void *mailbox;
 
+    TD_TRY(call->workspace(call, &mailbox, bytes, error));
     TD_CUDA_TRY(cudaMemcpyAsync(batch.l, batch.a, batch.offset(batch.count) * sizeof(double),
                                 cudaMemcpyDeviceToDevice, lane->stream));
     batch.a = batch.l;
-    TD_TRY(factor_columns(lane, batch, 0, batch.n, error));
+    TD_TRY(factor_columns(lane, batch, 0, batch.n, mailbox, error));
     launch_overlapping(lane, clear_upper, {dim3(batch.count * batch.n), THREADS}, 1, batch);
     return TD_OK;
 }

@@ -5,13 +5,14 @@
 #include "kernels/cuda/lane.h"
 #include "kernels/shapes/triangular.h"
 
-inline td_matrix corner_of(td_matrix matrix, int64_t row, int64_t column)
-{
-    return td_matrix_at(matrix, row * matrix.row_stride + column * matrix.column_stride);
-}
+// Its matrices may be transposed, or parts of larger ones, and `b` may be `out`.
+struct triangular_system : td_triangular_system {
+    bool upper; // of the triangle as its strides show it
+};
 
-// Its matrices may be transposed, or parts of larger ones. `b` may be `out`. `upper` is of the
-// triangle as its strides show it.
-td_status solve(const td_cuda_lane *lane, td_triangular_system system, bool upper, td_error *error);
+// Solves with one kernel. Its blocks pass their results through `mailbox`, which is workspace of
+// that many bytes, and serves any smaller system too.
+size_t mailbox_bytes(const triangular_system &system);
+void solve_directly(const td_cuda_lane *lane, const triangular_system &system, void *mailbox);
 
 #endif
