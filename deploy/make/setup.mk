@@ -5,8 +5,8 @@ OBJECTS := $(PROTO_OBJECTS) $(ENGINE_OBJECTS) $(SERVER_OBJECTS) $(CLIENT_OBJECTS
 
 quote = '$(subst ','\'',$(1))'
 packages = CC=$(call quote,$(CC)) deploy/packages.sh $(1)
-SETTINGS = $(call quote,$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) $(CFLAGS) $(LDFLAGS) \
-    $(NVCC) $(CUDA_ARCHS) $(TD_NVCCFLAGS) $(NVCCFLAGS))
+SETTINGS = $(call quote,$(CC) $(TD_CPPFLAGS) $(CPPFLAGS) $(TD_CFLAGS) \
+    $(strip $(CFLAGS) $(KERNEL_CFLAGS)) $(LDFLAGS) $(NVCC) $(CUDA_ARCHS) $(TD_NVCCFLAGS) $(NVCCFLAGS))
 
 # The file changes only when the settings do, so that a build never mixes objects of two kinds.
 $(OBJECTS): $(BUILD)/obj/settings
