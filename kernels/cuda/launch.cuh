@@ -43,22 +43,25 @@ struct launch_shape {
     int threads;
     size_t shared_bytes = 0;
     bool dependent = true;
+    unsigned cluster = 1; // blocks along z. More needs dependent launch: both came with sm_90
 };
 
 template <typename... Parameters, typename... Arguments>
 void launch(const td_cuda_lane *lane, void (*kernel)(Parameters...), launch_shape shape,
             Arguments... arguments)
 {
-    cudaLaunchAttribute attribute = {};
+    cudaLaunchAttribute attributes[2] = {};
 
-    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attribute.val.programmaticStreamSerializationAllowed = 1;
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {1, 1, shape.cluster};
 
     // Kernels can share a multiprocessor only if they split its L1 and shared memory the same way.
     cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, 50);
     if (shape.shared_bytes > 32 << 10) {
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             (int)lane->shared_memory - (1 << 10));
+                             (int)lane->shared_memory - (2 << 10));
     }
 
     cudaLaunchConfig_t config = {};
@@ -66,8 +69,8 @@ void launch(const td_cuda_lane *lane, void (*kernel)(Parameters...), launch_shap
     config.blockDim = dim3(shape.threads);
     config.dynamicSmemBytes = shape.shared_bytes;
     config.stream = lane->stream;
-    config.attrs = &attribute;
-    config.numAttrs = shape.dependent && lane->dependent_launch;
+    config.attrs = attributes;
+    config.numAttrs = shape.cluster > 1 ? 2 : shape.dependent && lane->dependent_launch;
     cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

@@ -120,6 +120,17 @@ __device__ inline uint4 load_weights(const void *address)
     return value;
 }
 
+// The compiler leaves this where it stands.
+__device__ inline uint4 load_in_place(const void *address)
+{
+    uint4 value;
+
+    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "l"(address));
+    return value;
+}
+
 __device__ inline void prefetch(const void *address)
 {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -1,145 +1,147 @@
-// Vectors of one value for each column, such as a gain and a bias. A thread keeps those of its own
-// columns in its slots, lined up with its packets, for all the rows that it takes.
+// Vectors of one value for each column, such as a gain and a bias, read to match a row's runs.
+//
+// Rows of an odd width are aligned in up to N ways, by turns. So such a vector is first repeated N
+// times over, and each row reads the copy that is aligned as it is.
 #ifndef TD_CUDA_OPS_COLUMN_VALUES_CUH
 #define TD_CUDA_OPS_COLUMN_VALUES_CUH
 
+#include "kernels/cuda/ops/overlap.cuh"
 #include "kernels/cuda/ops/row_share.cuh"
 
-// The 16 bytes that begin `bytes` into `low`.
-__device__ inline uint4 bytes_from(uint4 low, uint4 high, int bytes)
-{
-    uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-
-#pragma unroll
-    for (int distance = 2; distance > 0; distance /= 2) {
-#pragma unroll
-        for (int i = 0; i < 4 + distance; i++) {
-            words[i] = bytes & 4 * distance ? words[i + distance] : words[i];
-        }
+// What an absent vector reads as: zeros, and ones in f16, bf16, f32 and f64.
+static __device__ const uint4 FILLERS[][2] = {
+#define TWICE(low, high)                                                                           \
+    {                                                                                              \
+        {low, high, low, high},                                                                    \
+        {                                                                                          \
+            low, high, low, high                                                                   \
+        }                                                                                          \
     }
-
-    const auto word = [&](int i) { return __funnelshift_r(words[i], words[i + 1], 8 * bytes); };
-
-    return make_uint4(word(0), word(1), word(2), word(3));
-}
-
-struct column_vector {
-    any_elements source;
-    float otherwise; // every value, if the source is absent
+    TWICE(0, 0),
+    TWICE(0x3C003C00, 0x3C003C00),
+    TWICE(0x3F803F80, 0x3F803F80),
+    TWICE(0x3F800000, 0x3F800000),
+    TWICE(0, 0x3FF00000),
+#undef TWICE
 };
 
-template <typename Share, int Count>
+template <typename T>
+constexpr int ONES = std::is_same_v<T, half> ? 1 : sizeof(T) / 4 + 2;
+
+// It reads a share's runs in order, and loads each packet while the one before is in use.
+template <typename T, typename Share>
+class column_reader
+{
+    static constexpr int N = 16 / sizeof(T);
+
+    const Share &share;
+    const char *first;
+    int stride; // in bytes
+    uint4 next[Share::N / N];
+
+    __device__ const T *at(int offset) const
+    {
+        return reinterpret_cast<const T *>(first + offset * stride);
+    }
+
+    __device__ void load(int offset)
+    {
+#pragma unroll
+        for (int j = 0; j < Share::N / N; j++) {
+            next[j] = load_often(at(offset) + j * N);
+        }
+    }
+
+  public:
+    __device__ column_reader(const Share &share, const char *first, int stride)
+        : share(share), first(first), stride(stride)
+    {
+        if (share.end > 0) {
+            load(0);
+        }
+    }
+
+    __device__ void read(compute_type<T> (&values)[1], int offset)
+    {
+        values[0] = convert<compute_type<T>>(*at(offset));
+    }
+
+    __device__ void read(compute_type<T> (&values)[Share::N], int offset)
+    {
+#pragma unroll
+        for (int j = 0; j < Share::N / N; j++) {
+            widen<T>(values + j * N, next[j]);
+        }
+        if (offset + share.step < share.end) {
+            load(offset + share.step);
+        }
+    }
+};
+
+template <typename T>
+__global__ void repeat_vectors(T *out, any_elements first, any_elements second, int64_t width,
+                               int copies, int64_t pitch)
+{
+    const any_elements vector = blockIdx.y == 0 ? first : second;
+
+    take_turn();
+    for (int64_t i = thread_index(); i < width && vector.data; i += thread_count()) {
+        const T value = convert<T>(vector.load<compute_type<T>>(i));
+
+        for (int copy = 0; copy < copies; copy++) {
+            out[blockIdx.y * pitch + copy * width + i] = value;
+        }
+    }
+}
+
+template <typename T>
 struct column_values {
-    using T = typename Share::element;
-    using real = typename Share::real;
+    const T *gain; // each may be null
+    const T *bias;
+    int64_t width;
+    int copy_mask; // of a row's number
 
-    column_vector vectors[Count];
-    td_dtype row_dtype;
-    bool is_widened = false; // beside a 16-bit T, other dtypes are kept in f32, in two sets each
-
-    column_values(td_dtype dtype, const column_vector *given) : row_dtype(dtype)
+    // `dtype` is T's, and a packet of x has `packet` values.
+    td_status prepare(td_op_call *call, td_dtype dtype, int packet, const td_tensor &given_gain,
+                      const td_tensor &given_bias, td_error *error)
     {
-        for (int v = 0; v < Count; v++) {
-            vectors[v] = given[v];
-            is_widened |= is_half<T> && given[v].source.data && given[v].source.dtype != dtype;
+        const any_elements given[] = {given_gain, given_bias};
+        const int count = given[1].data ? 2 : 1;
+        const auto fits = [&](any_elements vector) {
+            return !vector.data || (vector.dtype == dtype && copy_mask == 0);
+        };
+
+        width = td_last_dim(&call->outputs[0]);
+
+        const int64_t rows = td_element_count(&call->outputs[0]) / width;
+
+        copy_mask = rows > 1 ? packet / int(TD_MIN(width & -width, packet)) - 1 : 0;
+        gain = static_cast<const T *>(given[0].data);
+        bias = static_cast<const T *>(given[1].data);
+        if (fits(given[0]) && fits(given[1])) {
+            return TD_OK;
         }
+
+        const int copies = int(TD_MIN(copy_mask + 1, rows));
+        const int64_t pitch = TD_ROUND_UP(copies * width, packet);
+        T *repeated;
+
+        TD_TRY(call->workspace(call, &repeated, count * pitch * sizeof(T), error));
+        launch_overlapping(call->cuda, repeat_vectors<T>,
+                           {dim3(blocks_for(width), count), OP_THREADS}, 1, repeated, given[0],
+                           given[1], width, copies, pitch);
+        gain = gain ? repeated : nullptr;
+        bias = bias ? repeated + pitch : nullptr;
+        return TD_OK;
     }
 
-    // They follow set 0.
-    int slot_sets() const
+    template <typename Share>
+    __device__ column_reader<T, Share> reader(const T *vector, int filler, const Share &share) const
     {
-        return is_widened ? 2 * Count : Count;
-    }
+        const T *first = vector + (int(share.row) & copy_mask) * width + share.column;
 
-    __device__ void stage(const Share &own) const
-    {
-#pragma unroll 1
-        for (int v = 0; v < Count; v++) {
-            const T *first = static_cast<const T *>(vectors[v].source.data) + own.column;
-
-            if (is_widened || vectors[v].source.dtype != row_dtype) {
-                stage_converted(own, v);
-            } else if (own.column % Share::N == 0) {
-                own.template fetch<true>(1 + v, first);
-            } else {
-                stage_shifted(own, 1 + v, first);
-            }
-        }
-    }
-
-    __device__ void read(typename Share::packet_values (&out)[Count], const Share &own, int i) const
-    {
-        if (is_half<T> && is_widened) {
-#pragma unroll
-            for (int v = 0; v < Count; v++) {
-                const uint4 halves[] = {*own.slot(1 + v, i), *own.slot(1 + Count + v, i)};
-
-                memcpy(out[v], halves, sizeof out[v]);
-            }
-        } else {
-#pragma unroll
-            for (int v = 0; v < Count; v++) {
-                Share::widen(out[v], own.slot(1 + v, i));
-            }
-        }
-    }
-
-  private:
-    // Each packet is cut from the two aligned ones that it straddles.
-    __device__ static void stage_shifted(const Share &own, int set, const T *first)
-    {
-        const int shift = int(own.column) & (Share::N - 1);
-        const int last_start = own.end - (Share::N - shift);
-        uint4 low[Share::HELD] = {};
-        uint4 high[Share::HELD] = {};
-
-#pragma unroll
-        for (int i = 0; i < Share::HELD; i++) {
-            const uint4 *aligned = reinterpret_cast<const uint4 *>(first - shift + i * own.step);
-
-            if (own.holds(i, 0)) {
-                low[i] = aligned[0];
-            }
-            if (i * own.step < last_start) {
-                high[i] = aligned[1];
-            }
-        }
-        own.each_packet(
-            [&](int i) { *own.slot(set, i) = bytes_from(low[i], high[i], shift * sizeof(T)); });
-    }
-
-    template <typename Source>
-    __device__ static void gather(typename Share::packet_values &out, const Share &own, int i,
-                                  const Source *elements)
-    {
-        if constexpr (is_real<Source>) {
-            const Source *first = elements + own.column + i * own.step;
-
-            Share::each_place(
-                [&](int j) { out[j] = convert<real>(own.holds(i, j) ? first[j] : Source()); });
-        }
-    }
-
-    __device__ void stage_converted(const Share &own, int v) const
-    {
-#pragma unroll 1
-        for (int i = 0; i < own.packets; i++) {
-            typename Share::packet_values values;
-            uint4 halves[2];
-
-            Share::each_place([&](int j) { values[j] = vectors[v].otherwise; });
-            if (vectors[v].source.data) {
-                vectors[v].source.visit(
-                    [&](const auto *elements) { gather(values, own, i, elements); });
-            }
-            if (is_half<T> && is_widened) {
-                memcpy(halves, values, sizeof values);
-                *own.slot(1 + v, i) = halves[0];
-                *own.slot(1 + Count + v, i) = halves[1];
-            } else {
-                *own.slot(1 + v, i) = Share::narrow(values);
-            }
-        }
+        return {share, settled(vector ? (const char *)first : (const char *)FILLERS[filler]),
+                vector ? int(sizeof(T)) : 0};
     }
 };
 

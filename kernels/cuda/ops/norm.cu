@@ -26,13 +26,7 @@ struct moments {
     template <typename Share>
     __device__ static real origin_of(const Share &share)
     {
-        real origin = 0;
-
-        if (!is_half<T> && share.packets > 0) {
-            share.each_place(
-                [&](int j) { origin = share.holds(0, j) ? share.values[0][j] : origin; });
-        }
-        return origin;
+        return is_half<T> ? 0 : share.end > 0 ? share.values[0][0] : share.loose[0];
     }
 
     // Equal values give exactly themselves as the mean. It leaves 16-bit values less that mean,
@@ -40,25 +34,23 @@ struct moments {
     template <typename Share>
     __device__ static moments of(Share &share)
     {
-        const real count = share.count;
+        const real count = share.count();
         const real inverse = divide(real(1), max(count, real(1)));
         const real origin = origin_of(share);
         real sum = 0;
         real squares = 0;
 
-        share.replace_strays(origin);
         share.each_value([&](real value) { sum += value - origin; });
 
         const real rough = sum * inverse;
         const real mean = origin + fma(fma(-rough, count, sum), inverse, rough);
         const real excess = fma(origin - mean, count, sum);
 
-        share.replace_strays(mean);
         share.each_value([&](real &value) {
             const real distance = value - mean;
 
             squares += distance * distance;
-            value = is_half<T> ? distance : value;
+            value = is_half<T> && !Share::PACKED ? distance : value;
         });
         return {count, mean, excess * inverse, squares - excess * inverse * excess};
     }
@@ -77,10 +69,12 @@ struct moments {
     }
 
     // For a value as `of` left it in the thread whose summary is `own`.
+    template <bool Packed>
     __device__ real normalize(real value, const moments &own, real scale) const
     {
-        return is_half<T> ? fma(value, scale, (own.mean - mean - rest) * scale)
-                          : (value - mean - rest) * scale;
+        return Packed       ? fma(value - mean, scale, -rest * scale)
+               : is_half<T> ? fma(value, scale, (own.mean - mean - rest) * scale)
+                            : (value - mean - rest) * scale;
     }
 };
 
@@ -98,7 +92,6 @@ struct power {
     {
         real squares = 0;
 
-        share.replace_strays(0);
         share.each_value([&](real value) { squares += value * value; });
         return {squares};
     }
@@ -108,24 +101,21 @@ struct power {
         return {sum_of_lanes(squares, lanes)};
     }
 
+    template <bool>
     __device__ real normalize(real value, const power &, real scale) const
     {
         return value * scale;
     }
 };
 
-template <typename T, bool Centered>
+template <typename T, typename Weight, bool Centered, bool Adds>
 struct norm_op {
-    // layer_norm of 16-bit values is bound by instructions, and twice the share halves those that a
-    // value costs in merging. The others do better with more warps.
-    using share_type = row_share<T, Centered && is_half<T> ? 8 : 4>;
+    using share_type = row_share<T, is_half<T> && !Adds ? 8 : 4, is_half<T> && !Adds>;
     using real = compute_type<T>;
     using summary = std::conditional_t<Centered, moments<T>, power<real>>;
+    static constexpr int REGISTERS = 64;
 
-    static constexpr int VECTORS = Centered ? 2 : 1;
-
-    column_values<share_type, VECTORS> weights; // the gain, and any bias
-    int slot_sets;
+    column_values<Weight> weights;
     const T *x;
     const T *before;
     const T *after;
@@ -134,22 +124,22 @@ struct norm_op {
     real inverse_width;
     real eps;
 
-    norm_op(const td_op_call *call, const td_norm_terms &terms, const column_vector *vectors)
-        : weights(call->outputs[0].dtype, vectors), slot_sets(1 + weights.slot_sets()),
-          y(static_cast<T *>(call->outputs[0].data)), sum(static_cast<T *>(call->outputs[1].data)),
-          inverse_width(real(1.0 / td_last_dim(&terms.x))), eps(real(call->attributes.eps))
+    template <int Length>
+    __device__ static void add(real (&run)[Length], const T *address)
     {
-    }
+        real other[Length];
 
-    __device__ void stage(const share_type &share) const
-    {
-        weights.stage(share);
+        read_run<false>(other, address);
+#pragma unroll
+        for (int j = 0; j < Length; j++) {
+            run[j] += other[j];
+        }
     }
 
     __device__ summary summarize(share_type &share) const
     {
-        if (!Centered && before) {
-            share.each_packet([&](int i) { share.add(i, before); });
+        if (Adds && before) {
+            share.each_run([&](auto &run, int offset) { add(run, before + share.index + offset); });
         }
         return summary::of(share);
     }
@@ -157,38 +147,66 @@ struct norm_op {
     __device__ void finish(share_type &share, summary own, summary total) const
     {
         const real scale = rsqrt(total.squares * inverse_width + eps);
+        auto gains = weights.reader(weights.gain, ONES<Weight>, share);
+        auto biases = Centered ? weights.reader(weights.bias, 0, share) : gains;
 
-        share.each_packet([&](int i) {
-            auto &values = share.values[i];
-            real weight[VECTORS][share_type::N];
+        if (Adds && before) {
+            share.store(sum, [](auto &, int) {});
+        }
+        share.store(y, [&](auto &run, int offset) {
+            constexpr int LENGTH = sizeof run / sizeof(real);
+            real gain[LENGTH];
+            real bias[LENGTH];
 
-            if (!Centered && before) {
-                share.store(i, sum);
+            gains.read(gain, offset);
+            if (Centered) {
+                biases.read(bias, offset);
             }
-            weights.read(weight, share, i);
-            share.each_place([&](int j) {
-                const real scaled = total.normalize(values[j], own, scale) * weight[0][j];
+#pragma unroll
+            for (int j = 0; j < LENGTH; j++) {
+                const real scaled =
+                    total.template normalize<share_type::PACKED>(run[j], own, scale) * gain[j];
 
-                values[j] = Centered ? scaled + weight[VECTORS - 1][j] : scaled;
-            });
-            if (!Centered && after) {
-                share.add(i, after);
+                run[j] = Centered ? scaled + bias[j] : scaled;
             }
-            share.store(i, y);
+            if (Adds && after) {
+                add(run, after + share.index + offset);
+            }
         });
     }
 };
 
-template <typename Op>
+template <typename T, typename Weight, bool Centered, bool Adds>
 td_status run_norm(td_op_call *call, const td_norm_terms &terms, td_error *error)
 {
-    const column_vector vectors[] = {{terms.gain, 1}, {terms.bias, 0}};
-    Op op(call, terms, vectors);
+    using Op = norm_op<T, Weight, Centered, Adds>;
 
-    TD_TRY(in_output_dtype(&op.x, call, terms.x, error));
-    TD_TRY(in_output_dtype(&op.before, call, terms.before, error));
-    TD_TRY(in_output_dtype(&op.after, call, terms.after, error));
+    const td_dtype dtype = call->outputs[0].dtype;
+    Op op = {};
+
+    TD_TRY(op.weights.prepare(call, std::is_same_v<T, Weight> ? dtype : TD_F32, Op::share_type::N,
+                              terms.gain, terms.bias, error));
+    TD_TRY(data_as(&op.x, dtype, call, terms.x, error));
+    TD_TRY(data_as(&op.before, dtype, call, terms.before, error));
+    TD_TRY(data_as(&op.after, dtype, call, terms.after, error));
+    op.y = static_cast<T *>(call->outputs[0].data);
+    op.sum = static_cast<T *>(call->outputs[1].data);
+    op.inverse_width = 1.0 / td_last_dim(&terms.x);
+    op.eps = call->attributes.eps;
     return launch_rows(call, op, error);
+}
+
+// Weights that differ from the rows' type are read in that of the arithmetic, and lose nothing.
+template <typename T, bool Centered, bool Adds>
+td_status run_norm(td_op_call *call, const td_norm_terms &terms, td_error *error)
+{
+    const auto differs = [&](const td_tensor &vector) {
+        return td_is_present(&vector) && vector.dtype != call->outputs[0].dtype;
+    };
+
+    return differs(terms.gain) || differs(terms.bias)
+               ? run_norm<T, compute_type<T>, Centered, Adds>(call, terms, error)
+               : run_norm<T, T, Centered, Adds>(call, terms, error);
 }
 
 } // namespace
@@ -201,8 +219,10 @@ td_status td_norm_on_cuda(td_op_call *call, td_error *error)
     with_float_type(call->outputs[0].dtype, [&](auto type) {
         using T = decltype(type);
 
-        status = terms.centered ? run_norm<norm_op<T, true>>(call, terms, error)
-                                : run_norm<norm_op<T, false>>(call, terms, error);
+        status = terms.centered ? run_norm<T, true, false>(call, terms, error)
+                 : td_is_present(&terms.before) || td_is_present(&terms.after)
+                     ? run_norm<T, false, true>(call, terms, error)
+                     : run_norm<T, false, !is_half<T>>(call, terms, error);
     });
     return status;
 }

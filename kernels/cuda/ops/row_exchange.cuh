@@ -5,7 +5,7 @@
 #ifndef TD_CUDA_OPS_ROW_EXCHANGE_CUH
 #define TD_CUDA_OPS_ROW_EXCHANGE_CUH
 
-#include "kernels/cuda/ops/async_copy.cuh"
+#include "kernels/cuda/launch.cuh"
 
 constexpr int MAX_CLUSTER = 8; // the most that every device with clusters allows
 
@@ -27,67 +27,68 @@ __device__ inline Value sum_of_lanes(Value value, int lanes)
     return across_lanes(value, lanes, [](Value a, Value b) { return a + b; });
 }
 
-// It lives in shared memory. Successive rounds use the two sides in turn, so a thread that is one
-// round ahead overwrites nothing that another still reads.
+__device__ inline uint32_t shared_address(const void *pointer)
+{
+    return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+// It lives in shared memory, and serves once.
 template <typename Summary, int Warps>
 struct row_exchange {
     struct alignas(16) message {
         Summary summary;
     };
 
-    message of_warps[2][Warps];
-    message of_blocks[2][MAX_CLUSTER];
-    uint64_t arrived[2];
+    message of_warps[Warps];
+    message of_blocks[MAX_CLUSTER];
+    uint64_t arrived;
 
     // These two take the warp's summary.
-    __device__ Summary across_block(Summary summary, int round)
+    __device__ Summary across_block(Summary summary)
     {
-        publish(summary, round);
-        return merge<Warps>(of_warps[round % 2], blockDim.x / WARP);
+        publish(summary);
+        return merge<Warps>(of_warps, blockDim.x / WARP);
     }
 
-    // Blocks write to each other and count the bytes that arrive. A cluster's barrier would also
-    // wait for the stores of the round before.
-    __device__ Summary across_cluster([[maybe_unused]] Summary summary, int round, int blocks)
+    // Blocks write to each other and count the bytes that arrive. A barrier that ordered memory
+    // would also empty L1.
+    __device__ Summary across_cluster([[maybe_unused]] Summary summary, int blocks)
     {
 #if __CUDA_ARCH__ >= 900
-        publish(summary, round);
-        if (round == 0) {
-            asm volatile("barrier.cluster.wait;" ::: "memory");
-        }
+        publish(summary);
+        asm volatile("barrier.cluster.wait;" ::: "memory");
         if (threadIdx.x < WARP) {
-            send({merge<Warps>(of_warps[round % 2], blockDim.x / WARP)}, round, blocks);
+            send({merge<Warps>(of_warps, blockDim.x / WARP)}, blocks);
         }
         for (uint32_t done = 0; !done;) {
-            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
                          "selp.u32 %0, 1, 0, p; }"
                          : "=r"(done)
-                         : "r"(shared_address(&arrived[round % 2])), "r"(round / 2 % 2)
+                         : "r"(shared_address(&arrived))
                          : "memory");
         }
 #endif
-        return merge<MAX_CLUSTER>(of_blocks[round % 2], blocks);
+        return merge<MAX_CLUSTER>(of_blocks, blocks);
     }
 
-    // Every thread of a cluster calls this once, before its first round.
+    // Every thread of a cluster calls this first.
     __device__ void open_to_cluster()
     {
 #if __CUDA_ARCH__ >= 900
-        if (threadIdx.x < 2) {
-            asm volatile(
-                "mbarrier.init.shared::cta.b64 [%0], 1;"
-                "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&arrived[threadIdx.x]))
-                : "memory");
+        if (threadIdx.x == 0) {
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
+                         "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&arrived))
+                         : "memory");
         }
         asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
     }
 
   private:
-    __device__ void publish(Summary summary, int round)
+    __device__ void publish(Summary summary)
     {
         if (threadIdx.x % WARP == 0) {
-            of_warps[round % 2][threadIdx.x / WARP].summary = summary;
+            of_warps[threadIdx.x / WARP].summary = summary;
         }
         __syncthreads();
     }
@@ -112,14 +113,14 @@ struct row_exchange {
     }
 
     // Thread t writes to block t.
-    __device__ void send(message sent, int round, int blocks)
+    __device__ void send(message sent, int blocks)
     {
         const int to = threadIdx.x;
         uint4 pieces[sizeof sent / 16] = {};
 
         if (to == 0) {
             asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                             shared_address(&arrived[round % 2])),
+                             shared_address(&arrived)),
                          "r"(blocks * int(sizeof sent))
                          : "memory");
         }
@@ -127,12 +128,12 @@ struct row_exchange {
             return;
         }
         memcpy(pieces, &sent.summary, sizeof sent.summary);
-        uint32_t address = in_block(to, &of_blocks[round % 2][__clusterRelativeBlockRank()]);
+        uint32_t address = in_block(to, &of_blocks[__clusterRelativeBlockRank()]);
         for (const uint4 &piece : pieces) {
             asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
                          "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
                          "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w),
-                         "r"(in_block(to, &arrived[round % 2]))
+                         "r"(in_block(to, &arrived))
                          : "memory");
             address += sizeof piece;
         }

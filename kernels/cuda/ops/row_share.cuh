@@ -1,192 +1,206 @@
 // The part of a row that one thread holds in registers.
 //
-// It is a few packets of 16 bytes, aligned in memory. Where the width is odd, the packets at a
-// row's ends reach into its neighbours: those strays are read, replaced, and never written.
+// It is a few packets of 16 bytes, aligned in memory. Where the width is odd, a few values lie
+// before the row's first packet and after its last. These are loose, and go one to a thread.
 #ifndef TD_CUDA_OPS_ROW_SHARE_CUH
 #define TD_CUDA_OPS_ROW_SHARE_CUH
 
-#include "kernels/cuda/ops/async_copy.cuh"
 #include "kernels/cuda/ops/elements.cuh"
+#include "kernels/cuda/ops/moves.cuh"
 #include "kernels/cuda/warp.cuh"
 
-template <typename T, int Held = 4>
+template <typename T>
+__device__ inline void widen(compute_type<T> *values, uint4 bits)
+{
+    if constexpr (is_half<T>) {
+        const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
+
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            values[2 * j] = unpack<T>(pairs[j]).x;
+            values[2 * j + 1] = unpack<T>(pairs[j]).y;
+        }
+    } else {
+        memcpy(values, &bits, sizeof bits);
+    }
+}
+
+template <typename T>
+__device__ inline uint4 narrow(const compute_type<T> *v)
+{
+    if constexpr (is_half<T>) {
+        return make_uint4(pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]),
+                          pack<T>(v[6], v[7]));
+    } else {
+        uint4 bits;
+
+        memcpy(&bits, v, sizeof bits);
+        return bits;
+    }
+}
+
+// Reads values to match a run: the loose one, or one or two packets.
+template <bool Often, int Length, typename T>
+__device__ inline void read_run(compute_type<T> (&values)[Length], const T *address)
+{
+    if constexpr (Length == 1) {
+        values[0] = convert<compute_type<T>>(*address);
+    } else {
+#pragma unroll
+        for (int j = 0; j < Length; j += 16 / sizeof(T)) {
+            widen<T>(values + j, Often ? load_often(address + j) : load_once(address + j));
+        }
+    }
+}
+
+// Keeps the compiler from working an address out anew at each use.
+template <typename T>
+__device__ inline T *settled(T *address)
+{
+    asm("" : "+l"(address));
+    __builtin_assume(__isGlobal(address));
+    return address;
+}
+
+// A `Packed` share keeps its packets as they are stored, and widens them at each use. That fits
+// twice as many 16-bit values in the registers, and they cannot be changed.
+template <typename T, int Held, bool Packed = false>
 struct row_share {
-    using element = T;
     using real = compute_type<T>;
     static constexpr int N = 16 / sizeof(T);
     static constexpr int HELD = Held;
-    static constexpr int MAX_THREADS = 2048 / Held; // in a block, with registers for two blocks
-    using packet_values = real[N];
+    static constexpr bool PACKED = Packed;
 
-    packet_values values[Held];
+    uint4 packets[Held];
+    real values[Held][N];
+    real loose[1];
+
+    // Where the thread's first packet lies, or would.
     int64_t row;
-    int64_t column; // of values[0][0]; below 0 if that is in the row before
-    int64_t index;  // of the same, in the tensor
+    int64_t column;
+    int64_t index; // in the tensor
 
-    // values[i][j] lies i * step + j after the first. It is in the row if that is in [begin, end),
-    // and else it is a stray.
+    // Offsets from there.
     int step;
-    int begin;
-    int end;
-    real count;
+    int end; // of the packets
+    int loose_offset;
+    bool has_loose;
 
-    // These two are the same throughout a warp, so branches on them cost next to nothing.
-    int packets;
-    unsigned with_strays; // a bit for each packet
-
-    // In shared memory that no other thread touches, so they need no barrier. A slot has room for
-    // a packet, and a set for the share. Set 0 receives the next row.
-    uint4 *slots;
-    int set_size;
-
-    // Sets the rest, from `step`, `begin` and `end`. No thread has more than `most` packets.
-    __device__ void settle(int most, int slot_sets)
+    // Takes a lane's part of the `length` values from `column` on. There are at least as many lanes
+    // as loose values. With `by_lines`, a warp's packets begin at a cache line.
+    __device__ void take(int length, int lane, int lanes, bool by_lines)
     {
-        extern __shared__ uint4 row_slots[];
-        const int shift = 31 - __clz(step);
-        const int own = max(end + step - 1, 0) >> shift;
-        const int missing = own > 0 ? max((own - 1) * step + N - end, 0) : 0;
-        const unsigned whole = (1u << (own - (missing > 0))) - 1;
+        const int head = min(-int(index) & (N - 1), length);
+        const int tail = head + ((length - head) & -N);
+        const int place = lane - ((unsigned(index) + head) / N & (by_lines ? 7 : 0));
+        const int first = head + (place < 0 ? place + lanes : place) * N;
+        const int loose_at = lane < head ? lane : tail + lane - head;
 
-        count = real(own > 0 ? own * N - missing - begin : 0);
-        packets = __reduce_max_sync(ALL_LANES, own);
-        with_strays = __reduce_or_sync(ALL_LANES, ~whole | (begin > 0)) & ((1u << packets) - 1);
-        set_size = most * WARP;
-        slots = row_slots + threadIdx.x / WARP * slot_sets * set_size + threadIdx.x % WARP;
+        column += first;
+        index += first;
+        step = lanes * N;
+        end = tail - first;
+        loose_offset = loose_at - first;
+        has_loose = loose_at < length;
     }
 
-    // Keeps the compiler from working out every test for a stray ahead of a loop over rows, which
-    // would cost all warps the time and the registers that few need.
-    __device__ void conceal_bounds()
+    __device__ int count() const
     {
-        asm volatile("" : "+r"(begin), "+r"(end));
+        int count = has_loose;
+
+        each_packet([&](int) { count += N; });
+        return count;
     }
 
-    __device__ uint4 *slot(int set, int i) const
+    // Every load is on its way before the first is used.
+    template <typename Function>
+    __device__ void load(const T *tensor, Function meanwhile)
     {
-        return slots + set * set_size + i * WARP;
-    }
+        const T *first = settled(tensor + index);
 
-    __device__ bool reaches(int i) const
-    {
-        return i * step < end;
-    }
-
-    __device__ bool holds(int i, int j) const
-    {
-        return (i > 0 || j >= begin) && j < end - i * step;
-    }
-
-    // Copies to a set of slots, from the place of values[0][0] in some tensor.
-    template <bool Reused = false>
-    __device__ void fetch(int set, const T *first) const
-    {
 #pragma unroll
-        for (int i = 0; i < Held; i++, first += step) {
-            if (reaches(i)) {
-                start_copy<Reused>(slot(set, i), first);
-            }
+        for (uint4 &packet : packets) {
+            packet = {};
+        }
+        each_packet([&](int i) { packets[i] = load_once(first + i * step); });
+
+        const T alone = has_loose ? first[loose_offset] : T();
+
+        meanwhile();
+        loose[0] = convert<real>(alone);
+#pragma unroll
+        for (int i = 0; i < Held && !Packed; i++) {
+            widen<T>(values[i], packets[i]);
         }
     }
 
+    // Calls `function(run, offset)` with each packet's values, and with the loose one.
     template <typename Function>
-    __device__ void each_packet(Function function) const
+    __device__ void each_run(Function function)
     {
-#pragma unroll
-        for (int i = 0; i < Held; i++) {
-            if (i < packets) {
-                function(i);
-            }
-        }
-    }
+        each_packet([&](int i) {
+            if constexpr (Packed) {
+                uint4 &bits = packets[i];
 
-    template <typename Function>
-    __device__ static void each_place(Function function)
-    {
-#pragma unroll
-        for (int j = 0; j < N; j++) {
-            function(j);
+                // Or the compiler would keep the values from one use to the next.
+                asm volatile("" : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w));
+                widen<T>(values[i], bits);
+            }
+            function(values[i], i * step);
+        });
+        if (has_loose) {
+            function(loose, loose_offset);
         }
     }
 
     template <typename Function>
     __device__ void each_value(Function function)
     {
-        each_packet([&](int i) { each_place([&](int j) { function(values[i][j]); }); });
-    }
-
-    __device__ void replace_strays(real filler)
-    {
-        const auto replace_in = [&](int i) {
-            if (with_strays >> i & 1) {
-                each_place([&](int j) { values[i][j] = holds(i, j) ? values[i][j] : filler; });
-            }
-        };
-
-        replace_in(0);
-        if (with_strays > 1) {
+        each_run([&](auto &run, int) {
 #pragma unroll
-            for (int i = 1; i < Held; i++) {
-                replace_in(i);
-            }
-        }
-    }
-
-    __device__ static void widen(packet_values &out, const void *address)
-    {
-        if constexpr (is_half<T>) {
-            const uint4 bits = *static_cast<const uint4 *>(address);
-            const uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
-
-            each_place([&](int j) {
-                out[j] = j % 2 ? unpack<T>(words[j / 2]).y : unpack<T>(words[j / 2]).x;
-            });
-        } else {
-            load_values(out, static_cast<const T *>(address));
-        }
-    }
-
-    // These two take a tensor of the same shape.
-    __device__ void add(int i, const T *tensor)
-    {
-        packet_values other;
-
-        if (reaches(i)) {
-            widen(other, tensor + index + i * step);
-            each_place([&](int j) { values[i][j] += other[j]; });
-        }
-    }
-
-    __device__ static uint4 narrow(const packet_values &v)
-    {
-        if constexpr (is_half<T>) {
-            return make_uint4(pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]),
-                              pack<T>(v[6], v[7]));
-        } else {
-            uint4 bits;
-
-            memcpy(&bits, v, sizeof bits);
-            return bits;
-        }
-    }
-
-    __device__ void store(int i, T *tensor) const
-    {
-        const uint4 bits = narrow(values[i]);
-        T *out = tensor + index + i * step;
-
-        if (!(with_strays >> i & 1) || (holds(i, 0) && holds(i, N - 1))) {
-            return store_bits(out, bits);
-        }
-
-        T elements[N];
-
-        memcpy(elements, &bits, sizeof bits);
-        each_place([&](int j) {
-            if (holds(i, j)) {
-                out[j] = elements[j];
+            for (real &value : run) {
+                function(value);
             }
         });
+    }
+
+    // The same as each_run, and stores each run as the function leaves it.
+    template <typename Function>
+    __device__ void store(T *tensor, Function function)
+    {
+        T *first = settled(tensor + index);
+
+        each_run([&](auto &run, int offset) {
+            function(run, offset);
+            if constexpr (sizeof run == sizeof(real)) {
+                first[offset] = convert<T>(run[0]);
+            } else {
+                store_bits(first + offset, narrow<T>(run));
+            }
+        });
+    }
+
+    template <typename Function>
+    __device__ void store_each(T *tensor, Function function)
+    {
+        store(tensor, [&](auto &run, int) {
+#pragma unroll
+            for (real &value : run) {
+                value = function(value);
+            }
+        });
+    }
+
+  private:
+    template <typename Function>
+    __device__ void each_packet(Function function) const
+    {
+#pragma unroll
+        for (int i = 0; i < Held; i++) {
+            if (i * step < end) {
+                function(i);
+            }
+        }
     }
 };
 

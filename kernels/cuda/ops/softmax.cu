@@ -45,20 +45,21 @@ struct exponentials {
     }
 };
 
-// A mask takes registers, so the form without one is compiled apart.
+// A mask or a scale takes registers, so the form with neither is compiled apart.
 enum class form {
     PLAIN,
-    MASKED,
+    ADJUSTED,
     LOGARITHM
 };
 
 template <typename T, form Form>
 struct softmax_op {
-    using share_type = row_share<T>;
+    using share_type = row_share<T, 4>;
     using real = compute_type<T>;
     using summary = exponentials<real>;
 
-    static constexpr int slot_sets = 1;
+    static constexpr int REGISTERS = Form == form::ADJUSTED || sizeof(T) == 8 ? 64 : 48;
+
     td_softmax_terms terms;
     any_elements mask;
     real scale;
@@ -71,49 +72,43 @@ struct softmax_op {
     {
     }
 
-    __device__ void stage(const share_type &) const
-    {
-    }
-
     template <typename Mask>
-    __device__ void apply_mask(share_type &share, const Mask *first) const
+    __device__ void apply_mask(share_type &share, const Mask *row) const
     {
-        share.each_packet([&](int i) {
-            share.each_place([&](int j) {
-                const int offset = (i * share.step + j) * int(terms.mask_step);
-                const Mask given = share.holds(i, j) ? first[offset] : Mask();
-                real &value = share.values[i][j];
+        share.each_run([&](auto &run, int offset) {
+            const Mask *given = row + (share.column + offset) * terms.mask_step;
 
+#pragma unroll
+            for (real &value : run) {
                 if constexpr (is_real<Mask>) {
-                    value += convert<real>(given);
+                    value += convert<real>(*given);
                 } else {
-                    value = convert<bool>(given) ? value : -INFINITY;
+                    value = convert<bool>(*given) ? value : -INFINITY;
                 }
-            });
+                given += terms.mask_step;
+            }
         });
     }
 
     __device__ void hide(share_type &share) const
     {
         if (mask.data) {
-            const int64_t first =
-                td_mask_row_start(&terms, share.row) + share.column * terms.mask_step;
+            const int64_t start = td_mask_row_start(&terms, share.row);
 
             mask.visit([&](const auto *elements) {
                 if constexpr (!std::is_integral_v<std::decay_t<decltype(*elements)>>) {
-                    apply_mask(share, elements + first);
+                    apply_mask(share, elements + start);
                 }
             });
         }
         if (terms.queries) {
-            const int64_t ahead = td_visible_columns(&terms, share.row) - share.column;
-            const int visible = int(max(min(ahead, int64_t(share.end)), int64_t(0)));
+            const int64_t visible = td_visible_columns(&terms, share.row) - share.column;
 
-            share.each_packet([&](int i) {
-                share.each_place([&](int j) {
-                    share.values[i][j] =
-                        i * share.step + j < visible ? share.values[i][j] : -INFINITY;
-                });
+            share.each_run([&](auto &run, int offset) {
+#pragma unroll
+                for (real &value : run) {
+                    value = offset++ < visible ? value : -INFINITY;
+                }
             });
         }
     }
@@ -123,13 +118,12 @@ struct softmax_op {
     {
         summary own = summary::none();
 
-        if (Form != form::LOGARITHM && scale != 1) {
-            share.each_value([&](real &value) { value *= scale; });
-        }
-        if constexpr (Form == form::MASKED) {
+        if constexpr (Form == form::ADJUSTED) {
+            if (scale != 1) {
+                share.each_value([&](real &value) { value *= scale; });
+            }
             hide(share);
         }
-        share.replace_strays(-INFINITY);
         share.each_value([&](real value) { own.maximum = fmax(own.maximum, value); });
 
         const real shift = summary::shift_for(own.maximum);
@@ -148,13 +142,12 @@ struct softmax_op {
         if constexpr (Form == form::LOGARITHM) {
             const real log_sum = log(total.sum);
 
-            share.each_value([&](real &value) { value = value - total.maximum - log_sum; });
+            share.store_each(y, [&](real value) { return value - total.maximum - log_sum; });
         } else {
             const real factor = divide(own.rescaling(total.maximum), total.sum);
 
-            share.each_value([&](real &value) { value *= factor; });
+            share.store_each(y, [&](real value) { return value * factor; });
         }
-        share.each_packet([&](int i) { share.store(i, y); });
     }
 };
 
@@ -163,7 +156,7 @@ td_status run_softmax(td_op_call *call, td_error *error)
 {
     Op op(call);
 
-    TD_TRY(in_output_dtype(&op.x, call, call->inputs[0], error));
+    TD_TRY(data_as(&op.x, call->outputs[0].dtype, call, call->inputs[0], error));
     return launch_rows(call, op, error);
 }
 
@@ -178,8 +171,9 @@ td_status td_softmax_on_cuda(td_op_call *call, td_error *error)
 
         if (call->op == TD_OP_log_softmax) {
             status = run_softmax<softmax_op<T, form::LOGARITHM>>(call, error);
-        } else if (td_is_present(&call->inputs[1]) || call->attributes.causal) {
-            status = run_softmax<softmax_op<T, form::MASKED>>(call, error);
+        } else if (td_is_present(&call->inputs[1]) || call->attributes.causal ||
+                   call->attributes.scale != 1) {
+            status = run_softmax<softmax_op<T, form::ADJUSTED>>(call, error);
         } else {
             status = run_softmax<softmax_op<T, form::PLAIN>>(call, error);
         }

@@ -1,14 +1,17 @@
 // transpose: tiles through shared memory where the innermost axis moves, and else a gather.
-#include "kernels/cuda/ops/async_copy.cuh"
 #include "kernels/cuda/ops/elements.cuh"
+#include "kernels/cuda/ops/lookahead.cuh"
+#include "kernels/cuda/ops/moves.cuh"
 #include "kernels/cuda/ops/overlap.cuh"
+#include "kernels/cuda/warp.cuh"
 #include "kernels/shapes/transpose.h"
 
 namespace
 {
 
 constexpr int TILE_THREADS = 256;
-constexpr int NARROWEST_TILED = 8; // a tile of fewer rows or columns would be nearly empty
+constexpr int AHEAD_BYTES = 1536 << 10; // between a block and the tile that it asks L2 for
+constexpr int NARROWEST_TILED = 8;      // a tile of fewer rows or columns would be nearly empty
 
 // A tile's rows arrive as the aligned packets that cover them, so each may begin anywhere in its
 // first packet. The skew puts rows that are N apart, which neighbouring lanes read, in other banks.
@@ -58,22 +61,24 @@ __device__ inline void fetch_tile(Tile &tile, const tile_place<T> &place)
     const int column = offset - place.shift_of(row);
     const int rows_left = column < place.columns ? place.rows - row : 0;
     const T *source = place.in + row * place.in_stride + column;
-    T *target = tile.row(row) + offset;
+    const int overhang = Tile::COLUMNS - place.shift_of(threadIdx.x);
+    uint4 *target = reinterpret_cast<uint4 *>(tile.row(row) + offset);
+    uint4 bits[Tile::ROWS / APART] = {};
 
 #pragma unroll
     for (int i = 0; i < Tile::ROWS; i += APART, source += APART * place.in_stride) {
         if (i < rows_left) {
-            start_copy(target + Tile::start_of(i) * Tile::N, source);
+            bits[i / APART] = load_once(source);
         }
     }
-
-    const int overhang = Tile::COLUMNS - place.shift_of(threadIdx.x);
-
     if (threadIdx.x < place.rows && overhang < place.columns) {
-        start_copy(tile.row(threadIdx.x) + Tile::COLUMNS,
-                   place.in + threadIdx.x * place.in_stride + overhang);
+        *reinterpret_cast<uint4 *>(tile.row(threadIdx.x) + Tile::COLUMNS) =
+            load_once(place.in + threadIdx.x * place.in_stride + overhang);
     }
-    wait_for_copies();
+#pragma unroll
+    for (int i = 0; i < Tile::ROWS; i += APART) {
+        target[Tile::start_of(i)] = bits[i / APART];
+    }
     __syncthreads();
 }
 
@@ -120,17 +125,36 @@ __device__ inline void store_elements(Tile &tile, const tile_place<T> &place)
     }
 }
 
+template <typename Tile, typename T = typename Tile::element>
+__device__ inline void prefetch_tile(const T *in, const td_matrices &view, unsigned number,
+                                     unsigned down)
+{
+    constexpr int PIECE = 64 / sizeof(T);
+    constexpr int PIECES = Tile::COLUMNS / PIECE;
+
+    for (int i = threadIdx.x; i < Tile::ROWS * PIECES; i += TILE_THREADS) {
+        const int64_t row = int64_t(number % down) * Tile::ROWS + i / PIECES;
+        const int64_t column = int64_t(number / down) * Tile::COLUMNS + i % PIECES * PIECE;
+
+        if (row < view.rows && column < view.columns) {
+            prefetch(in + row * view.in_stride + column);
+        }
+    }
+}
+
 // Tiles are numbered along the output's rows, so that those at work together write long stretches.
 template <typename Tile, typename T = typename Tile::element>
 __global__ void __launch_bounds__(TILE_THREADS)
     turn_tiles(T *out, const T *in, const __grid_constant__ td_matrices view, unsigned down,
                unsigned across)
 {
+    constexpr int AHEAD = AHEAD_BYTES / (Tile::ROWS * Tile::COLUMNS * sizeof(T));
     __shared__ Tile tile;
-    const unsigned band = blockIdx.x / down;
-    const unsigned matrix = view.batch.rank > 0 ? band / across : 0;
-    const int64_t row = int64_t(blockIdx.x - band * down) * Tile::ROWS;
-    const int64_t column = int64_t(band - matrix * across) * Tile::COLUMNS;
+
+    const unsigned matrix = view.batch.rank > 0 ? blockIdx.x / (down * across) : 0;
+    const unsigned number = blockIdx.x - matrix * down * across;
+    const int64_t row = int64_t(number % down) * Tile::ROWS;
+    const int64_t column = int64_t(number / down) * Tile::COLUMNS;
     const td_offsets corner =
         matrix > 0 ? td_permuted_offsets(&view.batch, 0, matrix) : td_offsets{};
     const tile_place<T> place = {
@@ -142,6 +166,7 @@ __global__ void __launch_bounds__(TILE_THREADS)
         int(min(view.columns - column, int64_t(Tile::COLUMNS))),
     };
 
+    prefetch_tile<Tile>(in + corner.in, view, number + AHEAD, down);
     take_turn();
     fetch_tile(tile, place);
     if (view.rows % Tile::N == 0) { // and so is every stride of the output
@@ -166,8 +191,9 @@ void launch_tiles(const td_op_call *call, const td_matrices &view)
 // `Index` is 32 bits where that will do, since dividing is most of the work.
 template <typename T, typename Index>
 __global__ void gather_elements(T *out, const T *in, const __grid_constant__ td_permutation plan,
-                                int64_t count)
+                                int64_t count, lookahead ahead)
 {
+    ahead.ask_early(in);
     take_turn();
     for (int64_t i = thread_index(); i < count; i += thread_count()) {
         Index rest = Index(i);
@@ -196,12 +222,13 @@ void launch_gather(const td_op_call *call, td_permutation plan)
         using T = decltype(type);
 
         const int64_t count = td_tensor_bytes(&call->inputs[0]) / size;
+        const lookahead ahead(count * size / 16, blocks_for(count));
 
         launch_overlapping(
             call->cuda,
             count <= UINT32_MAX ? gather_elements<T, uint32_t> : gather_elements<T, uint64_t>,
             {blocks_for(count), OP_THREADS}, 1, static_cast<T *>(call->outputs[0].data),
-            static_cast<const T *>(call->inputs[0].data), plan, count);
+            static_cast<const T *>(call->inputs[0].data), plan, count, ahead);
     });
 }
 
