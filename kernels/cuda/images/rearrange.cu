@@ -164,6 +164,106 @@ void launch_turn(const td_cuda_lane *lane, const bundles &planar, const bundles 
                        {TD_DIVIDE_UP(job.count, BUNDLE_THREADS), BUNDLE_THREADS}, 1, job);
 }
 
+// ---- The same, for small planes of any size, such as a filter's ----
+
+constexpr int MAX_SMALL_PLANE = 64;
+constexpr int STACKS_ABREAST = 8;
+constexpr int BLOCK_BUNDLES = STACKS_ABREAST * MAX_SMALL_PLANE;
+
+// A stack is the planes of a bundle's channels. However odd a plane is, a stack is whole packets,
+// so a block moves some of them through shared memory with no narrow access to global memory.
+struct stack_job {
+    bundles planar;
+    bundles interleaved;
+    unsigned stacks;
+    unsigned per_block;
+    ordering order;
+};
+
+template <bool TO_PLANAR>
+__global__ void turn_stacks(const __grid_constant__ stack_job job)
+{
+    using bundle = packet<uint16_t, TD_BUNDLE>;
+
+    __shared__ bundle staged[BLOCK_BUNDLES];
+    const unsigned plane = unsigned(job.planar.pixels);
+    const unsigned per_pixel = unsigned(job.planar.per_pixel);
+    const unsigned first = blockIdx.x * job.per_block;
+    const unsigned stacks = min(job.per_block, job.stacks - first);
+    bundle *packets = static_cast<bundle *>(job.planar.data) + first * plane;
+
+    const auto move_packets = [&] {
+#pragma unroll
+        for (int round = 0; round < BLOCK_BUNDLES / BUNDLE_THREADS; round++) {
+            const unsigned i = round * BUNDLE_THREADS + threadIdx.x;
+
+            if (i < stacks * plane) {
+                TO_PLANAR ? store_whole(&packets[i], staged[i])
+                          : start_copy(&staged[i], &packets[i]);
+            }
+        }
+        wait_for_copies();
+    };
+    const auto move_bundles = [&] {
+        bundle held[BLOCK_BUNDLES / BUNDLE_THREADS];
+        uint16_t *columns[TD_COUNT(held)];
+
+#pragma unroll
+        for (int round = 0; round < int(TD_COUNT(held)); round++) {
+            const unsigned line = (round * BUNDLE_THREADS + threadIdx.x) / STACKS_ABREAST;
+            const unsigned own = line / plane * STACKS_ABREAST + threadIdx.x % STACKS_ABREAST;
+            const unsigned stack = first + own;
+            uint16_t *pixel = static_cast<uint16_t *>(job.interleaved.data) +
+                              job.interleaved.offset_of(
+                                  {stack / per_pixel, stack % per_pixel * TD_BUNDLE, line % plane});
+
+            columns[round] = own < stacks ? staged[own * plane].values + line % plane : nullptr;
+            if (columns[round] && TO_PLANAR) {
+                held[round] = *reinterpret_cast<const bundle *>(pixel);
+            } else if (columns[round]) {
+#pragma unroll
+                for (int i = 0; i < TD_BUNDLE; i++) {
+                    held[round].values[i] = columns[round][i * plane];
+                }
+                store_whole(pixel, held[round]);
+            }
+        }
+#pragma unroll
+        for (int i = 0; i < int(TD_COUNT(held)) * TD_BUNDLE && TO_PLANAR; i++) {
+            if (uint16_t *column = columns[i / TD_BUNDLE]) {
+                column[i % TD_BUNDLE * plane] = held[i / TD_BUNDLE].values[i % TD_BUNDLE];
+            }
+        }
+    };
+
+    job.order.begin();
+    TO_PLANAR ? move_bundles() : move_packets();
+    __syncthreads();
+    TO_PLANAR ? move_packets() : move_bundles();
+    job.order.end();
+}
+
+bool has_small_stacks(const bundles &planar)
+{
+    return planar.pixels <= MAX_SMALL_PLANE && planar.channels % TD_BUNDLE == 0 &&
+           planar.channel_stride == planar.pixels &&
+           planar.image_stride == planar.channels * planar.pixels &&
+           uintptr_t(planar.data) % sizeof(uint4) == 0;
+}
+
+template <bool TO_PLANAR>
+void launch_stacks(const td_cuda_lane *lane, const bundles &planar, const bundles &interleaved,
+                   ordering order)
+{
+    const stack_job job = {planar, interleaved, unsigned(planar.images * planar.per_pixel),
+                           unsigned(MAX_SMALL_PLANE / planar.pixels * STACKS_ABREAST), order};
+
+    launch_overlapping(lane, turn_stacks<TO_PLANAR>,
+                       {TD_DIVIDE_UP(job.stacks, job.per_block), BUNDLE_THREADS}, 1, job);
+}
+
+// ---- Choosing ----
+
 // Returns false, and does nothing, for views that it cannot take.
 template <bool TO_PLANAR>
 bool turn(const td_cuda_lane *lane, const bundles &planar, const bundles &interleaved,
@@ -182,6 +282,8 @@ bool turn(const td_cuda_lane *lane, const bundles &planar, const bundles &interl
         launch_turn<8, TO_PLANAR>(lane, planar, interleaved, order);
     } else if (steps % 4 == 0) {
         launch_turn<4, TO_PLANAR>(lane, planar, interleaved, order);
+    } else if (has_small_stacks(planar)) {
+        launch_stacks<TO_PLANAR>(lane, planar, interleaved, order);
     } else {
         launch_turn<1, TO_PLANAR>(lane, planar, interleaved, order);
     }
