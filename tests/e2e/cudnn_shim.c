@@ -23,7 +23,8 @@ static void *real;
 
 __attribute__((constructor)) static void start(void)
 {
-    const int file = open(getenv("CUDNN_SHIM_FILE"), O_RDWR);
+    const char *path = getenv("CUDNN_SHIM_FILE");
+    const int file = path ? open(path, O_RDWR) : -1;
 
     shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     real = dlopen("libcudnn_graph.so.9", RTLD_LAZY);

@@ -20,8 +20,11 @@ td_status td_dnn_execute(const td_dnn *dnn, td_descriptor plan,
 
 typedef struct {
     const td_dnn *dnn;
-    td_cuda_convolution convolution;
-    char *block; // on the device. NULL if the convolution has no epilogue, and every plan passes
+    td_cuda_convolution of_epilogue;
+    td_cuda_convolution of_groups;
+    bool tries_epilogue;
+    bool tries_groups;
+    char *block; // on the device. NULL if it tries neither, and every plan passes
 } td_dnn_probe;
 
 // `probe` is zeroed. Close it even if this fails. A response with a bias has at least two channels.
@@ -29,7 +32,7 @@ td_status td_dnn_probe_open(td_dnn_probe *probe, const td_dnn *dnn,
                             const td_cuda_convolution *convolution, td_error *error);
 void td_dnn_probe_close(td_dnn_probe *probe);
 
-// Queues one run of a candidate, which overwrites the convolution's result.
+// Queues a run or two of a candidate, which overwrite the convolution's result.
 td_status td_dnn_probe_run(const td_dnn_probe *probe, td_descriptor plan, int index,
                            td_error *error);
 
