@@ -50,24 +50,18 @@ struct left_side {
 #define TD_TEN(n)                                                                                  \
     "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n         \
     "8, %" #n "9, "
-#define TD_OPERANDS(a, b) "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b)
+#define TD_FIFTY TD_TEN(1) TD_TEN(2) TD_TEN(3) TD_TEN(4) TD_TEN(5)
+#define TD_PANEL_TEXT "{" TD_TEN() "%10, %11, %12, %13, %14, %15}, {%16, %17, %18, %19}, %20, "
+#define TD_TILE_TEXT "{" TD_TEN() TD_FIFTY "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, "
+#define TD_ISSUE(shape, text, sums, keep, a, b)                                                    \
+    asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.f16.f16 " text #keep ", 1, 1, 0;"     \
+                 : sums                                                                            \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b))
 #define TD_WGMMA(as, keep, a, b)                                                                   \
     if constexpr (COLUMNS == PANEL) {                                                              \
-        asm volatile(                                                                              \
-            "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {" TD_TEN() "%10, %11, %12, %13, " \
-                                                                            "%14, %15}, {%16, "    \
-                                                                            "%17, %18, %19}, "     \
-                                                                            "%20, " #keep          \
-                                                                            ", 1, 1, 0;"           \
-            : TD_PANEL(as)                                                                         \
-            : TD_OPERANDS(a, b));                                                                  \
+        TD_ISSUE("m64n32k16", TD_PANEL_TEXT, TD_PANEL(as), keep, a, b);                            \
     } else {                                                                                       \
-        asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" TD_TEN() TD_TEN(1)    \
-                         TD_TEN(2) TD_TEN(3) TD_TEN(4)                                             \
-                             TD_TEN(5) "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, " #keep    \
-                                       ", 1, 1, 0;"                                                \
-                     : TD_TILE(as)                                                                 \
-                     : TD_OPERANDS(a, b));                                                         \
+        TD_ISSUE("m64n128k16", TD_TILE_TEXT, TD_TILE(as), keep, a, b);                             \
     }
 
 // A whole tile at once keeps the tensor cores busier.
@@ -104,7 +98,10 @@ __device__ __forceinline__ void settle(fragments<COLUMNS> &c)
 }
 
 #undef TD_WGMMA
-#undef TD_OPERANDS
+#undef TD_ISSUE
+#undef TD_TILE_TEXT
+#undef TD_PANEL_TEXT
+#undef TD_FIFTY
 #undef TD_TEN
 #undef TD_TILE
 #undef TD_PANEL
