@@ -264,6 +264,7 @@ bool td_engine_device(td_engine *engine, size_t index, td_device_info *info)
     *info = (td_device_info){
         .name = worker->device->name,
         .description = worker->device->description,
+        .deterministic = worker->device->deterministic,
         .memory = worker->device->memory,
         .weight_memory = worker->weight_memory,
         .kv_memory = worker->kv_memory,

@@ -253,6 +253,7 @@ typedef struct {
     int threads;         // of each CPU device; 0 chooses
     int max_batch;       // calls that run at once on one model and device; 0 chooses
     uint64_t kv_wait_ms; // for a call to start, while its device admits none; 0 is for ever
+    bool deterministic;  // a row's results depend on nothing else in its step
     bool no_prefix_cache;
     int step_tokens; // the token budget of one step; 0 chooses
     td_tensor_limits tensors;
@@ -361,7 +362,8 @@ typedef struct {
 typedef struct {
     const char *name;        // "cpu", "cuda:0"
     const char *description; // "NVIDIA H200"; "8 threads, avx2, OpenBLAS Haswell"
-    uint64_t memory;         // bytes in all
+    bool deterministic;
+    uint64_t memory; // bytes in all
     uint64_t weight_memory;
     uint64_t kv_memory;
     uint64_t kv_memory_used;

@@ -47,6 +47,12 @@ TD_SHARED bool td_has_penalty(const td_sampling *sampling)
            sampling->presence_penalty != 0;
 }
 
+// Whether any penalty or bias comes between the logits and the draw.
+TD_SHARED bool td_is_adjusted(const td_sampling *sampling)
+{
+    return td_has_penalty(sampling) || sampling->bias_count > 0;
+}
+
 TD_SHARED float td_penalize(float logit, int32_t tally, const td_sampling *sampling)
 {
     const int32_t count = tally & (TD_SEEN - 1);

@@ -203,7 +203,7 @@ typedef struct {
     int32_t single; // whether the row is one of the step's singles
     int32_t output; // the row that it belongs to, or -1
     td_tile tile;
-    int32_t unused;
+    int32_t greedy; // for a GPU: whether the output needs nothing but the id of the best logit
 } td_step_entry;
 
 typedef struct {

@@ -163,6 +163,7 @@ static td_status open_engine(td_server *server, td_error *error)
         .kv_wait_ms = options->limits.kv_wait_ms,
         .devices = options->device,
         .dtype = options->dtype,
+        .deterministic = options->deterministic,
         .kv_memory = options->kv_memory,
         .result_memory = options->limits.max_result_memory,
         .threads = (int)options->threads,

@@ -29,8 +29,8 @@ gencode = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=sm_$(arch)) \
     -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
 
 # Hopper's warpgroup instructions exist only in the target 90a.
-HOPPER_SOURCES := $(addprefix kernels/cuda/,ops/flash.cu step/attend_tiles.cu step/wide_hopper.cu \
-    triangular/tiles.cu)
+HOPPER_SOURCES := $(addprefix kernels/cuda/,ops/flash.cu step/attend_tiles.cu \
+    step/slim_hopper.cu step/wide_hopper.cu triangular/tiles.cu)
 archs_of = $(if $(filter $(HOPPER_SOURCES),$(1)),$(patsubst 90,90a,$(CUDA_ARCHS)),$(CUDA_ARCHS))
 
 ifeq ($(WERROR),1)
@@ -69,6 +69,8 @@ all: $(BUILD)/tensord $(BUILD)/tensorctl $(BUILD)/libtensord.a $(BUILD)/$(SONAME
 
 # These let the compiler vectorize the ops' loops, and change no result.
 $(BUILD)/obj/kernels/cpu/ops/%: private TD_CFLAGS += -fopenmp-simd -fno-math-errno -fno-trapping-math
+
+$(BUILD)/obj/kernels/cpu/%: private override CFLAGS += $(KERNEL_CFLAGS)
 
 $(BUILD)/obj/%.c.o: %.c
 	@mkdir -p $(@D)

@@ -21,8 +21,10 @@ typedef struct {
     char description[256];
     uint64_t memory;
     uint64_t free_memory; // when it was opened
-    uint64_t
-        conv_workspace; // set before its lane for tensors opens: bytes for a GPU's convolutions
+
+    // The pool sets these as soon as it has opened.
+    bool deterministic;      // a row's bits must not depend on its step
+    uint64_t conv_workspace; // the most bytes for a GPU's convolutions
 } td_device;
 
 // A model that is loaded on a device, with its KV cache.

@@ -168,6 +168,7 @@ td_status td_pool_start(td_pool *pool, const td_device_list *devices, const td_r
         td_device *device;
 
         TD_TRY(devices->items[i].backend->open(&device, devices->items[i].ordinal, threads, error));
+        device->deterministic = config->deterministic;
         TD_TRY(add_worker(pool, device, roster, config, error));
     }
     return start_text_threads(pool, error);

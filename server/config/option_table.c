@@ -201,6 +201,7 @@ static td_status add_http_address(td_options *options, const td_option *option, 
 #define LIMIT(member) #member, .offset = offsetof(td_options, limits.member), .is_limit = true
 
 #define STRING(shown) .placeholder = (shown), .set = set_string
+#define SWITCH .placeholder = "on|off", .set = set_switch
 #define COUNT(low, high) .placeholder = "N", .set = set_count, .min = (low), .max = (high)
 #define SIZE(low)                                                                                  \
     .placeholder = "SIZE", .set = set_size, .takes_share = true, .min = (low), .max = 1ull << 46
@@ -224,8 +225,10 @@ const td_option td_option_table[] = {
      .help = "where models run; LIST is like cuda:0,cuda:1"},
     {"dtype", "auto|f32|f16|bf16", .set = set_dtype, .fallback = "auto",
      .help = "the type of the weights and the KV cache"},
+    {FIELD(deterministic), SWITCH, .fallback = "off", .implied = "on",
+     .help = "gives a call the same bits whatever else runs, and slows prompts; alone it means on"},
     {FIELD(kv_memory), AUTO_SIZE, .fallback = "auto", .help = "the KV cache on each device"},
-    {FIELD(prefix_cache), .placeholder = "on|off", .set = set_switch, .fallback = "on",
+    {FIELD(prefix_cache), SWITCH, .fallback = "on",
      .help = "whether calls that begin with the same tokens share the work, across all clients"},
     {FIELD(threads), AUTO_COUNT(1024), .fallback = "auto", .help = "threads of the CPU device"},
     {FIELD(max_batch), AUTO_COUNT(1 << 16), .fallback = "auto",

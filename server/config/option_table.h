@@ -14,6 +14,7 @@ struct td_option {
     const char *placeholder;
     const char *help;
     const char *fallback; // as a user would write it
+    const char *implied;  // by the flag alone; with none, the flag needs a value
     td_status (*set)(td_options *options, const td_option *option, const char *value,
                      td_error *error);
     size_t offset; // in td_options

@@ -109,7 +109,7 @@ static td_status read_flags(option_reader *reader, int argc, char *const *argv, 
         if (!value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0) {
             value = argv[++i];
         }
-        if (apply(reader, option, value, FROM_FLAG, error) != TD_OK) {
+        if (apply(reader, option, value ? value : option->implied, FROM_FLAG, error) != TD_OK) {
             return td_error_prefix(error, "%s", flag_of(option).text);
         }
     }

@@ -53,6 +53,7 @@ typedef struct {
 
     const char *device;
     td_dtype dtype;
+    bool deterministic;
     uint64_t kv_memory;
     bool prefix_cache;
     uint64_t threads;

@@ -42,6 +42,7 @@ static void pack_devices(td_buffer *out, td_engine *engine)
         td_record fields = td_pack_long_record(out);
         td_pack_string(td_pack_key(&fields, "name"), device.name);
         td_pack_string(td_pack_key(&fields, "description"), device.description);
+        td_pack_bool(td_pack_key(&fields, "deterministic"), device.deterministic);
         td_pack_uint(td_pack_key(&fields, "memory"), device.memory);
         td_pack_uint(td_pack_key(&fields, "weight_memory"), device.weight_memory);
         td_pack_uint(td_pack_key(&fields, "kv_memory"), device.kv_memory);

@@ -1,6 +1,7 @@
 """The examples in examples/ and in the manuals.
 
-test_c_tensors.py runs softmax.c, and tests/oracle/test_unet.py runs those of the U-Net.
+test_c_tensors.py runs softmax.c, test_deterministic.py runs compress.py, and
+tests/oracle/test_unet.py runs those of the U-Net.
 """
 
 import os
@@ -33,7 +34,7 @@ def run(daemon):
 
 def test_every_example_is_run():
     files = {path.name for path in EXAMPLES.iterdir() if path.is_file()}
-    elsewhere = {"softmax.c", "unet_train.py", "unet_segment.py"}
+    elsewhere = {"softmax.c", "unet_train.py", "unet_segment.py", "compress.py"}
     assert files == {*PRINTED, "files.sh", "stock_rpc.py", *elsewhere}
 
 

@@ -18,7 +18,10 @@ SMALL = {"n_layer": 1, "n_positions": 96}
 MODELS = {
     "long": {"n_positions": 600},
     "odd": {"n_embd": 72, "n_head": 3, "n_inner": 100, "activation_function": "silu"},
+    "ragged": {**SMALL, "n_embd": 42, "n_head": 7},
     "base": {**SMALL, "n_positions": 300, "n_embd": 768, "n_head": 12, "vocab_size": 4999},
+    "deep": {**SMALL, "n_inner": 4000},
+    "deeper": {**SMALL, "n_inner": 4200},
     "xl": {**SMALL, "n_embd": 1600, "n_head": 25, "activation_function": "gelu"},
 }
 

@@ -205,7 +205,7 @@ static td_status load(td_runner **loaded, td_device *device, const td_model *mod
         .capacity = capacity,
         .team = ((cpu_device *)device)->team,
         .vector = td_best_vector_kernels(),
-        .has_blas = td_blas_open() != NULL,
+        .uses_blas = !device->deterministic && td_blas_open(),
         .scratch_floats = td_cpu_scratch_floats(&model->shape, capacity),
     };
     if (map_block(runner, error) != TD_OK || convert_weights(runner, cancelled, error) != TD_OK) {

@@ -1,5 +1,6 @@
 // Describes a step to the GPU in the form that it runs fastest, and puts the results back in order.
 #include "engine/backend/cuda/runner.h"
+#include "kernels/sampling.h"
 
 static const td_step_entry idle_entry = {.row = {-1, -1, -1}, .output = -1};
 
@@ -48,11 +49,20 @@ void td_cuda_describe_idle(td_cuda_step *step, int from_row)
     }
 }
 
+static const td_sampling *sampling_of(const td_cuda_runner *runner, td_row row)
+{
+    return td_slot_at(runner->base.slots, &runner->model->shape, row.slot).sampling;
+}
+
+static bool is_greedy(const td_sampling *sampling)
+{
+    return sampling->scale == 0 && !sampling->logprobs && !td_is_adjusted(sampling);
+}
+
 // Whether all that an output needs is the log-probability of a token that was given.
 static bool is_plain(const td_cuda_runner *runner, td_row row)
 {
-    const td_sampling *sampling =
-        td_slot_at(runner->base.slots, &runner->model->shape, row.slot).sampling;
+    const td_sampling *sampling = sampling_of(runner, row);
 
     return row.position + 1 < sampling->known && sampling->top_count == 0 && !sampling->stats;
 }
@@ -89,11 +99,15 @@ static int set_plain_outputs_apart(td_cuda_flight *flight, const td_cuda_runner 
 
 void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, const td_step *step)
 {
+    td_step_entry *entries = flight->step.entries;
     td_step_size size = step->size;
 
-    memcpy(flight->step.entries, step->entries, size.rows * sizeof(td_step_entry));
+    memcpy(entries, step->entries, size.rows * sizeof(td_step_entry));
     flight->outputs = size.outputs;
     size.outputs = set_plain_outputs_apart(flight, runner, step);
+    for (td_step_entry *entry = entries; entry < entries + size.outputs; entry++) {
+        entry->greedy = is_greedy(sampling_of(runner, entries[entry->output].row));
+    }
     flight->step.size = bucket_of(size);
     td_cuda_describe_idle(&flight->step, size.rows);
 }

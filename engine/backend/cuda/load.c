@@ -117,6 +117,7 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
     const size_t width = (size_t)td_padded(shape->width);
     const size_t hidden_width = (size_t)td_padded(shape->hidden_width);
     const size_t logit_bytes = td_padded(shape->vocabulary) * sizeof(float);
+    const size_t tiles = (size_t)TD_DIVIDE_UP(shape->vocabulary, TD_CUDA_WIDE_FEATURES);
     const size_t element = td_dtype_size(shape->dtype);
     const struct {
         void *array;
@@ -134,10 +135,10 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
         {&memory->product, rows, TD_MAX(3 * width, hidden_width) * sizeof(float)},
         {&memory->logits, head_rows, logit_bytes},
         {&memory->adjusted, head_rows, logit_bytes},
+        {&memory->tile_bests, head_rows, tiles * sizeof(td_candidate)},
         {&memory->given_tokens, rows, sizeof(int32_t)},
         {&memory->given_logits, rows, sizeof(float)},
-        {&memory->partial_scores, rows,
-         TD_DIVIDE_UP(shape->vocabulary, TD_CUDA_WIDE_FEATURES) * sizeof(float[2])},
+        {&memory->partial_scores, rows, tiles * sizeof(float[2])},
     };
 
     for (size_t i = 0; i < TD_COUNT(arrays); i++) {
@@ -190,6 +191,7 @@ td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *mo
     runner->device = (td_cuda_device *)device;
     runner->model = model;
     runner->state.lane = &runner->device->loading;
+    runner->state.deterministic = device->deterministic;
     runner->state.memory.shape = model->shape;
     runner->state.memory.capacity = capacity;
     if (fill(runner, cancelled, error) != TD_OK) {

@@ -109,7 +109,7 @@ static void sink(const td_cpu_call *call, int row, int first, float *values, int
 
 static void multiply(const td_cpu_state *state, td_product *product, float *widened)
 {
-    if (product->rows < BLAS_ROWS || !state->has_blas) {
+    if (product->rows < BLAS_ROWS || !state->uses_blas) {
         state->vector->multiply(product);
         return;
     }

@@ -20,7 +20,7 @@ static const float *adjust(float *adjusted, const float *logits, int count, td_s
 {
     const td_sampling *sampling = slot.sampling;
 
-    if (!td_has_penalty(sampling) && sampling->bias_count == 0) {
+    if (!td_is_adjusted(sampling)) {
         return logits;
     }
     memcpy(adjusted, logits, count * sizeof(float));

@@ -14,7 +14,7 @@ typedef struct {
     td_capacity capacity;
     td_team *team;
     const td_vector_kernels *vector;
-    bool has_blas;
+    bool uses_blas; // for many rows. Its sums depend on how many
 
     td_weight *weights;
     void *slots;

@@ -1,6 +1,6 @@
 // Attention for decoding: a block takes one head of one row.
 //
-// Pages are dealt to eight shares, which are merged in a fixed order. A warp takes one share, or
+// Pages are dealt to sixteen shares, which are merged in a fixed order. A warp takes one share, or
 // several where there are rows enough to fill the device that way; the result is the same.
 //
 // Only the newest key and value come from this step, so a warp's first page is in its registers
@@ -12,24 +12,31 @@
 namespace
 {
 
-constexpr int SHARES = 8;
+constexpr int SHARES = 16;
 constexpr int RESIDENT_WARPS = 16; // that a multiprocessor has registers for
 constexpr int SIZE = TD_CUDA_FAST_HEAD_SIZE;
-constexpr int LINES = TD_PAGE_POSITIONS / 8;
-constexpr int CHUNKS = SIZE / CHUNK;
+constexpr int PIECES = TD_PAGE_POSITIONS / 4;
 
 static_assert(offsetof(td_step_entry, single) == 12 && sizeof(td_step_entry) % 16 == 0,
               "one load fetches a row and its flag");
 
-// A lane's part of one head's page: of positions line + 8 * i, eight columns of each chunk.
+// A lane's part of one head's page: eight columns of every fourth position. A warp's load is then
+// 512 bytes in a row.
 template <typename T>
 struct page_part {
-    uint4 keys[LINES][CHUNKS] = {};
-    uint4 values[LINES][CHUNKS] = {};
+    uint4 keys[PIECES] = {};
+    uint4 values[PIECES] = {};
 
-    __device__ static void load_bytes(uint4 &bytes, const T *address)
+    __device__ static int position_of(int piece)
     {
-        asm volatile("ld.global.cg.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
+        return 4 * piece + threadIdx.x % WARP / 8;
+    }
+
+    // The cache is far larger than L2, and would push out what the other kernels keep there.
+    __device__ static void load_once(uint4 &bytes, const T *address)
+    {
+        asm volatile("{ .reg .b64 once; createpolicy.fractional.L2::evict_first.b64 once;"
+                     "ld.global.cg.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], once; }"
                      : "=r"(bytes.x), "=r"(bytes.y), "=r"(bytes.z), "=r"(bytes.w)
                      : "l"(address));
     }
@@ -37,50 +44,46 @@ struct page_part {
     // Loads positions [from, to) of the page. The rest may hold anything, even NaN.
     __device__ void load(const T *page, int from, int to)
     {
-        const lane_place lane;
-
 #pragma unroll
-        for (int i = 0; i < LINES; i++) {
-            const int position = 8 * i + lane.line;
-            const T *key = page + position * SIZE + 8 * lane.part;
+        for (int i = 0; i < PIECES; i++) {
+            const T *key = page + 8 * (i * WARP + threadIdx.x % WARP);
 
-#pragma unroll
-            for (int c = 0; c < CHUNKS && position >= from && position < to; c++) {
-                load_bytes(keys[i][c], key + c * CHUNK);
-                load_bytes(values[i][c], key + TD_PAGE_POSITIONS * SIZE + c * CHUNK);
+            if (position_of(i) >= from && position_of(i) < to) {
+                load_once(keys[i], key);
+                load_once(values[i], key + TD_PAGE_POSITIONS * SIZE);
             }
         }
     }
 };
 
-// A softmax in progress. The lanes of one `line` hold the terms of that line's positions.
+// A softmax in progress. Each eight lanes hold the terms of their own positions.
 struct running_softmax {
     float best = -INFINITY;
     float total = 0;
-    float mixed[8 * CHUNKS] = {};
+    float mixed[8] = {};
 
+    // To the tensor cores, a key's two chunks are two lines, and the query's are two columns.
     template <typename T>
-    __device__ void add(const page_part<T> &page, const uint4 (&query)[CHUNKS], int count,
-                        float scale)
+    __device__ void add(const page_part<T> &page, uint4 query, int count, float scale)
     {
-        const lane_place lane;
-        float products[LINES / 2][4] = {};
-        float scores[LINES];
+        const bool second_chunk = lane_place().line % 2;
+        float products[PIECES / 2][4] = {};
+        float scores[PIECES];
         float page_best = -INFINITY;
 
 #pragma unroll
-        for (int i = 0; i < LINES; i += 2) {
-#pragma unroll
-            for (int c = 0; c < CHUNKS; c++) {
-                multiply_chunk<T>(products[i / 2], page.keys[i][c], page.keys[i + 1][c], query[c]);
-            }
+        for (int i = 0; i < PIECES; i += 2) {
+            multiply_chunk<T>(products[i / 2], page.keys[i], page.keys[i + 1], query);
         }
 #pragma unroll
-        for (int i = 0; i < LINES; i++) {
-            scores[i] = 8 * i + lane.line < count ? products[i / 2][i % 2 * 2] * scale : -INFINITY;
+        for (int i = 0; i < PIECES; i++) {
+            const float *pair = &products[i / 2][i % 2 * 2];
+            const float score = warp_sum(second_chunk ? pair[1] : pair[0], 4, 8);
+
+            scores[i] = page.position_of(i) < count ? score * scale : -INFINITY;
             page_best = fmaxf(page_best, scores[i]);
         }
-        page_best = fmaxf(best, warp_max(page_best, 4));
+        page_best = fmaxf(best, warp_max(page_best, 8));
 
         const float kept = power_of_two(best - page_best);
         best = page_best;
@@ -90,13 +93,13 @@ struct running_softmax {
             value *= kept;
         }
 #pragma unroll
-        for (int i = 0; i < LINES; i++) {
+        for (int i = 0; i < PIECES; i++) {
             const float share = power_of_two(scores[i] - best);
 
             total += share;
 #pragma unroll
-            for (int j = 0; j < 4 * CHUNKS; j++) {
-                const float2 pair = unpack<T>(((const uint32_t *)page.values[i])[j]);
+            for (int j = 0; j < 4; j++) {
+                const float2 pair = unpack<T>(((const uint32_t *)&page.values[i])[j]);
 
                 mixed[2 * j] += share * pair.x;
                 mixed[2 * j + 1] += share * pair.y;
@@ -108,7 +111,7 @@ struct running_softmax {
     template <int HALF>
     __device__ void fold()
     {
-        const bool upper = threadIdx.x & 2 * HALF;
+        const bool upper = threadIdx.x & 4 * HALF;
 
 #pragma unroll
         for (int j = 0; j < HALF; j++) {
@@ -116,35 +119,32 @@ struct running_softmax {
             const float high = mixed[HALF + j];
 
             mixed[j] =
-                (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, 2 * HALF);
+                (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, 4 * HALF);
         }
     }
 
-    // Adds the lines together.
+    // Adds the positions together.
     __device__ void store(float *out)
     {
-        const lane_place lane;
+        const int lane = threadIdx.x % WARP;
 
-        fold<8>();
         fold<4>();
         fold<2>();
-        *(float2 *)&out[lane.line / 4 * CHUNK + 8 * lane.part + lane.line % 4 * 2] =
-            make_float2(mixed[0], mixed[1]);
+        total = warp_sum(total, 8);
+        *(float2 *)&out[lane % 8 * 8 + lane / 8 * 2] = make_float2(mixed[0], mixed[1]);
     }
 };
 
 template <typename T>
-__global__ __launch_bounds__(SHARES *WARP,
-                             RESIDENT_WARPS / SHARES) void attend_singles(td_cuda_memory memory,
-                                                                          const T *cache,
-                                                                          float scale)
+__global__ __launch_bounds__(SHARES *WARP) void attend_singles(td_cuda_memory memory,
+                                                               const T *cache, float scale,
+                                                               bool every_row)
 {
     constexpr int ROUND = SHARES * TD_PAGE_POSITIONS;
     __shared__ __align__(8) float mixed[SHARES][SIZE];
     __shared__ float best[SHARES];
     __shared__ float total[SHARES];
 
-    const lane_place lane;
     const int row = blockIdx.x / memory.shape.heads;
     const int head = blockIdx.x % memory.shape.heads;
     const size_t column = (size_t)row * td_padded(memory.shape.width) + head * SIZE;
@@ -152,7 +152,8 @@ __global__ __launch_bounds__(SHARES *WARP,
     release_next_kernel();
     const int4 entry = __ldcg((const int4 *)&memory.entries[row]);
     const int position = entry.y;
-    if (!entry.w) {
+    const int settled = entry.w ? position : 0; // positions that earlier steps wrote
+    if (!(every_row ? entry.x >= 0 : entry.w)) {
         wait_for_previous_kernel();
         return;
     }
@@ -173,7 +174,7 @@ __global__ __launch_bounds__(SHARES *WARP,
     const T *first_page = page_at(start);
     page_part<T> page;
 
-    page.load(first_page, 0, position - start);
+    page.load(first_page, 0, settled - start);
 
     // Fetching ahead shortens a step of few rows. In one of many, memory is already busy.
     for (int later = after(start); later <= position && blockDim.x == SHARES * WARP;
@@ -185,12 +186,8 @@ __global__ __launch_bounds__(SHARES *WARP,
     }
     wait_for_previous_kernel();
 
-    uint4 query[CHUNKS];
-#pragma unroll
-    for (int c = 0; c < CHUNKS; c++) {
-        query[c] = *(const uint4 *)((const T *)memory.query + column + c * CHUNK + 8 * lane.part);
-    }
-    page.load(first_page, position - start, position - start + 1);
+    const uint4 query = *(const uint4 *)((const T *)memory.query + column + threadIdx.x % 8 * 8);
+    page.load(first_page, settled - start, position - start + 1);
 
     running_softmax softmax;
     while (start <= position) {
@@ -207,7 +204,6 @@ __global__ __launch_bounds__(SHARES *WARP,
         }
         if (share_ends) {
             softmax.store(mixed[share]);
-            softmax.total = warp_sum(softmax.total, 4);
             if (threadIdx.x % WARP == 0) {
                 best[share] = softmax.best;
                 total[share] = softmax.total;
@@ -243,8 +239,9 @@ __global__ __launch_bounds__(SHARES *WARP,
 void td_cuda_attend_singles(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
-
-    const int blocks = call.step->size.singles * memory.shape.heads;
+    const bool every_row = call.state->deterministic;
+    const int blocks =
+        (every_row ? call.step->size.rows : call.step->size.singles) * memory.shape.heads;
     int warps = SHARES;
 
     while (warps > SIZE / WARP &&
@@ -254,6 +251,6 @@ void td_cuda_attend_singles(td_cuda_call call)
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
         launch(call.state->lane, attend_singles<T>, {dim3(blocks), warps * WARP}, memory,
-               (const T *)td_cuda_layer_cache(call), call.op->scale * TD_LOG2_E);
+               (const T *)td_cuda_layer_cache(call), call.op->scale * TD_LOG2_E, every_row);
     });
 }

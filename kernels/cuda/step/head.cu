@@ -8,15 +8,15 @@ namespace
 {
 
 constexpr int MAX_WARPS = 24;
-constexpr int MAX_ROWS = 32;
+constexpr int MAX_ROWS = 64;
 constexpr int WARP_FEATURES = 16;
-constexpr int CHUNKS_IN_FLIGHT = 4;
 
 template <typename T, int ROWS>
 __global__ __launch_bounds__(MAX_WARPS *WARP) void head(float *logits, const T *matrix,
                                                         int features, row_norm norm,
                                                         const td_step_entry *outputs, int count)
 {
+    constexpr int CHUNKS_IN_FLIGHT = ROWS < MAX_ROWS ? 4 : 3; // as registers allow
     extern __shared__ float4 staged[];
     __shared__ int sources[ROWS];
 
@@ -92,8 +92,8 @@ size_t shared_bytes(const row_norm &norm, int outputs)
 
 bool td_cuda_head_fits(td_cuda_call call, int outputs)
 {
-    return outputs <= MAX_ROWS &&
-           shared_bytes(row_norm(call), outputs) + (1 << 10) <= call.state->lane->shared_memory;
+    return outputs <= (call.state->deterministic ? MAX_ROWS : 32) &&
+           shared_bytes(row_norm(call), outputs) + (2 << 10) <= call.state->lane->shared_memory;
 }
 
 void td_cuda_head(td_cuda_call call, td_span outputs)
@@ -111,7 +111,9 @@ void td_cuda_head(td_cuda_call call, td_span outputs)
 
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        const auto kernel = outputs.count <= 8 ? head<T, 8> : head<T, MAX_ROWS>;
+        const auto kernel = outputs.count <= 8    ? head<T, 8>
+                            : outputs.count <= 32 ? head<T, 32>
+                                                  : head<T, MAX_ROWS>;
 
         launch(call.state->lane, kernel, shape, memory.logits, (const T *)matrix.data, matrix.rows,
                norm, memory.entries + outputs.first, outputs.count);

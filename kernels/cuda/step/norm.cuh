@@ -5,6 +5,13 @@
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/warp.cuh"
 
+// Fours of values for each lane: enough for the smallest GPT-2, and for the largest.
+constexpr int NARROW_ROW = 6;
+constexpr int WIDE_ROW = 13;
+
+// What the residual's 16-bit copy is multiplied by. Its outliers then fit f16 up to a million.
+constexpr float COPY_SCALE = 1.0f / 16;
+
 struct row_norm {
     const float *residual;
     const float *gain;
@@ -43,10 +50,10 @@ struct row_norm {
     }
 
     // The padding is zero in the row, the gain and the bias, and so stays zero.
-    template <typename T>
+    // A lane keeps HELD fours in registers, and reads any more twice. The result is the same.
+    template <int HELD = NARROW_ROW, typename T>
     __device__ void apply(T *out, int row, const float4 *staged) const
     {
-        constexpr int HELD = 6;
         const int fours = padded_width / 4;
         const int lane = threadIdx.x % WARP;
         const float4 *x = (const float4 *)(residual + (size_t)row * padded_width);
@@ -56,18 +63,18 @@ struct row_norm {
 
         const auto add = [&](float4 v) {
             sum += (v.x + v.y) + (v.z + v.w);
-            squares += (v.x * v.x + v.y * v.y) + (v.z * v.z + v.w * v.w);
+            squares += fmaf(v.x, v.x, v.y * v.y) + fmaf(v.z, v.z, v.w * v.w);
         };
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
             held[i] = i * WARP + lane < fours ? x[i * WARP + lane] : float4{};
         }
-        for (int i = HELD * WARP + lane; i < fours; i += WARP) {
-            add(x[i]);
-        }
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
             add(held[i]);
+        }
+        for (int i = HELD * WARP + lane; i < fours; i += WARP) {
+            add(x[i]);
         }
 
         const float mean = warp_sum(sum) * inverse_width;

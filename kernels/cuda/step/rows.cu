@@ -26,7 +26,7 @@ __global__ void copy_slots(uint4 *slots, const uint4 *host_slots, size_t stride,
 // A block fetches one entry from the host, and embeds its row.
 template <typename T>
 __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, const T *tokens,
-                      const float *positions)
+                      const float *positions, T *copy)
 {
     constexpr int WORDS = sizeof(td_step_entry) / sizeof(int32_t);
     const int width = td_padded(memory.shape.width);
@@ -50,10 +50,13 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
 
     for (int i = 4 * threadIdx.x; i < width; i += 4 * THREADS) {
         const float4 p = *(const float4 *)(place + i);
+        const float4 sum = p + make_float4(word[i], word[i + 1], word[i + 2], word[i + 3]);
+        const size_t at = (size_t)blockIdx.x * width + i;
 
-        store_four(memory.residual + (size_t)blockIdx.x * width + i,
-                   make_float4(p.x + float(word[i]), p.y + float(word[i + 1]),
-                               p.z + float(word[i + 2]), p.w + float(word[i + 3])));
+        store_four(memory.residual + at, sum);
+        if (copy) {
+            store_four(copy + at, each(sum, [](float x) { return x * COPY_SCALE; }));
+        }
     }
     if (threadIdx.x == THREADS - 1) {
         const bool given = row.slot >= 0 && row.position + 1 < slot.sampling->known;
@@ -63,7 +66,7 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
 }
 
 // With `outputs`, row i of `out` comes from the row of the i-th output.
-template <typename T>
+template <typename T, int HELD>
 __global__ void norm_rows(T *out, row_norm norm, const td_step_entry *outputs, int count)
 {
     extern __shared__ float4 staged[];
@@ -74,7 +77,7 @@ __global__ void norm_rows(T *out, row_norm norm, const td_step_entry *outputs, i
     norm.stage(staged);
     wait_for_previous_kernel();
     if (row >= 0) {
-        norm.apply(out + (size_t)index * norm.padded_width, row, staged);
+        norm.apply<HELD>(out + (size_t)index * norm.padded_width, row, staged);
     }
 }
 
@@ -84,7 +87,7 @@ __global__ void sink_rows(sink_target target, const float *product, int rows, in
     const int feature = blockIdx.y * blockDim.x + threadIdx.x;
     const int first = blockIdx.x * SINK_ROWS;
     float values[SINK_ROWS];
-    int cells[SINK_ROWS];
+    ptrdiff_t first_keys[SINK_ROWS];
 
     release_next_kernel();
     const feature_sink<T> sink(target, feature);
@@ -94,12 +97,12 @@ __global__ void sink_rows(sink_target target, const float *product, int rows, in
         const int row = min(first + i, rows - 1);
 
         values[i] = product[(size_t)row * features + feature];
-        cells[i] = target.entries[row].row.cell;
+        first_keys[i] = target.first_key(row);
     }
 #pragma unroll
     for (int i = 0; i < SINK_ROWS; i++) {
         if (first + i < rows) {
-            sink.put(target, first + i, cells[i], values[i]);
+            sink.put(target, first + i, first_keys[i], values[i]);
         }
     }
 }
@@ -124,7 +127,8 @@ void td_cuda_embed(td_cuda_call call)
         using T = decltype(type);
         launch(call.state->lane, embed<T>, {dim3(call.step->size.rows), THREADS, 0, false},
                state->memory, call.step->entries, (const T *)state->weights[call.op->matrix].data,
-               (const float *)state->weights[call.op->positions].data);
+               (const float *)state->weights[call.op->positions].data,
+               (T *)(td_cuda_defers_norms(call) ? state->memory.normed : nullptr));
     });
 }
 
@@ -145,7 +149,10 @@ static void launch_norm(td_cuda_call call, const td_step_entry *outputs, int cou
 
     with_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        launch(call.state->lane, norm_rows<T>, shape, (T *)memory.normed, norm, outputs, count);
+        const auto kernel = norm.padded_width <= 4 * WARP * NARROW_ROW ? norm_rows<T, NARROW_ROW>
+                                                                       : norm_rows<T, WIDE_ROW>;
+
+        launch(call.state->lane, kernel, shape, (T *)memory.normed, norm, outputs, count);
     });
 }
 

@@ -96,6 +96,16 @@ __device__ td_candidate own_best(const float *row, int count, td_candidate ceili
     return best;
 }
 
+__device__ td_candidate own_tile_best(const td_candidate *bests, int tiles)
+{
+    td_candidate best = {0, -INFINITY};
+
+    for (int tile = threadIdx.x; tile < tiles; tile += THREADS) {
+        best = bests[tile].value > best.value ? bests[tile] : best;
+    }
+    return best;
+}
+
 #define NO_CEILING (td_candidate{-1, 0})
 
 __device__ const float *adjust(float *adjusted, const float *logits, int count, td_slot slot,
@@ -103,7 +113,7 @@ __device__ const float *adjust(float *adjusted, const float *logits, int count, 
 {
     int32_t *tallies = (int32_t *)adjusted;
 
-    if (!td_has_penalty(&sampling) && sampling.bias_count == 0) {
+    if (!td_is_adjusted(&sampling)) {
         return logits;
     }
     for (int id = threadIdx.x; id < td_padded(count); id += THREADS) {
@@ -319,7 +329,7 @@ __device__ float log_probabilities(td_step_results results, int output, const td
 }
 
 __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int first_output,
-                                                  td_step_results results)
+                                                  bool has_tile_bests, td_step_results results)
 {
     const td_model_shape &shape = memory.shape;
     const int output = first_output + blockIdx.x;
@@ -349,7 +359,11 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
         const int count = shape.sampled_vocabulary;
         const float *adjusted =
             adjust(memory.adjusted + row_start, logits, count, slot, sampling, length);
-        const td_candidate best = block_best(own_best(adjusted, count, NO_CEILING));
+        const int tiles = TD_DIVIDE_UP(shape.vocabulary, TD_CUDA_WIDE_FEATURES);
+        const td_candidate best =
+            block_best(has_tile_bests && adjusted == logits
+                           ? own_tile_best(memory.tile_bests + blockIdx.x * tiles, tiles)
+                           : own_best(adjusted, count, NO_CEILING));
 
         chosen.id = sampling.scale == 0 ? best.id
                                         : draw_token({adjusted, count, best.value, sampling.scale},
@@ -369,8 +383,8 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
 
 } // namespace
 
-void td_cuda_sample(td_cuda_call call, td_span outputs)
+void td_cuda_sample(td_cuda_call call, td_span outputs, bool has_tile_bests)
 {
     launch(call.state->lane, sample, {dim3(outputs.count), THREADS}, call.state->memory,
-           outputs.first, call.step->results);
+           outputs.first, has_tile_bests, call.step->results);
 }

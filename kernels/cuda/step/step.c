@@ -2,8 +2,11 @@
 #include "kernels/cuda/gemm.h"
 #include "kernels/cuda/step/launchers.h"
 
-// Up to here a product is bound by latency and by reading the weights, and our own kernel wins.
-#define FEW_ROWS 64
+// Up to here the weights are still worth loading ahead, which cuBLASLt cannot do.
+#define SLIM_ROWS 256
+
+// A head of more outputs than this wastes less than half of a wide product's tiles.
+#define WIDE_OUTPUTS 128
 
 // Sums for each multiprocessor: half of a wide product's tile.
 #define WIDE_AREA (64 * TD_CUDA_WIDE_FEATURES)
@@ -13,9 +16,15 @@ static bool is_narrow(td_cuda_call call)
     return call.state->memory.shape.dtype != TD_F32;
 }
 
+static bool uses_hopper(const td_cuda_state *state)
+{
+    return state->lane->wide_products && state->memory.shape.dtype != TD_F32 &&
+           !state->deterministic;
+}
+
 bool td_cuda_can_score_rows(const td_cuda_state *state, int rows)
 {
-    return state->lane->wide_products && state->memory.shape.dtype != TD_F32 && rows > FEW_ROWS;
+    return uses_hopper(state) && rows > TD_CUDA_FEW_ROWS;
 }
 
 // A wide product's tiles are large, so it needs enough of them to occupy most of the device.
@@ -29,6 +38,20 @@ static bool is_wide(td_cuda_call call)
 
     return lane->wide_products && is_narrow(call) && fits &&
            area >= (int64_t)lane->multiprocessors * WIDE_AREA;
+}
+
+// Our own products take four features at a time to the sink, and those must be of one head.
+static bool sinks_in_fours(td_cuda_call call)
+{
+    return call.op->sink != TD_TO_QKV || call.state->memory.shape.head_size % 4 == 0;
+}
+
+static bool is_slim(td_cuda_call call)
+{
+    const int rows = call.step->size.rows;
+
+    return uses_hopper(call.state) && sinks_in_fours(call) && rows <= SLIM_ROWS &&
+           !td_cuda_linear_is_fast(call) && td_cuda_slim_fits(call);
 }
 
 static td_gemm_call product_into(float *out, td_cuda_call call, int rows)
@@ -48,13 +71,23 @@ static td_status linear(td_cuda_call call, td_error *error)
     const td_cuda_state *state = call.state;
     const td_step_op *op = call.op;
     const int rows = call.step->size.rows;
-    const bool few = is_narrow(call) && rows <= FEW_ROWS;
+    const bool slim = is_slim(call);
+    const bool few = !slim && is_narrow(call) && sinks_in_fours(call) && rows <= TD_CUDA_FEW_ROWS;
 
     if (op->source == TD_FROM_RESIDUAL && !(few && td_cuda_linear_norms(call))) {
         td_cuda_norm(call);
     }
+    if (slim) {
+        td_cuda_slim_linear(call);
+        return TD_OK;
+    }
     if (few) {
         td_cuda_linear(call);
+        return TD_OK;
+    }
+    if (state->deterministic) {
+        td_cuda_ordered_product(call, state->memory.product, rows);
+        td_cuda_sink(call);
         return TD_OK;
     }
     if (is_wide(call)) {
@@ -86,17 +119,39 @@ static void attention(td_cuda_call call)
         td_cuda_attend_rows(call);
         return;
     }
-    if (call.step->size.singles > 0) {
+    if (call.step->size.singles > 0 || call.state->deterministic) {
         td_cuda_attend_singles(call);
     }
-    if (call.step->size.tiles > 0) {
+    if (call.step->size.tiles > 0 && !call.state->deterministic) {
         td_cuda_attend_tiles(call);
     }
 }
 
-static td_status head(td_cuda_call call, td_error *error)
+static td_status sample(td_cuda_call call, td_span outputs, td_error *error)
 {
     const td_cuda_state *state = call.state;
+    const td_gemm_call product = product_into(state->memory.logits, call, outputs.count);
+    const bool few = is_narrow(call) && td_cuda_head_fits(call, outputs.count);
+    const bool wide = !few && uses_hopper(state) && outputs.count > WIDE_OUTPUTS;
+
+    if (few) {
+        td_cuda_head(call, outputs);
+    } else {
+        td_cuda_norm_outputs(call, outputs);
+        if (wide) {
+            td_cuda_wide_logits(call, outputs);
+        } else if (state->deterministic) {
+            td_cuda_ordered_product(call, state->memory.logits, outputs.count);
+        } else {
+            TD_TRY(td_gemm_run(state->lane->gemm, &product, state->lane->stream, error));
+        }
+    }
+    td_cuda_sample(call, outputs, wide);
+    return TD_OK;
+}
+
+static td_status head(td_cuda_call call, td_error *error)
+{
     const int outputs = call.step->size.outputs;
 
     if (call.step->scores_rows) {
@@ -106,15 +161,7 @@ static td_status head(td_cuda_call call, td_error *error)
     for (int first = 0; first < outputs; first += TD_CUDA_HEAD_ROWS) {
         const td_span span = {first, TD_MIN(outputs - first, TD_CUDA_HEAD_ROWS)};
 
-        if (is_narrow(call) && td_cuda_head_fits(call, span.count)) {
-            td_cuda_head(call, span);
-        } else {
-            const td_gemm_call product = product_into(state->memory.logits, call, span.count);
-
-            td_cuda_norm_outputs(call, span);
-            TD_TRY(td_gemm_run(state->lane->gemm, &product, state->lane->stream, error));
-        }
-        td_cuda_sample(call, span);
+        TD_TRY(sample(call, span, error));
     }
     return TD_OK;
 }

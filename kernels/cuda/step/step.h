@@ -24,18 +24,19 @@ typedef struct {
     td_capacity capacity;
     void *slots;
     void *cache;
-    td_step_entry *entries; // [rows]; the embed op fills it
-    float *residual;        // [rows, width]
-    void *normed;           // [rows, width]
-    void *query;            // [rows, width]
-    void *attended;         // [rows, width]
-    void *hidden;           // [rows, hidden width]
-    float *product;         // [rows, the most features of any linear op]
-    float *logits;          // [TD_CUDA_HEAD_ROWS, vocabulary]
-    float *adjusted;        // like logits
-    int32_t *given_tokens;  // [rows]: the token after each, or -1 if it is not known
-    float *given_logits;    // [rows]
-    float *partial_scores;  // [tiles of the vocabulary, rows, 2]
+    td_step_entry *entries;   // [rows]; the embed op fills it
+    float *residual;          // [rows, width]
+    void *normed;             // [rows, width]
+    void *query;              // [rows, width]
+    void *attended;           // [rows, width]
+    void *hidden;             // [rows, hidden width]
+    float *product;           // [rows, the most features of any linear op]
+    float *logits;            // [TD_CUDA_HEAD_ROWS, vocabulary]
+    float *adjusted;          // like logits
+    td_candidate *tile_bests; // [TD_CUDA_HEAD_ROWS, tiles of the vocabulary]
+    int32_t *given_tokens;    // [rows]: the token after each, or -1 if it is not known
+    float *given_logits;      // [rows]
+    float *partial_scores;    // [tiles of the vocabulary, rows, 2]
 } td_cuda_memory;
 
 typedef struct {
@@ -43,6 +44,7 @@ typedef struct {
     td_cuda_memory memory;
     td_weight *weights;
     void **narrow_biases; // by weight: a copy in the model's dtype, for cuBLASLt's epilogue
+    bool deterministic;   // only kernels that give a row the same bits in every step may run
 } td_cuda_state;
 
 // The sizes may exceed the real ones, if idle entries make up the difference. The arrays are in

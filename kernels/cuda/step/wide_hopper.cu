@@ -1,5 +1,5 @@
 // The ops that cuBLASLt could do only through memory: a linear op that scatters into the KV cache,
-// and a head that scores given tokens without ever storing a logit.
+// and heads that score given tokens, or find the best one, without ever storing a logit.
 #include "kernels/cuda/step/sink.cuh"
 #include "kernels/cuda/step/wide_hopper.cuh"
 
@@ -106,6 +106,74 @@ struct to_sink {
     }
 };
 
+// Visits a lane's sums of row `line` + 8 * half, with each one's offset from the first.
+template <typename Visit>
+__device__ inline void for_row(wide::sums &sums, int half, Visit visit)
+{
+#pragma unroll
+    for (int j = 0; j < wide::FEATURES / 4; j++) {
+        visit(sums[j / 2][2 * half + j % 2], j / 2 * 8 + j % 2);
+    }
+}
+
+// Leaves the best of each tile among the ids that can be sampled, and the logits if more is needed.
+struct to_logits {
+    static constexpr int STAGES = 4;
+    using scratch = char;
+
+    float *logits;
+    td_candidate *tile_bests;
+    const td_step_entry *outputs;
+    int rows;
+    int features;
+    int sampled;
+
+    __device__ int2 look_up(int first_row, int) const
+    {
+        const int row = first_row + lane_place().line;
+
+        return make_int2(row >= rows || outputs[row].greedy,
+                         row + 8 >= rows || outputs[row + 8].greedy);
+    }
+
+    __device__ void finish(wide::sums &sums, int2 greedy, int first_row, int first_feature,
+                           scratch &) const
+    {
+        const lane_place lane;
+        const int own = first_feature + 2 * lane.part;
+        const int tiles = TD_DIVIDE_UP(features, wide::FEATURES);
+
+#pragma unroll
+        for (int half = 0; half < 2 && first_row < rows; half++) {
+            const size_t row = first_row + lane.line + 8 * half;
+            td_candidate best = {0, -INFINITY};
+
+            if (!(half ? greedy.y : greedy.x)) {
+#pragma unroll
+                for (int j = 0; j < wide::FEATURES / 8 && own + 8 * j < features; j++) {
+                    *(float2 *)&logits[row * features + own + 8 * j] =
+                        make_float2(sums[j][2 * half], sums[j][2 * half + 1]);
+                }
+            }
+            for_row(sums, half, [&](float logit, int offset) {
+                if (logit > best.value && offset < sampled - own) {
+                    best = {own + offset, logit};
+                }
+            });
+#pragma unroll
+            for (int bit = 1; bit < 4; bit *= 2) {
+                const td_candidate other = {__shfl_xor_sync(ALL_LANES, best.id, bit),
+                                            __shfl_xor_sync(ALL_LANES, best.value, bit)};
+
+                best = td_ranks_above(other, best) ? other : best;
+            }
+            if (lane.part == 0 && row < rows) {
+                tile_bests[row * tiles + first_feature / wide::FEATURES] = best;
+            }
+        }
+    }
+};
+
 // Leaves, for each row of each tile, the best logit and the sum of exponentials relative to it.
 struct to_scores {
     static constexpr int STAGES = 4;
@@ -123,15 +191,6 @@ struct to_scores {
 
         return make_int2(row < rows ? given_tokens[row] : -1,
                          row + 8 < rows ? given_tokens[row + 8] : -1);
-    }
-
-    template <typename Visit>
-    __device__ static void for_row(wide::sums &sums, int half, Visit visit)
-    {
-#pragma unroll
-        for (int j = 0; j < wide::FEATURES / 4; j++) {
-            visit(sums[j / 2][2 * half + j % 2], j / 2 * 8 + j % 2);
-        }
     }
 
     __device__ void finish(wide::sums &sums, int2 given, int first_row, int first_feature,
@@ -235,6 +294,18 @@ void td_cuda_wide_linear(td_cuda_call call)
         } else {
             run(to_sink<T, TD_TO_HIDDEN>{sink_target(call), rows, matrix.rows});
         }
+    });
+}
+
+void td_cuda_wide_logits(td_cuda_call call, td_span outputs)
+{
+    const td_cuda_memory &memory = call.state->memory;
+    const td_weight matrix = call.state->weights[call.op->matrix];
+    const to_logits epilogue = {memory.logits, memory.tile_bests, memory.entries + outputs.first,
+                                outputs.count, matrix.rows,       memory.shape.sampled_vocabulary};
+
+    with_narrow_type(memory.shape.dtype, [&](auto type) {
+        wide::run<decltype(type)>(call.state->lane, memory.normed, outputs.count, matrix, epilogue);
     });
 }
 

@@ -7,16 +7,15 @@
 #ifndef TD_CUDA_WIDE_HOPPER_CUH
 #define TD_CUDA_WIDE_HOPPER_CUH
 
-#include <cudaTypedefs.h>
-
-#include "kernels/cuda/warp.cuh"
+#include "kernels/cuda/step/hopper.cuh"
 
 namespace wide
 {
 
+using namespace hopper;
+
 constexpr int ROWS = 128;
 constexpr int FEATURES = TD_CUDA_WIDE_FEATURES;
-constexpr int DEPTH = 64;
 constexpr int CLUSTER = 2;
 constexpr int WARP_ROWS = 16;
 constexpr int WARPS = ROWS / WARP_ROWS; // that multiply
@@ -28,7 +27,7 @@ static_assert(FEATURES == CLUSTER * ROWS, "x and each half of the matrix are fet
 using sums = float[FEATURES / 8][4];
 
 // Rows of 128 bytes, in the copy engine's swizzled order.
-struct __align__(1024) stage
+struct __align__(BOX_ALIGNMENT) stage
 {
     uint16_t x[ROWS][DEPTH];
     uint16_t matrix[FEATURES][DEPTH];
@@ -46,11 +45,6 @@ struct extent {
     int tiles;
     int depth;
 };
-
-__device__ inline uint32_t address_of(const void *shared)
-{
-    return (uint32_t)__cvta_generic_to_shared(shared);
-}
 
 // An epilogue's stores from its scratch go on during the next tile. All blocks store at the same
 // moments, so waiting for them would stall the whole device.
@@ -77,71 +71,6 @@ __device__ inline void publish_scratch()
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define TD_WIDE_CLUSTER __cluster_dims__(CLUSTER)
-
-struct barrier {
-    uint64_t state;
-
-    __device__ void init(int arrivals)
-    {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address_of(this)),
-                     "r"(arrivals));
-    }
-
-    __device__ void expect(int bytes)
-    {
-        asm volatile(
-            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address_of(this)),
-            "r"(bytes)
-            : "memory");
-    }
-
-    __device__ void arrive_in(int block)
-    {
-        asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-                     "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(address_of(this)),
-                     "r"(block)
-                     : "memory");
-    }
-
-    // Waits for the end of this lap of the ring, counting from 0. Lap -1 has always ended.
-    __device__ void wait(int lap)
-    {
-        asm volatile("{ .reg .pred ended; again:"
-                     "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
-                     "@!ended bra again; }" ::"r"(address_of(this)),
-                     "r"(lap & 1)
-                     : "memory");
-    }
-};
-
-__device__ inline void sync_cluster()
-{
-    asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-}
-
-__device__ inline void fetch(void *to, const CUtensorMap &map, int row, int column, barrier &filled)
-{
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1, {%2, %3}], [%4];" ::"r"(address_of(to)),
-                 "l"(&map), "r"(column), "r"(row), "r"(address_of(&filled))
-                 : "memory");
-}
-
-__device__ inline void fetch_for_cluster(void *to, const CUtensorMap &map, int row, int column,
-                                         barrier &filled)
-{
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address_of(to)),
-                 "l"(&map), "r"(column), "r"(row), "r"(address_of(&filled)),
-                 "h"(uint16_t((1 << CLUSTER) - 1))
-                 : "memory");
-}
-
-// The start, 1,024 bytes from one eight rows to the next, and the 128-byte swizzle.
-__device__ inline uint64_t describe(const void *rows)
-{
-    return (address_of(rows) & 0x3FFFF) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
-}
 
 // sums = x[64, 16] * matrix[FEATURES, 16]^T + (keep ? sums : 0), in the background.
 template <typename T>
@@ -213,7 +142,8 @@ __device__ inline void feed(stage *stages, ring<STAGES> &ring, const CUtensorMap
             ring.drained[turn % STAGES].wait(turn / STAGES - 1);
             filled.expect(sizeof to);
             fetch(to.x, x, row, column, filled);
-            fetch_for_cluster(to.matrix[own_half], matrix, feature + own_half, column, filled);
+            fetch_for_blocks(to.matrix[own_half], matrix, feature + own_half, column, filled,
+                             (1 << CLUSTER) - 1);
         }
     });
 }
@@ -271,7 +201,7 @@ __global__ TD_WIDE_CLUSTER __launch_bounds__(THREADS, 1) void product(
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ char unaligned[];
     __shared__ ring<Epilogue::STAGES> ring;
-    auto &shared = *(shared_memory<Epilogue> *)(unaligned + (0 - address_of(unaligned)) % 1024);
+    auto &shared = *(shared_memory<Epilogue> *)align_for_boxes(unaligned);
     const int warp = warp_number();
 
     release_next_kernel();
@@ -295,30 +225,6 @@ __global__ TD_WIDE_CLUSTER __launch_bounds__(THREADS, 1) void product(
 #endif
 }
 
-inline CUtensorMap map_of(const void *data, int rows, int depth)
-{
-    static const auto encode = [] {
-        void *function = nullptr;
-#if CUDART_VERSION >= 12050
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000,
-                                         cudaEnableDefault);
-#else
-        cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault);
-#endif
-        return (PFN_cuTensorMapEncodeTiled_v12000)function;
-    }();
-    const cuuint64_t size[] = {(cuuint64_t)depth, (cuuint64_t)rows};
-    const cuuint64_t row_bytes = depth * sizeof(uint16_t);
-    const cuuint32_t box[] = {DEPTH, ROWS};
-    const cuuint32_t steps[] = {1, 1};
-    CUtensorMap map = {};
-
-    encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(data), size, &row_bytes, box,
-           steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-           CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    return map;
-}
-
 template <typename T, typename Epilogue>
 void run(const td_cuda_lane *lane, const void *x, int rows, td_weight matrix, Epilogue epilogue)
 {
@@ -328,9 +234,9 @@ void run(const td_cuda_lane *lane, const void *x, int rows, td_weight matrix, Ep
     const int clusters = TD_MIN(size.tiles, lane->multiprocessors / CLUSTER);
 
     launch(lane, product<T, Epilogue>,
-           {dim3(clusters * CLUSTER), THREADS, sizeof(shared_memory<Epilogue>) + 1024},
-           map_of(x, rows, matrix.columns), map_of(matrix.data, matrix.rows, matrix.columns), size,
-           epilogue);
+           {dim3(clusters * CLUSTER), THREADS, sizeof(shared_memory<Epilogue>) + BOX_ALIGNMENT},
+           map_of(x, rows, matrix.columns, ROWS),
+           map_of(matrix.data, matrix.rows, matrix.columns, ROWS), size, epilogue);
 }
 
 } // namespace wide

@@ -1,0 +1,215 @@
+// The products that stand in for cuBLASLt's on a deterministic device. cuBLASLt chooses the order
+// of its sums by the number of rows. These give a row the bits that it has in any other step.
+#include "kernels/cuda/ops/async_copy.cuh"
+#include "kernels/cuda/step/depth_split.cuh"
+
+namespace
+{
+
+constexpr int WARPS = 8;
+constexpr int THREADS = WARPS * WARP;
+
+// out[rows, features] = x[rows, depth] * matrix[features, depth]^T
+template <typename T>
+struct product {
+    float *out;
+    const T *x;
+    const T *matrix;
+    int rows;
+    int features;
+    int depth;
+};
+
+// ---- 16 bits ----
+
+constexpr int TILE = 128; // rows and features of a block
+constexpr int WARP_ROWS = 32;
+constexpr int WARP_FEATURES = 64;
+constexpr int STAGES = 6;
+
+static_assert(TD_PADDING % WARP_FEATURES == 0, "a warp's features are all in or all out");
+
+// One chunk of a tile's operands.
+struct stage {
+    uint4 x[TILE][4];
+    uint4 matrix[TILE][4];
+};
+
+// Goes through the chunks share by share.
+struct chunk_walk {
+    int chunk = 0;
+    int share = 0;
+    int in_run = 0;
+
+    // Returns whether that ended a share.
+    __device__ bool advance(const depth_split &split)
+    {
+        chunk++;
+        if (++in_run == split.run) {
+            in_run = 0;
+            chunk += (split.shares - 1) * split.run;
+        }
+        if (chunk < split.chunks) {
+            return false;
+        }
+        chunk = ++share * split.run;
+        in_run = 0;
+        return true;
+    }
+};
+
+template <typename T>
+__global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, depth_split split)
+{
+    constexpr int ROW_TILES = WARP_ROWS / 8;
+    constexpr int FEATURE_TILES = WARP_FEATURES / 16;
+    extern __shared__ stage stages[];
+
+    const lane_place lane;
+    const int first_row = blockIdx.x * TILE;
+    const int first_feature = blockIdx.y * TILE;
+    const int own_row = warp_number() / (TILE / WARP_FEATURES) * WARP_ROWS;
+    const int own_feature = warp_number() % (TILE / WARP_FEATURES) * WARP_FEATURES;
+    const bool idle =
+        first_row + own_row >= call.rows || first_feature + own_feature >= call.features;
+    chunk_walk fetched;
+    chunk_walk used;
+
+    // A line that would lie outside repeats the last, and its results are dropped.
+    const auto fetch = [&](int turn) {
+        stage &to = stages[turn % STAGES];
+        const int column = fetched.chunk * CHUNK + 8 * lane.part;
+
+        for (int line = threadIdx.x / 4; line < TILE && turn < split.chunks; line += THREADS / 4) {
+            const size_t row = min(first_row + line, call.rows - 1);
+            const size_t feature = min(first_feature + line, call.features - 1);
+
+            start_copy(&to.x[line][lane.part], call.x + row * call.depth + column);
+            start_copy(&to.matrix[line][lane.part], call.matrix + feature * call.depth + column);
+        }
+        asm volatile("cp.async.commit_group;" ::: "memory");
+        fetched.advance(split);
+    };
+
+    release_next_kernel();
+    wait_for_previous_kernel();
+    for (int turn = 0; turn < STAGES - 1; turn++) {
+        fetch(turn);
+    }
+
+    float share[ROW_TILES][FEATURE_TILES][4] = {};
+    float sums[ROW_TILES][FEATURE_TILES][4] = {};
+    for (int turn = 0; turn < split.chunks; turn++) {
+        const stage &from = stages[turn % STAGES];
+
+        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+        __syncthreads();
+        fetch(turn + STAGES - 1);
+        if (idle) {
+            continue;
+        }
+#pragma unroll
+        for (int r = 0; r < ROW_TILES; r++) {
+#pragma unroll
+            for (int f = 0; f < FEATURE_TILES; f++) {
+                const int line = own_feature + 16 * f + lane.line;
+
+                multiply_chunk<T>(share[r][f], from.matrix[line][lane.part],
+                                  from.matrix[line + 8][lane.part],
+                                  from.x[own_row + 8 * r + lane.line][lane.part]);
+            }
+        }
+        if (used.advance(split)) {
+#pragma unroll
+            for (int i = 0; i < ROW_TILES * FEATURE_TILES * 4; i++) {
+                ((float *)sums)[i] += ((float *)share)[i];
+                ((float *)share)[i] = 0;
+            }
+        }
+    }
+
+#pragma unroll
+    for (int i = 0; i < ROW_TILES * 2; i++) {
+        const size_t row = first_row + own_row + i / 2 * 8 + 2 * lane.part + i % 2;
+        float *out = call.out + row * call.features + first_feature + own_feature + lane.line;
+
+#pragma unroll
+        for (int f = 0; f < FEATURE_TILES * 2 && !idle && row < call.rows; f++) {
+            out[8 * f] = sums[i / 2][f / 2][f % 2 * 2 + i % 2];
+        }
+    }
+}
+
+// ---- f32, where this serves steps of every size ----
+
+constexpr int EXACT_ROWS = 8;
+constexpr int EXACT_FEATURES = 4; // of a warp
+
+static_assert(EXACT_ROWS * EXACT_FEATURES == WARP, "a lane stores one result");
+
+__global__ __launch_bounds__(THREADS) void multiply_exact(product<float> call)
+{
+    const int lane = threadIdx.x % WARP;
+    const int first_row = blockIdx.x * EXACT_ROWS;
+    const int first_feature = (blockIdx.y * WARPS + warp_number()) * EXACT_FEATURES;
+    const auto pair = [&](const float *lines, size_t line, int column) {
+        return *(const float2 *)(lines + line * call.depth + column);
+    };
+    float sums[WARP] = {};
+    float own = 0;
+
+    release_next_kernel();
+    wait_for_previous_kernel();
+    for (int column = 2 * lane; column < call.depth; column += 2 * WARP) {
+#pragma unroll
+        for (int i = 0; i < WARP; i++) {
+            const float2 x =
+                pair(call.x, min(first_row + i / EXACT_FEATURES, call.rows - 1), column);
+            const float2 weight = pair(call.matrix, first_feature + i % EXACT_FEATURES, column);
+
+            sums[i] = fmaf(x.y, weight.y, fmaf(x.x, weight.x, sums[i]));
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < WARP; i++) {
+        const float sum = warp_sum(sums[i]);
+
+        own = i == lane ? sum : own;
+    }
+
+    const size_t row = first_row + lane / EXACT_FEATURES;
+    if (row < call.rows) {
+        call.out[row * call.features + first_feature + lane % EXACT_FEATURES] = own;
+    }
+}
+
+} // namespace
+
+void td_cuda_ordered_product(td_cuda_call call, float *out, int rows)
+{
+    const td_weight matrix = call.state->weights[call.op->matrix];
+
+    with_type(call.state->memory.shape.dtype, [&](auto type) {
+        using T = decltype(type);
+        const product<T> arguments = {
+            out,
+            (const T *)td_cuda_operand(call),
+            (const T *)matrix.data,
+            rows,
+            matrix.rows,
+            matrix.columns,
+        };
+
+        if constexpr (std::is_same_v<T, float>) {
+            const dim3 blocks(TD_DIVIDE_UP(rows, EXACT_ROWS),
+                              matrix.rows / (WARPS * EXACT_FEATURES));
+
+            launch(call.state->lane, multiply_exact, {blocks, THREADS}, arguments);
+        } else {
+            const dim3 blocks(TD_DIVIDE_UP(rows, TILE), TD_DIVIDE_UP(matrix.rows, TILE));
+
+            launch(call.state->lane, multiply_narrow<T>, {blocks, THREADS, STAGES * sizeof(stage)},
+                   arguments, depth_split(call));
+        }
+    });
+}
