@@ -13,9 +13,7 @@ const char *td_header(const td_peer *peer, const char *name)
     return MHD_lookup_connection_value(peer->connection, MHD_HEADER_KIND, name);
 }
 
-// Any other name could be a stranger's, which its owner has made resolve to this machine. The
-// browser then takes the page and the daemon for one origin.
-static bool is_fixed_host(const char *host)
+bool td_is_fixed_host(const char *host)
 {
     const bool is_ipv6 = host[0] == '[';
     struct in6_addr address;
@@ -37,7 +35,7 @@ td_status td_check_not_from_page(const td_peer *peer, const td_token *token, td_
                        "web pages may not use this daemon; the request has an Origin or a "
                        "Sec-Fetch-Site header");
     }
-    if (token->size == 0 && peer->is_tcp && host && !is_fixed_host(host)) {
+    if (token->size == 0 && peer->is_tcp && host && !td_is_fixed_host(host)) {
         return td_fail(error, TD_UNAUTHENTICATED,
                        "without --token-file, Host must be localhost or an IP address, so that web "
                        "pages cannot use this daemon");

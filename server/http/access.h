@@ -7,6 +7,11 @@
 
 const char *td_header(const td_peer *peer, const char *name); // NULL if it is absent
 
+// Whether a Host header is localhost or an IP address. Any other name could be a stranger's, made
+// to resolve to this machine. A browser then takes the stranger's page and the daemon for one
+// origin.
+bool td_is_fixed_host(const char *host);
+
 // Fails for a request that a web page made through a browser.
 td_status td_check_not_from_page(const td_peer *peer, const td_token *token, td_error *error);
 

@@ -32,7 +32,7 @@ def test_clients_cannot_take_the_last_ones(faulty, recorded):
                 assert "none free" in wire.offer(memfd(4096))[0]["message"]
 
             wire.call("put", name="huge", tensor={"dtype": "u8", "shape": [1 << 28]})
-            for name in sorted(recorded.keys() - {"regions", "http"}):
+            for name in sorted(recorded.keys() - {"regions", *work.OVER_HTTP}):
                 for id, (call, expected) in enumerate(recorded[name]):
                     work.assert_same(work.attempt(wire, call, id), (None, expected))
         wire.share(4096)
@@ -45,7 +45,7 @@ def test_calls_that_open_nothing_go_on(faulty, recorded, device):
         wire.assert_usable()
         with out_of_descriptors(daemon):
             assert wire.call("info")["stats"]["connections"] == 1
-            for name in sorted(recorded.keys() - {"load", "regions", "http"}):
+            for name in sorted(recorded.keys() - {"load", "regions", *work.OVER_HTTP}):
                 for id, (call, expected) in enumerate(recorded[name]):
                     work.assert_same(work.attempt(wire, call, id), (None, expected))
 

@@ -80,7 +80,7 @@ def count_failures(faults, faulty, script, point):
 @pytest.mark.parametrize(
     ("point", "name"),
     [("allocation", name) for name in SCRIPTS]
-    + [("backend", name) for name in SCRIPTS if name not in ("control", "text")],
+    + [("backend", name) for name in SCRIPTS if name not in ("control", "text", "http")],
 )
 def test_calls(faults, faulty, recorded, name, point, record_property):
     record_property("failures", count_failures(faults, faulty, recorded[name], point))

@@ -57,7 +57,9 @@ def test_another_program_takes_it(start_daemon, models, dtype, record_property):
         scripts = [[Call(*op_call(op))] for op in wire.call("describe")["ops"]]
         scripts += [product(dtype) for dtype in ("f64", "f32", "f16", "bf16")]
         scripts += [[zeros("large", 1 << 28)]]
-        scripts += [script for name, script in work.scripts(models).items() if name != "http"]
+        scripts += [
+            each for name, each in work.scripts(models).items() if name not in work.OVER_HTTP
+        ]
         wire.call("put", name="kept", tensor=f32(1, 2))  # this leaves the pool room for small ops
 
         with full_gpu():

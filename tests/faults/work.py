@@ -20,6 +20,7 @@ PROSE = "The cat sat on a doormat, a mat, and it's 42 °C there.<|endoftext|> "
 LONG_TOKEN = SMALL["vocab_size"] + 1  # its text has 1,000 bytes
 MANY_VALUES = 20_000  # a message with so many is parsed off the loop
 MANY_TOKENS = 2100  # so many are detokenized off the loop
+OVER_HTTP = {"http", "completions"}  # the scripts that do not use RPC
 
 
 def make_models(root):
@@ -175,6 +176,8 @@ def scripts(models):
             Request("/tokenizer_info"),
             Request("/tokenize", {"prompt": PROSE * 400}),
             Request("/detokenize", {"tokens": [LONG_TOKEN] * 40 + [70] * MANY_TOKENS}),
+        ],
+        "completions": [
             complete(prompt=[PROSE, [1, 2]], n=2, stop=["zz"], logit_bias={"3": 1.0}),
             complete(prompt=PROSE, n=3, echo=True, logprobs=20),
             complete(prompt=[[1], [2] * 120], echo=True, logprobs=20),

@@ -35,14 +35,16 @@ static void read_options(void)
     td_error error;
 
     REQUIRE(model);
-    char *text = td_format("model = tiny=%s\nlisten = unix:%s/socket\ntoken_file = %s\n"
-                           "device = cpu\nthreads = 1\npoll_us = 0\nkv_memory = 64K\n"
-                           "max_batch = 3\nstep_tokens = 16\nmax_message_size = 256K\n"
-                           "max_nesting = 10\nmax_values = 1000\nmax_open_calls = 24\n"
-                           "max_backlog = 4K\nmax_tensor_memory = 2M\n"
-                           "max_connection_tensor_memory = 512K\nmax_tensors = 8\n"
-                           "max_graph_nodes = 12\nmax_regions = 2\n",
-                           model, fuzz_folder(), fuzz_write("token", TOKEN, strlen(TOKEN)));
+    char *text =
+        td_format("model = tiny=%s\nlisten = unix:%s/socket\ntoken_file = %s\n"
+                  "device = cpu\nthreads = 1\npoll_us = 0\nkv_memory = 64K\n"
+                  "max_batch = 3\nstep_tokens = 16\nmax_message_size = 256K\n"
+                  "max_nesting = 10\nmax_values = 1000\nmax_open_calls = 24\n"
+                  "max_backlog = 4K\nmax_tensor_memory = 2M\n"
+                  "max_connection_tensor_memory = 512K\nmax_tensors = 8\n"
+                  "max_graph_nodes = 12\nmax_regions = 2\n"
+                  "http = unix:%s/http\nmax_http_body_size = 32K\n",
+                  model, fuzz_folder(), fuzz_write("token", TOKEN, strlen(TOKEN)), fuzz_folder());
     char *const flags[] = {"tensord", "--config", (char *)fuzz_write("config", text, strlen(text))};
 
     if (td_options_read(&options, TD_COUNT(flags), flags, &error) != TD_OK) {
@@ -80,7 +82,7 @@ static msgpack_object ask(const char *method, const char *token)
     return reply.result;
 }
 
-void fuzz_connect(fuzz_peer *peer)
+void fuzz_start_daemon(void)
 {
     pthread_t thread;
 
@@ -90,6 +92,16 @@ void fuzz_connect(fuzz_peer *peer)
         dial(&watcher);
         ask("auth", TOKEN);
     }
+}
+
+const char *fuzz_http_socket(void)
+{
+    return options.http_addresses[0].path;
+}
+
+void fuzz_connect(fuzz_peer *peer)
+{
+    fuzz_start_daemon();
     dial(peer);
 }
 

@@ -16,7 +16,11 @@ typedef struct {
     msgpack_zone zone;
 } fuzz_peer;
 
-// The first call starts the daemon.
+// Only the first call does anything.
+void fuzz_start_daemon(void);
+const char *fuzz_http_socket(void);
+
+// Starts the daemon if need be.
 void fuzz_connect(fuzz_peer *peer);
 void fuzz_hang_up(fuzz_peer *peer);
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.fuzz import call_seeds, file_seeds
+from tests.fuzz import call_seeds, file_seeds, http_seeds
 
 ROOT = Path(__file__).parents[2]
 
@@ -22,6 +22,7 @@ _OPS = ("kernels/ops.def", "kernels/attributes.c", "proto/core/dtype.c", "proto/
 
 TARGETS = {
     "connection": Target(call_seeds.connection, ("server/rpc/*.c", *_OPS)),
+    "http": Target(http_seeds.http, ("server/http/*.c", "server/rpc/methods.c")),
     "op": Target(call_seeds.op, _OPS, max_size=2048),
     "npy": Target(file_seeds.npy, ("clients/cli/npy.c",), max_size=1024),
     "config_file": Target(

@@ -19,7 +19,8 @@ static void check_network(const td_unet *net)
     for (int axis = 2; axis < smallest.rank; axis++) {
         smallest.dims[axis] = 1 << net->depth;
     }
-    if (!fuzz_accepted(td_unet_plan_pass(&plan, net, &smallest, TD_F32, &error), &error)) {
+    const td_status status = td_unet_plan_pass(&plan, net, &smallest, TD_F32, false, &error);
+    if (!fuzz_accepted(status, &error)) {
         return;
     }
     for (int i = 1; i < plan.step_count; i++) {
