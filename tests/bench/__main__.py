@@ -5,7 +5,7 @@ import json
 import os
 import sys
 
-from tests.bench import suites
+from tests.bench import chart, suites
 from tests.bench.report import Report
 from tests.support.daemon import BUILD
 from tests.support.published import find_model
@@ -30,6 +30,9 @@ def main() -> None:
         suites.ALL[name](model, report)
         path.write_text(json.dumps(report.suites, indent=2) + "\n")
     print(f"\nWrote {path}")
+    if "decode" in report.suites:
+        chart.draw(BUILD / "decode.svg", report.suites["decode"])
+        print(f"Wrote {BUILD / 'decode.svg'}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""The suites that time generation."""
+"""The suites that time generation on a GPU."""
 
-import os
 import shutil
 import statistics
 import tempfile
@@ -8,7 +7,7 @@ import time
 from pathlib import Path
 
 from tests.bench.report import Report
-from tests.bench.streams import PROMPT_TOKENS, REPLY_TOKENS, make_prompts, measure, time_batch
+from tests.bench.streams import PROMPT_TOKENS, REPLY_TOKENS, measure
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import Daemon, wait_until
 from tests.support.wire import Wire, request
@@ -36,13 +35,18 @@ def decode(folder: Path, report: Report) -> None:
     report.note(read_terabytes_per_second=round(bandwidth / 1e12, 2))
 
     for batch, timing in ours.items():
-        best = min((form for form in forms if form.batch == batch), key=forms.__getitem__)
+        best = min(
+            (form for form in forms if form.batch == batch), key=lambda form: forms[form].compiled
+        )
+        peer = forms[best].compiled
+        eager = min(times.eager for form, times in forms.items() if form.batch == batch)
         floor = floor_of(model, batch, bandwidth)
         report.row(
             batch=batch,
             step_us=timing.step * 1e6,
-            peer_us=forms[best] * 1e6,
-            speedup=forms[best] / timing.step,
+            peer_us=peer * 1e6,
+            eager_peer_us=eager * 1e6,
+            speedup=peer / timing.step,
             floor_us=floor * 1e6,
             share_of_floor=floor / timing.step,
             tokens_per_s=batch / timing.step,
@@ -75,6 +79,14 @@ def sizes(folder: Path, report: Report) -> None:
             )
 
 
+def context(folder: Path, report: Report) -> None:
+    """One stream, for 32 tokens around an early position and around a late one."""
+    with Daemon("--model", folder, device="cuda:0") as daemon:
+        report.describe(daemon)
+        early, late = (measure(daemon, 1, length=at - 16, max_tokens=32).step for at in (200, 1000))
+    report.row(at_200_us=early * 1e6, at_1000_us=late * 1e6, percent_more=(late / early - 1) * 100)
+
+
 def sampling(folder: Path, report: Report) -> None:
     with Daemon("--model", folder, device="cuda:0") as daemon:
         report.describe(daemon)
@@ -103,31 +115,3 @@ def time_start(folder: Path) -> float:
 def start(folder: Path, report: Report) -> None:
     times = [time_start(folder) for _ in range(1 + RUNS)][1:]
     report.row(exec_to_first_token_s=statistics.median(times), slowest_s=max(times))
-
-
-def cpu(folder: Path, report: Report) -> None:
-    from tests.bench.cpu_peer import CpuPeer
-
-    threads = min(len(os.sched_getaffinity(0)), 32)
-    peer = CpuPeer(folder, threads)
-    for dtype in ("f32", "auto"):
-        with (
-            Daemon("--model", folder, "--dtype", dtype, "--threads", threads) as daemon,
-            Wire(daemon.address) as wire,
-        ):
-            report.describe(daemon)
-
-            # The two take turns, so that whatever else loads the machine weighs on both.
-            pairs = [
-                (time_batch(wire, [prompt], {"temperature": 0}), peer.time_step())
-                for prompt in make_prompts(daemon, 1 + RUNS)
-            ][1:]
-        ours = statistics.median(timing.step for timing, _ in pairs)
-        theirs = statistics.median(step for _, step in pairs)
-        report.row(
-            dtype=dtype,
-            step_ms=ours * 1e3,
-            peer_f32_ms=theirs * 1e3,
-            speedup=theirs / ours,
-            first_token_ms=statistics.median(timing.first_token for timing, _ in pairs) * 1e3,
-        )

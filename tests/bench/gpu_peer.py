@@ -5,12 +5,11 @@ size, each in a process of its own, and the fastest one counts.
 """
 
 import itertools
-import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tests.bench.compiling import Turns, in_processes
 from tests.bench.streams import PROMPT_TOKENS, REPLY_TOKENS
 
 POSITION = PROMPT_TOKENS + REPLY_TOKENS // 2 - 1  # the middle of a benchmark's reply
@@ -31,6 +31,12 @@ class Form:
 
     def __str__(self) -> str:
         return f"{'SDPA' if self.fused_attention else 'compiled'} attention, {self.slots} slots"
+
+
+@dataclass(frozen=True)
+class StepTimes:
+    eager: float
+    compiled: float
 
 
 class Trunk(torch.nn.Module):
@@ -119,43 +125,30 @@ def seconds_each(work: Callable[[], object], repeats: int = 4, replays: int = 10
 
 
 @torch.no_grad()
-def _time_form(folder: Path, form: Form, gpu: Any, all_compiled: Any) -> float:
+def _time_form(folder: Path, form: Form, turns: Turns) -> StepTimes:
     from torch._inductor import config
-    from torch._inductor.runtime.benchmarking import benchmarker
 
-    # The compiler times its candidates on the GPU. It chooses well only with the GPU to itself.
-    time_candidate = benchmarker.benchmark_gpu
-
-    def time_candidate_alone(*args: Any, **options: Any) -> Any:
-        with gpu:
-            return time_candidate(*args, **options)
-
-    benchmarker.benchmark_gpu = time_candidate_alone
     config.coordinate_descent_tuning = True
-    config.compile_threads = 1
-
-    try:
-        step = torch.compile(Decoder(folder, form), dynamic=False, fullgraph=True)
+    with turns.compiling():
+        eager = Decoder(folder, form)
+        step = torch.compile(eager, dynamic=False, fullgraph=True)
         tokens = torch.randint(step.vocabulary, (form.batch, 1), device="cuda")
         position = torch.tensor([POSITION], device="cuda")
         for _ in range(3):
+            eager(tokens, position)
             step(tokens, position)
-        torch.cuda.synchronize()
-    finally:
-        all_compiled.wait()
-    with gpu:
-        return seconds_each(lambda: step(tokens, position))
+    with turns.gpu:
+        return StepTimes(
+            eager=seconds_each(lambda: eager(tokens, position), replays=2),
+            compiled=seconds_each(lambda: step(tokens, position)),
+        )
 
 
-def time_forms(folder: Path, batches: Sequence[int]) -> dict[Form, float]:
+def time_forms(folder: Path, batches: Sequence[int]) -> dict[Form, StepTimes]:
     """Seconds a step, for every form."""
     slots = (POSITION + 1, PROMPT_TOKENS + REPLY_TOKENS)
     forms = [Form(*choice) for choice in itertools.product(batches, (True, False), slots)]
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(forms), context) as pool:
-        shared = manager.Lock(), manager.Barrier(len(forms))
-        pending = {form: pool.submit(_time_form, folder, form, *shared) for form in forms}
-        return {form: result.result() for form, result in pending.items()}
+    return dict(zip(forms, in_processes(partial(_time_form, folder), forms), strict=True))
 
 
 @torch.no_grad()

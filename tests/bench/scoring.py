@@ -44,8 +44,10 @@ def calls_for(prompts: Sequence[Any], count: int) -> list[bytes]:
     return [request(id, "score", prompt=prompts[id % len(prompts)]) for id in range(count)]
 
 
-def tokens_per_second(daemon: Daemon, prompts: Sequence[Any], mean_length: int) -> float:
-    calls = calls_for(prompts, RUN_TOKENS // mean_length)
+def tokens_per_second(
+    daemon: Daemon, prompts: Sequence[Any], mean_length: int, run_tokens: int = RUN_TOKENS
+) -> float:
+    calls = calls_for(prompts, run_tokens // mean_length)
     rates = []
     gc.disable()
     for _ in range(1 + 5):

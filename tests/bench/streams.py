@@ -27,7 +27,7 @@ class Timing:
 def make_prompts(daemon: Daemon, count: int, length: int = PROMPT_TOKENS) -> list[str]:
     """Different texts, each of exactly `length` tokens."""
     words = PROSE.split()
-    shuffler = random.Random(0)
+    shuffler = random.Random(length)
     prompts: list[str] = []
     with daemon.client() as client:
         while len(prompts) < count:

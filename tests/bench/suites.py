@@ -3,7 +3,18 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tests.bench import calls, cholesky, decoding, images, matrix, protocols, rows, scoring
+from tests.bench import (
+    calls,
+    cholesky,
+    cpu,
+    decoding,
+    determinism,
+    images,
+    matrix,
+    protocols,
+    rows,
+    scoring,
+)
 from tests.bench.report import Report
 from tests.support.daemon import Daemon
 
@@ -13,6 +24,8 @@ ON_GPU: dict[str, Suite] = {
     "start": decoding.start,
     "sampling": decoding.sampling,
     "decode": decoding.decode,
+    "context": decoding.context,
+    "deterministic": determinism.deterministic,
     "sizes": decoding.sizes,
     "score": scoring.score,
     "rows": rows.rows,
@@ -24,7 +37,8 @@ ALL: dict[str, Suite] = {
     **ON_GPU,
     "calls": calls.calls,
     "http": protocols.http,
-    "cpu": decoding.cpu,
+    "cpu": cpu.transformers,
+    "llama": cpu.llama,
 }
 
 
