@@ -113,8 +113,7 @@ struct row_share {
     }
 
     // Every load is on its way before the first is used.
-    template <typename Function>
-    __device__ void load(const T *tensor, Function meanwhile)
+    __device__ void load(const T *tensor)
     {
         const T *first = settled(tensor + index);
 
@@ -123,21 +122,21 @@ struct row_share {
             packet = {};
         }
         each_packet([&](int i) { packets[i] = load_once(first + i * step); });
-
-        const T alone = has_loose ? first[loose_offset] : T();
-
-        meanwhile();
-        loose[0] = convert<real>(alone);
+        loose[0] = convert<real>(has_loose ? first[loose_offset] : T());
 #pragma unroll
         for (int i = 0; i < Held && !Packed; i++) {
             widen<T>(values[i], packets[i]);
         }
     }
 
-    // Calls `function(run, offset)` with each packet's values, and with the loose one.
+    // Calls `function(run, offset)` with the loose value, and with each packet's. In that order,
+    // the loose one's registers are free when the packets need them most.
     template <typename Function>
     __device__ void each_run(Function function)
     {
+        if (has_loose) {
+            function(loose, loose_offset);
+        }
         each_packet([&](int i) {
             if constexpr (Packed) {
                 uint4 &bits = packets[i];
@@ -148,9 +147,6 @@ struct row_share {
             }
             function(values[i], i * step);
         });
-        if (has_loose) {
-            function(loose, loose_offset);
-        }
     }
 
     template <typename Function>

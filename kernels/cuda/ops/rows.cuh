@@ -91,6 +91,7 @@ __global__ void __maxnreg__(Op::REGISTERS)
     typename Op::share_type share;
 
     plan.ahead.ask_early(op.x);
+    plan.ahead.ask_for_later(op.x);
     find_share<KIND>(share, plan, lanes);
     if (KIND == team_kind::CLUSTER) {
         __builtin_assume(lanes > WARP);
@@ -101,7 +102,7 @@ __global__ void __maxnreg__(Op::REGISTERS)
     if (!is_summarized) {
         take_turn();
     }
-    share.load(op.x, [&] { plan.ahead.ask_for_later(op.x); });
+    share.load(op.x);
 
     const Summary own = op.summarize(share);
     Summary total = own;
