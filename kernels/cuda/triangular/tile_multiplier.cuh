@@ -156,6 +156,42 @@ struct tile_multiplier : tile_thread {
         }
     }
 
+    __device__ void subtract_panels(int count)
+    {
+#pragma unroll 1
+        for (int index = 0; index < count; index++) {
+            open_stage();
+            subtract<WIDEST_PRODUCT>(0, PANELS);
+            release_stage();
+        }
+    }
+
+    // A panel's products may be too small to change an entry, and a long row would lose them all.
+    // So each later run of panels is summed from zero, while the tile waits in local memory.
+    __device__ void subtract_in_runs(int count)
+    {
+        constexpr int RUN = 32;
+        volatile fragments<TILE> parked;
+
+#pragma unroll 1
+        for (int done = 0; done < count; done += RUN) {
+            if (done > 0) {
+#pragma unroll
+                for (int i = 0; i < TILE / 2; i++) {
+                    parked[i / 4][i % 4] = tile[i / 4][i % 4];
+                    tile[i / 4][i % 4] = 0;
+                }
+            }
+            subtract_panels(min(count - done, RUN));
+            if (done > 0) {
+#pragma unroll
+                for (int i = 0; i < TILE / 2; i++) {
+                    tile[i / 4][i % 4] += parked[i / 4][i % 4];
+                }
+            }
+        }
+    }
+
     __device__ void run()
     {
         const int own_panels = place.own_panels(job.batch.n);
@@ -163,12 +199,7 @@ struct tile_multiplier : tile_thread {
 
         load();
         scale();
-#pragma unroll 1
-        for (int index = 1; index < place.earlier_panels(); index++) {
-            open_stage();
-            subtract<WIDEST_PRODUCT>(0, PANELS);
-            release_stage();
-        }
+        subtract_in_runs(place.earlier_panels() - 1);
 #pragma unroll
         for (int index = 0; index < PANELS; index++) {
             if (index == own_panels) {
