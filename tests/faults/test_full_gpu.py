@@ -48,9 +48,9 @@ def run_steps_of_many_sizes(wire):
         assert [error for error, _ in wire.responses(count).values() if error] == []
 
 
-@pytest.mark.parametrize("dtype", ["f32", "f16"])
-def test_another_program_takes_it(start_daemon, models, dtype, record_property):
-    """The daemon has run nothing yet, so it also has kernels to load and graphs to make."""
+@pytest.mark.parametrize("dtype, has_cudnn", [("f32", False), ("f16", False), ("f16", True)])
+def test_another_program_takes_it(start_daemon, models, dtype, has_cudnn, record_property):
+    """The daemon has run next to nothing, so it also has kernels to load and graphs to make."""
     daemon = start_daemon(*work.flags(models), "--dtype", dtype, "--prefix-cache", "off")
 
     with TensorWire(daemon.address) as wire:
@@ -61,6 +61,9 @@ def test_another_program_takes_it(start_daemon, models, dtype, record_property):
             each for name, each in work.scripts(models).items() if name not in work.OVER_HTTP
         ]
         wire.call("put", name="kept", tensor=f32(1, 2))  # this leaves the pool room for small ops
+        if has_cudnn:
+            point = f32(1) | {"shape": [1, 1, 1]}
+            wire.call("op", op="conv", inputs=[point, point])
 
         with full_gpu():
             when_full = [outcomes(daemon, script) for script in scripts]

@@ -19,6 +19,8 @@
 // A status is its category, plus a detail that is less than this.
 #define CATEGORY 1000
 
+#define LITTLE_MEMORY (64 << 20)
+
 // cuDNN loads these itself, and ends the process if one is missing.
 static const char *const parts[] = {
     "libcudnn_graph.so.9",
@@ -87,6 +89,15 @@ void td_dnn_close(td_dnn *dnn)
     *dnn = (td_dnn){.workspace_bytes = dnn->workspace_bytes};
 }
 
+static bool is_gpu_full(void)
+{
+    size_t available;
+    size_t total;
+
+    return cudaMemGetInfo(&available, &total) == cudaSuccess && available < LITTLE_MEMORY;
+}
+
+// cuDNN names no cause when it has no room for a stream or a kernel.
 static td_status status_of(int status)
 {
     const int category = status / CATEGORY * CATEGORY;
@@ -95,7 +106,7 @@ static td_status status_of(int status)
         return TD_UNSUPPORTED;
     }
     return status == TD_DNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED ||
-                   status == TD_DNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
+                   status == TD_DNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED || is_gpu_full()
                ? TD_OUT_OF_MEMORY
                : TD_DEVICE_ERROR;
 }
