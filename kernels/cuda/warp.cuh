@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/moves.cuh"
 
 // The shuffle tells the compiler that all lanes agree, so branches on it need no reconvergence.
 __device__ inline int warp_number()
@@ -107,33 +107,6 @@ __device__ inline void multiply_chunk(float (&c)[4], uint4 upper, uint4 lower, u
 {
     multiply_tile<T>(c, make_uint4(upper.x, lower.x, upper.y, lower.y), b.x, b.y);
     multiply_tile<T>(c, make_uint4(upper.z, lower.z, upper.w, lower.w), b.z, b.w);
-}
-
-// This stays ahead of the wait for the previous kernel. The assembler would sink a read-only load.
-__device__ inline uint4 load_weights(const void *address)
-{
-    uint4 value;
-
-    asm volatile("ld.global.cg.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-                 : "l"(address));
-    return value;
-}
-
-// The compiler leaves this where it stands.
-__device__ inline uint4 load_in_place(const void *address)
-{
-    uint4 value;
-
-    asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
-                 : "l"(address));
-    return value;
-}
-
-__device__ inline void prefetch(const void *address)
-{
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 #endif

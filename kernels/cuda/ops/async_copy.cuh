@@ -1,8 +1,8 @@
-// Moves of 16 bytes: copies to shared memory that go on while the thread works, and stores.
+// Copies of 16 bytes to shared memory, which go on while the thread works.
 #ifndef TD_CUDA_OPS_ASYNC_COPY_CUH
 #define TD_CUDA_OPS_ASYNC_COPY_CUH
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/moves.cuh"
 
 __device__ inline uint32_t shared_address(const void *pointer)
 {
@@ -29,13 +29,6 @@ __device__ inline void start_copy(void *shared, const void *global)
 __device__ inline void wait_for_copies()
 {
     asm volatile("cp.async.wait_all;" ::: "memory");
-}
-
-// Left to itself, the compiler may split a store of 16 bytes that it saw put together.
-__device__ inline void store_bits(void *global, uint4 bits)
-{
-    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(bits.x), "r"(bits.y),
-                 "r"(bits.z), "r"(bits.w));
 }
 
 #endif

@@ -5,8 +5,8 @@
 #ifndef TD_CUDA_OPS_ROW_SHARE_CUH
 #define TD_CUDA_OPS_ROW_SHARE_CUH
 
+#include "kernels/cuda/moves.cuh"
 #include "kernels/cuda/ops/elements.cuh"
-#include "kernels/cuda/ops/moves.cuh"
 #include "kernels/cuda/warp.cuh"
 
 template <typename T>

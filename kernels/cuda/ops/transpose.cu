@@ -1,7 +1,7 @@
 // transpose: tiles through shared memory where the innermost axis moves, and else a gather.
+#include "kernels/cuda/moves.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/lookahead.cuh"
-#include "kernels/cuda/ops/moves.cuh"
 #include "kernels/cuda/ops/overlap.cuh"
 #include "kernels/cuda/warp.cuh"
 #include "kernels/shapes/transpose.h"

@@ -42,7 +42,7 @@ class warp_product
         for (int c = 0; c < CHUNKS; c++, line += CHUNK) {
             inputs[c] = c * CHUNK >= columns        ? uint4{}
                         : NORM == norming::REPEATED ? *(const uint4 *)line
-                                                    : load_in_place(line);
+                                                    : load_once(line);
         }
     }
 

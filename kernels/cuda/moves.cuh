@@ -2,11 +2,12 @@
 //
 // If one byte of such a packet is in a tensor, all are in mapped memory. So a kernel may read a
 // whole packet at a tensor's ragged end.
-#ifndef TD_CUDA_OPS_MOVES_CUH
-#define TD_CUDA_OPS_MOVES_CUH
+#ifndef TD_CUDA_MOVES_CUH
+#define TD_CUDA_MOVES_CUH
 
 #include "kernels/cuda/launch.cuh"
 
+// The compiler leaves this where it stands.
 __device__ inline uint4 load_once(const void *global)
 {
     uint4 bits;
@@ -28,6 +29,23 @@ __device__ inline uint4 load_often(const void *global)
     return bits;
 }
 
+// This stays ahead of the wait for the previous kernel. The assembler would sink a read-only load.
+__device__ inline uint4 load_weights(const void *address)
+{
+    uint4 value;
+
+    asm volatile("ld.global.cg.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
+                 : "l"(address));
+    return value;
+}
+
+__device__ inline void prefetch(const void *address)
+{
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Left to itself, the compiler may split a store of 16 bytes that it saw put together.
 __device__ inline void store_bits(void *global, uint4 bits)
 {
     asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(bits.x), "r"(bits.y),
