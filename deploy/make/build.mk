@@ -29,8 +29,8 @@ gencode = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=sm_$(arch)) \
     -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
 
 # Hopper's warpgroup instructions exist only in the target 90a.
-HOPPER_SOURCES := $(addprefix kernels/cuda/,ops/flash.cu step/attend_tiles.cu \
-    step/slim_hopper.cu step/wide_hopper.cu triangular/tiles.cu)
+HOPPER_SOURCES := $(addprefix kernels/cuda/,images/pointwise.cu images/strips.cu ops/flash.cu \
+    step/attend_tiles.cu step/slim_hopper.cu step/wide_hopper.cu triangular/tiles.cu)
 archs_of = $(if $(filter $(HOPPER_SOURCES),$(1)),$(patsubst 90,90a,$(CUDA_ARCHS)),$(CUDA_ARCHS))
 
 ifeq ($(WERROR),1)

@@ -42,14 +42,38 @@ __device__ inline void copy_or_clear(void *shared, const void *global, bool copy
                  : "memory");
 }
 
-// Afterwards the products see all that the block has copied.
+// Afterwards the products see all that the block has copied, but for its LATER last groups.
+template <int LATER = 0>
 __device__ inline void wait_for_stage()
 {
-    asm volatile("cp.async.wait_all;" ::: "memory");
+    if constexpr (LATER == 0) {
+        asm volatile("cp.async.wait_all;" ::: "memory");
+    } else {
+        asm volatile("cp.async.wait_group %0;" ::"n"(LATER) : "memory");
+    }
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
     __syncthreads();
+}
+
+// Each eight lanes name the rows of one of four 8 x 8 matrices.
+template <bool TRANSPOSED>
+__device__ inline uint4 load_fragments(const void *row)
+{
+    const uint32_t address = (uint32_t)__cvta_generic_to_shared(row);
+    uint4 out;
+
+    if constexpr (TRANSPOSED) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
+                     : "r"(address));
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
+                     : "r"(address));
+    }
+    return out;
 }
 
 // Each keeps the compiler from moving a use of the registers across this point.
@@ -131,25 +155,6 @@ __device__ inline void begin_products()
 
 __device__ inline void end_products()
 {
-}
-
-// Each eight lanes name the rows of one of four 8 x 8 matrices.
-template <bool TRANSPOSED>
-__device__ inline uint4 load_fragments(const void *row)
-{
-    const uint32_t address = (uint32_t)__cvta_generic_to_shared(row);
-    uint4 out;
-
-    if constexpr (TRANSPOSED) {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
-                     : "r"(address));
-    } else {
-        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                     : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
-                     : "r"(address));
-    }
-    return out;
 }
 
 template <bool TRANSPOSED, typename T>

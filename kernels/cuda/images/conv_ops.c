@@ -1,4 +1,5 @@
-// conv, conv_transpose and conv_grad_weight: interleaves the operands, and makes the result planar.
+// conv, conv_transpose and conv_grad_weight. For cuDNN, this interleaves the operands and makes the
+// result planar.
 #include "kernels/cuda/images/direct.h"
 #include "kernels/cuda/images/images.h"
 #include "kernels/shapes/rules.h"
@@ -128,7 +129,7 @@ static td_status convolve_then_finish(const request *self, td_dtype dtype, td_er
     return TD_OK;
 }
 
-// Returns false, and does nothing, for a call that neither of those kernels takes.
+// Returns false, and does nothing, for a call that none of our own kernels takes.
 static bool convolve_directly(const request *self)
 {
     td_cuda_convolution convolution = self->given;
@@ -144,6 +145,10 @@ static bool convolve_directly(const request *self)
     }
     if (td_cuda_suits_pointwise(&convolution)) {
         td_cuda_convolve_pointwise(self->call->cuda, &convolution);
+        return true;
+    }
+    if (td_cuda_suits_strips(self->call->cuda, &convolution)) {
+        td_cuda_convolve_strips(self->call->cuda, &convolution);
         return true;
     }
     return false;

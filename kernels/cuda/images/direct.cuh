@@ -1,7 +1,4 @@
-// A warp's tile of a response, which the direct convolutions share.
-//
-// A product may take its rows and columns in any order. Here they are such that each lane ends with
-// 8 neighbouring channels of 8 neighbouring pixels, which it can store in either layout.
+// What the direct convolutions share.
 #ifndef TD_CUDA_IMAGES_DIRECT_CUH
 #define TD_CUDA_IMAGES_DIRECT_CUH
 
@@ -9,50 +6,11 @@
 #include "kernels/cuda/images/direct.h"
 #include "kernels/cuda/warp.cuh"
 
-constexpr int TILE_CHANNELS = 64;
-constexpr int TILE_PIXELS = 32;
-constexpr int HELD = 8; // by a lane: channels, pixels, and terms of a chunk
-constexpr int FED = 4;  // pixels whose terms a lane supplies, from FED * line on
+constexpr int GROUP_WARPS = 4; // that multiply together
+constexpr int WARP_CHANNELS = 16;
+constexpr int GROUP_CHANNELS = GROUP_WARPS * WARP_CHANNELS;
 
-// A chunk of a tile's filter. [r][lane] is channel HELD * line + r, from term HELD * part on.
-using filter_chunk = uint4[HELD][WARP];
-
-// Pixels are numbered through the whole batch.
-struct response_target {
-    bundles view;
-    bundles bias;
-    bool relu;
-    unsigned plane;
-    unsigned pixels;
-
-    response_target(const td_cuda_convolution &convolution)
-        : view(convolution.views[TD_RESPONSE]), bias(convolution.views[TD_BIAS]),
-          relu(convolution.relu), plane(unsigned(view.pixels)),
-          pixels(unsigned(view.images * view.pixels))
-    {
-    }
-
-    unsigned channel_tiles() const
-    {
-        return unsigned(TD_DIVIDE_UP(view.channels, TILE_CHANNELS));
-    }
-
-    // Those of this lane's channels.
-    __device__ void load_bias(float (&values)[HELD], int64_t first_channel) const
-    {
-        const int64_t channel = first_channel + HELD * lane_place().line;
-
-#pragma unroll
-        for (int r = 0; r < HELD; r++) {
-            values[r] = 0;
-        }
-        if (channel < bias.channels) {
-            bias.load(values, {0, channel, 0});
-        }
-    }
-};
-
-// What both kernels need of a convolution.
+// What all of them need of a convolution.
 inline bool suits_direct(const td_cuda_convolution &convolution)
 {
     const td_view &response = convolution.views[TD_RESPONSE];
@@ -64,81 +22,39 @@ inline bool suits_direct(const td_cuda_convolution &convolution)
            response.images * td_view_pixels(&response) <= INT32_MAX;
 }
 
-template <typename T>
-struct response_tile {
-    float sums[HELD / 2][FED][4] = {};
+// What follows the sums of a warp's channels.
+struct direct_epilogue {
+    td_view bias;
+    float least;
 
-    // `terms` has, for each pixel that this lane feeds, the chunk's terms from HELD * part on.
-    __device__ void add(const filter_chunk &filter, const uint4 (&terms)[FED])
+    direct_epilogue(const td_cuda_convolution &convolution)
+        : bias(convolution.views[TD_BIAS]), least(convolution.relu ? 0 : -INFINITY)
     {
-#pragma unroll
-        for (int pair = 0; pair < HELD / 2; pair++) {
-            const uint4 upper = filter[2 * pair][threadIdx.x % WARP];
-            const uint4 lower = filter[2 * pair + 1][threadIdx.x % WARP];
-
-#pragma unroll
-            for (int fed = 0; fed < FED; fed++) {
-                multiply_chunk<T>(sums[pair][fed], upper, lower, terms[fed]);
-            }
-        }
     }
 
-    __device__ float &at(int channel, int pixel)
+    __device__ float bias_of(int channel) const
     {
-        return sums[channel / 2][pixel % FED][channel % 2 * 2 + pixel / FED];
+        float value = 0;
+
+        if (channel < bias.channels) {
+            visit_reals(bias.data, bias.dtype,
+                        [&](const auto *values) { value = convert<float>(values[channel]); });
+        }
+        return value;
     }
 
-    // In runs of N pixels, none of which passes the end of a plane.
-    template <int N>
-    __device__ void store_planar(const response_target &to, unsigned first, int64_t channel)
+    // Two pixels of a channel. A NaN stays one.
+    template <typename T>
+    __device__ uint32_t finish(float low, float high, float own_bias) const
     {
-#pragma unroll
-        for (int run = 0; run < HELD; run += N) {
-            const unsigned pixel = first + run;
-            T *line = static_cast<T *>(to.view.data) +
-                      to.view.offset_of({pixel / to.plane, channel, pixel % to.plane});
+        uint32_t pair = pack<T>(low + own_bias, high + own_bias);
 
-#pragma unroll
-            for (int r = 0; r < HELD; r++) {
-                float values[N];
-
-#pragma unroll
-                for (int i = 0; i < N; i++) {
-                    values[i] = at(r, run + i);
-                }
-                if (pixel < to.pixels && channel + r < to.view.channels) {
-                    store_converted(line + r * to.view.channel_stride, values);
-                }
-            }
+        if constexpr (std::is_same_v<T, half>) {
+            asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack<T>(least, least)));
+        } else {
+            asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(pair) : "r"(pack<T>(least, least)));
         }
-    }
-
-    __device__ void store_interleaved(const response_target &to, unsigned first, int64_t channel)
-    {
-#pragma unroll
-        for (int i = 0; i < HELD; i++) {
-            float values[HELD];
-
-#pragma unroll
-            for (int r = 0; r < HELD; r++) {
-                values[r] = at(r, i);
-            }
-            if (first + i < to.pixels && channel < to.view.channels) {
-                store_converted(static_cast<T *>(to.view.data) +
-                                    to.view.offset_of({0, channel, first + i}),
-                                values);
-            }
-        }
-    }
-
-    __device__ void finish(const float (&bias)[HELD], bool relu)
-    {
-#pragma unroll
-        for (int i = 0; i < HELD * HELD; i++) {
-            const float value = at(i / HELD, i % HELD) + bias[i / HELD];
-
-            at(i / HELD, i % HELD) = relu && value < 0 ? 0 : value;
-        }
+        return pair;
     }
 };
 

@@ -1,184 +1,250 @@
-// A convolution of size 1, which is the filter's product with each planar image. Chunks of both
-// come through a ring of stages in shared memory.
+// A convolution of size 1, which is the filter's product with each planar image. Panels of both
+// come through a ring of stages in shared memory. Pixels are numbered through the whole batch.
+#include "kernels/cuda/flash_stage.cuh"
 #include "kernels/cuda/images/direct.cuh"
 
 namespace
 {
 
-constexpr int THREADS = 128;
-constexpr int BLOCK_PIXELS = THREADS / WARP * TILE_PIXELS;
-constexpr int STAGES = 4;
+constexpr int PANELS = 2; // of a block's pixels
+constexpr int BLOCK_PIXELS = PANELS * FLASH_SPAN;
+constexpr int STAGES = 3;
+constexpr int SHORT_RUN = 4;
 
 // Of the products that a pixel takes, for each value that it reads or writes. Beyond this, cuDNN's
 // faster arithmetic pays for interleaving.
-constexpr int MAX_INTENSITY = 160;
+constexpr int MAX_INTENSITY = 512;
 
-struct stage {
-    filter_chunk filter;
-    uint16_t image[CHUNK][BLOCK_PIXELS];
-
-    // The lines that lanes read at the same time, HELD apart, are in different banks.
-    __device__ uint16_t *pixels_at(int line, int pixel)
-    {
-        return &image[line][pixel ^ line / HELD * 16];
-    }
-};
+// A block takes a whole sum, so long ones need a response that keeps most of the device busy.
+constexpr int SHORT_SUM = 512;
+constexpr int LARGE_RESPONSE = 1 << 20;
 
 struct pointwise_job {
-    response_target to;
-    bundles image;
+    const uint16_t *image;
     const uint16_t *filter;
+    uint16_t *response;
+    int inputs;
+    int outputs;
+    int plane;
+    unsigned pixels;
     unsigned channel_tiles;
+    direct_epilogue epilogue;
 };
 
-// What does not exist is not read, and arrives as zeros.
-template <int BYTES>
-__device__ inline void start_copy_if(bool exists, void *shared, const void *global)
+// The panels of one array lie end to end, so a row may count on from the first.
+template <typename T, int GROUPS>
+struct stage {
+    flash_panel<T> filter[GROUPS];
+    flash_panel<T> image[PANELS];
+};
+
+template <int N>
+__device__ inline void copy_run_or_clear(void *shared, const void *global, bool copy)
 {
-    if constexpr (BYTES == 16) {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
-                     "l"(global), "r"(exists ? BYTES : 0)
+    if constexpr (N == SHORT_RUN) {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(shared_address(shared)),
+                     "l"(global), "r"(copy ? 8 : 0)
                      : "memory");
     } else {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(shared_address(shared)),
-                     "l"(global), "r"(exists ? BYTES : 0)
-                     : "memory");
+        copy_or_clear(shared, global, copy);
     }
 }
 
-// A thread's share of the copies: N pixels of some lines, and a packet of some filter rows.
-template <int N>
-struct fetcher {
+// A thread's share of the moves: N pixels of some channels, and a bundle of some filter rows.
+template <typename T, int N, int GROUPS>
+struct mover {
+    static constexpr int THREADS = GROUPS * GROUP_WARPS * WARP;
     static constexpr int RUNS = BLOCK_PIXELS / N;
-    static constexpr int PACKETS = CHUNK / HELD;
+    static constexpr int BUNDLES = FLASH_SPAN / TD_BUNDLE;
 
     const pointwise_job &job;
-    int64_t first_channel;
-    const uint16_t *run;
-    bool has_run;
+    int first_channel = blockIdx.x % job.channel_tiles * GROUPS * GROUP_CHANNELS;
+    int line = threadIdx.x / RUNS;
+    int column = threadIdx.x % RUNS * N;
+    unsigned pixel = blockIdx.x / job.channel_tiles * BLOCK_PIXELS + column;
 
-    __device__ fetcher(const pointwise_job &whole, int64_t channel, unsigned first_pixel)
-        : job(whole), first_channel(channel)
+    // Of this thread's pixels in a channel of a batch.
+    __device__ int64_t offset_of(int channel, int channels) const
     {
-        const unsigned pixel = first_pixel + threadIdx.x % RUNS * N;
-
-        has_run = pixel < job.to.pixels;
-        run = static_cast<const uint16_t *>(job.image.data) +
-              job.image.offset_of({pixel / job.to.plane, 0, pixel % job.to.plane});
+        return (int64_t(pixel / job.plane) * channels + channel) * job.plane + pixel % job.plane;
     }
 
-    __device__ void fetch(stage &to, int first_term) const
+    __device__ void fetch(stage<T, GROUPS> &to, int first_term) const
     {
-        const int terms = int(job.image.channels);
-        const int term = first_term + threadIdx.x % PACKETS * HELD;
+        const uint16_t *run = job.image + offset_of(line, job.inputs);
+        const int row = threadIdx.x / BUNDLES;
+        const int term = threadIdx.x % BUNDLES * TD_BUNDLE;
+        const uint16_t *bundle = job.filter + (first_channel + row) * job.inputs + term;
 
+        if (first_term < job.inputs) {
 #pragma unroll
-        for (int i = 0; i < CHUNK && first_term < terms; i += THREADS / RUNS) {
-            const int line = i + threadIdx.x / RUNS;
-
-            start_copy_if<2 * N>(has_run && first_term + line < terms,
-                                 to.pixels_at(line, threadIdx.x % RUNS * N),
-                                 run + (first_term + line) * job.image.channel_stride);
-        }
+            for (int i = 0; i < FLASH_SPAN; i += THREADS / RUNS) {
+                copy_run_or_clear<N>(
+                    to.image[column / FLASH_SPAN].at(line + i, column % FLASH_SPAN),
+                    run + (first_term + i) * job.plane,
+                    pixel < job.pixels && first_term + line + i < job.inputs);
+            }
 #pragma unroll
-        for (int i = 0; i < HELD && first_term < terms; i += THREADS / WARP) {
-            const int r = i + threadIdx.x / WARP;
-            const int64_t channel = first_channel + HELD * lane_place().line + r;
-
-            start_copy_if<16>(channel < job.to.view.channels && term < terms,
-                              &to.filter[r][threadIdx.x % WARP],
-                              job.filter + channel * terms + term);
+            for (int i = 0; i < GROUPS * GROUP_CHANNELS; i += THREADS / BUNDLES) {
+                copy_or_clear(to.filter->at(row + i, term), bundle + i * job.inputs + first_term,
+                              first_channel + row + i < job.outputs &&
+                                  first_term + term < job.inputs);
+            }
         }
         asm volatile("cp.async.commit_group;" ::: "memory");
     }
+
+    __device__ void store(flash_panel<T> (*tile)[GROUPS]) const
+    {
+        uint16_t *run = job.response + offset_of(first_channel + line, job.outputs);
+
+#pragma unroll
+        for (int i = 0; i < GROUPS * GROUP_CHANNELS; i += THREADS / RUNS) {
+            const T *from = tile[column / FLASH_SPAN]->at(line + i, column % FLASH_SPAN);
+            const auto values = *reinterpret_cast<const packet<T, N> *>(from);
+
+            if (pixel < job.pixels && first_channel + line + i < job.outputs) {
+                store_whole(run + i * job.plane, values);
+            }
+        }
+    }
 };
 
-// From HELD lines of FED pixels, to FED pixels of HELD terms.
-__device__ inline void read_terms(uint4 (&terms)[FED], stage &from)
+template <typename T, int GROUPS>
+__device__ inline void multiply(flash_sums (&sums)[PANELS], stage<T, GROUPS> &from, int first_row,
+                                bool adds)
 {
-    const lane_place lane;
-    const int pixel = threadIdx.x / WARP * TILE_PIXELS + FED * lane.line;
-    uint2 lines[HELD];
+    const int lane = threadIdx.x % WARP;
+    flash_operand filter;
 
 #pragma unroll
-    for (int i = 0; i < HELD; i++) {
-        lines[i] = *reinterpret_cast<const uint2 *>(from.pixels_at(HELD * lane.part + i, pixel));
+    for (int k = 0; k < 4; k++) {
+        filter[k] =
+            load_fragments<false>(from.filter->at(first_row + lane % 16, 16 * k + lane / 16 * 8));
     }
+    pin(filter);
+    begin_products();
 #pragma unroll
-    for (int fed = 0; fed < FED; fed++) {
-        const auto pair = [&](int i) {
-            return __byte_perm(fed < 2 ? lines[i].x : lines[i].y,
-                               fed < 2 ? lines[i + 1].x : lines[i + 1].y,
-                               fed % 2 ? 0x7632 : 0x5410);
-        };
-
-        terms[fed] = make_uint4(pair(0), pair(2), pair(4), pair(6));
+    for (int panel = 0; panel < PANELS; panel++) {
+        multiply_panel<false>(sums[panel], filter, from.image[panel], adds);
+    }
+    end_products();
+#pragma unroll
+    for (flash_sums &each : sums) {
+        pin(each);
     }
 }
 
 // Planes are whole runs of N pixels.
-template <typename T, int N>
-__global__ void __launch_bounds__(THREADS, 4)
+template <typename T, int N, int GROUPS>
+__global__ void __launch_bounds__(GROUPS *GROUP_WARPS *WARP, 4 / GROUPS)
     convolve_pointwise(const __grid_constant__ pointwise_job job)
 {
-    __shared__ stage stages[STAGES];
+    extern __shared__ __align__(1024) char memory[];
+    auto *stages = reinterpret_cast<stage<T, GROUPS> *>(memory);
+    auto *tile = reinterpret_cast<flash_panel<T>(*)[GROUPS]>(memory);
+    const mover<T, N, GROUPS> share = {job};
     const lane_place lane;
-    const int64_t first_channel = int64_t(blockIdx.x % job.channel_tiles) * TILE_CHANNELS;
-    const unsigned first_pixel = blockIdx.x / job.channel_tiles * BLOCK_PIXELS;
-    const fetcher<N> share(job, first_channel, first_pixel);
-    response_tile<T> tile;
-    float bias[HELD];
+    const int first_row = warp_number() * WARP_CHANNELS;
+    const int row = first_row + lane.line;
+    flash_sums sums[PANELS];
 
     take_turn();
-    for (int chunk = 0; chunk < STAGES - 1; chunk++) {
-        share.fetch(stages[chunk], chunk * CHUNK);
+    for (int step = 0; step < STAGES - 1; step++) {
+        share.fetch(stages[step], step * FLASH_SPAN);
     }
-    job.to.load_bias(bias, first_channel);
-    for (int chunk = 0; chunk * CHUNK < int(job.image.channels); chunk++) {
-        const int ahead = chunk + STAGES - 1;
-        uint4 terms[FED];
+    const float bias[] = {job.epilogue.bias_of(share.first_channel + row),
+                          job.epilogue.bias_of(share.first_channel + row + 8)};
 
-        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
-        __syncthreads();
-        read_terms(terms, stages[chunk % STAGES]);
-        share.fetch(stages[ahead % STAGES], ahead * CHUNK);
-        tile.add(stages[chunk % STAGES].filter, terms);
+    // One group fetches while the other multiplies.
+    const bool fetches_first = first_row / GROUP_CHANNELS == GROUPS - 1;
+    for (int step = 0; step * FLASH_SPAN < job.inputs; step++) {
+        const int ahead = step + STAGES - 1;
+
+        wait_for_stage<STAGES - 2>();
+        if (fetches_first) {
+            share.fetch(stages[ahead % STAGES], ahead * FLASH_SPAN);
+        }
+        multiply(sums, stages[step % STAGES], first_row, step > 0);
+        if (!fetches_first) {
+            share.fetch(stages[ahead % STAGES], ahead * FLASH_SPAN);
+        }
     }
-    tile.finish(bias, job.to.relu);
-    tile.template store_planar<N>(job.to,
-                                  first_pixel + threadIdx.x / WARP * TILE_PIXELS + HELD * lane.part,
-                                  first_channel + HELD * lane.line);
+    __syncthreads();
+#pragma unroll
+    for (int j = 0; j < BLOCK_PIXELS / 8; j++) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const float *pair = &sums[j / 8][j % 8][2 * half];
+
+            *reinterpret_cast<uint32_t *>(
+                tile[j / 8]->at(row + 8 * half, j % 8 * 8 + 2 * lane.part)) =
+                job.epilogue.finish<T>(pair[0], pair[1], bias[half]);
+        }
+    }
+    __syncthreads();
+    share.store(tile);
+}
+
+template <typename T, int GROUPS>
+void run(const td_cuda_lane *lane, const td_cuda_convolution &convolution)
+{
+    const td_view &image = convolution.views[TD_IMAGE];
+    const td_view &response = convolution.views[TD_RESPONSE];
+    const pointwise_job job = {
+        static_cast<const uint16_t *>(image.data),
+        static_cast<const uint16_t *>(convolution.views[TD_FILTER].data),
+        static_cast<uint16_t *>(response.data),
+        int(image.channels),
+        int(response.channels),
+        int(td_view_pixels(&image)),
+        unsigned(image.images * td_view_pixels(&image)),
+        unsigned(TD_DIVIDE_UP(response.channels, GROUPS * GROUP_CHANNELS)),
+        convolution,
+    };
+    const size_t stages = TD_MIN(TD_DIVIDE_UP(job.inputs, FLASH_SPAN), STAGES);
+
+    launch_overlapping(lane,
+                       job.plane % TD_BUNDLE == 0 ? convolve_pointwise<T, TD_BUNDLE, GROUPS>
+                                                  : convolve_pointwise<T, SHORT_RUN, GROUPS>,
+                       {job.channel_tiles * TD_DIVIDE_UP(job.pixels, BLOCK_PIXELS),
+                        GROUPS * GROUP_WARPS * WARP, stages * sizeof(stage<T, GROUPS>)},
+                       1, job);
 }
 
 } // namespace
 
 bool td_cuda_suits_pointwise(const td_cuda_convolution *convolution)
 {
-    const td_view &image = convolution->views[TD_IMAGE];
-    const td_view &response = convolution->views[TD_RESPONSE];
-    bool suits =
-        suits_direct(*convolution) && response.pixel_stride == 1 && image.channels % HELD == 0 &&
-        image.channels <= INT32_MAX / 2 && td_view_pixels(&image) % FED == 0 &&
-        image.channels * response.channels <= MAX_INTENSITY * (image.channels + response.channels);
+    const int64_t inputs = convolution->views[TD_IMAGE].channels;
+    const int64_t outputs = convolution->views[TD_RESPONSE].channels;
+    const int64_t plane = td_view_pixels(&convolution->views[TD_IMAGE]);
+    bool suits = suits_direct(*convolution) && inputs % TD_BUNDLE == 0 && plane % SHORT_RUN == 0;
 
     for (const td_window &window : convolution->windows) {
         suits &= window.taps == 1 && window.stride == 1 && window.padding == 0;
     }
-    return suits;
+
+    suits &= inputs <= SHORT_SUM ||
+             convolution->views[TD_IMAGE].images * plane * outputs >= LARGE_RESPONSE;
+
+    // Offsets within an image or the filter are ints, even in a tile that passes its end.
+    const double most = double(TD_MAX(inputs, outputs) + 2 * GROUP_CHANNELS);
+    return suits && most * TD_MAX(most, plane) <= INT32_MAX &&
+           inputs * outputs <= MAX_INTENSITY * (inputs + outputs);
 }
 
+// Two groups share the image, which pays unless it is a single step or there is no second group.
 void td_cuda_convolve_pointwise(const td_cuda_lane *lane, const td_cuda_convolution *convolution)
 {
-    const response_target to = *convolution;
-    const pointwise_job job = {to, convolution->views[TD_IMAGE],
-                               static_cast<const uint16_t *>(convolution->views[TD_FILTER].data),
-                               to.channel_tiles()};
+    const td_view &image = convolution->views[TD_IMAGE];
+    const td_view &response = convolution->views[TD_RESPONSE];
 
-    with_narrow_type(job.image.dtype, [&](auto type) {
-        using T = decltype(type);
-
-        launch_overlapping(
-            lane, to.plane % HELD == 0 ? convolve_pointwise<T, HELD> : convolve_pointwise<T, FED>,
-            {job.channel_tiles * TD_DIVIDE_UP(to.pixels, BLOCK_PIXELS), THREADS}, 1, job);
+    with_narrow_type(image.dtype, [&](auto type) {
+        if (image.channels > FLASH_SPAN && response.channels > GROUP_CHANNELS) {
+            run<decltype(type), 2>(lane, *convolution);
+        } else {
+            run<decltype(type), 1>(lane, *convolution);
+        }
     });
 }

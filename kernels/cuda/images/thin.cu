@@ -1,6 +1,6 @@
 // A convolution of an image with few channels, such as a network's first. A block keeps its tile of
 // the filter, and each lane gathers the terms that it feeds to the tensor cores.
-#include "kernels/cuda/images/direct.cuh"
+#include "kernels/cuda/images/thin_tile.cuh"
 
 namespace
 {

@@ -23,8 +23,9 @@ __device__ inline char *align_for_boxes(char *shared)
     return shared + (0 - address_of(shared)) % BOX_ALIGNMENT;
 }
 
-// What lies outside the array is read as zeros.
-inline CUtensorMap map_of(const void *data, int rows, int depth, int box_rows)
+// What lies outside the array is read as zeros. Boxes of any other depth are not swizzled.
+inline CUtensorMap map_of(const void *data, int rows, int depth, int box_rows,
+                          int box_depth = DEPTH)
 {
     static const auto encode = [] {
         void *function = nullptr;
@@ -38,12 +39,13 @@ inline CUtensorMap map_of(const void *data, int rows, int depth, int box_rows)
     }();
     const cuuint64_t size[] = {(cuuint64_t)depth, (cuuint64_t)rows};
     const cuuint64_t row_bytes = depth * sizeof(uint16_t);
-    const cuuint32_t box[] = {DEPTH, (cuuint32_t)box_rows};
+    const cuuint32_t box[] = {(cuuint32_t)box_depth, (cuuint32_t)box_rows};
     const cuuint32_t steps[] = {1, 1};
     CUtensorMap map = {};
 
     encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(data), size, &row_bytes, box,
-           steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+           steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+           box_depth == DEPTH ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return map;
 }

@@ -31,6 +31,8 @@ LAYERS = [
     ((2, 3, 20, 24), 70, (3, 5), {"padding": [1, 2]}),
     ((2, 2, 5, 6, 7), 9, (3, 2, 3), {"stride": [2, 1, 2], "padding": 2, "dilation": [1, 3, 2]}),
     ((5, 24, 7, 7), 40, (3, 3), {"padding": 1}),
+    ((3, 32, 7, 7), 70, (3, 3), {"padding": 1}),
+    ((1, 16, 11, 18), 5, (3, 3), {"stride": 2, "padding": [0, 2]}),
     ((2, 21, 4, 10), 16, (3, 3), {"padding": 1}),
     ((1, 8, 4, 4, 6), 16, (3, 3, 3), {"padding": 1}),
     ((2, 16, 8, 8), 16, (3, 3), {"padding": 1, "groups": 16}),
@@ -129,6 +131,16 @@ def special_values_stay_in_their_windows(op: str, dtype: str, draw: Draw) -> Ite
         yield case(op, inputs, dtype, **window)
         if op in FORWARD:
             yield case(op, inputs, dtype, **window, activation="relu")
+
+
+@cases("conv", dtypes=HALVES)
+def special_values_stay_in_their_images(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    x = draw.normal((3, 16, 6, 6), dtype).values
+    x[0, 0, 5, 5], x[1, 15, 0, 0], x[1, 1, 4, 5] = np.inf, -np.inf, np.nan
+    for side in (1, 3):
+        inputs, window = layer(op, tensor(x, dtype), 3, (side, side), {"padding": side // 2}, draw)
+        yield case(op, inputs[:2], dtype, **window)
+        yield case(op, [*inputs[:2], draw.normal(3, "f32")], dtype, **window, activation="relu")
 
 
 @cases(*OPS, dtypes=HALVES)

@@ -27,6 +27,7 @@ static void open_cuda(void)
     lane.multiprocessors = properties.multiProcessorCount;
     lane.shared_memory = properties.sharedMemPerBlockOptin;
     must(td_cuda_has_dependent_launch(&lane.dependent_launch));
+    must(td_cuda_has_wide_products(&lane.wide_products));
     must(cudaStreamCreateWithFlags(&lane.stream, cudaStreamNonBlocking));
     must(cudaHostAlloc((void **)&fault, sizeof *fault, cudaHostAllocMapped));
     if (td_gemm_open(&lane.gemm, &error) != TD_OK ||

@@ -1,0 +1,44 @@
+// What the warps that paint strips share with those that multiply them: the order of the tiles, and
+// a ring of stages.
+#ifndef TD_CUDA_IMAGES_STRIP_RING_CUH
+#define TD_CUDA_IMAGES_STRIP_RING_CUH
+
+#include "kernels/cuda/images/strip_plan.cuh"
+#include "kernels/cuda/step/hopper.cuh"
+
+namespace strips
+{
+
+struct ring {
+    hopper::barrier filled[MAX_STAGES];
+    hopper::barrier drained[MAX_STAGES];
+};
+
+struct cursor {
+    int stage = 0;
+    int lap = 0;
+
+    // By at most a lap.
+    __device__ void advance(int steps, int stages)
+    {
+        stage += steps;
+        if (stage >= stages) {
+            stage -= stages;
+            lap++;
+        }
+    }
+};
+
+// Calls `visit(channel, column)` with the first of each. Tiles over the same columns are taken
+// together, so the image is read from memory once.
+template <typename Visit>
+__device__ inline void for_own_tiles(const plan &job, Visit visit)
+{
+    for (unsigned tile = blockIdx.x; tile < job.tiles; tile += gridDim.x) {
+        visit(tile % job.channel_tiles * job.channels(), tile / job.channel_tiles * job.width());
+    }
+}
+
+} // namespace strips
+
+#endif
