@@ -88,12 +88,14 @@ struct layer {
     {
     }
 
-    // What cuDNN takes, on the scale of plan::cycles. It wastes nothing on empty parts of tiles,
-    // but needs three launches, and its operands and result converted.
+    // What cuDNN takes, on the scale of plan::cycles. Its tiles have no empty pixels, but it needs
+    // three launches, and its operands and result converted.
     double cycles_by_cudnn(int multiprocessors) const
     {
         const double filter = double(response.channels) * image.channels * TAPS;
-        const double products = response.elements() * image.channels * TAPS;
+        const double pixels = response.elements() / response.channels;
+        const double products =
+            pixels * TD_MAX(response.channels, GROUP_CHANNELS) * image.channels * TAPS;
 
         return 15000 + products / (1620 * multiprocessors) +
                (image.elements() + response.elements() + filter) / 580;
