@@ -170,6 +170,18 @@ def test_chunked_prefill(start_daemon, folders, reference, dtype, step_tokens):
         assert_close(score["logprobs"][1:], reference("long").token_logprobs(ids), dtype)
 
 
+@pytest.mark.parametrize("finite", [[], [0, 2, 500]], ids=str)
+def test_top_ids_differ_where_few_logits_are_finite(start_daemon, tmp_path, dtype, finite):
+    def poison(tensors):
+        head = tensors["lm_head.weight"]
+        head[~np.isin(np.arange(len(head)), finite)] = np.nan
+
+    folder = make_checkpoint(tmp_path / "nan", dtype="F16", tied=False, edit_tensors=poison)
+    daemon = start_daemon("--model", folder, "--dtype", dtype)
+    (reply,) = together(daemon, "generate", [{"prompt": [1], "max_tokens": 1, "top_logprobs": 20}])
+    assert len({id for id, _ in reply["top_logprobs"][0]}) == 20
+
+
 def test_nan_in_one_call_reaches_no_other(start_daemon, tmp_path, dtype):
     def poison(tensors):
         tensors["wte.weight"][7] = np.nan

@@ -297,6 +297,18 @@ __device__ td_spread measure_spread(const draw &row, float total, int token)
     return td_spread_of((int)above, total, gaps, block_sum(squares));
 }
 
+__device__ int lowest_unlisted(const td_candidate *top, int count)
+{
+    uint64_t listed = 0;
+
+    static_assert(TD_TOP_STRIDE <= 64, "the answer is among the first 64 ids");
+#pragma unroll 1
+    for (int i = 0; i < count; i++) {
+        listed |= top[i].id < 64 ? 1ull << top[i].id : 0;
+    }
+    return __ffsll(~listed) - 1;
+}
+
 // Writes what else the slot asks for, and returns the token's own log-probability.
 __device__ float log_probabilities(td_step_results results, int output, const td_sampling &sampling,
                                    const float *logits, int count, int token)
@@ -318,7 +330,10 @@ __device__ float log_probabilities(td_step_results results, int output, const td
     }
     for (int i = 0; i < sampling.top_count; i++) {
         if (threadIdx.x == 0) {
-            top[i] = {next.id, next.value - best - log_sum};
+            // NaN and -inf have no rank, but an id must not be listed twice.
+            const int id = next.value > -INFINITY ? next.id : lowest_unlisted(top, i);
+
+            top[i] = {id, next.value - best - log_sum};
         }
         if (own.id == next.id) {
             own = own_best(logits, count, next);
