@@ -153,9 +153,10 @@ def test_a_stream_frees_its_connection_beside_an_older_one(faults, faulty, versi
     message = web.post(stream.method, stream.args)
     message = message.replace(b"1.1\r\n", version + b"\r\nConnection: close\r\n", 1)
 
+    # A GPU starts the second step before the first one's token is sent.
     with faulty("--stall-timeout-ms", 600_000) as daemon, Http(daemon) as older:
         assert older.get("/health").status == 200
-        with older.socket() as connection, faults.step.stalled(2):
+        with older.socket() as connection, faults.step.stalled(3):
             connection.sendall(message)
             faults.step.wait_for_stall()
             assert connection.recv(1 << 16).startswith(b"HTTP/1.1 200")
