@@ -1,7 +1,7 @@
 // The engine's public face: the owner's side of every job.
 #include "engine/engine.h"
 
-#include "engine/catalog.h"
+#include "engine/catalog/catalog.h"
 #include "proto/core/alloc.h"
 
 struct td_engine {
@@ -17,7 +17,7 @@ static td_status start(td_engine *engine, const td_engine_config *config, td_err
 {
     TD_TRY(td_catalog_open(&engine->catalog, &engine->pool, &engine->tensors, config, error));
     TD_TRY(td_choose_devices(&engine->devices, config->devices, error));
-    TD_TRY(td_pool_start(&engine->pool, &engine->devices, engine->catalog.roster, config, error));
+    TD_TRY(td_pool_start(&engine->pool, &engine->devices, engine->catalog.snapshot, config, error));
     TD_TRY(td_tensor_service_start(&engine->tensors, &engine->pool, config, error));
     return td_loader_start(&engine->catalog.loader, error);
 }
@@ -51,11 +51,11 @@ void td_engine_close(td_engine *engine)
 
 static td_status submit_tensor_job(td_engine *engine, td_job *job, td_error *error)
 {
-    job->roster = td_catalog_use_roster(&engine->catalog);
+    job->snapshot = td_catalog_use_snapshot(&engine->catalog);
 
     const td_status status = td_tensor_submit(&engine->tensors, job, error);
     if (status != TD_OK) {
-        td_catalog_release_roster(&engine->catalog, job->roster);
+        td_catalog_release_snapshot(&engine->catalog, job->snapshot);
     }
     return status;
 }
@@ -147,7 +147,7 @@ static td_job *next_tensor_job(td_engine *engine)
     td_job *job = td_tensor_next(&engine->tensors);
 
     if (job) {
-        td_catalog_release_roster(&engine->catalog, job->roster);
+        td_catalog_release_snapshot(&engine->catalog, job->snapshot);
     }
     return job;
 }
@@ -282,12 +282,12 @@ bool td_engine_device(td_engine *engine, size_t index, td_device_info *info)
 
 bool td_engine_model(td_engine *engine, size_t index, td_model_info *info)
 {
-    const td_roster *roster = engine->catalog.roster;
+    const td_model_snapshot *snapshot = engine->catalog.snapshot;
 
-    if (index >= roster->count) {
+    if (index >= snapshot->count) {
         return false;
     }
-    *info = td_served_info(roster->models[index]);
+    *info = td_served_info(snapshot->models[index]);
     return true;
 }
 

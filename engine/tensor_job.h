@@ -15,6 +15,11 @@ typedef struct {
     size_t count;
 } td_texts;
 
+typedef enum {
+    TD_TENSOR_NAMES,
+    TD_GRAPH_NAMES
+} td_name_kind;
+
 // ---- Bytes on the host ----
 
 // A client's shared memory, from td_engine_share.

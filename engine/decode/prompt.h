@@ -2,7 +2,7 @@
 #ifndef TD_DECODE_PROMPT_H
 #define TD_DECODE_PROMPT_H
 
-#include "engine/task.h"
+#include "engine/decode/task.h"
 
 size_t td_prompt_size(const td_prompt *prompt);
 

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "engine/file.h"
+#include "engine/model/file.h"
 #include "engine/model/source.h"
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"

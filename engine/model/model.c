@@ -1,8 +1,8 @@
 // Opens a checkpoint as a model of whichever architecture it names.
 #include "engine/model/model.h"
 
+#include "engine/model/arch/unet.h"
 #include "engine/model/builder.h"
-#include "engine/model/unet.h"
 #include "proto/core/alloc.h"
 
 static const struct {

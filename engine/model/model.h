@@ -5,7 +5,8 @@
 #ifndef TD_MODEL_MODEL_H
 #define TD_MODEL_MODEL_H
 
-#include "engine/engine.h"
+#include "engine/config.h"
+#include "engine/info.h"
 #include "engine/model/checkpoint.h"
 #include "engine/text/tokenizer.h"
 #include "kernels/step.h"

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/fence.h"
-#include "engine/file.h"
+#include "engine/model/allowed_paths.h"
+#include "engine/model/file.h"
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"
 
@@ -37,7 +37,7 @@ static td_status find_in_cache(char **folder, const char *id, td_error *error)
     td_status status;
 
     TD_TRY(td_hub_folder(&cached, id, error));
-    if (td_fence_check_folder(cached, error) != TD_OK) {
+    if (td_allowed_paths_check_folder(cached, error) != TD_OK) {
         status = td_error_prefix(error, "hub id %s", id);
     } else if (td_file_exists(cached, "refs/main")) {
         status = main_snapshot(folder, cached, error);
@@ -59,7 +59,7 @@ td_status td_source_folder(char **folder, const char *source, td_error *error)
     if (cause != 0 && td_hub_is_id(source)) {
         return find_in_cache(folder, source, error);
     }
-    TD_TRY(td_fence_check_folder(source, error));
+    TD_TRY(td_allowed_paths_check_folder(source, error));
     if (cause == ENOENT) {
         return td_fail(error, TD_NOT_FOUND,
                        "there is no folder '%s'. Give a checkpoint folder, or a hub id such as "

@@ -5,7 +5,7 @@
 #define TD_POOL_EXCHANGE_H
 
 #include "engine/clock.h"
-#include "engine/task.h"
+#include "engine/decode/task.h"
 
 typedef struct {
     pthread_mutex_t lock;

@@ -4,7 +4,7 @@
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
+#include "engine/info.h"
 
 typedef struct {
     _Atomic uint64_t counts[TD_LATENCY_BOUNDS + 1];

@@ -121,12 +121,12 @@ void td_pool_unload(td_pool *pool, td_served *served)
 }
 
 // Where clients may load models, a language model can come in a U-Net's place.
-static td_demand demand_of(const td_roster *roster, const td_engine_config *config)
+static td_demand demand_of(const td_model_snapshot *snapshot, const td_engine_config *config)
 {
     td_demand demand = {.kv_shares = config->max_models};
 
-    for (size_t i = 0; i < roster->count; i++) {
-        const td_model *model = &roster->models[i]->model;
+    for (size_t i = 0; i < snapshot->count; i++) {
+        const td_model *model = &snapshot->models[i]->model;
 
         demand.weight_bytes += td_model_weight_bytes(model);
         demand.kv_shares -= model->unet && config->load_folder_count == 0;
@@ -135,21 +135,22 @@ static td_demand demand_of(const td_roster *roster, const td_engine_config *conf
 }
 
 // A device is filled before the next is opened, so one that is named twice sees what is left of it.
-static td_status add_worker(td_pool *pool, td_device *device, const td_roster *roster,
+static td_status add_worker(td_pool *pool, td_device *device, const td_model_snapshot *snapshot,
                             const td_engine_config *config, td_error *error)
 {
     const size_t index = pool->worker_count++;
 
     TD_TRY(td_worker_start(&pool->workers[index], device, &pool->exchange,
-                           demand_of(roster, config), config, error));
-    for (size_t i = 0; i < roster->count; i++) {
-        TD_TRY(load_on(pool, index, roster->models[i], NULL, error));
+                           demand_of(snapshot, config), config, error));
+    for (size_t i = 0; i < snapshot->count; i++) {
+        TD_TRY(load_on(pool, index, snapshot->models[i], NULL, error));
     }
     return TD_OK;
 }
 
-td_status td_pool_start(td_pool *pool, const td_device_list *devices, const td_roster *roster,
-                        const td_engine_config *config, td_error *error)
+td_status td_pool_start(td_pool *pool, const td_device_list *devices,
+                        const td_model_snapshot *snapshot, const td_engine_config *config,
+                        td_error *error)
 {
     int cpu_count = 0;
 
@@ -169,7 +170,7 @@ td_status td_pool_start(td_pool *pool, const td_device_list *devices, const td_r
 
         TD_TRY(devices->items[i].backend->open(&device, devices->items[i].ordinal, threads, error));
         device->deterministic = config->deterministic;
-        TD_TRY(add_worker(pool, device, roster, config, error));
+        TD_TRY(add_worker(pool, device, snapshot, config, error));
     }
     return start_text_threads(pool, error);
 }

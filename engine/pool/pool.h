@@ -2,7 +2,7 @@
 #ifndef TD_POOL_POOL_H
 #define TD_POOL_POOL_H
 
-#include "engine/pool/roster.h"
+#include "engine/pool/model_snapshot.h"
 
 #define TD_MAX_TEXT_THREADS 8
 
@@ -18,10 +18,11 @@ typedef struct {
 
 void td_pool_init(td_pool *pool, const td_engine_config *config);
 
-// Opens the devices, and loads the roster's models on each. Unload them, and then destroy the pool,
-// even if this fails.
-td_status td_pool_start(td_pool *pool, const td_device_list *devices, const td_roster *roster,
-                        const td_engine_config *config, td_error *error);
+// Opens the devices, and loads the snapshot's models on each. Unload them, and then destroy the
+// pool, even if this fails.
+td_status td_pool_start(td_pool *pool, const td_device_list *devices,
+                        const td_model_snapshot *snapshot, const td_engine_config *config,
+                        td_error *error);
 void td_pool_destroy(td_pool *pool);
 
 // Puts a model on every device while they work, or takes it off those that have it. One thread at

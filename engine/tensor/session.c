@@ -19,7 +19,7 @@ td_status td_find_resident(const td_resident **found, const td_workshop *worksho
 {
     td_served *served;
 
-    TD_TRY(td_roster_find(&served, workshop->roster, name, error));
+    TD_TRY(td_snapshot_find(&served, workshop->snapshot, name, error));
     *found = &served->instances[workshop->device]->resident;
     return TD_OK;
 }
@@ -57,11 +57,11 @@ void td_session_close(td_session *session)
     workshop->info.clients--;
 }
 
-void td_session_take_roster(td_session *session, const td_roster *roster)
+void td_session_take_snapshot(td_session *session, const td_model_snapshot *snapshot)
 {
-    session->workshop->roster = roster;
-    if (session->unloads != roster->unloads) {
-        session->unloads = roster->unloads;
+    session->workshop->snapshot = snapshot;
+    if (session->unloads != snapshot->unloads) {
+        session->unloads = snapshot->unloads;
         td_session_forget_all(session, &session->weights);
         while (td_session_drop_a_plan(session)) {
         }

@@ -3,7 +3,7 @@
 #ifndef TD_TENSOR_SESSION_H
 #define TD_TENSOR_SESSION_H
 
-#include "engine/pool/roster.h"
+#include "engine/pool/model_snapshot.h"
 #include "engine/tensor/names.h"
 #include "engine/tensor/results.h"
 #include "engine/tensor/work.h"
@@ -13,9 +13,9 @@ typedef struct {
     td_lane *lane;
     td_memory memory;
     td_results results;
-    size_t device;           // its place in the pool
-    const td_roster *roster; // of the job that is running
-    uint64_t random;         // the state behind seeds and salts
+    size_t device;                     // its place in the pool
+    const td_model_snapshot *snapshot; // of the job that is running
+    uint64_t random;                   // the state behind seeds and salts
     td_tensor_info info;
 } td_workshop;
 
@@ -56,7 +56,7 @@ struct td_session {
     td_names kept;
     td_names weights; // of td_kept
     bool used_weights;
-    uint64_t unloads; // of the roster that its weights and plans were made under
+    uint64_t unloads; // of the snapshot that its weights and plans were made under
     td_names graphs;
     size_t graph_nodes;
     size_t failed_graphs;
@@ -74,7 +74,7 @@ void td_session_open(td_session *session, td_workshop *workshop);
 void td_session_close(td_session *session); // with no turn in flight
 
 // Comes before any work on a job. What the session made of a model that has gone is dropped unread.
-void td_session_take_roster(td_session *session, const td_roster *roster);
+void td_session_take_snapshot(td_session *session, const td_model_snapshot *snapshot);
 
 // Marks the tensors or the graph that the task would have written, with its error.
 void td_session_mark_failed(td_session *session, const td_tensor_task *task);

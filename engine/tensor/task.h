@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
+#include "engine/job.h"
 #include "proto/core/list.h"
 
 typedef struct td_session td_session;

@@ -218,7 +218,7 @@ bool td_work_advance(td_session *session, td_tensor_task *task, td_turn *turn, b
     td_work *work = &session->work;
     td_error error;
 
-    td_session_take_roster(session, task->job->roster);
+    td_session_take_snapshot(session, task->job->snapshot);
     work->task = task;
     work->turn = turn;
     while (step(session, &error) == TD_OK) {

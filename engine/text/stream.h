@@ -3,7 +3,7 @@
 #ifndef TD_TEXT_STREAM_H
 #define TD_TEXT_STREAM_H
 
-#include "engine/engine.h"
+#include "engine/job.h"
 
 // The caller sets `text` and `stops`, and zeroes the rest.
 typedef struct {

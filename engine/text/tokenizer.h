@@ -6,7 +6,7 @@
 
 #include <stdatomic.h>
 
-#include "engine/engine.h"
+#include "engine/job.h"
 
 typedef struct td_tokenizer td_tokenizer;
 

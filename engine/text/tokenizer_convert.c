@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/file.h"
+#include "engine/model/file.h"
 #include "engine/text/tokenizer_parts.h"
 #include "proto/core/alloc.h"
 #include "proto/core/utf8.h"

@@ -1,7 +1,7 @@
 // Builds a tokenizer from a tokenizer.json, and refuses by name any part that it cannot honour.
 #include <string.h>
 
-#include "engine/file.h"
+#include "engine/model/file.h"
 #include "engine/text/tokenizer_parts.h"
 #include "proto/core/alloc.h"
 

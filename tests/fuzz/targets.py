@@ -31,7 +31,7 @@ TARGETS = {
     "safetensors": Target(file_seeds.safetensors, ("proto/core/safetensors.h",)),
     "checkpoint": Target(file_seeds.checkpoint, ("engine/model/*.c",), max_size=16384),
     "unet": Target(
-        file_seeds.unet, ("engine/model/unet.c", "kernels/shapes/unet.c"), max_size=8192
+        file_seeds.unet, ("engine/model/arch/unet.c", "kernels/shapes/unet.c"), max_size=8192
     ),
     "tokenizer": Target(file_seeds.tokenizer, ("engine/text/*.c",), max_size=8192),
 }

@@ -11,7 +11,7 @@ from tests.lint import includes
         ("server/call.c", '"engine/engine.h"'),
         ("server/call.c", '"proto/wire/pack.h"'),
         ("server/call.c", "<uv.h>"),
-        ("engine/model/gpt2.c", '"kernels/ops.h"'),
+        ("engine/model/arch/gpt2.c", '"kernels/ops.h"'),
         ("engine/backend/cuda/graph.c", "<cuda_runtime.h>"),
         ("engine/backend/cuda/graph.c", '"kernels/cuda/launch.h"'),
         ("kernels/cuda/sample.cu", "<cub/cub.cuh>"),

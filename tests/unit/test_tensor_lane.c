@@ -103,10 +103,10 @@ static void stop(void)
 
 static void submit(td_job *job)
 {
-    static td_roster no_models;
+    static td_model_snapshot no_models;
     td_error error;
 
-    job->roster = &no_models;
+    job->snapshot = &no_models;
     ck_assert_int_eq(td_tensor_submit(&service, job, &error), TD_OK);
 }
 

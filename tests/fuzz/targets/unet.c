@@ -1,6 +1,6 @@
 // A U-Net's file: [{name: content}, dtype]. A network that loads must pass its check, and have a
 // plan.
-#include "engine/model/unet.h"
+#include "engine/model/arch/unet.h"
 
 #include <stdio.h>
 

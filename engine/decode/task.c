@@ -1,5 +1,5 @@
 // The memory of a task.
-#include "engine/task.h"
+#include "engine/decode/task.h"
 
 #include "engine/clock.h"
 #include "proto/core/alloc.h"

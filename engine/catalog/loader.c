@@ -1,5 +1,5 @@
 // Opens checkpoints and puts them on the devices while those serve, and frees models again.
-#include "engine/loader.h"
+#include "engine/catalog/loader.h"
 
 #include "proto/core/alloc.h"
 
@@ -72,7 +72,7 @@ static void *run(void *argument)
     td_exchange *exchange = &loader->pool->exchange;
 
     pthread_setname_np(pthread_self(), "loader");
-    td_fence_enter(&loader->fence);
+    td_allowed_paths_enter(&loader->allowed);
     for (td_task *task; (task = td_exchange_receive(exchange, &loader->inbox, TD_FOREVER));) {
         work_on(loader, task);
         td_exchange_finish(exchange, task);
@@ -85,7 +85,8 @@ td_status td_loader_init(td_loader *loader, td_pool *pool, const td_tensor_servi
 {
     *loader = (td_loader){.pool = pool, .tensors = tensors, .dtype = config->dtype};
     td_inbox_init(&loader->inbox, false);
-    return td_fence_init(&loader->fence, config->load_folders, config->load_folder_count, error);
+    return td_allowed_paths_init(&loader->allowed, config->load_folders, config->load_folder_count,
+                                 error);
 }
 
 td_status td_loader_start(td_loader *loader, td_error *error)
@@ -102,7 +103,7 @@ void td_loader_destroy(td_loader *loader)
         pthread_join(loader->thread, NULL);
     }
     td_inbox_destroy(&loader->inbox);
-    td_fence_destroy(&loader->fence);
+    td_allowed_paths_destroy(&loader->allowed);
 }
 
 void td_loader_send(td_loader *loader, td_task *task)

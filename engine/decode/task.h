@@ -3,8 +3,8 @@
 // One thread at a time works on it: the owner or a text thread while it is prepared, then a
 // device's worker; or the loader. Other threads touch only the flags, and what the exchange's lock
 // guards.
-#ifndef TD_ENGINE_TASK_H
-#define TD_ENGINE_TASK_H
+#ifndef TD_DECODE_TASK_H
+#define TD_DECODE_TASK_H
 
 #include <stdatomic.h>
 

@@ -1,5 +1,5 @@
 // Maps and reads files, and recognizes the usual ways in which they go wrong.
-#include "engine/file.h"
+#include "engine/model/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/fence.h"
+#include "engine/model/allowed_paths.h"
 #include "proto/core/json.h"
 
 static bool join(char path[PATH_MAX], const char *folder, const char *name)
@@ -82,7 +82,7 @@ td_status td_file_map(td_text *bytes, const char *folder, const char *name, td_e
     if (!join(path, folder, name)) {
         return td_fail(error, TD_INVALID_ARGUMENT, "the path of %.200s is too long", name);
     }
-    TD_TRY(td_fence_check_file(folder, path, error));
+    TD_TRY(td_allowed_paths_check_file(folder, path, error));
 
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);

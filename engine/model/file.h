@@ -1,6 +1,6 @@
 // The files of a checkpoint folder. A failure names the file and the cause.
-#ifndef TD_ENGINE_FILE_H
-#define TD_ENGINE_FILE_H
+#ifndef TD_MODEL_FILE_H
+#define TD_MODEL_FILE_H
 
 #include <jansson.h>
 
@@ -11,7 +11,7 @@
 bool td_file_exists(const char *folder, const char *name);
 
 // Maps a file, read-only. It fails with TD_NOT_FOUND only where td_file_exists is false, and it
-// refuses a Git LFS pointer, and a file outside the thread's td_fence.
+// refuses a Git LFS pointer, and a file outside the thread's td_allowed_paths.
 td_status td_file_map(td_text *bytes, const char *folder, const char *name, td_error *error);
 void td_file_unmap(td_text bytes);
 

@@ -1,17 +1,17 @@
 // Which models are served, as they come and go. All on the owner's thread.
 //
-// A model job uses its model, and a tensor job uses a whole roster, since only its lane learns
-// which models it names. An unload takes the model out of the roster at once, and frees it when the
-// last of its users has finished.
-#ifndef TD_ENGINE_CATALOG_H
-#define TD_ENGINE_CATALOG_H
+// A model job uses its model, and a tensor job uses a whole snapshot, since only its lane learns
+// which models it names. An unload takes the model out of the snapshot at once, and frees it when
+// the last of its users has finished.
+#ifndef TD_CATALOG_CATALOG_H
+#define TD_CATALOG_CATALOG_H
 
-#include "engine/loader.h"
+#include "engine/catalog/loader.h"
 
 typedef struct {
-    td_roster *roster;
+    td_model_snapshot *snapshot;
     size_t max_models;
-    size_t leaving;    // models that are out of the roster, and still hold memory
+    size_t leaving;    // models that are out of the snapshot, and still hold memory
     td_task *loading;  // is with the loader
     td_link loads;     // wait for it, by their inbox_link
     size_t load_count; // of both
@@ -30,8 +30,8 @@ td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, 
 td_served *td_catalog_use_again(td_served *served); // one that is in use
 void td_catalog_release(td_catalog *catalog, td_served *served);
 
-td_roster *td_catalog_use_roster(td_catalog *catalog);
-void td_catalog_release_roster(td_catalog *catalog, td_roster *roster);
+td_model_snapshot *td_catalog_use_snapshot(td_catalog *catalog);
+void td_catalog_release_snapshot(td_catalog *catalog, td_model_snapshot *snapshot);
 
 td_status td_catalog_load(td_catalog *catalog, td_task *task, td_error *error);
 td_status td_catalog_unload(td_catalog *catalog, td_task *task, td_error *error);

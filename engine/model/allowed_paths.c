@@ -1,5 +1,5 @@
 // Resolves paths, and refuses those that lead out of the allowed folders.
-#include "engine/fence.h"
+#include "engine/model/allowed_paths.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -11,12 +11,13 @@
 
 #include "proto/core/alloc.h"
 
-static _Thread_local const td_fence *entered;
+static _Thread_local const td_allowed_paths *entered;
 
-td_status td_fence_init(td_fence *fence, const char *const *folders, size_t count, td_error *error)
+td_status td_allowed_paths_init(td_allowed_paths *allowed, const char *const *folders, size_t count,
+                                td_error *error)
 {
-    *fence = (td_fence){.folders = TD_NEW(char *, count)};
-    if (!fence->folders) {
+    *allowed = (td_allowed_paths){.folders = TD_NEW(char *, count)};
+    if (!allowed->folders) {
         return td_fail_memory(error);
     }
     for (size_t i = 0; i < count; i++) {
@@ -31,25 +32,25 @@ td_status td_fence_init(td_fence *fence, const char *const *folders, size_t coun
             return td_fail(error, TD_INVALID_ARGUMENT, "--allow-load: %s is not a folder",
                            folders[i]);
         }
-        fence->folders[fence->count] = td_format("%s", resolved);
-        if (!fence->folders[fence->count++]) {
+        allowed->folders[allowed->count] = td_format("%s", resolved);
+        if (!allowed->folders[allowed->count++]) {
             return td_fail_memory(error);
         }
     }
     return TD_OK;
 }
 
-void td_fence_destroy(td_fence *fence)
+void td_allowed_paths_destroy(td_allowed_paths *allowed)
 {
-    for (size_t i = 0; i < fence->count; i++) {
-        td_free(fence->folders[i]);
+    for (size_t i = 0; i < allowed->count; i++) {
+        td_free(allowed->folders[i]);
     }
-    td_free(fence->folders);
+    td_free(allowed->folders);
 }
 
-void td_fence_enter(const td_fence *fence)
+void td_allowed_paths_enter(const td_allowed_paths *allowed)
 {
-    entered = fence;
+    entered = allowed;
 }
 
 // Both are resolved, so only the root ends with a slash.
@@ -114,7 +115,7 @@ static td_status refuse(const char *path, td_error *error)
                    "%.500s leads outside the folders that --allow-load names", path);
 }
 
-td_status td_fence_check_folder(const char *folder, td_error *error)
+td_status td_allowed_paths_check_folder(const char *folder, td_error *error)
 {
     char resolved[PATH_MAX];
 
@@ -124,7 +125,7 @@ td_status td_fence_check_folder(const char *folder, td_error *error)
     return refuse(folder, error);
 }
 
-td_status td_fence_check_file(const char *folder, const char *path, td_error *error)
+td_status td_allowed_paths_check_file(const char *folder, const char *path, td_error *error)
 {
     char resolved[PATH_MAX];
 

@@ -1,5 +1,5 @@
-// Admits loads and unloads, changes the roster, and counts the users of each model.
-#include "engine/catalog.h"
+// Admits loads and unloads, changes the snapshot, and counts the users of each model.
+#include "engine/catalog/catalog.h"
 
 #include <limits.h>
 
@@ -10,7 +10,7 @@
 
 td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_error *error)
 {
-    TD_TRY(td_roster_find(served, catalog->roster, name, error));
+    TD_TRY(td_snapshot_find(served, catalog->snapshot, name, error));
     TD_TRY(td_require_language(&(*served)->model, error));
     (*served)->users++;
     return TD_OK;
@@ -29,32 +29,32 @@ void td_catalog_release(td_catalog *catalog, td_served *served)
     }
 }
 
-td_roster *td_catalog_use_roster(td_catalog *catalog)
+td_model_snapshot *td_catalog_use_snapshot(td_catalog *catalog)
 {
-    catalog->roster->users++;
-    return catalog->roster;
+    catalog->snapshot->users++;
+    return catalog->snapshot;
 }
 
-void td_catalog_release_roster(td_catalog *catalog, td_roster *roster)
+void td_catalog_release_snapshot(td_catalog *catalog, td_model_snapshot *snapshot)
 {
-    if (--roster->users == 0) {
-        for (size_t i = 0; i < roster->count; i++) {
-            td_catalog_release(catalog, roster->models[i]);
+    if (--snapshot->users == 0) {
+        for (size_t i = 0; i < snapshot->count; i++) {
+            td_catalog_release(catalog, snapshot->models[i]);
         }
-        td_free(roster);
+        td_free(snapshot);
     }
 }
 
 // `next` is NULL if there was no memory to make it.
-static td_status replace_roster(td_catalog *catalog, td_roster *next, td_error *error)
+static td_status replace_snapshot(td_catalog *catalog, td_model_snapshot *next, td_error *error)
 {
-    td_roster *last = catalog->roster;
+    td_model_snapshot *last = catalog->snapshot;
 
     if (!next) {
         return td_fail_memory(error);
     }
-    catalog->roster = next;
-    td_catalog_release_roster(catalog, last);
+    catalog->snapshot = next;
+    td_catalog_release_snapshot(catalog, last);
     return TD_OK;
 }
 
@@ -66,23 +66,24 @@ static td_status add_at_start(td_catalog *catalog, td_served *served, td_model_s
     TD_TRY(td_model_open(&served->model, source, dtype, error));
 
     const char *name = served->model.name;
-    if (td_roster_named(catalog->roster, (td_text){name, strlen(name)})) {
+    if (td_snapshot_named(catalog->snapshot, (td_text){name, strlen(name)})) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "two models are named %s. Name them with --model NAME=SOURCE", name);
     }
-    return replace_roster(catalog, td_roster_with(catalog->roster, served), error);
+    return replace_snapshot(catalog, td_snapshot_with(catalog->snapshot, served), error);
 }
 
 td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_service *tensors,
                           const td_engine_config *config, td_error *error)
 {
-    *catalog = (td_catalog){.roster = TD_NEW(td_roster, 1), .max_models = config->max_models};
+    *catalog =
+        (td_catalog){.snapshot = TD_NEW(td_model_snapshot, 1), .max_models = config->max_models};
     td_list_init(&catalog->loads);
     TD_TRY(td_loader_init(&catalog->loader, pool, tensors, config, error));
-    if (!catalog->roster) {
+    if (!catalog->snapshot) {
         return td_fail_memory(error);
     }
-    catalog->roster->users = 1;
+    catalog->snapshot->users = 1;
     for (size_t i = 0; i < config->model_count; i++) {
         td_served *served = TD_NEW(td_served, 1);
 
@@ -100,10 +101,10 @@ td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_se
 void td_catalog_close(td_catalog *catalog)
 {
     td_loader_destroy(&catalog->loader);
-    for (size_t i = 0; catalog->roster && i < catalog->roster->count; i++) {
-        td_served_free(catalog->roster->models[i], catalog->loader.pool);
+    for (size_t i = 0; catalog->snapshot && i < catalog->snapshot->count; i++) {
+        td_served_free(catalog->snapshot->models[i], catalog->loader.pool);
     }
-    td_free(catalog->roster);
+    td_free(catalog->snapshot);
 }
 
 // ---- Loading ----
@@ -117,7 +118,7 @@ static td_task *load_at(const td_link *link)
 static void start_next_load(td_catalog *catalog)
 {
     if (!catalog->loading && !td_list_is_empty(&catalog->loads) &&
-        catalog->roster->count + catalog->leaving < catalog->max_models) {
+        catalog->snapshot->count + catalog->leaving < catalog->max_models) {
         catalog->loading = load_at(catalog->loads.next);
         td_list_remove(catalog->loads.next);
         td_loader_send(&catalog->loader, catalog->loading);
@@ -165,7 +166,7 @@ td_status td_catalog_load(td_catalog *catalog, td_task *task, td_error *error)
 {
     const td_load *load = &task->job->load;
 
-    if (catalog->loader.fence.count == 0) {
+    if (catalog->loader.allowed.count == 0) {
         return td_fail(
             error, TD_UNSUPPORTED,
             "this daemon loads no models while it serves. Start it with --allow-load FOLDER");
@@ -175,12 +176,12 @@ td_status td_catalog_load(td_catalog *catalog, td_task *task, td_error *error)
     const td_text name = td_load_name(load);
     TD_TRY(check_text("name", name, NAME_MAX, error));
     TD_TRY(check_not_loading(catalog, name, error));
-    if (td_roster_named(catalog->roster, name)) {
+    if (td_snapshot_named(catalog->snapshot, name)) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "a model is already named '%.*s'. Unload it, or choose another name",
                        (int)name.size, name.data);
     }
-    if (catalog->roster->count + catalog->load_count >= catalog->max_models) {
+    if (catalog->snapshot->count + catalog->load_count >= catalog->max_models) {
         return td_fail(error, TD_BUSY,
                        "%zu models are loaded or loading, the limit (max_models); unload one",
                        catalog->max_models);
@@ -204,7 +205,8 @@ static bool settle_load(td_catalog *catalog, td_task *task)
 {
     if (task->served &&
         (task->cancelled ||
-         replace_roster(catalog, td_roster_with(catalog->roster, task->served), &task->error))) {
+         replace_snapshot(catalog, td_snapshot_with(catalog->snapshot, task->served),
+                          &task->error))) {
         td_loader_send(&catalog->loader, task);
         return false;
     }
@@ -222,9 +224,9 @@ td_status td_catalog_unload(td_catalog *catalog, td_task *task, td_error *error)
     const td_text name = task->job->unload.name;
 
     TD_TRY(check_not_loading(catalog, name, error));
-    TD_TRY(td_roster_find(&task->served, catalog->roster, name, error));
+    TD_TRY(td_snapshot_find(&task->served, catalog->snapshot, name, error));
     task->served->unload = task;
-    TD_TRY(replace_roster(catalog, td_roster_without(catalog->roster, task->served), error));
+    TD_TRY(replace_snapshot(catalog, td_snapshot_without(catalog->snapshot, task->served), error));
     catalog->leaving++;
     return TD_OK;
 }

@@ -1,13 +1,13 @@
 // Finds a U-Net's layers in a file by their names, and its settings in the file's metadata.
-#include "engine/model/unet.h"
+#include "engine/model/arch/unet.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "engine/fence.h"
-#include "engine/file.h"
-#include "engine/model/unet_fold.h"
+#include "engine/model/allowed_paths.h"
+#include "engine/model/arch/unet_fold.h"
+#include "engine/model/file.h"
 #include "kernels/shapes/rules.h"
 #include "proto/core/safetensors.h"
 
@@ -206,7 +206,7 @@ static td_status map_path(td_text *bytes, const char *path, td_error *error)
 {
     const char *slash = strrchr(path, '/');
 
-    TD_TRY(td_fence_check_folder(path, error));
+    TD_TRY(td_allowed_paths_check_folder(path, error));
 
     char *folder = slash ? td_format("%.*s", (int)(slash - path), path) : td_format(".");
     const td_status status = folder ? td_file_map(bytes, folder, slash ? slash + 1 : path, error)

@@ -1,15 +1,15 @@
 // The thread that does the slow part of each load and unload, one after another.
-#ifndef TD_ENGINE_LOADER_H
-#define TD_ENGINE_LOADER_H
+#ifndef TD_CATALOG_LOADER_H
+#define TD_CATALOG_LOADER_H
 
-#include "engine/fence.h"
+#include "engine/model/allowed_paths.h"
 #include "engine/tensor/service.h"
 
 typedef struct {
     td_pool *pool;
     const td_tensor_service *tensors;
     td_dtype dtype;
-    td_fence fence;
+    td_allowed_paths allowed;
     td_inbox inbox;
     pthread_t thread;
     bool started;

@@ -1,5 +1,5 @@
 // Folds each batch norm of a U-Net into its convolution, and then rounds the weights.
-#include "engine/model/unet_fold.h"
+#include "engine/model/arch/unet_fold.h"
 
 #include <float.h>
 #include <math.h>

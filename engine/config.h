@@ -1,0 +1,37 @@
+// The settings that the engine opens with.
+#ifndef TD_ENGINE_CONFIG_H
+#define TD_ENGINE_CONFIG_H
+
+#include "engine/tensor_job.h"
+
+typedef struct {
+    const char *name;   // NULL for the last part of `source`
+    const char *source; // a checkpoint folder, a pulled hub id, or a U-Net's file
+} td_model_source;
+
+typedef struct {
+    const td_model_source *models;
+    size_t model_count;
+    const char *const *load_folders; // all that a load job may read
+    size_t load_folder_count;
+    size_t max_models;   // at least model_count. Each gets an equal share of kv_memory
+    const char *devices; // "auto", "cpu", "cuda", or a list such as "cuda:0,cuda:1"
+    td_dtype dtype;      // TD_F32, TD_F16 or TD_BF16; TD_DTYPE_NONE is "auto"
+    uint64_t kv_memory;  // bytes on each device; 0 chooses
+    int threads;         // of each CPU device; 0 chooses
+    int max_batch;       // calls that run at once on one model and device; 0 chooses
+    uint64_t kv_wait_ms; // for a call to start, while its device admits none; 0 is for ever
+    bool deterministic;  // a row's results depend on nothing else in its step
+    bool no_prefix_cache;
+    int step_tokens; // the token budget of one step; 0 chooses
+    td_tensor_limits tensors;
+    uint64_t conv_workspace; // bytes that a GPU's convolutions may use
+
+    uint64_t result_memory; // bytes for the results of all open score jobs; 0 is no limit
+
+    // Called from any thread when td_engine_next or td_engine_failure has news. Calls may merge.
+    void (*wake)(void *context);
+    void *wake_context;
+} td_engine_config;
+
+#endif

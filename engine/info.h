@@ -1,0 +1,58 @@
+// What the engine reports about its devices and its models.
+#ifndef TD_ENGINE_INFO_H
+#define TD_ENGINE_INFO_H
+
+#include "engine/job.h"
+
+#define TD_LATENCY_BOUNDS 36
+
+// In microseconds. counts[i] is of the waits above bound i - 1 and up to bound i.
+extern const int32_t td_latency_bounds[TD_LATENCY_BOUNDS];
+
+typedef struct {
+    uint64_t counts[TD_LATENCY_BOUNDS + 1];
+    uint64_t sum;
+} td_latencies;
+
+typedef struct {
+    uint64_t steps;
+    uint64_t prompt_tokens; // that were run
+    uint64_t cached_tokens; // of prompts, that the prefix cache had
+    uint64_t generated_tokens;
+    bool starved; // a call waits for memory while paused calls hold some
+} td_engine_stats;
+
+typedef struct {
+    const char *name;        // "cpu", "cuda:0"
+    const char *description; // "NVIDIA H200"; "8 threads, avx2, OpenBLAS Haswell"
+    bool deterministic;
+    uint64_t memory; // bytes in all
+    uint64_t weight_memory;
+    uint64_t kv_memory;
+    uint64_t kv_memory_used;
+    uint64_t running; // calls that hold KV memory
+    uint64_t queued;  // calls that wait for it
+    td_engine_stats work;
+    td_latencies first_token; // from a generate job's submission
+    td_latencies token_gap;
+    int64_t stalled_us; // for how long one of its lanes has had work, and finished none
+    td_tensor_info tensors;
+} td_device_info;
+
+typedef struct {
+    const char *name;
+    const char *source;
+    const char *architecture;
+    td_dtype dtype;
+    int64_t parameters;
+    int layers;
+    int width;
+    int heads;
+    int context; // 0 only in a U-Net, which takes neither text nor ids
+    int vocabulary;
+    int32_t bos_token;        // -1 if there is none
+    int32_t eos_token;        // -1 if there is none
+    const char *text_refusal; // why the model takes no text, or NULL if it does
+} td_model_info;
+
+#endif

@@ -1,0 +1,92 @@
+// Copies snapshots, and finds models in them by the names that clients use.
+#include "engine/pool/model_snapshot.h"
+
+#include <stdio.h>
+
+#include "proto/core/alloc.h"
+
+static void append(td_model_snapshot *snapshot, td_served *served)
+{
+    snapshot->models[snapshot->count++] = served;
+    served->users++;
+}
+
+// The copy has room for one more.
+td_model_snapshot *td_snapshot_without(const td_model_snapshot *snapshot, const td_served *removed)
+{
+    td_model_snapshot *copy =
+        td_alloc(1, sizeof *copy + (snapshot->count + 1) * sizeof(td_served *));
+
+    if (!copy) {
+        return NULL;
+    }
+    copy->users = 1;
+    copy->unloads = snapshot->unloads + (removed != NULL);
+    for (size_t i = 0; i < snapshot->count; i++) {
+        if (snapshot->models[i] != removed) {
+            append(copy, snapshot->models[i]);
+        }
+    }
+    return copy;
+}
+
+td_model_snapshot *td_snapshot_with(const td_model_snapshot *snapshot, td_served *added)
+{
+    td_model_snapshot *copy = td_snapshot_without(snapshot, NULL);
+
+    if (copy) {
+        append(copy, added);
+    }
+    return copy;
+}
+
+td_served *td_snapshot_named(const td_model_snapshot *snapshot, td_text name)
+{
+    for (size_t i = 0; i < snapshot->count; i++) {
+        const char *candidate = snapshot->models[i]->model.name;
+
+        if (strlen(candidate) == name.size && memcmp(candidate, name.data, name.size) == 0) {
+            return snapshot->models[i];
+        }
+    }
+    return NULL;
+}
+
+static td_status fail_unknown(const td_model_snapshot *snapshot, td_text name, td_error *error)
+{
+    char known[256] = "";
+    size_t used = 0;
+
+    for (size_t i = 0; i < snapshot->count && used < sizeof known; i++) {
+        used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "",
+                                 snapshot->models[i]->model.name);
+    }
+    return td_fail(error, TD_NOT_FOUND, "no model is named '%.*s'; loaded: %s",
+                   (int)TD_MIN(name.size, 128), name.data, known);
+}
+
+static td_status find_default(td_served **found, const td_model_snapshot *snapshot, td_error *error)
+{
+    for (size_t i = 0; i < snapshot->count; i++) {
+        if (!snapshot->models[i]->model.unet) {
+            *found = snapshot->models[i];
+            return TD_OK;
+        }
+    }
+    return td_fail(error, TD_NOT_FOUND,
+                   "no language model is loaded. Start tensord with --model, or call load");
+}
+
+td_status td_snapshot_find(td_served **found, const td_model_snapshot *snapshot, td_text name,
+                           td_error *error)
+{
+    if (snapshot->count == 0) {
+        return td_fail(error, TD_NOT_FOUND,
+                       "no model is loaded. Start tensord with --model, or call load");
+    }
+    if (!name.data) {
+        return find_default(found, snapshot, error);
+    }
+    *found = td_snapshot_named(snapshot, name);
+    return *found ? TD_OK : fail_unknown(snapshot, name, error);
+}
