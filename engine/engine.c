@@ -74,6 +74,7 @@ static td_status submit_task(td_engine *engine, td_task *task, td_error *error)
         TD_TRY(td_catalog_use(&task->served, &engine->catalog, task->job->model, error));
     }
     task->model = &task->served->model;
+    task->job->fingerprint = task->model->fingerprint;
 
     const td_status status = td_pool_submit(&engine->pool, task, error);
     if (status != TD_OK) {

@@ -43,6 +43,7 @@ typedef struct {
     const char *name;
     const char *source;
     const char *architecture;
+    td_fingerprint fingerprint;
     td_dtype dtype;
     int64_t parameters;
     int layers;

@@ -14,6 +14,12 @@
 #define TD_MAX_LOGIT_BIASES 4096
 #define TD_MAX_STOPS 64
 #define TD_MAX_STOP_BYTES 1024
+#define TD_MAX_SALT_BYTES 256
+
+// A digest of a model's weights, settings and tokenizer, as 32 hexadecimal digits.
+typedef struct {
+    char text[33];
+} td_fingerprint;
 
 // A model that is served.
 typedef struct td_served td_served;
@@ -195,6 +201,10 @@ typedef struct {
     bool paused;     // as if td_engine_pause came with the submit
     td_text model;   // with no data, the first language model that td_engine_model lists
 
+    // Jobs share the prefix cache only if both of these are equal.
+    uint64_t identity;  // of the user, who may have several clients
+    td_text cache_salt; // at most TD_MAX_SALT_BYTES; one with no data is the empty one
+
     // If set, it is used in place of `model`, though it may have lost its name. Not for tensor
     // jobs.
     td_served *held;
@@ -219,6 +229,9 @@ typedef struct {
         td_text graph_free;
         td_forward forward;
     };
+
+    // Of the model that took the job. td_engine_submit writes it, but not in a tensor job.
+    td_fingerprint fingerprint;
 
     // Written only inside td_engine_next.
     bool finished;

@@ -2,6 +2,10 @@
 #include "engine/model/model.h"
 
 #include "engine/model/arch/unet.h"
+#include <inttypes.h>
+#include <stdio.h>
+#include <xxhash.h>
+
 #include "engine/model/builder.h"
 #include "proto/core/alloc.h"
 
@@ -47,6 +51,21 @@ static td_status build(td_model *model, td_error *error)
                    model_type);
 }
 
+static td_fingerprint fingerprint_of(const td_model *model)
+{
+    XXH128_hash_t hash = {0};
+    td_fingerprint fingerprint;
+
+    for (size_t i = 0; i < model->weight_count; i++) {
+        const td_safetensor *tensor = model->weights[i].tensor;
+
+        hash = XXH3_128bits_withSeed(tensor->data, tensor->size, hash.low64);
+    }
+    snprintf(fingerprint.text, sizeof fingerprint.text, "%016" PRIx64 "%016" PRIx64, hash.high64,
+             hash.low64);
+    return fingerprint;
+}
+
 static td_status read_checkpoint(td_model *model, td_dtype dtype, td_error *error)
 {
     if (td_is_unet_source(model->source)) {
@@ -56,6 +75,7 @@ static td_status read_checkpoint(td_model *model, td_dtype dtype, td_error *erro
     TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
     TD_TRY(build(model, error));
     TD_TRY(td_load_vocabulary(model, error));
+    model->fingerprint = fingerprint_of(model);
     return td_choose_dtype(model, dtype, error);
 }
 
@@ -118,6 +138,7 @@ static td_model_info describe_unet(const td_model *model)
         .name = model->name,
         .source = model->source,
         .architecture = model->architecture,
+        .fingerprint = model->fingerprint,
         .dtype = layers[0].weight.dtype,
         .layers = td_unet_layer_count(model->unet),
         .width = (int)TD_MIN(layers[0].weight.shape.dims[0], INT32_MAX),
@@ -142,6 +163,7 @@ td_model_info td_model_describe(const td_model *model)
         .name = model->name,
         .source = model->source,
         .architecture = model->architecture,
+        .fingerprint = model->fingerprint,
         .dtype = model->shape.dtype,
         .layers = model->shape.layers,
         .width = model->shape.width,

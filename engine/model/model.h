@@ -32,6 +32,7 @@ typedef struct {
     char *name;
     char *source;
     const char *architecture;
+    td_fingerprint fingerprint;
     struct td_unet *unet; // NULL in a language model. With one, all that follows is zero
 
     const char *optional_prefix; // of its weights' names

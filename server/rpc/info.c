@@ -87,6 +87,7 @@ static void pack_models(td_buffer *out, td_engine *engine)
         td_pack_lossy(td_pack_key(&fields, "source"),
                       (td_text){model.source, strlen(model.source)});
         td_pack_string(td_pack_key(&fields, "architecture"), model.architecture);
+        td_pack_string(td_pack_key(&fields, "fingerprint"), model.fingerprint.text);
         td_pack_string(td_pack_key(&fields, "dtype"), td_dtype_name(model.dtype));
         td_pack_int(td_pack_key(&fields, "parameters"), model.parameters);
         td_pack_int(td_pack_key(&fields, "layers"), model.layers);

@@ -136,6 +136,7 @@ static void pack_score(td_record *fields, const td_job *job)
     } else {
         td_pack_nil(td_pack_key(fields, "offsets"));
     }
+    td_pack_string(td_pack_key(fields, "fingerprint"), job->fingerprint.text);
     td_pack_double(td_pack_key(fields, "total"), total);
     td_pack_uint(td_pack_key(fields, "count"), count);
     if (count > 0) {
