@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "engine/backend/cpu/host.h"
+#include "engine/backend/cpu/weights.h"
 #include "engine/backend/lane.h"
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/step/step.h"
@@ -17,7 +18,8 @@ typedef struct {
     td_runner base;
     const td_model *model;
     td_cpu_state state;
-    char *block; // holds all of the state's arrays
+    td_cpu_weights weights;
+    char *block; // holds the state's other arrays
     size_t block_size;
 } cpu_runner;
 
@@ -57,9 +59,8 @@ static void *take(cpu_runner *runner, size_t count, size_t item_size)
     return runner->block ? runner->block + offset : NULL;
 }
 
-// Runs twice: with no block, to measure it, and then to place the arrays in it. Returns the size of
-// the weights, which come first.
-static size_t lay_out(cpu_runner *runner)
+// Runs twice: with no block, to measure it, and then to place the arrays in it.
+static void lay_out(cpu_runner *runner)
 {
     td_cpu_state *state = &runner->state;
     const td_model_shape *shape = &state->shape;
@@ -67,14 +68,6 @@ static size_t lay_out(cpu_runner *runner)
     const size_t row_bytes = td_padded(shape->width) * sizeof(float);
 
     runner->block_size = 0;
-    for (size_t i = 0; i < runner->model->weight_count; i++) {
-        const td_stored_weight *stored = &runner->model->weights[i];
-
-        state->weights[i] = td_weight_layout(stored);
-        state->weights[i].data = take(runner, 1, td_weight_bytes(stored, shape));
-    }
-    const size_t weight_bytes = runner->block_size;
-
     state->slots = take(runner, state->capacity.slots, td_slot_bytes(shape));
     state->cache = take(runner, state->capacity.pages, td_model_page_bytes(runner->model));
     state->residual = take(runner, rows, row_bytes);
@@ -87,73 +80,6 @@ static size_t lay_out(cpu_runner *runner)
     state->results.chosen = take(runner, rows, sizeof(td_candidate));
     state->results.top = take(runner, rows, TD_TOP_STRIDE * sizeof(td_candidate));
     state->results.stats = take(runner, rows, sizeof(td_spread));
-    return weight_bytes;
-}
-
-typedef struct {
-    const td_cpu_state *state;
-    const td_stored_weight *stored;
-    const td_weight *weight;
-} conversion;
-
-// Converts TD_PADDING rows of a weight, a square at a time so that a transpose stays in cache.
-static void convert_rows(const void *context, int block, int member)
-{
-    const conversion *job = context;
-    const td_stored_weight *stored = job->stored;
-    const td_vector_kernels *vector = job->state->vector;
-    const td_dtype from = stored->tensor->dtype;
-    const td_dtype to = td_weight_dtype(stored, &job->state->shape);
-    const char *in = stored->tensor->data;
-    const size_t top = (size_t)block * TD_PADDING;
-    const size_t rows = TD_MIN(stored->rows - top, TD_PADDING);
-    const bool transposed = stored->form == TD_STORED_TRANSPOSED;
-
-    (void)member;
-    for (size_t left = 0; left < (size_t)stored->columns; left += TD_PADDING) {
-        const size_t columns = TD_MIN(stored->columns - left, TD_PADDING);
-        float square[TD_PADDING][TD_PADDING];
-        float line[TD_PADDING];
-
-        for (size_t j = 0; transposed && j < columns; j++) {
-            vector->widen(square[j], in + ((left + j) * stored->rows + top) * td_dtype_size(from),
-                          from, rows);
-        }
-        for (size_t i = 0; i < rows; i++) {
-            const size_t out = (top + i) * job->weight->columns + left;
-
-            if (transposed) {
-                for (size_t j = 0; j < columns; j++) {
-                    line[j] = square[j][i];
-                }
-            } else {
-                vector->widen(line, in + ((top + i) * stored->columns + left) * td_dtype_size(from),
-                              from, columns);
-            }
-            vector->narrow((char *)job->weight->data + out * td_dtype_size(to), line, to, columns);
-        }
-    }
-}
-
-// While the device serves, its team belongs to the steps.
-static td_status convert_weights(cpu_runner *runner, const atomic_bool *cancelled, td_error *error)
-{
-    const td_model *model = runner->model;
-
-    for (size_t i = 0; i < model->weight_count; i++) {
-        const conversion job = {&runner->state, &model->weights[i], &runner->state.weights[i]};
-        const int blocks = TD_DIVIDE_UP(model->weights[i].rows, TD_PADDING);
-
-        if (!cancelled) {
-            td_team_run(runner->state.team, blocks, convert_rows, &job);
-            continue;
-        }
-        for (int block = 0; block < blocks; block++) {
-            TD_TRY(td_check_cancelled(cancelled, error));
-            convert_rows(&job, block, 0);
-        }
-    }
-    return TD_OK;
 }
 
 static void unload(td_runner *base)
@@ -163,31 +89,24 @@ static void unload(td_runner *base)
     if (runner->block) {
         munmap(runner->block, runner->block_size);
     }
-    td_free(runner->state.weights);
+    td_cpu_weights_free(&runner->weights);
     td_free(runner);
 }
 
 // The block is mapped rather than allocated, so that pages which are never used cost nothing.
 static td_status map_block(cpu_runner *runner, td_error *error)
 {
-    const td_model *model = runner->model;
-    td_cpu_state *state = &runner->state;
+    lay_out(runner);
 
-    state->weights = TD_NEW(td_weight, model->weight_count);
-    if (!state->weights) {
-        return td_fail_memory(error);
-    }
-    const size_t weight_bytes = lay_out(runner);
     void *block = mmap(NULL, runner->block_size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (block == MAP_FAILED) {
         return td_fail(error, TD_OUT_OF_MEMORY, "cannot reserve %s. Lower --kv-memory",
                        td_bytes_text(runner->block_size).text);
     }
-    madvise(block, weight_bytes, MADV_HUGEPAGE);
     runner->block = block;
     lay_out(runner);
-    runner->base.slots = state->slots;
+    runner->base.slots = runner->state.slots;
     return TD_OK;
 }
 
@@ -208,10 +127,13 @@ static td_status load(td_runner **loaded, td_device *device, const td_model *mod
         .uses_blas = !device->deterministic && td_blas_open(),
         .scratch_floats = td_cpu_scratch_floats(&model->shape, capacity),
     };
-    if (map_block(runner, error) != TD_OK || convert_weights(runner, cancelled, error) != TD_OK) {
+    if (map_block(runner, error) != TD_OK ||
+        td_cpu_weights_load(&runner->weights, model, runner->state.team, cancelled, error) !=
+            TD_OK) {
         unload(&runner->base);
         return error->status;
     }
+    runner->state.weights = runner->weights.items;
     *loaded = &runner->base;
     return TD_OK;
 }

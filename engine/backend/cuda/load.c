@@ -5,9 +5,8 @@
 #include "engine/backend/cuda/runner.h"
 #include "proto/core/alloc.h"
 
-// `array` is the address of a pointer, which gets zeroed memory that lasts until the unload.
-static td_status allocate(td_cuda_runner *runner, void *array, size_t count, size_t item_size,
-                          td_error *error)
+td_status td_cuda_allocate(td_cuda_runner *runner, void *array, size_t count, size_t item_size,
+                           td_error *error)
 {
     void *block;
 
@@ -29,48 +28,6 @@ static td_status allocate(td_cuda_runner *runner, void *array, size_t count, siz
     return TD_OK;
 }
 
-// The file's bytes go up as they are, and the device converts them.
-static td_status upload(td_cuda_runner *runner, size_t index, void *staging,
-                        const atomic_bool *cancelled, td_error *error)
-{
-    const td_stored_weight *stored = &runner->model->weights[index];
-    const td_model_shape *shape = &runner->model->shape;
-    td_weight *weight = &runner->state.weights[index];
-    cudaStream_t stream = runner->device->loading.stream;
-
-    TD_TRY(td_check_cancelled(cancelled, error));
-    *weight = td_weight_layout(stored);
-    TD_TRY(allocate(runner, &weight->data, 1, td_weight_bytes(stored, shape), error));
-    TD_CUDA_TRY(cudaMemcpyAsync(staging, stored->tensor->data, stored->tensor->size,
-                                cudaMemcpyHostToDevice, stream));
-    td_cuda_convert(*weight, td_weight_dtype(stored, shape), staging, stored->tensor->dtype,
-                    stored->rows, stored->columns, stored->form == TD_STORED_TRANSPOSED, stream);
-    TD_CUDA_TRY(cudaGetLastError());
-    return TD_OK;
-}
-
-// The staging memory is freed in stream order, because cudaFree would wait for the whole device.
-static td_status upload_weights(td_cuda_runner *runner, const atomic_bool *cancelled,
-                                td_error *error)
-{
-    const td_model *model = runner->model;
-    cudaStream_t stream = runner->device->loading.stream;
-    td_status status = TD_OK;
-    size_t largest = 0;
-    void *staging;
-
-    for (size_t i = 0; i < model->weight_count; i++) {
-        largest = TD_MAX(largest, model->weights[i].tensor->size);
-    }
-    TD_CUDA_TRY(cudaMallocAsync(&staging, largest, stream));
-    for (size_t i = 0; i < model->weight_count && status == TD_OK; i++) {
-        status = upload(runner, i, staging, cancelled, error);
-    }
-    cudaFreeAsync(staging, stream);
-    cudaStreamSynchronize(stream);
-    return status;
-}
-
 static td_status narrow_biases(td_cuda_runner *runner, td_error *error)
 {
     const td_model *model = runner->model;
@@ -81,7 +38,7 @@ static td_status narrow_biases(td_cuda_runner *runner, td_error *error)
             const td_weight bias = runner->state.weights[op->bias];
             void **narrow = &runner->state.narrow_biases[op->bias];
 
-            TD_TRY(allocate(runner, narrow, bias.columns, td_dtype_size(dtype), error));
+            TD_TRY(td_cuda_allocate(runner, narrow, bias.columns, td_dtype_size(dtype), error));
             td_cuda_convert((td_weight){*narrow, 1, bias.columns}, dtype, bias.data, TD_F32, 1,
                             bias.columns, false, runner->device->loading.stream);
         }
@@ -142,7 +99,8 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
     };
 
     for (size_t i = 0; i < TD_COUNT(arrays); i++) {
-        TD_TRY(allocate(runner, arrays[i].array, arrays[i].count, arrays[i].item_size, error));
+        TD_TRY(
+            td_cuda_allocate(runner, arrays[i].array, arrays[i].count, arrays[i].item_size, error));
     }
     TD_CUDA_TRY(cudaMallocHost(&runner->base.slots, memory->capacity.slots * td_slot_bytes(shape)));
 
@@ -166,7 +124,7 @@ static td_status fill(td_cuda_runner *runner, const atomic_bool *cancelled, td_e
         return td_fail_memory(error);
     }
     TD_CUDA_TRY(cudaSetDevice(runner->device->ordinal));
-    TD_TRY(upload_weights(runner, cancelled, error));
+    TD_TRY(td_cuda_upload_weights(runner, cancelled, error));
     TD_TRY(narrow_biases(runner, error));
     TD_TRY(allocate_memory(runner, error));
     return td_cuda_warm_up(runner, error);

@@ -53,6 +53,14 @@ td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *mo
                        td_capacity capacity, const atomic_bool *cancelled, td_error *error);
 void td_cuda_unload(td_runner *base);
 
+// `array` is the address of a pointer, which gets zeroed memory that lasts until the unload.
+td_status td_cuda_allocate(td_cuda_runner *runner, void *array, size_t count, size_t item_size,
+                           td_error *error);
+
+// Allocates and fills each of the state's weights, on the loading lane.
+td_status td_cuda_upload_weights(td_cuda_runner *runner, const atomic_bool *cancelled,
+                                 td_error *error);
+
 // Only a sticky error, which comes back from every later call, stays a TD_DEVICE_ERROR.
 void td_cuda_judge_failed_load(const td_cuda_device *device, td_error *error);
 
