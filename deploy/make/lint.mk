@@ -24,7 +24,7 @@ lint-format:
 
 lint-includes: $(TEST_ENVIRONMENT)
 	@echo "  LINT  includes"
-	@$(TEST_PYTHON) tests/lint/includes.py $(C_AND_CUDA)
+	@$(TEST_PYTHON) tests/lint/includes.py $(C_AND_CUDA) $(sort $(shell find clients/python/tensord -name '*.py'))
 
 lint-python: $(TEST_ENVIRONMENT)
 	@echo "  LINT  ruff, mypy"

@@ -18,6 +18,9 @@ from tests.lint import includes
         ("kernels/cpu/gemm.c", '"proto/core/dtype.h"'),
         ("clients/cli/hub.c", "<curl/curl.h>"),
         ("clients/cli/info.c", '"clients/c/tensord.h"'),
+        ("engine/engine.c", '"engine/engine.h"'),
+        ("server/main.c", '"server/server.h"'),
+        ("server/server.c", '"server/http/http.h"'),
         ("tests/unit/test_pages.c", '"engine/decode/pages.h"'),
     ],
 )
@@ -42,6 +45,10 @@ def test_allowed(path, header):
         ("proto/core/status.c", '"proto/wire/pack.h"', "may include only"),
         ("clients/c/client.c", '"engine/engine.h"', "may include only"),
         ("clients/cli/info.c", '"clients/c/channel.h"', "may include only"),
+        ("engine/decode/score.c", '"engine/engine.h"', "points up"),
+        ("engine/job.h", '"engine/engine.h"', "points up"),
+        ("server/net/listener.c", '"server/server.h"', "points up"),
+        ("server/http/routes.c", '"server/http/http.h"', "points up"),
         ("clients/rust/shim.c", "<stdio.h>", "no rule"),
     ],
 )
@@ -49,6 +56,60 @@ def test_refused(path, header, reason):
     (fault,) = includes.check(path, f"// A file.\n#  include {header}\n")
     assert fault.startswith(f"{path}:2: includes {header[1:-1]}: ")
     assert reason in fault
+
+
+def test_a_source_and_its_header_are_one_module():
+    sources = {
+        "kernels/a.h": "",
+        "kernels/a.c": '#include "kernels/a.h"\n#include "kernels/b.cuh"\n',
+        "kernels/b.cuh": '#include "kernels/c.h"\n',
+        "kernels/c.h": "#include <stdio.h>\n",
+        "kernels/user.c": '#include "kernels/a.h"\n#include "kernels/c.h"\n',
+    }
+    assert list(includes.cycles(sources)) == []
+
+    (cycle,) = includes.cycles(sources | {"kernels/c.c": '#include "kernels/a.h"\n'})
+    assert cycle.splitlines() == [
+        "a cycle of 3 modules: kernels/a, kernels/b, kernels/c. Its shortest loop:",
+        "    kernels/a.c:2: includes kernels/b.cuh",
+        "    kernels/b.cuh:1: includes kernels/c.h",
+        "    kernels/c.c:1: includes kernels/a.h",
+    ]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from ._a import A",
+        "from . import _a",
+        "if TYPE_CHECKING:\n    from ._a import A",
+        "def late():\n    from ._a import A",
+        "from . import A",
+    ],
+)
+def test_a_cycle_of_python_imports(source):
+    sources = {"pkg/__init__.py": "from ._a import A", "pkg/_a.py": "from ._b import B"}
+    assert list(includes.cycles(sources | {"pkg/_b.py": "from os import path"})) == []
+
+    (cycle,) = includes.cycles(sources | {"pkg/_b.py": source})
+    assert "pkg/_a, pkg/_b." in cycle
+
+
+def test_a_crowded_folder():
+    paths = [f"kernels/{number}.c" for number in range(includes.MOST_FILES)]
+    assert list(includes.crowded_folders([*paths, "kernels/cpu/a.h"])) == []
+
+    (fault,) = includes.crowded_folders([*paths, "kernels/a.h"])
+    assert fault.startswith(f"kernels/: has {includes.MOST_FILES + 1} source files")
+
+
+def test_a_cycle_fails_the_script(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.py").write_text("from .b import B\n")
+    (tmp_path / "b.py").write_text("from .a import A\n")
+
+    assert includes.main(["a.py", "b.py"]) == 1
+    assert capsys.readouterr().err.startswith("a cycle of 2 modules: a, b.")
 
 
 def test_a_fault_fails_the_script(tmp_path, monkeypatch, capsys):
