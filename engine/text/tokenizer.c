@@ -254,6 +254,15 @@ td_status td_tokenizer_encode(td_encoding *encoding, const td_tokenizer *tokeniz
     return status;
 }
 
+uint64_t td_tokenizer_memory_bound(const td_tokenizer *tokenizer, size_t size, bool offsets)
+{
+    const uint64_t bytes = (uint64_t)size * (tokenizer->add_prefix_space ? 2 : 1) + 16;
+    const uint64_t for_each_token = sizeof(int32_t) + (offsets ? sizeof(td_offset) : 0);
+    const uint64_t for_each_symbol = sizeof(td_symbol) + 2 * sizeof(uint64_t);
+
+    return bytes * (for_each_token + 1) + TD_MIN(bytes, TD_MAX_WORD_BYTES) * for_each_symbol;
+}
+
 td_text td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id)
 {
     return td_vocabulary_piece(&tokenizer->vocabulary, id);

@@ -34,6 +34,9 @@ typedef struct {
 td_status td_tokenizer_encode(td_encoding *encoding, const td_tokenizer *tokenizer, td_text text,
                               td_encode_options options, td_error *error);
 
+// The most memory that encoding any text of `size` bytes can take at once, with the result.
+uint64_t td_tokenizer_memory_bound(const td_tokenizer *tokenizer, size_t size, bool offsets);
+
 // The bytes that an id stands for, which may be part of a character. For any id that has no text,
 // `data` is NULL.
 td_text td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id);
