@@ -221,7 +221,7 @@ static td_status start(td_server *server, td_error *error)
     td_calls_init(&server->calls, &server->loop, &options->limits);
     td_connections_init(&server->connections, &server->calls, td_dispatch, td_reply_to_call,
                         guarded);
-    td_http_init(&server->http, &server->calls);
+    td_http_init(&server->http, &server->calls, guarded);
     td_vigil_init(&server->vigil, &server->calls, options->poll_us);
     server->start_time = time(NULL);
     server->started_at = uv_now(&server->loop);
@@ -231,7 +231,7 @@ static td_status start(td_server *server, td_error *error)
         return td_fail_memory(error);
     }
     if (guarded) {
-        TD_TRY(td_token_read(&server->token, options->token_file, error));
+        TD_TRY(td_token_file_read(&server->token_file, options->token_file, error));
     }
     TD_TRY(start_handles(server, error));
     TD_TRY(start_listening(server, guarded, error));
@@ -271,6 +271,7 @@ static void close_server(td_server *server)
     uv_loop_close(&server->loop);
     td_spares_destroy(&server->connections.spares);
     msgpack_zone_free(server->zone);
+    td_token_file_free(&server->token_file);
 }
 
 td_status td_serve(const td_options *options, td_error *error)

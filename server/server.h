@@ -17,7 +17,7 @@ typedef enum {
 
 typedef struct {
     const td_options *options;
-    td_token token;
+    td_token_file token_file;
     td_phase phase;
     time_t start_time;
     uint64_t started_at; // by the loop's clock

@@ -218,7 +218,7 @@ const td_option td_option_table[] = {
     {"http", "ADDRESS", .set = add_http_address, .repeats = true,
      .help = "serves the OpenAI API, /health and /metrics there, as on tcp:127.0.0.1:8000"},
     {FIELD(token_file), STRING("PATH"),
-     .help = "holds the token that clients must show; needed for TCP beyond loopback"},
+     .help = "holds the tokens that clients must show, one a line; needed for TCP beyond loopback"},
     {FIELD(config), STRING("PATH"), .help = "a file of key = value lines"},
 
     {FIELD(device), STRING("auto|cpu|cuda|LIST"), .fallback = "auto",
@@ -229,7 +229,7 @@ const td_option td_option_table[] = {
      .help = "gives a call the same bits whatever else runs, and slows prompts; alone it means on"},
     {FIELD(kv_memory), AUTO_SIZE, .fallback = "auto", .help = "the KV cache on each device"},
     {FIELD(prefix_cache), SWITCH, .fallback = "on",
-     .help = "whether calls that begin with the same tokens share the work, across all clients"},
+     .help = "whether one user's calls that begin with the same tokens share the work"},
     {FIELD(threads), AUTO_COUNT(1024), .fallback = "auto", .help = "threads of the CPU device"},
     {FIELD(max_batch), AUTO_COUNT(1 << 16), .fallback = "auto",
      .help = "calls that run at once on one model and device"},

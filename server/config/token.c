@@ -1,51 +1,80 @@
-// Reads and compares the token.
+// Reads and compares the tokens.
 #include "server/config/token.h"
 
 #include <string.h>
 
 #include "server/config/text_file.h"
 
-static td_status set_token(td_token *token, const char *text, const char *path, td_error *error)
+static td_status read_lines(td_token_file *file, char *text, td_error *error)
 {
-    const size_t size = strlen(text);
+    const bool has_several_lines = strpbrk(text, "\r\n") != NULL;
 
-    if (size == 0) {
+    file->tokens = td_arena_alloc(&file->arena, strlen(text) / 2 + 1, sizeof *file->tokens);
+    if (!file->tokens) {
+        return td_fail_memory(error);
+    }
+    while (text) {
+        const char *line = td_trim(strsep(&text, "\r\n"));
+        const size_t size = strlen(line);
+
+        if (size == 0 || (has_several_lines && *line == '#')) {
+            continue;
+        }
+        if (size > TD_MAX_TOKEN_SIZE) {
+            return td_fail(error, TD_TOO_LARGE, "token %zu has %zu bytes; the limit is %d",
+                           file->count + 1, size, TD_MAX_TOKEN_SIZE);
+        }
+        file->tokens[file->count++] = (td_text){line, size};
+    }
+    if (file->count == 0) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "%s: the file is empty; fill it with: openssl rand -hex 32", path);
+                       "the file is empty, or all comments; fill it with: openssl rand -hex 32");
     }
-    if (strpbrk(text, "\r\n")) {
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "%s: the file has several lines; it must hold the token alone", path);
-    }
-    if (size > sizeof token->data) {
-        return td_fail(error, TD_TOO_LARGE, "%s: the token has %zu bytes; the limit is %zu", path,
-                       size, sizeof token->data);
-    }
-    *token = (td_token){.size = size};
-    memcpy(token->data, text, size);
     return TD_OK;
 }
 
-td_status td_token_read(td_token *token, const char *path, td_error *error)
+td_status td_token_file_read(td_token_file *file, const char *path, td_error *error)
 {
-    td_arena arena = {0};
     char *text;
-    td_status status = td_text_file_read(&text, path, &arena, error);
 
-    if (status == TD_OK) {
-        status = set_token(token, td_trim(text), path, error);
+    if (td_text_file_read(&text, path, &file->arena, error) != TD_OK) {
+        return td_error_prefix(error, "token file");
     }
-    td_arena_free(&arena);
-    return status == TD_OK ? TD_OK : td_error_prefix(error, "token file");
+    if (read_lines(file, td_trim(text), error) != TD_OK) {
+        return td_error_prefix(error, "token file: %s", path);
+    }
+    return TD_OK;
 }
 
-bool td_token_matches(const td_token *token, td_text given)
+void td_token_file_free(td_token_file *file)
 {
-    // It is volatile so that the compiler cannot leave the loop at the first difference.
-    volatile size_t difference = token->size ^ given.size;
+    td_arena_free(&file->arena);
+}
 
-    for (size_t i = 0; i < TD_MIN(given.size, sizeof token->data); i++) {
-        difference |= (uint8_t)(token->data[i] ^ given.data[i]);
+td_status td_token_find(size_t *index, const td_token_file *file, td_text given, td_error *error)
+{
+    char padded[TD_MAX_TOKEN_SIZE] = {0};
+    size_t found = 0; // one more than the index
+
+    memcpy(padded, given.data, TD_MIN(given.size, sizeof padded));
+    for (size_t i = 0; i < file->count; i++) {
+        const td_text token = file->tokens[i];
+
+        // It is volatile so that the compiler cannot leave the loop at the first difference.
+        volatile size_t difference = token.size ^ given.size;
+        for (size_t at = 0; at < token.size; at++) {
+            difference |= (uint8_t)(token.data[at] ^ padded[at]);
+        }
+        const size_t mask = (size_t)0 - (difference == 0);
+        found = (found & ~mask) | ((i + 1) & mask);
     }
-    return difference == 0;
+    if (found == 0) {
+        return td_fail(
+            error, TD_UNAUTHENTICATED, "the token is wrong%s",
+            memchr(padded, '\n', sizeof padded)
+                ? ": it has several lines. A client's token file holds only its own token"
+                : "");
+    }
+    *index = found - 1;
+    return TD_OK;
 }

@@ -1,21 +1,25 @@
-// The secret that clients must show.
+// The token file: the secrets, of which each client must show one.
 #ifndef TD_SERVER_TOKEN_H
 #define TD_SERVER_TOKEN_H
 
-#include "proto/core/base.h"
 #include "proto/core/status.h"
+#include "server/arena.h"
 
 #define TD_MAX_TOKEN_SIZE 1024
 
 typedef struct {
-    size_t size; // 0 where no token is set
-    char data[TD_MAX_TOKEN_SIZE];
-} td_token;
+    td_text *tokens;
+    size_t count; // 0 where no token is set
+    td_arena arena;
+} td_token_file;
 
-// The token is the file's one line, without the white space around it.
-td_status td_token_read(td_token *token, const char *path, td_error *error);
+// Each line that is not blank is a token, without the white space around it. In a file of several
+// lines, one that starts with # is a comment. Free the zeroed `file` even if this fails.
+td_status td_token_file_read(td_token_file *file, const char *path, td_error *error);
+void td_token_file_free(td_token_file *file);
 
-// The time that this takes depends on the size of `given` alone.
-bool td_token_matches(const td_token *token, td_text given);
+// Fails with TD_UNAUTHENTICATED. The time that it takes says nothing of which token `given` is, or
+// of how near it comes to one.
+td_status td_token_find(size_t *index, const td_token_file *file, td_text given, td_error *error);
 
 #endif

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "server/http/write.h"
+#include "server/net/identity.h"
 
 const char *td_header(const td_peer *peer, const char *name)
 {
@@ -25,7 +26,7 @@ bool td_is_fixed_host(const char *host)
            inet_pton(is_ipv6 ? AF_INET6 : AF_INET, name, &address) == 1;
 }
 
-td_status td_check_not_from_page(const td_peer *peer, const td_token *token, td_error *error)
+td_status td_check_not_from_page(const td_peer *peer, td_error *error)
 {
     const char *site = td_header(peer, "Sec-Fetch-Site"); // "none" for an address that was typed
     const char *host = td_header(peer, MHD_HTTP_HEADER_HOST);
@@ -35,7 +36,7 @@ td_status td_check_not_from_page(const td_peer *peer, const td_token *token, td_
                        "web pages may not use this daemon; the request has an Origin or a "
                        "Sec-Fetch-Site header");
     }
-    if (token->size == 0 && peer->is_tcp && host && !td_is_fixed_host(host)) {
+    if (!peer->http->needs_auth && peer->is_tcp && host && !td_is_fixed_host(host)) {
         return td_fail(error, TD_UNAUTHENTICATED,
                        "without --token-file, Host must be localhost or an IP address, so that web "
                        "pages cannot use this daemon");
@@ -43,12 +44,15 @@ td_status td_check_not_from_page(const td_peer *peer, const td_token *token, td_
     return TD_OK;
 }
 
-td_status td_check_bearer(const td_peer *peer, const td_token *token, td_error *error)
+td_status td_identify_request(uint64_t *identity, const td_peer *peer, const td_token_file *tokens,
+                              td_error *error)
 {
     static const char scheme[] = "Bearer ";
     const char *value = td_header(peer, MHD_HTTP_HEADER_AUTHORIZATION);
+    size_t index;
 
-    if (token->size == 0) {
+    if (tokens->count == 0) {
+        *identity = peer->identity;
         return TD_OK;
     }
     if (!value || strncasecmp(value, scheme, strlen(scheme)) != 0) {
@@ -56,7 +60,7 @@ td_status td_check_bearer(const td_peer *peer, const td_token *token, td_error *
                        "this daemon needs a token; send Authorization: Bearer TOKEN");
     }
     value += strlen(scheme);
-    return td_token_matches(token, td_text_of(value + strspn(value, " ")))
-               ? TD_OK
-               : td_fail(error, TD_UNAUTHENTICATED, "the token is wrong");
+    TD_TRY(td_token_find(&index, tokens, td_text_of(value + strspn(value, " ")), error));
+    *identity = td_identity_of_token(index);
+    return TD_OK;
 }

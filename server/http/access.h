@@ -13,8 +13,10 @@ const char *td_header(const td_peer *peer, const char *name); // NULL if it is a
 bool td_is_fixed_host(const char *host);
 
 // Fails for a request that a web page made through a browser.
-td_status td_check_not_from_page(const td_peer *peer, const td_token *token, td_error *error);
+td_status td_check_not_from_page(const td_peer *peer, td_error *error);
 
-td_status td_check_bearer(const td_peer *peer, const td_token *token, td_error *error);
+// The request's user: that of its bearer token where the daemon has tokens, and else the peer's.
+td_status td_identify_request(uint64_t *identity, const td_peer *peer, const td_token_file *tokens,
+                              td_error *error);
 
 #endif

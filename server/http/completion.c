@@ -77,7 +77,7 @@ static td_status start(td_http_request *request, td_error *error)
         self->choices[i].prompt = &self->prompts[i / (size_t)self->n];
         td_list_init(&self->choices[i].in_due);
     }
-    TD_TRY(td_http_find_model(request, self->model, error));
+    TD_TRY(td_http_find_model(request, self->order.job.model, error));
     return start_more(request, error);
 }
 

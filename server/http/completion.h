@@ -24,7 +24,6 @@ typedef struct {
 
 typedef struct {
     // What was asked for.
-    td_text model;
     td_order order; // of every choice, but for its prompt and its seed
     td_completion_prompt *prompts;
     size_t prompt_count;

@@ -1,5 +1,6 @@
 // Reads the body of /v1/completions. What OpenAI spells as RPC does comes from RPC's own tables.
 #include <math.h>
+#include <string.h>
 
 #include "proto/wire/message.h"
 #include "server/http/completion.h"
@@ -15,7 +16,6 @@ enum {
 
 // By the names that clients use.
 typedef struct {
-    td_text model;
     msgpack_object prompt;
     int64_t max_tokens;
     int64_t max_completion_tokens;
@@ -31,11 +31,11 @@ typedef struct {
     bool return_token_ids;
     td_text suffix;
     td_text user;
+    td_text prompt_cache_key;
     td_order order;
 } fields;
 
 static const td_param completion_params[] = {
-    TD_PARAM_TEXT(fields, model, .help = TD_MODEL_HELP),
     TD_PARAM_VALUE(fields, prompt, .help = "a string, a list of ids, or a list of those"),
     TD_PARAM_INT(fields, max_tokens, .max = TD_NO_MAX, .fallback = DEFAULT_MAX_TOKENS),
     TD_PARAM_INT(fields, max_completion_tokens, .max = TD_NO_MAX, .fallback = ABSENT),
@@ -51,6 +51,7 @@ static const td_param completion_params[] = {
     TD_PARAM_BOOL(fields, return_token_ids, .fallback = false),
     TD_PARAM_TEXT(fields, suffix, .help = "must be empty"),
     TD_PARAM_TEXT(fields, user, .help = "ignored"),
+    TD_PARAM_TEXT(fields, prompt_cache_key, .max = TD_MAX_SALT_BYTES, .help = "a cache_salt"),
 };
 
 static const td_param stream_params[] = {
@@ -192,6 +193,33 @@ static td_status read_stream_options(td_http_request *request, const msgpack_obj
     return TD_OK;
 }
 
+// Each narrows the cache, since a proxy may set one and its user the other. They are joined by a
+// byte that is in no JSON string.
+static td_status add_cache_key(td_text *salt, td_text key, td_arena *arena, td_error *error)
+{
+    const size_t size = salt->size + 1 + key.size;
+
+    if (salt->size == 0 || key.size == 0) {
+        *salt = key.size > 0 ? key : *salt;
+        return TD_OK;
+    }
+    if (size > TD_MAX_SALT_BYTES) {
+        return td_fail(
+            error, TD_INVALID_ARGUMENT,
+            "cache_salt and prompt_cache_key have %zu bytes together, expected at most %d",
+            size - 1, TD_MAX_SALT_BYTES - 1);
+    }
+    char *joined = td_arena_alloc(arena, size, 1);
+    if (!joined) {
+        return td_fail_memory(error);
+    }
+    memcpy(joined, salt->data, salt->size);
+    joined[salt->size] = '\xFF';
+    memcpy(joined + salt->size + 1, key.data, key.size);
+    *salt = (td_text){joined, size};
+    return TD_OK;
+}
+
 static td_status check_supported(const fields *given, td_error *error)
 {
     if (given->best_of != ABSENT && given->best_of != given->n) {
@@ -210,6 +238,7 @@ static td_status check_supported(const fields *given, td_error *error)
 td_status td_read_completion(td_http_request *request, const msgpack_object *body, td_error *error)
 {
     static const td_signature signature = {{
+        TD_TABLE(td_job_params, offsetof(fields, order.job)),
         TD_TABLE(completion_params, 0),
         TD_TABLE(td_sampling_params, offsetof(fields, order.job.generate)),
         TD_TABLE(td_call_params, offsetof(fields, order)),
@@ -220,7 +249,6 @@ td_status td_read_completion(td_http_request *request, const msgpack_object *bod
 
     TD_TRY(td_http_read_params(&given, request, &signature, body, error));
     TD_TRY(check_supported(&given, error));
-    self->model = given.model;
     self->n = given.n;
     self->echo = given.echo;
     self->stream = given.stream;
@@ -235,6 +263,8 @@ td_status td_read_completion(td_http_request *request, const msgpack_object *bod
     generate->top_logprobs = TD_MAX(given.logprobs, 0);
     generate->stream = given.stream;
 
+    TD_TRY(
+        add_cache_key(&self->order.job.cache_salt, given.prompt_cache_key, &request->arena, error));
     TD_TRY(read_seed(&generate->seed, &given.seed, error));
     TD_TRY(read_biases(&generate->logit_bias, &given.logit_bias, &request->arena, error));
     TD_TRY(read_stream_options(request, &given.stream_options, error));

@@ -57,9 +57,9 @@ static void on_accept(td_listeners *listeners, int descriptor, const char *peer)
     http->has_news = true;
 }
 
-void td_http_init(td_http *http, td_calls *calls)
+void td_http_init(td_http *http, td_calls *calls, bool needs_auth)
 {
-    *http = (td_http){.calls = calls};
+    *http = (td_http){.calls = calls, .needs_auth = needs_auth};
     td_list_init(&http->peers);
     td_list_init(&http->requests);
     td_listeners_init(&http->listeners, calls->loop, on_accept, " for HTTP");

@@ -8,6 +8,7 @@
 // Its memory and its connections are held to the same limits as RPC's, but counted apart.
 typedef struct {
     td_calls *calls;
+    bool needs_auth;
     td_listeners listeners;
     td_link peers;
     size_t peer_count;
@@ -22,7 +23,7 @@ typedef struct {
     bool has_news;
 } td_http;
 
-void td_http_init(td_http *http, td_calls *calls);
+void td_http_init(td_http *http, td_calls *calls, bool needs_auth);
 
 // Starts to serve, if any listener has been added.
 td_status td_http_start(td_http *http, td_error *error);

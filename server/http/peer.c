@@ -4,6 +4,7 @@
 #include "proto/core/alloc.h"
 #include "server/log.h"
 #include "server/net/bind.h"
+#include "server/net/identity.h"
 
 // The library misses a hang-up that arrives together with the last bytes. Those may be a whole
 // request, from a client that still reads, so the connection has this long for each step.
@@ -100,6 +101,7 @@ static td_peer *open_peer(td_http *http, struct MHD_Connection *connection)
     peer->connection = connection;
     peer->descriptor = descriptor;
     peer->name = td_peer_text(descriptor, place);
+    peer->identity = http->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
     peer->is_tcp = place->sa_family != AF_UNIX;
     peer->references = 2; // the poll and the timer
     uv_timer_init(http->calls->loop, &peer->timer);

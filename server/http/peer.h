@@ -14,6 +14,7 @@ typedef struct {
     struct MHD_Connection *connection;
     int descriptor;
     td_address_string name; // for the log
+    uint64_t identity;      // of its uid, unless each request shows a token
     bool is_tcp;
     bool is_parked;
     bool has_hung_up;

@@ -52,15 +52,14 @@ static uint64_t declared_size(const td_peer *peer)
 
 static td_status check_access(td_http_request *request, td_error *error)
 {
-    const td_token *token = &request->server->token;
-
-    if (td_check_not_from_page(request->peer, token, error) != TD_OK) {
+    if (td_check_not_from_page(request->peer, error) != TD_OK) {
         request->http_status = MHD_HTTP_FORBIDDEN;
         return error->status;
     }
     return request->route && request->route->needs_no_token
                ? TD_OK
-               : td_check_bearer(request->peer, token, error);
+               : td_identify_request(&request->caller.identity, request->peer,
+                                     &request->server->token_file, error);
 }
 
 static td_status check_method(td_http_request *request, const char *method, td_error *error)

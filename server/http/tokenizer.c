@@ -9,7 +9,6 @@ enum {
 };
 
 typedef struct {
-    td_text model;
     td_text prompt;
     bool special;
     bool add_special_tokens;
@@ -20,14 +19,9 @@ typedef struct {
 } conversion;
 
 static const td_param tokenize_params[] = {
-    TD_PARAM_TEXT(conversion, model, .help = TD_MODEL_HELP),
     TD_PARAM_TEXT(conversion, prompt, .required = true, .help = "the text"),
     TD_PARAM_BOOL(conversion, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(conversion, add_special_tokens, .help = "GPT-2's tokenizer has none to add"),
-};
-
-static const td_param model_params[] = {
-    TD_PARAM_TEXT(conversion, model, .help = TD_MODEL_HELP),
 };
 
 static const td_param detokenize_params[] = {
@@ -37,7 +31,10 @@ static const td_param detokenize_params[] = {
 static td_status read_tokenize(td_http_request *request, const msgpack_object *body,
                                td_error *error)
 {
-    static const td_signature signature = {{TD_TABLE(tokenize_params, 0)}};
+    static const td_signature signature = {{
+        TD_TABLE(td_job_params, offsetof(conversion, order.job)),
+        TD_TABLE(tokenize_params, 0),
+    }};
     conversion *self = request->state;
 
     TD_TRY(td_http_read_params(self, request, &signature, body, error));
@@ -50,7 +47,7 @@ static td_status read_detokenize(td_http_request *request, const msgpack_object 
                                  td_error *error)
 {
     static const td_signature signature = {{
-        TD_TABLE(model_params, 0),
+        TD_TABLE(td_job_params, offsetof(conversion, order.job)),
         TD_TABLE(detokenize_params, offsetof(conversion, order.job.detokenize)),
     }};
     conversion *self = request->state;
@@ -63,7 +60,7 @@ static td_status start(td_http_request *request, td_error *error)
 {
     const conversion *self = request->state;
 
-    TD_TRY(td_http_find_model(request, self->model, error));
+    TD_TRY(td_http_find_model(request, self->order.job.model, error));
     return td_http_start_call(request, self->order, error);
 }
 

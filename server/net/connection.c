@@ -368,10 +368,11 @@ static td_status open_connection(td_connections *set, int descriptor, const char
     connection->intake.spares = &set->spares;
     connection->intake_descriptor = -1;
     connection->unread_descriptor = -1;
-    connection->authenticated = !set->needs_auth;
     connection->opened_at = now(connection);
     snprintf(connection->peer, sizeof connection->peer, "%s", peer);
     td_caller_init(&connection->caller, set->calls, set->on_report);
+    connection->caller.identity =
+        set->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
     td_regions_init(&connection->regions, set->calls, connection->caller.id, &set->shared_memory);
     td_outbox_init(&connection->outbox);
     uv_timer_init(set->calls->loop, &connection->timer);

@@ -5,6 +5,7 @@
 
 #include <uv.h>
 
+#include "server/net/identity.h"
 #include "server/net/intake.h"
 #include "server/net/outbox.h"
 #include "server/net/regions.h"
@@ -54,7 +55,6 @@ struct td_connection {
     td_connections *set;
     td_connection_state state;
     td_caller caller;
-    bool authenticated;
     bool refused;
     bool peer_is_done; // it has shut its side
     bool is_wide;      // its socket's buffer has been enlarged
@@ -103,6 +103,11 @@ void td_connections_close(td_connections *set);  // each closes now
 // hands over no other message, its regions do not change, and it stays readable even if it closes.
 void td_connection_hold(td_connection *connection, const td_arrival *arrival);
 void td_connection_resume(td_connection *connection);
+
+static inline bool td_connection_is_authenticated(const td_connection *connection)
+{
+    return connection->caller.identity != TD_NO_IDENTITY;
+}
 
 bool td_connection_is_local(const td_connection *connection); // on a Unix socket
 

@@ -10,7 +10,7 @@ td_frame_limits td_policy_frame_limits(const td_connection *connection)
     const td_limits *limits = connection->set->limits;
 
     return (td_frame_limits){
-        .bytes = connection->authenticated
+        .bytes = td_connection_is_authenticated(connection)
                      ? (td_limit){limits->max_message_size, "max_message_size"}
                      : (td_limit){limits->max_auth_message_size, "max_auth_message_size"},
         .nesting = {limits->max_nesting, "max_nesting"},
@@ -72,7 +72,7 @@ td_connection *td_policy_over_send_memory(const td_connections *set, td_error *e
 
 static uint64_t auth_deadline(const td_connection *connection)
 {
-    return connection->state == TD_CONNECTION_OPEN && !connection->authenticated
+    return connection->state == TD_CONNECTION_OPEN && !td_connection_is_authenticated(connection)
                ? connection->opened_at + connection->set->limits->stall_timeout_ms
                : TD_NEVER;
 }

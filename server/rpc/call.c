@@ -183,6 +183,7 @@ static td_status submit(td_call *call, td_error *error)
         }
     }
     call->order.job.client = call->caller->id;
+    call->order.job.identity = call->caller->identity;
     call->order.job.paused = call->caller->paused;
     return td_engine_submit(call->set->engine, &call->order.job, error);
 }

@@ -35,6 +35,7 @@ typedef void td_call_handler(td_call *call);
 // Whoever makes calls, such as a connection. The engine knows only its id, which is never reused.
 typedef struct {
     uint64_t id;
+    uint64_t identity; // of its user; see identity.h
     td_call_handler *report;
     td_link calls;
     size_t count;

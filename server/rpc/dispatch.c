@@ -60,7 +60,8 @@ static td_status read_call(parsed *self)
 {
     const td_method *method = td_method_named(self->message.method);
 
-    if (!self->request.connection->authenticated && !(method && method->before_auth)) {
+    if (!td_connection_is_authenticated(self->request.connection) &&
+        !(method && method->before_auth)) {
         return td_fail(&self->error, TD_UNAUTHENTICATED,
                        "this daemon needs a token; call auth first, or set TENSORD_TOKEN_FILE");
     }

@@ -13,12 +13,14 @@ const td_param td_call_params[] = {
                   .help = "fail with deadline_exceeded after this long; 0 is never"),
 };
 
-static const td_param job_params[] = {
-    TD_PARAM_TEXT(td_job, model, .help = TD_MODEL_HELP),
+const td_param td_job_params[] = {
+    TD_PARAM_TEXT(td_job, model, .help = "a name that info lists; else the first model"),
+    TD_PARAM_TEXT(td_job, cache_salt, .max = TD_MAX_SALT_BYTES,
+                  .help = "share the prefix cache only with calls that give the same salt"),
 };
 
 static const td_param auth_params[] = {
-    TD_PARAM_TEXT(td_request, token, .required = true, .help = "the text of the token file"),
+    TD_PARAM_TEXT(td_request, token, .required = true, .help = "a line of the token file"),
 };
 
 static const td_param cancel_params[] = {
@@ -63,8 +65,8 @@ const td_param td_sampling_params[] = {
                   .help = "taken from a logit for each time that its token is in the reply"),
     TD_PARAM_REAL(td_generate, presence_penalty, .min = -TD_NO_MAX, .max = TD_NO_MAX,
                   .help = "taken from a logit if its token is in the reply"),
-    TD_PARAM_TEXTS(td_generate, stop, .max_items = TD_MAX_STOPS, .min = 1, .max = TD_MAX_STOP_BYTES,
-                   .help = "end the text before the first of these"),
+    TD_PARAM_TEXTS(td_generate, stop, .max_items = TD_MAX_STOPS, .max = TD_MAX_STOP_BYTES,
+                   .skips_empty = true, .help = "end the text before the first of these"),
     TD_PARAM_BOOL(td_generate, ignore_eos, .help = "go on past the end token"),
     TD_PARAM_CHOICE(td_generate, truncate, .choices = truncate_choices,
                     .help = "left drops the start of the prompt, to leave room for max_tokens"),
@@ -109,12 +111,13 @@ static td_status answer_ping(td_buffer *out, const td_request *request, td_error
 
 static td_status answer_auth(td_buffer *out, const td_request *request, td_error *error)
 {
-    const td_token *token = &request->server->token;
+    const td_token_file *tokens = &request->server->token_file;
+    size_t index;
 
-    if (token->size > 0 && !td_token_matches(token, request->token)) {
-        return td_fail(error, TD_UNAUTHENTICATED, "the token is wrong");
+    if (tokens->count > 0) {
+        TD_TRY(td_token_find(&index, tokens, request->token, error));
+        request->connection->caller.identity = td_identity_of_token(index);
     }
-    request->connection->authenticated = true;
     td_pack_nil(out);
     return TD_OK;
 }
@@ -141,10 +144,10 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
 #define TAKES(rows) {{TD_TABLE(rows, 0), TD_CALL_TABLE}}
 #define TAKES_CHANGE(rows, member) {{TD_TABLE(rows, offsetof(td_request, order.job.member)), \
                                      TD_CALL_TABLE}}
-#define TAKES_JOB(rows, member) {{TD_TABLE(job_params, offsetof(td_request, order.job)),   \
+#define TAKES_JOB(rows, member) {{TD_JOB_TABLE,                                            \
                                   TD_TABLE(rows, offsetof(td_request, order.job.member)), \
                                   TD_CALL_TABLE}}
-#define TAKES_GENERATE {{TD_TABLE(job_params, offsetof(td_request, order.job)),                  \
+#define TAKES_GENERATE {{TD_JOB_TABLE,                                                           \
                          TD_TABLE(generate_params, offsetof(td_request, order.job.generate)),    \
                          TD_TABLE(td_sampling_params, offsetof(td_request, order.job.generate)), \
                          TD_CALL_TABLE}}

@@ -5,7 +5,6 @@
 #include "server/rpc/params.h"
 #include "server/server.h"
 
-#define TD_MODEL_HELP "a name that info lists; else the first model"
 #define TD_SPECIAL_HELP "false reads <|endoftext|> in the text as plain characters"
 
 // The arguments of the tensor methods, by the names that clients use.
@@ -22,7 +21,6 @@ typedef struct {
     td_texts keep;
     td_rooms into;
     td_nodes nodes;
-    td_text model;
 } td_tensor_arguments;
 
 // One request, with its arguments read.
@@ -63,11 +61,13 @@ typedef struct {
 
 extern const td_method_table td_tensor_methods;
 extern const td_param td_call_params[1];      // those that every method takes
+extern const td_param td_job_params[2];       // those that every call on a model takes
 extern const td_param td_sampling_params[10]; // those of a td_generate that HTTP takes too
 
 // clang-format off
 #define TD_TABLE(rows, offset) {rows, TD_COUNT(rows), offset}
 #define TD_CALL_TABLE TD_TABLE(td_call_params, offsetof(td_request, order))
+#define TD_JOB_TABLE TD_TABLE(td_job_params, offsetof(td_request, order.job))
 #define TD_TAKES_NOTHING {{TD_CALL_TABLE}}
 // clang-format on
 

@@ -124,10 +124,24 @@ static td_status read_size(const td_argument *argument, td_error *error)
     return read_unsigned(&size->value, argument, error);
 }
 
+static bool is_too_long(const td_param *param, td_text text)
+{
+    return param->max > 0 && (double)text.size > param->max;
+}
+
 static td_status read_text(const td_argument *argument, td_error *error)
 {
-    return td_value_text(argument->field, argument->value) ? TD_OK
-                                                           : refuse(argument, "a string", error);
+    const td_param *param = argument->param;
+    td_text *text = argument->field;
+
+    if (!td_value_text(text, argument->value)) {
+        return refuse(argument, "a string", error);
+    }
+    if (is_too_long(param, *text)) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s has %zu bytes, expected at most %g",
+                       param->name, text->size, param->max);
+    }
+    return TD_OK;
 }
 
 static td_status read_choice(const td_argument *argument, td_error *error)
@@ -198,17 +212,19 @@ static td_status read_texts(const td_argument *argument, td_error *error)
 
     TD_TRY(make_list(&room, argument, count, sizeof(td_text), error));
     td_text *items = room;
+    size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!td_value_text(&items[i], &values[i])) {
+        if (!td_value_text(&items[kept], &values[i])) {
             return is_list ? refuse_item(argument, i, &values[i], "a string", error)
                            : refuse(argument, "a list of strings", error);
         }
-        if (!is_in_range(param, (double)items[i].size)) {
-            return td_fail(error, TD_INVALID_ARGUMENT, "%s[%zu] has %zu bytes, expected %g to %g",
-                           param->name, i, items[i].size, param->min, param->max);
+        if (is_too_long(param, items[kept])) {
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s[%zu] has %zu bytes, expected at most %g",
+                           param->name, i, items[kept].size, param->max);
         }
+        kept += items[kept].size > 0 || !param->skips_empty;
     }
-    *(td_texts *)argument->field = (td_texts){items, count};
+    *(td_texts *)argument->field = (td_texts){items, kept};
     return TD_OK;
 }
 

@@ -63,9 +63,10 @@ typedef struct {
     const char *help;
     bool required;
     double fallback; // bool, int, real; any other that is not given stays zeroed
-    double min;      // int, real; of each text's bytes in texts
-    double max;
-    bool above_min;             // real: `min` itself is refused
+    double min;      // int, real
+    double max;      // int, real; of a text's bytes, or of each one's in texts, where 0 is no limit
+    bool above_min;  // real: `min` itself is refused
+    bool skips_empty;           // texts: an empty one is left out
     size_t max_items;           // a list
     const char *const *choices; // choice, choices: names in the order of the enum, then NULL
 } td_param;

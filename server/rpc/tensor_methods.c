@@ -30,8 +30,7 @@ static const td_param get_params[] = {
 };
 
 static const td_param names_params[] = {
-    TD_PARAM_TEXTS(td_tensor_arguments, names, .required = true, .max = TD_NO_MAX,
-                   .help = "of kept tensors"),
+    TD_PARAM_TEXTS(td_tensor_arguments, names, .required = true, .help = "of kept tensors"),
 };
 
 static const td_param op_params[] = {
@@ -43,10 +42,10 @@ static const td_param op_params[] = {
 };
 
 static const td_param graph_ends_params[] = {
-    TD_PARAM_TEXTS(td_graph_define, inputs, .max = TD_NO_MAX, .max_items = TD_MAX_ENDS,
+    TD_PARAM_TEXTS(td_graph_define, inputs, .max_items = TD_MAX_ENDS,
                    .help = "names for the inputs of graph_run, in order"),
-    TD_PARAM_TEXTS(td_graph_define, outputs, .required = true, .max = TD_NO_MAX,
-                   .max_items = TD_MAX_ENDS, .help = "the values that graph_run gives, in order"),
+    TD_PARAM_TEXTS(td_graph_define, outputs, .required = true, .max_items = TD_MAX_ENDS,
+                   .help = "the values that graph_run gives, in order"),
 };
 
 static const td_param graph_define_params[] = {
@@ -72,11 +71,7 @@ static const td_param forward_params[] = {
     TD_PARAM_BOOL(td_forward, special, .fallback = true, .help = TD_SPECIAL_HELP),
 };
 
-static const td_param forward_tensor_params[] = {
-    TD_PARAM_TEXT(td_tensor_arguments, model, .help = TD_MODEL_HELP),
-    KEEP,
-    INTO,
-};
+static const td_param forward_tensor_params[] = {KEEP, INTO};
 
 static const td_param graph_run_params[] = {NAME("a graph's"), INPUTS, KEEP, INTO};
 static const td_param graph_params[] = {NAME("a graph's")};
@@ -149,7 +144,6 @@ static td_status fill_job(td_request *request, td_error *error)
         job->graph_free = given->name;
         break;
     case TD_JOB_FORWARD:
-        job->model = given->model;
         fill_forward(&job->forward, to);
         break;
     default:
@@ -188,6 +182,7 @@ static td_status answer_region_free(td_buffer *out, const td_request *request, t
                       TD_TABLE(graph_ends_params, offsetof(td_request, order.job.graph_define)), \
                       TD_CALL_TABLE}}
 #define TAKES_FORWARD {{TD_TABLE(forward_params, offsetof(td_request, order.job.forward)), \
+                        TD_JOB_TABLE,                                                      \
                         TD_TABLE(forward_tensor_params, offsetof(td_request, tensors)),    \
                         TD_CALL_TABLE}}
 #define RUNS(kind) .job = (kind), .fill_job = fill_job

@@ -101,7 +101,7 @@ def test_any_other_address_needs_one(host):
     [
         (None, "No such file"),
         (b" \n", "empty"),
-        (b"secret\nsecret\n", "several lines"),
+        (b"# secret\n#secret\n", "all comments"),
         ("secret".encode("utf-16"), "not UTF-8"),
         (b"secret" * 200, "the limit is 1024"),
     ],

@@ -288,3 +288,13 @@ def test_the_official_client(web, client):
     assert len(whole.choices[0].logprobs.token_logprobs) == len(expected.tokens)
     assert last.usage == whole.usage
     openai.types.Completion.model_validate(whole.model_dump())
+
+
+@pytest.mark.parametrize("stop", ["", [""], ["", ""]])
+def test_an_empty_stop_string_is_none(web, client, stop):
+    args = {"prompt": "Once", "max_tokens": 8, "temperature": 0, "ignore_eos": True}
+    text = client.call("generate", **args)["text"]
+
+    assert client.call("generate", stop=stop, **args)["text"] == text
+    assert web.complete(stop=stop, **args).result["choices"][0]["text"] == text
+    assert client.call("generate", stop=["", text[0], ""], **args)["text"] == ""

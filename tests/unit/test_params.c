@@ -31,7 +31,7 @@ static const td_param sample_params[] = {
     TD_PARAM_REAL(sample, share, .min = 0, .above_min = true, .max = TD_NO_MAX, .fallback = 0.5),
     TD_PARAM_SEED(sample, seed, .help = ""),
     TD_PARAM_CHOICE(sample, side, .choices = sides),
-    TD_PARAM_TEXTS(sample, words, .min = 1, .max = 8),
+    TD_PARAM_TEXTS(sample, words, .max = 8),
     TD_PARAM_PROMPT(sample, prompt, .help = ""),
     TD_PARAM_TOKEN_VALUES(sample, bias, .help = ""),
 };
