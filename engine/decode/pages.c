@@ -32,11 +32,26 @@ void td_pages_destroy(td_page_pool *pool)
     td_free(pool->buckets);
 }
 
-// The link in its bucket that names the page with these contents, or else ends the bucket.
-static int32_t *link_to(const td_page_pool *pool, int32_t previous, const int32_t *tokens)
+static td_prefix_scope scope_of(const td_page *page)
 {
-    uint64_t hash = (uint64_t)previous;
+    return (td_prefix_scope){page->identity, {page->salt, page->salt_size}};
+}
 
+static bool is_same_scope(td_prefix_scope a, td_prefix_scope b)
+{
+    return a.identity == b.identity && a.salt.size == b.salt.size &&
+           (a.salt.size == 0 || memcmp(a.salt.data, b.salt.data, a.salt.size) == 0);
+}
+
+// The link in its bucket that names the page with these contents, or else ends the bucket.
+static int32_t *link_to(const td_page_pool *pool, td_prefix_scope scope, int32_t previous,
+                        const int32_t *tokens)
+{
+    uint64_t hash = td_mix(scope.identity) + (uint64_t)previous;
+
+    for (size_t i = 0; previous == TD_NO_PAGE && i < scope.salt.size; i++) {
+        hash = td_mix(hash + (unsigned char)scope.salt.data[i]);
+    }
     for (int i = 0; i < TD_PAGE_POSITIONS; i++) {
         hash = td_mix(hash + (uint32_t)tokens[i]);
     }
@@ -45,7 +60,8 @@ static int32_t *link_to(const td_page_pool *pool, int32_t previous, const int32_
     while (*link != TD_NO_PAGE) {
         td_page *page = &pool->pages[*link];
 
-        if (page->previous == previous && memcmp(page->tokens, tokens, sizeof page->tokens) == 0) {
+        if (page->previous == previous && memcmp(page->tokens, tokens, sizeof page->tokens) == 0 &&
+            is_same_scope(scope_of(page), scope)) {
             break;
         }
         link = &page->next_in_bucket;
@@ -53,20 +69,27 @@ static int32_t *link_to(const td_page_pool *pool, int32_t previous, const int32_
     return link;
 }
 
-int32_t td_pages_find(const td_page_pool *pool, int32_t previous, const int32_t *tokens)
+int32_t td_pages_find(const td_page_pool *pool, td_prefix_scope scope, int32_t previous,
+                      const int32_t *tokens)
 {
-    return *link_to(pool, previous, tokens);
+    return *link_to(pool, scope, previous, tokens);
 }
 
-void td_pages_share(td_page_pool *pool, int32_t page, int32_t previous, const int32_t *tokens)
+void td_pages_share(td_page_pool *pool, int32_t page, td_prefix_scope scope, int32_t previous,
+                    const int32_t *tokens)
 {
-    int32_t *link = link_to(pool, previous, tokens);
+    int32_t *link = link_to(pool, scope, previous, tokens);
     td_page *shared = &pool->pages[page];
 
     if (*link == TD_NO_PAGE && (previous == TD_NO_PAGE || pool->pages[previous].shared)) {
         shared->shared = true;
         shared->previous = previous;
         memcpy(shared->tokens, tokens, sizeof shared->tokens);
+        shared->identity = scope.identity;
+        shared->salt_size = scope.salt.size;
+        if (scope.salt.size > 0) {
+            memcpy(shared->salt, scope.salt.data, scope.salt.size);
+        }
         shared->next_in_bucket = TD_NO_PAGE;
         *link = page;
     }
@@ -87,7 +110,7 @@ int32_t td_pages_take(td_page_pool *pool)
     const int32_t index = (int32_t)(page - pool->pages);
 
     if (page->shared) {
-        *link_to(pool, page->previous, page->tokens) = page->next_in_bucket;
+        *link_to(pool, scope_of(page), page->previous, page->tokens) = page->next_in_bucket;
         page->shared = false;
     }
     td_pages_hold(pool, index);

@@ -5,11 +5,18 @@
 #ifndef TD_DECODE_PAGES_H
 #define TD_DECODE_PAGES_H
 
+#include "engine/job.h"
 #include "kernels/step.h"
 #include "proto/core/list.h"
 #include "proto/core/status.h"
 
 #define TD_NO_PAGE (-1)
+
+// Who may find a prefix: only sequences whose scopes are equal.
+typedef struct {
+    uint64_t identity;
+    td_text salt; // at most TD_MAX_SALT_BYTES
+} td_prefix_scope;
 
 typedef struct {
     td_link unheld; // in one of the pool's lists, while it has no holder
@@ -20,6 +27,9 @@ typedef struct {
     int32_t previous;
     int32_t tokens[TD_PAGE_POSITIONS];
     int32_t next_in_bucket;
+    uint64_t identity;
+    size_t salt_size;
+    char salt[TD_MAX_SALT_BYTES];
 } td_page;
 
 typedef struct {
@@ -36,11 +46,13 @@ td_status td_pages_init(td_page_pool *pool, int count, td_error *error);
 void td_pages_destroy(td_page_pool *pool);
 
 // The shared page that holds exactly these tokens after page `previous`, or TD_NO_PAGE.
-int32_t td_pages_find(const td_page_pool *pool, int32_t previous, const int32_t *tokens);
+int32_t td_pages_find(const td_page_pool *pool, td_prefix_scope scope, int32_t previous,
+                      const int32_t *tokens);
 
 // Lets others find a page that the caller holds, unless they would already find another, or
 // `previous` is a page that they cannot find.
-void td_pages_share(td_page_pool *pool, int32_t page, int32_t previous, const int32_t *tokens);
+void td_pages_share(td_page_pool *pool, int32_t page, td_prefix_scope scope, int32_t previous,
+                    const int32_t *tokens);
 
 void td_pages_hold(td_page_pool *pool, int32_t page);
 int32_t td_pages_take(td_page_pool *pool); // a new page; unheld_count must not be 0

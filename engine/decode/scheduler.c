@@ -81,7 +81,8 @@ static int hold_prefix(td_scheduler *scheduler, int32_t *pages, const td_sequenc
     int count = 0;
 
     for (; count < sequence->first_output / TD_PAGE_POSITIONS; count++) {
-        pages[count] = td_pages_find(&scheduler->pages, count > 0 ? pages[count - 1] : TD_NO_PAGE,
+        pages[count] = td_pages_find(&scheduler->pages, sequence->scope,
+                                     count > 0 ? pages[count - 1] : TD_NO_PAGE,
                                      sequence->tokens + (size_t)count * TD_PAGE_POSITIONS);
         if (pages[count] == TD_NO_PAGE) {
             break;
@@ -101,7 +102,8 @@ static void share_prefix(td_scheduler *scheduler, const td_run *run)
     const int end = TD_MIN(run->position + run->count, shared);
 
     for (int i = run->position / TD_PAGE_POSITIONS; i < end / TD_PAGE_POSITIONS; i++) {
-        td_pages_share(&scheduler->pages, pages[i], i > 0 ? pages[i - 1] : TD_NO_PAGE,
+        td_pages_share(&scheduler->pages, pages[i], sequence->scope,
+                       i > 0 ? pages[i - 1] : TD_NO_PAGE,
                        sequence->tokens + (size_t)i * TD_PAGE_POSITIONS);
     }
 }

@@ -11,6 +11,7 @@
 // Positions [0, end) of one token sequence, to be run. The caller owns it.
 typedef struct {
     uint64_t client;
+    td_prefix_scope scope;
     const int32_t *tokens; // the known ones
     int known;             // tokens given at the start. Each later one is the output before it
     int first_output;      // each position from here on yields an output

@@ -25,6 +25,7 @@ td_task *td_task_new(td_job *job, td_result_budget *budget)
         task->paused = job->paused;
         task->token_at = td_microseconds();
         task->sequence.client = job->client;
+        task->sequence.scope = (td_prefix_scope){job->identity, job->cache_salt};
         td_list_init(&task->inbox_link);
         td_list_init(&task->news_link);
     }

@@ -137,6 +137,37 @@ START_TEST(a_prefix_is_run_once_and_only_whole_equal_pages_count)
 }
 END_TEST
 
+// Runs the one text in a scope, and returns how much of it the cache had.
+static int cached_in(uint64_t identity, const char *salt, size_t salt_size)
+{
+    td_sequence sequence;
+
+    add(&sequence, 0, 2 * TD_PAGE_POSITIONS + 1, 1);
+    sequence.scope = (td_prefix_scope){identity, {salt, salt_size}};
+    step();
+    td_scheduler_remove(&scheduler, &sequence);
+    return sequence.cached;
+}
+
+START_TEST(a_prefix_is_shared_only_within_one_identity_and_salt)
+{
+    char longest[TD_MAX_SALT_BYTES] = {0};
+
+    for (int cached = 0; cached <= 2 * TD_PAGE_POSITIONS; cached += 2 * TD_PAGE_POSITIONS) {
+        ck_assert_int_eq(cached_in(1, NULL, 0), cached);
+        ck_assert_int_eq(cached_in(1 + (1ULL << 32), NULL, 0), cached);
+        ck_assert_int_eq(cached_in(1, "a", 1), cached);
+        ck_assert_int_eq(cached_in(1, "a\0", 2), cached);
+        ck_assert_int_eq(cached_in(2, "a", 1), cached);
+        for (char last = 0; last < 2; last++) {
+            longest[sizeof longest - 1] = last;
+            ck_assert_int_eq(cached_in(1, longest, sizeof longest), cached);
+        }
+    }
+    ck_assert_int_eq(cached_in(1, "", 0), 2 * TD_PAGE_POSITIONS);
+}
+END_TEST
+
 typedef struct {
     td_sequence sequence;
     int ran;
@@ -174,8 +205,8 @@ static void audit(const simulated *all)
 
         sound &= page->holders == holders[i] && (holders[i] <= 1 || page->shared);
         sound &= td_list_is_empty(&page->unheld) == (holders[i] > 0);
-        sound &=
-            !page->shared || td_pages_find(&scheduler.pages, page->previous, page->tokens) == i;
+        sound &= !page->shared || td_pages_find(&scheduler.pages, (td_prefix_scope){0},
+                                                page->previous, page->tokens) == i;
         unheld += holders[i] == 0;
     }
     ck_assert(sound && unheld == scheduler.pages.unheld_count);
@@ -280,6 +311,7 @@ Suite *td_test_suite(void)
     tcase_add_test(cases, a_flood_delays_another_client_by_one_admission);
     tcase_add_test(cases, small_calls_do_not_overtake_one_that_waits_for_pages);
     tcase_add_test(cases, a_prefix_is_run_once_and_only_whole_equal_pages_count);
+    tcase_add_test(cases, a_prefix_is_shared_only_within_one_identity_and_salt);
     tcase_add_loop_test(cases, every_sequence_ends_once_and_no_page_is_lost, 0, 20);
     suite_add_tcase(suite, cases);
     return suite;
