@@ -6,7 +6,7 @@
 #define TD_KERNELS_FORMULAS_H
 
 #include "kernels/convert.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 // clang-format off
 

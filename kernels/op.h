@@ -5,7 +5,7 @@
 #ifndef TD_KERNELS_OP_H
 #define TD_KERNELS_OP_H
 
-#include "kernels/step.h"
+#include "kernels/step/model.h"
 #include "proto/core/tensor.h"
 
 #ifdef __cplusplus

@@ -3,7 +3,7 @@
 #include <sys/random.h>
 
 #include "engine/decode/prompt.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 #include "proto/core/alloc.h"
 #include "proto/core/utf8.h"
 

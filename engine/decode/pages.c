@@ -1,7 +1,7 @@
 // Counts the holders of KV pages, and finds pages by their tokens.
 #include "engine/decode/pages.h"
 
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 #include "proto/core/alloc.h"
 
 td_status td_pages_init(td_page_pool *pool, int count, td_error *error)

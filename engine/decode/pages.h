@@ -6,7 +6,7 @@
 #define TD_DECODE_PAGES_H
 
 #include "engine/job.h"
-#include "kernels/step.h"
+#include "kernels/step/batch.h"
 #include "proto/core/list.h"
 #include "proto/core/status.h"
 

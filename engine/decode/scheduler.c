@@ -154,11 +154,12 @@ static void extend_step(td_step *step, const td_run *run, const int32_t *pages)
 {
     td_step_size *size = &step->size;
 
-    // A single's cache is read early, so it must not follow a prefix that this step may be writing.
+    // A decode row's cache is read early, so it must not follow a prefix that this step may be
+    // writing.
     const bool follows_hit = run->position > 0 && run->position == run->sequence->cached;
-    const bool single = run->count == 1 && size->singles == size->rows && !follows_hit;
+    const bool decodes = run->count == 1 && size->decode_rows == size->rows && !follows_hit;
 
-    size->singles += single;
+    size->decode_rows += decodes;
     for (int i = 0; i < run->count; i++) {
         const int row = size->rows++;
         const int position = run->position + i;
@@ -168,11 +169,11 @@ static void extend_step(td_step *step, const td_run *run, const int32_t *pages)
             .row.position = position,
             .row.cell = pages[position / TD_PAGE_POSITIONS] * TD_PAGE_POSITIONS +
                         position % TD_PAGE_POSITIONS,
-            .single = single,
+            .decodes = decodes,
             .output = -1,
         };
-        if (!single && i % TD_TILE_ROWS == 0) {
-            step->entries[size->tiles++].tile =
+        if (!decodes && i % TD_TILE_ROWS == 0) {
+            step->entries[size->prefill_tiles++].tile =
                 (td_tile){row, TD_MIN(run->count - i, TD_TILE_ROWS)};
         }
         if (i >= run->count - run->outputs) {

@@ -200,5 +200,5 @@ uint64_t td_model_page_bytes(const td_model *model)
 {
     const td_model_shape *shape = &model->shape;
 
-    return td_page_elements(shape) * td_dtype_size(shape->dtype) * shape->layers;
+    return td_page_elements(shape) * td_dtype_size(shape->dtype);
 }

@@ -9,7 +9,7 @@
 #include "engine/info.h"
 #include "engine/model/checkpoint.h"
 #include "engine/text/tokenizer.h"
-#include "kernels/step.h"
+#include "kernels/step/batch.h"
 
 #define TD_MAX_END_TOKENS 16
 

@@ -4,7 +4,7 @@
 #ifndef TD_CPU_VECTOR_H
 #define TD_CPU_VECTOR_H
 
-#include "kernels/step.h"
+#include "kernels/step/model.h"
 
 // out[row, feature] = the dot product of x[row] and weights[feature].
 typedef struct {

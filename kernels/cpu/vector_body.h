@@ -7,7 +7,7 @@
 #include <math.h>
 
 #include "kernels/cpu/vector.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 #define INLINE TARGET __attribute__((always_inline)) static inline
 #define UNROLL _Pragma("GCC unroll 16")

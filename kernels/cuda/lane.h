@@ -4,7 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
-#include "kernels/step.h"
+#include "kernels/step/batch.h"
 #include "proto/core/status.h"
 
 #ifdef __cplusplus

@@ -1,6 +1,6 @@
 // The scheduler, driven by hand and by a seeded simulation with two steps in flight.
 #include "engine/decode/scheduler.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 #include "tests/unit/suite.h"
 
 enum {

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "kernels/cpu/vector.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 #include "tests/unit/suite.h"
 
 enum {

@@ -1,6 +1,6 @@
 // Describes a step to the GPU in the form that it runs fastest, and puts the results back in order.
 #include "engine/backend/cuda/runner.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 static const td_step_entry idle_entry = {.row = {-1, -1, -1}, .output = -1};
 
@@ -30,13 +30,13 @@ static td_step_size bucket_of(td_step_size size)
 {
     const int rows = td_cuda_bucket(size.rows);
 
-    if (size.tiles == 0) {
+    if (size.prefill_tiles == 0) {
         return (td_step_size){rows, rows, 0, size.outputs > 0 ? rows : 0};
     }
     return (td_step_size){
         .rows = rows,
-        .singles = coarse_bucket(size.singles, rows),
-        .tiles = coarse_bucket(size.tiles, rows),
+        .decode_rows = coarse_bucket(size.decode_rows, rows),
+        .prefill_tiles = coarse_bucket(size.prefill_tiles, rows),
         .outputs = size.outputs > TD_CUDA_HEAD_ROWS ? td_cuda_bucket(size.outputs)
                                                     : coarse_bucket(size.outputs, rows),
     };

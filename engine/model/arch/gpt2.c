@@ -54,6 +54,7 @@ static void read_shape(td_model_shape *shape, td_builder *builder)
     shape->context = read_size(builder, "n_positions", "max_position_embeddings", 1024);
     shape->hidden_width = td_config_size(builder, "n_inner", 4 * shape->width);
     shape->vocabulary = td_config_size(builder, "vocab_size", 50257);
+    shape->kv_heads = shape->heads;
     shape->head_size = shape->width / shape->heads;
 
     if (shape->width % shape->heads != 0) {

@@ -4,8 +4,8 @@
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/matrix.h"
-#include "kernels/sampling.h"
 #include "kernels/shapes/rules.h"
+#include "kernels/step/sampling.h"
 
 #define STRIP_ROWS 64
 

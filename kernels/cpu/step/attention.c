@@ -1,6 +1,6 @@
 // Causal attention over the paged cache. An item is one head of one tile, or of one single row.
 #include "kernels/cpu/step/step.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 static void attend(const void *context, int item, int member)
 {
@@ -10,8 +10,9 @@ static void attend(const void *context, int item, int member)
     const td_step *step = call->step;
     const int head = item % shape->heads;
     const int unit = item / shape->heads;
-    const td_tile tile = unit < step->size.singles ? (td_tile){unit, 1}
-                                                   : step->entries[unit - step->size.singles].tile;
+    const td_tile tile = unit < step->size.decode_rows
+                             ? (td_tile){unit, 1}
+                             : step->entries[unit - step->size.decode_rows].tile;
     const td_row first = step->entries[tile.row].row;
     const int32_t *pages = td_slot_at(state->slots, shape, first.slot).pages;
     const int page_count = td_pages_for(first.position + tile.count);
@@ -76,6 +77,6 @@ void td_cpu_attention(const td_cpu_call *call)
 {
     const td_step_size size = call->step->size;
 
-    td_team_run(call->state->team, (size.singles + size.tiles) * call->state->shape.heads, attend,
-                call);
+    td_team_run(call->state->team,
+                (size.decode_rows + size.prefill_tiles) * call->state->shape.heads, attend, call);
 }

@@ -82,6 +82,10 @@ static void store_qkv(const td_cpu_call *call, int row, int first, const float *
 
             state->vector->narrow(key + skipped * td_dtype_size(shape->dtype),
                                   values + feature - first, shape->dtype, run);
+            if (offset + (int)run == shape->head_size) {
+                memset(key + (skipped + run) * td_dtype_size(shape->dtype), 0,
+                       (td_head_stride(shape) - shape->head_size) * td_dtype_size(shape->dtype));
+            }
         }
         feature += (int)run;
     }

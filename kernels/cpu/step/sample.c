@@ -1,6 +1,7 @@
-// Turns one row of logits into a token and its log-probabilities, as kernels/sampling.h describes.
+// Turns one row of logits into a token and its log-probabilities, as kernels/step/sampling.h
+// describes.
 #include "kernels/cpu/step/step.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 typedef struct {
     const td_sampling *sampling;

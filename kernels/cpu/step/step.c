@@ -19,13 +19,17 @@ static void embed_row(const void *context, int index, int member)
     const td_row row = call->step->entries[index].row;
     const td_weight *tokens = &state->weights[call->op->matrix];
     const size_t width = (size_t)tokens->columns;
-    const int32_t token = td_slot_at(state->slots, &state->shape, row.slot).tokens[row.position];
+    const td_slot slot = td_slot_at(state->slots, &state->shape, row.slot);
+    const int32_t token = slot.tokens[row.position];
     const float *position =
         (float *)state->weights[call->op->positions].data + row.position * width;
     const size_t token_offset = token * width * td_dtype_size(state->shape.dtype);
     float *out = state->residual + index * width;
 
     (void)member;
+    if (row.position % TD_PAGE_POSITIONS == 0) {
+        slot.pages[row.position / TD_PAGE_POSITIONS] = row.cell / TD_PAGE_POSITIONS;
+    }
     state->vector->widen(out, (char *)tokens->data + token_offset, state->shape.dtype, width);
     for (size_t i = 0; i < width; i++) {
         out[i] += position[i];

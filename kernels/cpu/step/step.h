@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/team.h"
 #include "kernels/cpu/vector.h"
+#include "kernels/step/batch.h"
 
 // The head runs over this many output rows at a time, which bounds the logits held.
 #define TD_CPU_HEAD_ROWS 128
@@ -63,7 +64,7 @@ static inline float *td_cpu_scratch(const td_cpu_state *state, int member)
 // The key of a head at a cell. Its value is td_values_offset elements further on.
 static inline char *td_cpu_key(const td_cpu_state *state, int layer, int cell, int head)
 {
-    const size_t before = (size_t)layer * state->capacity.pages * td_page_elements(&state->shape);
+    const size_t before = td_layer_offset(&state->shape, layer);
 
     return state->cache +
            (before + td_key_offset(&state->shape, cell, head)) * td_dtype_size(state->shape.dtype);

@@ -3,7 +3,7 @@
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/matrix.h"
 #include "kernels/cuda/ops/overlap.cuh"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 namespace
 {

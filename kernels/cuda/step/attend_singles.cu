@@ -7,7 +7,7 @@
 // before the previous kernel ends.
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/warp.cuh"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 namespace
 {
@@ -17,7 +17,7 @@ constexpr int RESIDENT_WARPS = 16; // that a multiprocessor has registers for
 constexpr int SIZE = TD_CUDA_FAST_HEAD_SIZE;
 constexpr int PIECES = TD_PAGE_POSITIONS / 4;
 
-static_assert(offsetof(td_step_entry, single) == 12 && sizeof(td_step_entry) % 16 == 0,
+static_assert(offsetof(td_step_entry, decodes) == 12 && sizeof(td_step_entry) % 16 == 0,
               "one load fetches a row and its flag");
 
 // A lane's part of one head's page: eight columns of every fourth position. A warp's load is then
@@ -241,7 +241,7 @@ void td_cuda_attend_singles(td_cuda_call call)
     const td_cuda_memory &memory = call.state->memory;
     const bool every_row = call.state->deterministic;
     const int blocks =
-        (every_row ? call.step->size.rows : call.step->size.singles) * memory.shape.heads;
+        (every_row ? call.step->size.rows : call.step->size.decode_rows) * memory.shape.heads;
     int warps = SHARES;
 
     while (warps > SIZE / WARP &&

@@ -1,7 +1,7 @@
 // Flash attention for prefill: a block takes one head of one tile, over the sequence's pages.
 #include "kernels/cuda/flash.cuh"
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 namespace
 {
@@ -73,7 +73,7 @@ __global__ __launch_bounds__(THREADS) void attend_tiles(td_cuda_memory memory, c
 void td_cuda_attend_tiles(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
-    const launch_shape shape = {dim3(call.step->size.tiles * memory.shape.heads), THREADS};
+    const launch_shape shape = {dim3(call.step->size.prefill_tiles * memory.shape.heads), THREADS};
 
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);

@@ -76,9 +76,8 @@ static inline void *td_cuda_layer_cache(td_cuda_call call)
 {
     const td_cuda_memory *memory = &call.state->memory;
 
-    return (char *)memory->cache + (size_t)call.op->layer * memory->capacity.pages *
-                                       td_page_elements(&memory->shape) *
-                                       td_dtype_size(memory->shape.dtype);
+    return (char *)memory->cache +
+           td_layer_offset(&memory->shape, call.op->layer) * td_dtype_size(memory->shape.dtype);
 }
 
 // What the op's matrix multiplies, once any norm has run.

@@ -33,8 +33,15 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
     __shared__ td_step_entry entry;
 
     if (threadIdx.x < WORDS) {
+        constexpr unsigned LANES = (1u << WORDS) - 1;
         const int32_t word = ((const volatile int32_t *)&host_entries[blockIdx.x])[threadIdx.x];
+        const td_row row = {__shfl_sync(LANES, word, 0), __shfl_sync(LANES, word, 1),
+                            __shfl_sync(LANES, word, 2)};
 
+        if (threadIdx.x == 0 && row.position % TD_PAGE_POSITIONS == 0) {
+            td_slot_at(memory.slots, &memory.shape, row.slot)
+                .pages[row.position / TD_PAGE_POSITIONS] = row.cell / TD_PAGE_POSITIONS;
+        }
         ((int32_t *)&entry)[threadIdx.x] = word;
         ((int32_t *)&memory.entries[blockIdx.x])[threadIdx.x] = word;
         __threadfence();

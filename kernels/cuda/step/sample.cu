@@ -1,8 +1,8 @@
-// Turns rows of logits into tokens and log-probabilities, as kernels/sampling.h describes.
+// Turns rows of logits into tokens and log-probabilities, as kernels/step/sampling.h describes.
 // A block takes one row, and each of its threads one group of ids.
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/warp.cuh"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 namespace
 {

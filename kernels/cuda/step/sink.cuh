@@ -3,7 +3,7 @@
 #define TD_CUDA_SINK_CUH
 
 #include "kernels/cuda/step/norm.cuh"
-#include "kernels/sampling.h"
+#include "kernels/step/sampling.h"
 
 struct sink_target {
     td_model_shape shape;

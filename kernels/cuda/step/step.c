@@ -119,10 +119,10 @@ static void attention(td_cuda_call call)
         td_cuda_attend_rows(call);
         return;
     }
-    if (call.step->size.singles > 0 || call.state->deterministic) {
+    if (call.step->size.decode_rows > 0 || call.state->deterministic) {
         td_cuda_attend_singles(call);
     }
-    if (call.step->size.tiles > 0 && !call.state->deterministic) {
+    if (call.step->size.prefill_tiles > 0 && !call.state->deterministic) {
         td_cuda_attend_tiles(call);
     }
 }

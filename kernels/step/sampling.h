@@ -9,13 +9,13 @@
 // A draw is Gumbel-max in two levels: a group of ids by its total weight, then an id within it.
 // That needs little noise, and unlike a search of the cumulative sum it gives the same token when
 // rounding moves the logits slightly.
-#ifndef TD_KERNELS_SAMPLING_H
-#define TD_KERNELS_SAMPLING_H
+#ifndef TD_KERNELS_STEP_SAMPLING_H
+#define TD_KERNELS_STEP_SAMPLING_H
 
 #include <float.h>
 #include <math.h>
 
-#include "kernels/step.h"
+#include "kernels/step/batch.h"
 
 #define TD_LOG2_E 1.4426950408889634f
 

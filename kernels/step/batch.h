@@ -1,0 +1,65 @@
+// One step: the rows that a model's ops run over, and the results that come of them.
+#ifndef TD_KERNELS_STEP_BATCH_H
+#define TD_KERNELS_STEP_BATCH_H
+
+#include "kernels/step/slot.h"
+
+#define TD_TILE_ROWS 64
+#define TD_TOP_STRIDE 64
+
+typedef struct {
+    int slots; // sequences that run at once
+    int pages;
+    int rows; // of one step
+} td_capacity;
+
+// One token of one sequence. All three are -1 in a row that only pads a step.
+typedef struct {
+    int32_t slot;
+    int32_t position;
+    int32_t cell;
+} td_row;
+
+// Up to TD_TILE_ROWS consecutive rows of one sequence.
+typedef struct {
+    int32_t row;
+    int32_t count;
+} td_tile;
+
+// A step has no more outputs or tiles than rows, so entry i carries the i-th of each, and a device
+// fetches one small array.
+typedef struct {
+    td_row row;
+    int32_t decodes; // whether the row is one of the step's decode rows
+    int32_t output;  // the row that it belongs to, or -1
+    td_tile tile;
+    int32_t greedy; // for a GPU: whether the output needs nothing but the id of the best logit
+} td_step_entry;
+
+typedef struct {
+    int rows;
+    int decode_rows;   // leading rows that are each their sequence's only one
+    int prefill_tiles; // cover the other rows
+    int outputs;
+} td_step_size;
+
+typedef struct {
+    td_step_size size;
+    td_step_entry *entries;
+} td_step;
+
+// Of the model's distribution over the next token.
+typedef struct {
+    int32_t rank;   // of the token that came; 1 is the likeliest
+    float entropy;  // in nats
+    float variance; // of the log-probability
+} td_spread;
+
+// Each has a row for every output, which holds what that output's slot asks for.
+typedef struct {
+    td_candidate *chosen; // the token, if it was sampled, and its log-probability, or else 0
+    td_candidate *top;    // [outputs, TD_TOP_STRIDE], best first
+    td_spread *stats;
+} td_step_results;
+
+#endif
