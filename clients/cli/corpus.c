@@ -156,7 +156,7 @@ static td_status read_record(td_document *document, td_text line, const td_corpu
 
     line = trimmed(line);
     td_buffer_append(&document->fields, line.data, line.size - strlen("}"));
-    td_json_raw(&document->fields, ", ");
+    td_write(&document->fields, ", ");
     return TD_OK;
 }
 
@@ -166,13 +166,13 @@ static void read_text(td_document *document, td_text text, const td_corpus_optio
     td_buffer_append(&document->copy, text.data, text.size);
     document->text = (td_text){text.size > 0 ? document->copy.data : "", text.size};
     if (options->format == TD_CORPUS_WHOLE && !options->text) {
-        td_json_raw(&document->fields, "{\"sha256\": ");
+        td_write(&document->fields, "{\"sha256\": ");
         td_json_digest(&document->fields, document->text, TD_DIGEST_DIGITS);
     } else {
-        td_json_raw(&document->fields, "{\"text\": ");
-        td_json_string(&document->fields, document->text);
+        td_write(&document->fields, "{\"text\": ");
+        td_write_minimal_string(&document->fields, document->text);
     }
-    td_json_raw(&document->fields, ", ");
+    td_write(&document->fields, ", ");
 }
 
 static td_status read_document(td_document *document, td_line line, const td_corpus *corpus,
@@ -219,7 +219,7 @@ td_status td_corpus_next(td_read *read, td_document *document, td_corpus *corpus
     const td_status status = read_document(document, line, corpus, &problem);
     if (status != TD_OK) {
         document->problem = td_format("%s", problem.message);
-        td_json_raw(&document->fields, "{");
+        td_write(&document->fields, "{");
     }
     corpus->documents++;
     if (status == TD_OUT_OF_MEMORY || (status != TD_OK && !document->problem) ||

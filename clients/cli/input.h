@@ -2,8 +2,8 @@
 #ifndef TD_CLI_INPUT_H
 #define TD_CLI_INPUT_H
 
+#include "proto/core/buffer.h"
 #include "proto/core/status.h"
-#include "proto/wire/pack.h"
 
 typedef struct {
     const char *argument; // "-" is standard input

@@ -1,4 +1,4 @@
-// JSON strings and numbers.
+// JSON numbers and digests.
 #include "clients/cli/json_text.h"
 
 #include <math.h>
@@ -7,33 +7,6 @@
 #include <string.h>
 
 #define SIGNIFICANT 9 // digits
-
-void td_json_raw(td_buffer *out, const char *json)
-{
-    td_buffer_append(out, json, strlen(json));
-}
-
-void td_json_string(td_buffer *out, td_text utf8)
-{
-    size_t written = 0;
-
-    td_json_raw(out, "\"");
-    for (size_t i = 0; i < utf8.size; i++) {
-        const unsigned char byte = (unsigned char)utf8.data[i];
-        if (byte >= ' ' && byte != '"' && byte != '\\') {
-            continue;
-        }
-        char escape[8] = {'\\', byte == '\n' ? 'n' : byte == '\t' ? 't' : (char)byte};
-        if ((unsigned char)escape[1] < ' ') {
-            snprintf(escape, sizeof escape, "\\u%04x", byte);
-        }
-        td_buffer_append(out, utf8.data + written, i - written);
-        td_json_raw(out, escape);
-        written = i + 1;
-    }
-    td_buffer_append(out, utf8.data + written, utf8.size - written);
-    td_json_raw(out, "\"");
-}
 
 static const uint64_t powers_of_ten[] = {
     1,
@@ -145,5 +118,5 @@ void td_json_digest(td_buffer *out, td_text bytes, size_t digits)
     for (size_t i = 0; i < sizeof digest; i++) {
         snprintf(text + 2 * i, 3, "%02x", digest[i]);
     }
-    td_json_string(out, (td_text){text, digits});
+    td_write_minimal_string(out, (td_text){text, digits});
 }

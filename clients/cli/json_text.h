@@ -2,13 +2,11 @@
 #ifndef TD_CLI_JSON_TEXT_H
 #define TD_CLI_JSON_TEXT_H
 
-#include "proto/wire/pack.h"
+#include "proto/core/json_string.h"
 
 #define TD_DIGEST_DIGITS 64
 #define TD_JSON_NUMBER_SIZE 32
 
-void td_json_raw(td_buffer *out, const char *json);
-void td_json_string(td_buffer *out, td_text utf8);
 void td_json_count(td_buffer *out, uint64_t count);
 
 // Nine significant digits, which an f32 survives. NaN and the infinities are null.

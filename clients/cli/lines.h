@@ -4,8 +4,8 @@
 
 #include <iconv.h>
 
+#include "proto/core/buffer.h"
 #include "proto/core/status.h"
-#include "proto/wire/pack.h"
 
 typedef enum {
     TD_READ_ITEM,

@@ -3,7 +3,8 @@
 #define TD_CLI_LOAD_H
 
 #include "clients/c/tensord.h"
-#include "proto/wire/pack.h"
+#include "proto/core/buffer.h"
+#include "proto/core/status.h"
 
 // It starts zeroed, and owns what `tensor` points to.
 typedef struct {

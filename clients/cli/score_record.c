@@ -25,15 +25,15 @@ static td_text text_of(const char *string)
 static void add_text(td_buffer *settings, const char *name, td_text value)
 {
     if (value.size > 0) {
-        td_json_raw(settings, name);
-        td_json_string(settings, value);
+        td_write(settings, name);
+        td_write_minimal_string(settings, value);
     }
 }
 
 static void add_count(td_buffer *settings, const char *name, uint64_t value)
 {
     if (value > 0) {
-        td_json_raw(settings, name);
+        td_write(settings, name);
         td_json_count(settings, value);
     }
 }
@@ -59,10 +59,10 @@ void td_record_stamp(td_record_style *style, const td_corpus_options *corpus,
     add_count(&settings, "per_token", style->per_token);
     add_count(&settings, "line_numbers", style->line_numbers);
 
-    td_json_string(&style->stamp, text_of(corpus->into));
-    td_json_raw(&style->stamp, ": {\"settings\": ");
+    td_write_minimal_string(&style->stamp, text_of(corpus->into));
+    td_write(&style->stamp, ": {\"settings\": ");
     td_json_digest(&style->stamp, (td_text){settings.data, settings.size}, STAMP_DIGITS);
-    td_json_raw(&style->stamp, ", ");
+    td_write(&style->stamp, ", ");
     style->stamp.failed |= settings.failed;
     td_buffer_free(&settings);
 }
@@ -72,9 +72,9 @@ void td_record_head(td_buffer *out, const td_document *document, const td_record
     td_buffer_append(out, document->fields.data, document->fields.size);
     td_buffer_append(out, style->stamp.data, style->stamp.size);
     if (style->line_numbers || document->problem) {
-        td_json_raw(out, "\"line\": ");
+        td_write(out, "\"line\": ");
         td_json_count(out, document->line);
-        td_json_raw(out, ", ");
+        td_write(out, ", ");
     }
 }
 
@@ -167,32 +167,32 @@ static void write_lists(td_buffer *out, const tensord_result *result)
 
     for (size_t i = 0; i < TD_COUNT(lists); i++) {
         if (lists[i].values) {
-            td_json_raw(out, lists[i].opening);
+            td_write(out, lists[i].opening);
             write_items(out, result, lists[i].put);
-            td_json_raw(out, "]");
+            td_write(out, "]");
         }
     }
 }
 
 void td_record_scores(td_buffer *out, const tensord_result *result, const td_record_style *style)
 {
-    td_json_raw(out, COUNT_KEY);
+    td_write(out, COUNT_KEY);
     td_json_count(out, result->count);
-    td_json_raw(out, TOTAL_KEY);
+    td_write(out, TOTAL_KEY);
     td_json_real(out, result->total);
-    td_json_raw(out, ", \"perplexity\": ");
+    td_write(out, ", \"perplexity\": ");
     td_json_real(out, result->perplexity > 0 ? result->perplexity : NAN);
     if (style->per_token) {
         write_lists(out, result);
     }
-    td_json_raw(out, ENDING);
+    td_write(out, ENDING);
 }
 
 void td_record_error(td_buffer *out, const char *message)
 {
-    td_json_raw(out, ERROR_KEY);
-    td_json_string(out, text_of(message));
-    td_json_raw(out, ENDING);
+    td_write(out, ERROR_KEY);
+    td_write_minimal_string(out, text_of(message));
+    td_write(out, ENDING);
 }
 
 static bool starts_with(const char *text, const char *prefix)

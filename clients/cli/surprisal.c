@@ -21,11 +21,6 @@ static const struct {
     {14, " 10-14 ", "\033[38;5;16;48;5;202m"}, {INFINITY, " 14+ ", "\033[38;5;231;48;5;160m"},
 };
 
-static void append(td_buffer *out, const char *string)
-{
-    td_buffer_append(out, string, strlen(string));
-}
-
 bool td_wants_color(void)
 {
     const char *refusal = getenv("NO_COLOR");
@@ -50,10 +45,10 @@ static void move_character(td_buffer *out, td_text *text, const char *color)
     const td_character next = td_take_character(text);
 
     if (next.code == '\n' && color) { // else the colour would fill the next line as it scrolls in
-        append(out, " " PLAIN "\n");
-        append(out, color);
+        td_write(out, " " PLAIN "\n");
+        td_write(out, color);
     } else if (next.code == '\n' || next.code == '\t') {
-        append(out, next.code == '\n' ? "\n" : "\t");
+        td_write(out, next.code == '\n' ? "\n" : "\t");
     } else if (next.code < ' ' || next.code == 0x7F) {
         const unsigned char picture[] = {0xE2, 0x90, next.code == 0x7F ? 0xA1 : 0x80 + next.code};
         td_buffer_append(out, picture, sizeof picture);
@@ -78,29 +73,29 @@ void td_surprisal_text(td_buffer *out, td_text text, const tensord_result *resul
         } while (i < count && result->offsets[i].start < end);
 
         const char *color = has_color && !isnan(bits) ? color_of(bits) : NULL;
-        append(out, color ? color : "");
+        td_write(out, color ? color : "");
         for (; shown < end && text.size > 0; shown++) {
             move_character(out, &text, color);
         }
         if (color) {
-            append(out, PLAIN);
+            td_write(out, PLAIN);
         } else if (!isnan(bits)) {
             snprintf(number, sizeof number, "[%.1f]", bits);
-            append(out, number);
+            td_write(out, number);
         }
     }
     while (text.size > 0) {
         move_character(out, &text, NULL);
     }
-    append(out, "\n");
+    td_write(out, "\n");
 }
 
 void td_surprisal_legend(td_buffer *out)
 {
-    append(out, "surprisal in bits: ");
+    td_write(out, "surprisal in bits: ");
     for (size_t i = 0; i < TD_COUNT(shades); i++) {
-        append(out, shades[i].color);
-        append(out, shades[i].label);
+        td_write(out, shades[i].color);
+        td_write(out, shades[i].label);
     }
-    append(out, PLAIN "\n");
+    td_write(out, PLAIN "\n");
 }

@@ -3,7 +3,7 @@
 #define TD_CLI_SURPRISAL_H
 
 #include "clients/c/tensord.h"
-#include "proto/wire/pack.h"
+#include "proto/core/buffer.h"
 
 // False under NO_COLOR or on a dumb terminal.
 bool td_wants_color(void);

@@ -4,7 +4,6 @@
 #include <assert.h>
 #include <string.h>
 
-#include "proto/core/alloc.h"
 #include "proto/core/utf8.h"
 #include "proto/wire/message.h"
 
@@ -12,34 +11,17 @@ static inline int append(void *context, const char *data, size_t size)
 {
     td_buffer *buffer = context;
 
-    if (size > buffer->capacity - buffer->size && !buffer->failed) {
-        buffer->failed = !td_reserve(&buffer->data, &buffer->capacity, buffer->size + size, 1);
-    }
-    if (size > 0 && !buffer->failed) {
+    // Most values are a byte or two, which a call would take longer to pass than to copy.
+    if (size > 0 && size <= buffer->capacity - buffer->size && !buffer->failed) {
         memcpy(buffer->data + buffer->size, data, size);
         buffer->size += size;
+    } else {
+        td_buffer_append(buffer, data, size);
     }
     return buffer->failed ? -1 : 0;
 }
 
 #define PACKER(out) (&(msgpack_packer){.data = (out), .callback = append})
-
-void td_buffer_append(td_buffer *buffer, const void *data, size_t size)
-{
-    append(buffer, data, size);
-}
-
-void td_buffer_truncate(td_buffer *buffer, size_t size)
-{
-    buffer->size = size;
-    buffer->failed = false;
-}
-
-void td_buffer_free(td_buffer *buffer)
-{
-    td_free(buffer->data);
-    *buffer = (td_buffer){0};
-}
 
 msgpack_packer td_buffer_packer(td_buffer *buffer)
 {

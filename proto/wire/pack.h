@@ -4,21 +4,8 @@
 
 #include <msgpack.h>
 
-#include "proto/core/base.h"
+#include "proto/core/buffer.h"
 #include "proto/core/status.h"
-
-// It starts zeroed, and may be moved. When memory runs out it sets `failed` and takes nothing
-// more, so that a caller packs a whole message and checks once.
-typedef struct {
-    char *data;
-    size_t size;
-    size_t capacity;
-    bool failed;
-} td_buffer;
-
-void td_buffer_append(td_buffer *buffer, const void *data, size_t size);
-void td_buffer_truncate(td_buffer *buffer, size_t size); // also clears `failed`
-void td_buffer_free(td_buffer *buffer);                  // leaves it empty and usable
 
 // A packer that appends to the buffer, for msgpack-c's own functions.
 msgpack_packer td_buffer_packer(td_buffer *buffer);

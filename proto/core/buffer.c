@@ -1,0 +1,43 @@
+// Appends to a buffer.
+#include "proto/core/buffer.h"
+
+#include <assert.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "proto/core/alloc.h"
+
+void td_buffer_append(td_buffer *buffer, const void *data, size_t size)
+{
+    if (size > buffer->capacity - buffer->size && !buffer->failed) {
+        buffer->failed = !td_reserve(&buffer->data, &buffer->capacity, buffer->size + size, 1);
+    }
+    if (size > 0 && !buffer->failed) {
+        memcpy(buffer->data + buffer->size, data, size);
+        buffer->size += size;
+    }
+}
+
+void td_buffer_truncate(td_buffer *buffer, size_t size)
+{
+    buffer->size = size;
+    buffer->failed = false;
+}
+
+void td_buffer_free(td_buffer *buffer)
+{
+    td_free(buffer->data);
+    *buffer = (td_buffer){0};
+}
+
+void td_write_format(td_buffer *out, const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+
+    va_start(arguments, format);
+    const int size = vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    assert(size >= 0 && (size_t)size < sizeof text);
+    td_buffer_append(out, text, (size_t)size);
+}

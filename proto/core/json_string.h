@@ -1,0 +1,15 @@
+// Writes text as a JSON string. Bytes that are not UTF-8 become U+FFFD.
+#ifndef TD_CORE_JSON_STRING_H
+#define TD_CORE_JSON_STRING_H
+
+#include "proto/core/buffer.h"
+
+// The inside of a string. Whatever could end a line or drive a terminal is escaped.
+void td_write_escaped(td_buffer *out, td_text text);
+void td_write_string(td_buffer *out, td_text text); // with its quotes
+
+// With its quotes, and only the escapes that JSON requires. `tensorctl score` compares these bytes
+// with those of a stored output, so they must never change.
+void td_write_minimal_string(td_buffer *out, td_text text);
+
+#endif
