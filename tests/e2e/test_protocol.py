@@ -125,7 +125,7 @@ def test_a_bad_request_fails_alone(wire, message, code, cause):
         ("generate", {"prompt": msgpack.ExtType(1, b"")}, "an extension value"),
         ("generate", {"stop": 5}, "a list of strings"),
         ("generate", {"stop": ["", "a" * 1025]}, "stop[1] has 1025 bytes"),
-        ("generate", {"stop": ["a" * 1025]}, "expected 1 to 1024"),
+        ("generate", {"stop": ["a" * 1025]}, "expected at most 1024"),
         ("generate", {"stop": ["a"] * 65}, "at most 64"),
         ("generate", {"logit_bias": {"1": 2}}, "a list of [id, value]"),
         ("generate", {"logit_bias": [[1]]}, "a pair"),
