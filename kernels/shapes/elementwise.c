@@ -13,10 +13,27 @@ td_status td_unary_shape(td_op_call *call, td_error *error)
     return TD_OK;
 }
 
+// NumPy's kinds, in their order: bool, unsigned, signed, float.
+static int numpy_kind(td_dtype dtype)
+{
+    return td_is_float(dtype) ? 3 : dtype == TD_BOOL ? 0 : dtype == TD_U8 ? 1 : 2;
+}
+
 td_status td_cast_shape(td_op_call *call, td_error *error)
 {
-    (void)error;
-    td_set_output(call, 0, call->attributes.dtype, &call->inputs[0].shape);
+    const td_tensor *x = &call->inputs[0];
+    td_dtype dtype = call->attributes.dtype;
+
+    if (call->op == TD_OP_cast_like) {
+        dtype = call->inputs[1].dtype;
+        TD_TRY(td_check_has_shape(x, "the new value", &call->inputs[1].shape, error));
+        if (numpy_kind(x->dtype) > numpy_kind(dtype)) {
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "the new value is %s, which an array of %s cannot hold. Cast one first",
+                           td_dtype_name(x->dtype), td_dtype_name(dtype));
+        }
+    }
+    td_set_output(call, 0, dtype, &x->shape);
     return TD_OK;
 }
 

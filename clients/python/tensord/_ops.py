@@ -152,6 +152,10 @@ class Ops(ABC, Generic[A]):
         """Converts to another dtype."""
         return self._one("cast", x, dtype=dtype)
 
+    def cast_like(self, x: Operand, like: Operand) -> A:
+        """Converts x to take the place of like, as an in-place operator does."""
+        return self._one("cast_like", x, like)
+
     # ---- Broadcasting ----
 
     def add(self, a: Operand, b: Operand) -> A:

@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from tests.ops.case import EXACT, HUGE, SHAPES, Case, Refusal, Tolerance, cases, torch_dtype
+from tests.ops.case import (
+    EXACT,
+    HUGE,
+    SHAPES,
+    TORCH_NAMES,
+    Case,
+    Refusal,
+    Tolerance,
+    cases,
+    torch_dtype,
+)
 from tests.ops.tensors import (
     ALL,
     FLOATS,
@@ -164,6 +174,27 @@ def rounds_once(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
 def any_byte_is_a_bool(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for to in ("f32", "bf16", "i64", "u8"):
         yield cast(Tensor("bool", np.arange(256, dtype=np.uint8).view(bool)), to)
+
+
+@cases("cast_like", dtypes=ALL)
+def to_no_lower_kind(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    def numpy_name(name: str) -> str:
+        return "float16" if name == "bf16" else TORCH_NAMES[ALL.index(name)]
+
+    for to in ALL:
+        for shape in ((3, 7), (), (2, 0, 3)):
+            inputs = [draw.uniform(shape, dtype, 0, 100), draw.bits(shape, to)]
+            if np.can_cast(numpy_name(dtype), numpy_name(to), "same_kind"):
+                yield Case(
+                    inputs,
+                    reference=lambda x, _, to=to: converted(x, to),
+                    dtypes=to,
+                    tolerance=EXACT,
+                    peer=(lambda torch, x, like: x.to(like.dtype)) if to == "f64" else None,
+                )
+            else:
+                yield Refusal(inputs, message=f"is {dtype}, which an array of {to} cannot hold")
+    yield Refusal([draw.bits((2, 3), dtype), draw.bits(3, dtype)], message="expected [3]")
 
 
 @cases("cast", dtypes=["u8"], huge=True)
