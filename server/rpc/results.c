@@ -95,6 +95,9 @@ static void pack_generated(td_record *fields, const td_job *job, size_t first, s
     if (job->generate.top_logprobs > 0) {
         pack_top_logprobs(td_pack_key(fields, "top_logprobs"), result, first);
     }
+    if (first == 0 && first_byte == 0) {
+        td_pack_string(td_pack_key(fields, "fingerprint"), job->fingerprint.text);
+    }
 }
 
 static void pack_generate(td_record *fields, const td_job *job)
