@@ -1,5 +1,5 @@
 // Brings a checkpoint's weights into the type and the layout that the kernels read.
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/common/launch.cuh"
 
 namespace
 {

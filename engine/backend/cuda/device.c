@@ -3,7 +3,7 @@
 
 #include "engine/backend/cuda/runner.h"
 #include "engine/backend/lane.h"
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 #include "proto/core/alloc.h"
 
 #define MIN_MAJOR 8
@@ -69,6 +69,7 @@ static td_status start(td_cuda_device *device, td_error *error)
     TD_CUDA_TRY(cudaGetDeviceProperties(&properties, device->ordinal));
     snprintf(device->base.description, sizeof device->base.description, "%s", properties.name);
     lane->multiprocessors = properties.multiProcessorCount;
+    lane->shared_percent = 50;
     lane->shared_memory = properties.sharedMemPerBlockOptin;
     TD_CUDA_TRY(td_cuda_has_dependent_launch(&lane->dependent_launch));
     TD_CUDA_TRY(td_cuda_has_wide_products(&lane->wide_products));

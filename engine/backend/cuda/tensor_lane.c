@@ -3,8 +3,8 @@
 
 #include "engine/backend/cuda/runner.h"
 #include "engine/backend/lane.h"
-#include "kernels/cuda/capture.h"
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/capture.h"
+#include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/images/images.h"
 #include "proto/core/alloc.h"
 
@@ -96,6 +96,7 @@ static td_status open_lane(td_lane **opened, const td_device *base, int threads,
     lane->base.backend = &td_cuda_lane_backend;
     lane->ordinal = device->ordinal;
     lane->kernels = device->lane;
+    lane->kernels.shared_percent = 0;
     lane->kernels.stream = NULL;
     lane->kernels.gemm = NULL;
     if (start(lane, base->conv_workspace, threads, error) != TD_OK) {

@@ -4,7 +4,7 @@
 // host memory of the plans in it, so it holds those until CUDA has destroyed it.
 #include <stdatomic.h>
 
-#include "kernels/cuda/capture.h"
+#include "kernels/cuda/common/capture.h"
 #include "kernels/cuda/cudnn/cudnn.h"
 #include "kernels/cuda/cudnn/plan.h"
 #include "proto/core/alloc.h"

@@ -1,7 +1,7 @@
 // Chooses a graph's plan: cuDNN's heuristics name the candidates, and the fastest wins.
 #include <math.h>
 
-#include "kernels/cuda/capture.h"
+#include "kernels/cuda/common/capture.h"
 #include "kernels/cuda/cudnn/plan.h"
 
 #define MAX_CONFIGURATIONS 40 // that are looked at

@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_CUDNN_LIBRARY_H
 #define TD_CUDA_CUDNN_LIBRARY_H
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 
 enum {
 #define TD_DNN(name, value) TD_DNN_##name = (value),

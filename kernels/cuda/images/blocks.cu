@@ -143,7 +143,7 @@ void td_cuda_halve(const td_cuda_lane *lane, const td_view *out, const td_view *
     const block_job job(*in, *out, axes);
 
     with_float_type(in->dtype, [&](auto type) {
-        launch_overlapping(lane, halve<decltype(type)>, shape_for(job), 1, job, bundles(*copy));
+        launch(lane, halve<decltype(type)>, shape_for(job), job, bundles(*copy));
     });
 }
 
@@ -152,9 +152,9 @@ void td_cuda_unfold(const td_cuda_lane *lane, const td_view *out, const td_view 
     const block_job job(*out, *in, axes);
     const size_t size = td_dtype_size(in->dtype);
 
-    launch_overlapping(lane,
-                       size == 2   ? unfold<uint16_t>
-                       : size == 4 ? unfold<uint32_t>
-                                   : unfold<uint64_t>,
-                       shape_for(job), 1, job);
+    launch(lane,
+           size == 2   ? unfold<uint16_t>
+           : size == 4 ? unfold<uint32_t>
+                       : unfold<uint64_t>,
+           shape_for(job), job);
 }

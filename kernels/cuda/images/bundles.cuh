@@ -3,10 +3,10 @@
 #ifndef TD_CUDA_IMAGES_BUNDLES_CUH
 #define TD_CUDA_IMAGES_BUNDLES_CUH
 
+#include "kernels/cuda/common/async_copy.cuh"
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/images/view.h"
-#include "kernels/cuda/ops/async_copy.cuh"
 #include "kernels/cuda/ops/elements.cuh"
-#include "kernels/cuda/ops/overlap.cuh"
 
 // A block of a kernel whose threads take one large piece each, and do not loop.
 constexpr int BUNDLE_THREADS = 128;

@@ -338,7 +338,7 @@ td_status td_channel_norm_on_cuda(td_op_call *call, td_error *error)
     const bool is_aligned = job.plane % RUN == 0;
     const bool is_wide = job.x.dtype == TD_F64 || job.grad.dtype == TD_F64;
     const auto run = [&](void (*kernel)(norm_job), int64_t threads) {
-        launch_overlapping(call->cuda, kernel, {blocks_for(threads), OP_THREADS}, 1, job);
+        launch(call->cuda, kernel, {blocks_for(threads), OP_THREADS}, job);
     };
 
     TD_TRY(call->workspace(call, &job.of_pieces, job.pieces() * sizeof(sums), error));

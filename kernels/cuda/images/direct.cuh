@@ -2,9 +2,9 @@
 #ifndef TD_CUDA_IMAGES_DIRECT_CUH
 #define TD_CUDA_IMAGES_DIRECT_CUH
 
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/images/bundles.cuh"
 #include "kernels/cuda/images/direct.h"
-#include "kernels/cuda/warp.cuh"
 
 constexpr int GROUP_WARPS = 4; // that multiply together
 constexpr int WARP_CHANNELS = 16;

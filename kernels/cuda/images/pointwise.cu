@@ -1,6 +1,6 @@
 // A convolution of size 1, which is the filter's product with each planar image. Panels of both
 // come through a ring of stages in shared memory. Pixels are numbered through the whole batch.
-#include "kernels/cuda/flash_stage.cuh"
+#include "kernels/cuda/common/flash_stage.cuh"
 #include "kernels/cuda/images/direct.cuh"
 
 namespace
@@ -91,7 +91,7 @@ struct mover {
                                   first_term + term < job.inputs);
             }
         }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        commit_copies();
     }
 
     __device__ void store(flash_panel<T> (*tile)[GROUPS]) const
@@ -204,12 +204,12 @@ void run(const td_cuda_lane *lane, const td_cuda_convolution &convolution)
     };
     const size_t stages = TD_MIN(TD_DIVIDE_UP(job.inputs, FLASH_SPAN), STAGES);
 
-    launch_overlapping(lane,
-                       job.plane % TD_BUNDLE == 0 ? convolve_pointwise<T, TD_BUNDLE, GROUPS>
-                                                  : convolve_pointwise<T, SHORT_RUN, GROUPS>,
-                       {job.channel_tiles * TD_DIVIDE_UP(job.pixels, BLOCK_PIXELS),
-                        GROUPS * GROUP_WARPS * WARP, stages * sizeof(stage<T, GROUPS>)},
-                       1, job);
+    launch(lane,
+           job.plane % TD_BUNDLE == 0 ? convolve_pointwise<T, TD_BUNDLE, GROUPS>
+                                      : convolve_pointwise<T, SHORT_RUN, GROUPS>,
+           {job.channel_tiles * TD_DIVIDE_UP(job.pixels, BLOCK_PIXELS), GROUPS * GROUP_WARPS * WARP,
+            stages * sizeof(stage<T, GROUPS>)},
+           job);
 }
 
 } // namespace

@@ -105,7 +105,7 @@ td_status td_pooling_on_cuda(td_op_call *call, td_error *)
     // A long sum needs more digits than f32 has.
     const bool is_wide = pooling.x.dtype == TD_F64 || (is_large && job.kind != TD_POOL_MAX);
 
-    launch_overlapping(call->cuda, is_wide ? pool<double> : pool<float>,
-                       {blocks_for(job.out.count() * job.lanes), OP_THREADS}, 1, job);
+    launch(call->cuda, is_wide ? pool<double> : pool<float>,
+           {blocks_for(job.out.count() * job.lanes), OP_THREADS}, job);
     return TD_OK;
 }

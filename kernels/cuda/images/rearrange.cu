@@ -160,8 +160,8 @@ void launch_turn(const td_cuda_lane *lane, const bundles &planar, const bundles 
                           unsigned(planar.per_pixel / abreast),
                           order};
 
-    launch_overlapping(lane, turn_runs<N, TO_PLANAR>,
-                       {TD_DIVIDE_UP(job.count, BUNDLE_THREADS), BUNDLE_THREADS}, 1, job);
+    launch(lane, turn_runs<N, TO_PLANAR>, {TD_DIVIDE_UP(job.count, BUNDLE_THREADS), BUNDLE_THREADS},
+           job);
 }
 
 // ---- The same, for small planes of any size, such as a filter's ----
@@ -258,8 +258,8 @@ void launch_stacks(const td_cuda_lane *lane, const bundles &planar, const bundle
     const stack_job job = {planar, interleaved, unsigned(planar.images * planar.per_pixel),
                            unsigned(MAX_SMALL_PLANE / planar.pixels * STACKS_ABREAST), order};
 
-    launch_overlapping(lane, turn_stacks<TO_PLANAR>,
-                       {TD_DIVIDE_UP(job.stacks, job.per_block), BUNDLE_THREADS}, 1, job);
+    launch(lane, turn_stacks<TO_PLANAR>, {TD_DIVIDE_UP(job.stacks, job.per_block), BUNDLE_THREADS},
+           job);
 }
 
 // ---- Choosing ----
@@ -301,11 +301,10 @@ void launch_move(const td_cuda_lane *lane, const td_move &move, ordering order)
     if (only_moves && (turn<false>(lane, in, out, order) || turn<true>(lane, out, in, order))) {
         return;
     }
-    launch_overlapping(lane, is_wide ? move_bundles<double> : move_bundles<float>,
-                       {blocks_for(out.count()), OP_THREADS}, 1, out, in,
-                       finishing{epilogue.bias, epilogue.activates, epilogue.activation},
-                       out.are_packets && in.are_packets ? out.per_pixel : abreast_for(out, 2),
-                       order);
+    launch(lane, is_wide ? move_bundles<double> : move_bundles<float>,
+           {blocks_for(out.count()), OP_THREADS}, out, in,
+           finishing{epilogue.bias, epilogue.activates, epilogue.activation},
+           out.are_packets && in.are_packets ? out.per_pixel : abreast_for(out, 2), order);
 }
 
 } // namespace

@@ -94,7 +94,7 @@ struct multiplier {
         constexpr bool HAS_SPARE_REGISTERS = COLUMNS < 32;
         const int stage = at.stage * job.stage_cells;
         const uint32_t canvas =
-            hopper::address_of(stages) % (1 << 18) / sizeof(uint4) + stage + job.filter_cells +
+            shared_address(stages) % (1 << 18) / sizeof(uint4) + stage + job.filter_cells +
             CANVAS.cell(job.margin + STRIDE * first_column, 0) + (job.canvas_cells << 16);
         uint4 fragments[TAPS];
 
@@ -111,14 +111,14 @@ struct multiplier {
             fragments[tap] = filter.fragment(tap);
         }
         wait_for_turn(group);
-        asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+        wgmma::begin();
 #pragma unroll
         for (int tap = 0; tap < TAPS; tap++) {
             sums.template multiply<CANVAS.cell(STRIDE, 0)>(
                 fragments[tap], canvas + CANVAS.cell(tap % SIDE, tap / SIDE),
                 follows_another || tap > 0);
         }
-        asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+        wgmma::commit();
         pass_turn_from(group);
         held = at.stage;
         at.advance(job.parts(split::steps), job.stages);

@@ -3,15 +3,15 @@
 #ifndef TD_CUDA_IMAGES_STRIP_RING_CUH
 #define TD_CUDA_IMAGES_STRIP_RING_CUH
 
+#include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/images/strip_plan.cuh"
-#include "kernels/cuda/step/hopper.cuh"
 
 namespace strips
 {
 
 struct ring {
-    hopper::barrier filled[MAX_STAGES];
-    hopper::barrier drained[MAX_STAGES];
+    barrier filled[MAX_STAGES];
+    barrier drained[MAX_STAGES];
 };
 
 struct cursor {

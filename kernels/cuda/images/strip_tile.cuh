@@ -2,6 +2,7 @@
 #ifndef TD_CUDA_IMAGES_STRIP_TILE_CUH
 #define TD_CUDA_IMAGES_STRIP_TILE_CUH
 
+#include "kernels/cuda/common/wgmma.cuh"
 #include "kernels/cuda/images/strip_plan.cuh"
 
 namespace strips
@@ -17,55 +18,21 @@ struct tile {
     template <int NEXT_COLUMN>
     __device__ void multiply(uint4 filter, uint32_t canvas, bool keep)
     {
-#define TD_TEN(n)                                                                                  \
-    "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n         \
-    "8, %" #n "9, "
-#define TD_ONE(j) "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3])
-#define TD_FOUR(j) TD_ONE(j), TD_ONE(j + 1), TD_ONE(j + 2), TD_ONE(j + 3)
-#define TD_SHAPED(type, n, operands, flag, ...)                                                    \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, " flag ", 0;"                               \
-                 "wgmma.mma_async.sync.aligned.m64n" n "k16.f32." type "." type " {" TD_TEN()      \
-                     TD_TEN(1) TD_TEN(2) operands ", keep, 1, 1, 0; }"                             \
-                 : __VA_ARGS__                                                                     \
-                 : "r"(filter.x), "r"(filter.y), "r"(filter.z), "r"(filter.w), "l"(descriptor),    \
-                   "r"(int(keep)))
-#define TD_WGMMA(type)                                                                             \
-    if constexpr (COLUMNS == 8) {                                                                  \
-        TD_SHAPED(type, "64", "%30, %31}, {%32, %33, %34, %35}, %36", "%37", TD_FOUR(0),           \
-                  TD_FOUR(4));                                                                     \
-    } else {                                                                                       \
-        TD_SHAPED(type, "128",                                                                     \
-                  TD_TEN(3) TD_TEN(4) TD_TEN(5) "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68",  \
-                  "%69", TD_FOUR(j), TD_FOUR(j + 4), TD_FOUR(j + 8), TD_FOUR(j + 12));             \
-    }
-
         // The assembler refuses a wider instruction in a block of this many threads.
 #pragma unroll
         for (int j = 0; j < COLUMNS; j += 16) {
             const uint64_t descriptor = uint64_t(NEXT_COLUMN) << 32 | (canvas + j * NEXT_COLUMN);
 
-            if constexpr (std::is_same_v<T, half>) {
-                TD_WGMMA("f16")
-            } else {
-                TD_WGMMA("bf16")
-            }
+            wgmma::multiply<T, 8 * TD_MIN(COLUMNS, 16)>(sums + j, filter, descriptor, keep);
         }
     }
 
     // Waits for all of the products, and keeps the compiler from reading their sums any sooner.
     __device__ void settle()
     {
-        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-#pragma unroll
-        for (int j = 0; j < COLUMNS; j++) {
-            asm volatile("" : TD_ONE(j));
-        }
+        wgmma::wait();
+        pin(sums);
     }
-#undef TD_WGMMA
-#undef TD_SHAPED
-#undef TD_FOUR
-#undef TD_ONE
-#undef TD_TEN
 
     // For two warps that took alternate steps of the same channels, and that meet at `sync`. Each
     // gets the whole sums of one half of those channels, in the place of the first half.

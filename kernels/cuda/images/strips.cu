@@ -3,8 +3,8 @@
 // Blocks stay resident and take tiles in turn. Half of the warps interleave the image in shared
 // memory, where each value serves nine taps: a tap is a product with the same canvas, from another
 // first cell. The other half multiply.
+#include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/images/strip_plan.cuh"
-#include "kernels/cuda/step/hopper.cuh"
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #include "kernels/cuda/images/strip_multiplier.cuh"
@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(THREADS, 1)
     if (threadIdx.x < MAX_STAGES) {
         ring.filled[threadIdx.x].init(2 * job.team + 1);
         ring.drained[threadIdx.x].init(GROUPS / job.parts(split::steps) * GROUP_WARPS);
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        barrier::publish();
     }
     __syncthreads();
     take_turn();
@@ -63,12 +63,12 @@ static void run(const td_cuda_lane *lane, const td_cuda_convolution &convolution
     with_narrow_type(filter.dtype, [&](auto type) {
         using T = decltype(type);
 
-        launch_overlapping(
-            lane, job.stride == 1 ? kernel_for<T, 1>(job.columns) : kernel_for<T, 2>(job.columns),
-            {dim3(TD_MIN(job.tiles, lane->multiprocessors)), THREADS, job.shared_bytes()}, 1,
-            hopper::map_of(filter.data, job.response.channels, job.image.channels * TAPS,
-                           job.channels(), STEP * TAPS),
-            job, direct_epilogue(convolution));
+        launch(lane,
+               job.stride == 1 ? kernel_for<T, 1>(job.columns) : kernel_for<T, 2>(job.columns),
+               {dim3(TD_MIN(job.tiles, lane->multiprocessors)), THREADS, job.shared_bytes()},
+               hopper::map_of(filter.data, job.response.channels, job.image.channels * TAPS,
+                              job.channels(), STEP * TAPS),
+               job, direct_epilogue(convolution));
     });
 }
 

@@ -216,8 +216,7 @@ void td_cuda_convolve_thin(const td_cuda_lane *lane, const td_cuda_convolution *
                           unsigned(window.dilation)};
     }
     with_narrow_type(job.image.dtype, [&](auto type) {
-        launch_overlapping(
-            lane, convolve_thin<decltype(type)>,
-            {dim3(tiles, TD_MIN(TD_DIVIDE_UP(job.to.pixels, THREADS), most)), THREADS}, 1, job);
+        launch(lane, convolve_thin<decltype(type)>,
+               {dim3(tiles, TD_MIN(TD_DIVIDE_UP(job.to.pixels, THREADS), most)), THREADS}, job);
     });
 }

@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_IMAGES_UNET_GRAPHS_H
 #define TD_CUDA_IMAGES_UNET_GRAPHS_H
 
-#include "kernels/cuda/capture.h"
+#include "kernels/cuda/common/capture.h"
 #include "kernels/unet.h"
 
 #define TD_UNET_GRAPHS 32

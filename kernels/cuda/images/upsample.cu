@@ -91,8 +91,8 @@ void td_cuda_resample(const td_cuda_lane *lane, const td_view *out, const td_vie
     for (int axis = 0; axis < TD_IMAGE_AXES; axis++) {
         job.axes[axis] = td_resampled_axis_of(resampling, axis);
     }
-    launch_overlapping(lane, x->dtype == TD_F64 ? resample<double> : resample<float>,
-                       {blocks_for(job.firsts.count()), OP_THREADS}, 1, job);
+    launch(lane, x->dtype == TD_F64 ? resample<double> : resample<float>,
+           {blocks_for(job.firsts.count()), OP_THREADS}, job);
 }
 
 td_status td_upsample_on_cuda(td_op_call *call, td_error *)

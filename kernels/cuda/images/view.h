@@ -5,7 +5,7 @@
 #ifndef TD_CUDA_IMAGES_VIEW_H
 #define TD_CUDA_IMAGES_VIEW_H
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 #include "kernels/image.h"
 
 #ifdef __cplusplus

@@ -1,6 +1,6 @@
 // AdamW, on the GPU.
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/ops/packets.cuh"
-#include "kernels/cuda/warp.cuh"
 #include "kernels/formulas.h"
 
 namespace

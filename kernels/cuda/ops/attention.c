@@ -1,6 +1,6 @@
 // Attention. What flash attention cannot take is done in f32 or f64, as two products and a softmax,
 // a part at a time so that the scores held are bounded.
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/ops/matrix.h"
 #include "kernels/shapes/rules.h"
 

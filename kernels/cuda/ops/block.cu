@@ -1,9 +1,9 @@
 // The transformer block: the kernels that read its residual stream, between cuBLASLt's products.
 #include "kernels/block.h"
 
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/matrix.h"
-#include "kernels/cuda/ops/overlap.cuh"
 
 namespace
 {
@@ -194,8 +194,8 @@ void launch_read(const td_cuda_lane *lane, const td_residual_read &read, Out out
         .epsilon = Real(op ? op->epsilon : 0),
     };
 
-    launch_overlapping(lane, read_residual<LANES, RUN, Real, In, Out>,
-                       {dim3(TD_DIVIDE_UP(rows.rows, THREADS / LANES)), THREADS}, 1, rows);
+    launch(lane, read_residual<LANES, RUN, Real, In, Out>,
+           {dim3(TD_DIVIDE_UP(rows.rows, THREADS / LANES)), THREADS}, rows);
 }
 
 // A block finishes one row sooner, and warps get through many rows faster.
@@ -278,8 +278,8 @@ td_status fit_vectors(td_op_call *call, td_block *block, td_error *error)
         TD_TRY(all.add(call, &op->bias, td_block_sink_dtype(block, op->sink), error));
     }
     if (all.count > 0) {
-        launch_overlapping(call->cuda, convert_vectors,
-                           {dim3(blocks_for(all.longest), all.count), OP_THREADS}, 1, all);
+        launch(call->cuda, convert_vectors, {dim3(blocks_for(all.longest), all.count), OP_THREADS},
+               all);
     }
     return TD_OK;
 }

@@ -5,7 +5,7 @@
 #ifndef TD_CUDA_OPS_COLUMN_VALUES_CUH
 #define TD_CUDA_OPS_COLUMN_VALUES_CUH
 
-#include "kernels/cuda/ops/overlap.cuh"
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/ops/row_share.cuh"
 
 // What an absent vector reads as: zeros, and ones in f16, bf16, f32 and f64.
@@ -127,9 +127,8 @@ struct column_values {
         T *repeated;
 
         TD_TRY(call->workspace(call, &repeated, count * pitch * sizeof(T), error));
-        launch_overlapping(call->cuda, repeat_vectors<T>,
-                           {dim3(blocks_for(width), count), OP_THREADS}, 1, repeated, given[0],
-                           given[1], width, copies, pitch);
+        launch(call->cuda, repeat_vectors<T>, {dim3(blocks_for(width), count), OP_THREADS},
+               repeated, given[0], given[1], width, copies, pitch);
         gain = gain ? repeated : nullptr;
         bias = bias ? repeated + pitch : nullptr;
         return TD_OK;

@@ -5,7 +5,7 @@
 #include <type_traits>
 
 #include "kernels/convert.h"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/common/launch.cuh"
 
 // ---- Types ----
 

@@ -1,8 +1,8 @@
 // Flash attention over heads that lie in strided rows.
-#include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/common/flash.cuh"
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/matrix.h"
-#include "kernels/cuda/ops/overlap.cuh"
 #include "kernels/step/sampling.h"
 
 namespace
@@ -99,8 +99,8 @@ bool launch_flash(const td_cuda_lane *lane, const td_attention &call, float scal
         return false;
     }
     with_narrow_type(call.out.dtype, [&](auto type) {
-        launch_overlapping(lane, flash<decltype(type), SIZE, GROUPS>, shape, 1, call, scale,
-                           (unsigned)heads, (unsigned)together);
+        launch(lane, flash<decltype(type), SIZE, GROUPS>, shape, call, scale, (unsigned)heads,
+               (unsigned)together);
     });
     return true;
 }

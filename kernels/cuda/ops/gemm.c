@@ -1,5 +1,5 @@
 // Fits any product to cuBLASLt: converts and pads its operands, and finishes what no epilogue can.
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 
 #include "kernels/cuda/ops/matrix.h"
 #include "kernels/shapes/rules.h"

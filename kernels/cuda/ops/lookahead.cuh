@@ -5,7 +5,7 @@
 #ifndef TD_CUDA_OPS_LOOKAHEAD_CUH
 #define TD_CUDA_OPS_LOOKAHEAD_CUH
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/common/moves.cuh"
 
 // All its sizes are in packets of 16 bytes.
 class lookahead
@@ -16,15 +16,12 @@ class lookahead
     int64_t total = 0;
     int span = 1; // about what a block reads
 
-    __device__ void ask([[maybe_unused]] const void *tensor, [[maybe_unused]] int64_t first) const
+    __device__ void ask(const void *tensor, int64_t first) const
     {
-#if __CUDA_ARCH__ >= 900
         if (first < total) {
-            asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                             static_cast<const uint4 *>(tensor) + first),
-                         "r"(int(min(total - first, int64_t(span))) * 16));
+            prefetch_run(static_cast<const uint4 *>(tensor) + first,
+                         int(min(total - first, int64_t(span))) * 16);
         }
-#endif
     }
 
   public:

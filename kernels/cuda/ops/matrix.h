@@ -3,7 +3,7 @@
 #ifndef TD_CUDA_OPS_MATRIX_H
 #define TD_CUDA_OPS_MATRIX_H
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 #include "kernels/matrix.h"
 
 #ifdef __cplusplus

@@ -1,7 +1,7 @@
 // The passes that go before and after a product of cuBLASLt's.
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/matrix.h"
-#include "kernels/cuda/ops/overlap.cuh"
 #include "kernels/cuda/step/sink.cuh"
 
 namespace
@@ -169,6 +169,5 @@ void td_cuda_reframe(const td_cuda_lane *lane, td_frame out, td_frame in, int64_
     in.stride *= pairs;
 
     const int64_t total = count * out.rows * out.columns;
-    launch_overlapping(lane, reframe, {blocks_for(total, 8 * OP_THREADS), OP_THREADS}, 1, out, in,
-                       total);
+    launch(lane, reframe, {blocks_for(total, 8 * OP_THREADS), OP_THREADS}, out, in, total);
 }

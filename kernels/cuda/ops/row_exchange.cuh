@@ -5,7 +5,8 @@
 #ifndef TD_CUDA_OPS_ROW_EXCHANGE_CUH
 #define TD_CUDA_OPS_ROW_EXCHANGE_CUH
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/common/barrier.cuh"
+#include "kernels/cuda/common/launch.cuh"
 
 constexpr int MAX_CLUSTER = 8; // the most that every device with clusters allows
 
@@ -27,11 +28,6 @@ __device__ inline Value sum_of_lanes(Value value, int lanes)
     return across_lanes(value, lanes, [](Value a, Value b) { return a + b; });
 }
 
-__device__ inline uint32_t shared_address(const void *pointer)
-{
-    return uint32_t(__cvta_generic_to_shared(pointer));
-}
-
 // It lives in shared memory, and serves once.
 template <typename Summary, int Warps>
 struct row_exchange {
@@ -41,7 +37,7 @@ struct row_exchange {
 
     message of_warps[Warps];
     message of_blocks[MAX_CLUSTER];
-    uint64_t arrived;
+    barrier arrived;
 
     // These two take the warp's summary.
     __device__ Summary across_block(Summary summary)
@@ -60,13 +56,7 @@ struct row_exchange {
         if (threadIdx.x < WARP) {
             send({merge<Warps>(of_warps, blockDim.x / WARP)}, blocks);
         }
-        for (uint32_t done = 0; !done;) {
-            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], 0;"
-                         "selp.u32 %0, 1, 0, p; }"
-                         : "=r"(done)
-                         : "r"(shared_address(&arrived))
-                         : "memory");
-        }
+        arrived.wait();
 #endif
         return merge<MAX_CLUSTER>(of_blocks, blocks);
     }
@@ -76,9 +66,8 @@ struct row_exchange {
     {
 #if __CUDA_ARCH__ >= 900
         if (threadIdx.x == 0) {
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;"
-                         "fence.mbarrier_init.release.cluster;" ::"r"(shared_address(&arrived))
-                         : "memory");
+            arrived.init(1);
+            barrier::publish();
         }
         asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 #endif
@@ -102,16 +91,6 @@ struct row_exchange {
     }
 
 #if __CUDA_ARCH__ >= 900
-    __device__ static uint32_t in_block(int rank, const void *pointer)
-    {
-        uint32_t address;
-
-        asm("mapa.shared::cluster.u32 %0, %1, %2;"
-            : "=r"(address)
-            : "r"(shared_address(pointer)), "r"(rank));
-        return address;
-    }
-
     // Thread t writes to block t.
     __device__ void send(message sent, int blocks)
     {
@@ -119,21 +98,18 @@ struct row_exchange {
         uint4 pieces[sizeof sent / 16] = {};
 
         if (to == 0) {
-            asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(
-                             shared_address(&arrived)),
-                         "r"(blocks * int(sizeof sent))
-                         : "memory");
+            arrived.expect(blocks * int(sizeof sent));
         }
         if (to >= blocks) {
             return;
         }
         memcpy(pieces, &sent.summary, sizeof sent.summary);
-        uint32_t address = in_block(to, &of_blocks[__clusterRelativeBlockRank()]);
+        uint32_t address = address_in(to, &of_blocks[__clusterRelativeBlockRank()]);
         for (const uint4 &piece : pieces) {
             asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
                          "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
                          "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w),
-                         "r"(in_block(to, &arrived))
+                         "r"(address_in(to, &arrived))
                          : "memory");
             address += sizeof piece;
         }

@@ -5,9 +5,9 @@
 #ifndef TD_CUDA_OPS_ROW_SHARE_CUH
 #define TD_CUDA_OPS_ROW_SHARE_CUH
 
-#include "kernels/cuda/moves.cuh"
+#include "kernels/cuda/common/moves.cuh"
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/ops/elements.cuh"
-#include "kernels/cuda/warp.cuh"
 
 template <typename T>
 __device__ inline void widen(compute_type<T> *values, uint4 bits)

@@ -12,8 +12,8 @@
 #ifndef TD_CUDA_OPS_ROWS_CUH
 #define TD_CUDA_OPS_ROWS_CUH
 
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/ops/lookahead.cuh"
-#include "kernels/cuda/ops/overlap.cuh"
 #include "kernels/cuda/ops/packets.cuh"
 #include "kernels/cuda/ops/row_exchange.cuh"
 #include "kernels/cuda/ops/row_share.cuh"
@@ -196,27 +196,28 @@ td_status launch_rows(td_op_call *call, const Op &op, td_error *error)
 
     plan.ahead = lookahead(plan.rows * plan.width / Op::share_type::N, blocks);
     if (plan.kind != team_kind::SPLIT) {
-        launch_overlapping(call->cuda, kernel, shape, plan.parts, op, plan);
+        launch(call->cuda, kernel,
+               {shape.blocks, shape.threads, shape.shared_bytes, dim3(plan.parts)}, op, plan);
         return TD_OK;
     }
 
     // Each level of merging is far smaller than half of the one before.
     TD_TRY(call->workspace(call, &plan.summaries, 2 * blocks * sizeof(Summary), error));
     plan.summary_count = plan.parts;
-    launch_overlapping(call->cuda, kernel, shape, 1, op, plan);
+    launch(call->cuda, kernel, shape, op, plan);
     while (plan.summary_count > SPLIT_THREADS) {
         Summary *in = static_cast<Summary *>(plan.summaries);
         Summary *out = in + plan.rows * plan.summary_count;
         const int merged_count = TD_DIVIDE_UP(plan.summary_count, SPLIT_THREADS);
 
-        launch_overlapping(call->cuda, merge_summaries<Summary>,
-                           {unsigned(plan.rows * merged_count), SPLIT_THREADS}, 1, out, in,
-                           plan.summary_count, merged_count);
+        launch(call->cuda, merge_summaries<Summary>,
+               {unsigned(plan.rows * merged_count), SPLIT_THREADS}, out, in, plan.summary_count,
+               merged_count);
         plan.summaries = out;
         plan.summary_count = merged_count;
     }
     plan.is_summarized = true;
-    launch_overlapping(call->cuda, kernel, shape, 1, op, plan);
+    launch(call->cuda, kernel, shape, op, plan);
     return TD_OK;
 }
 

@@ -1,9 +1,9 @@
 // transpose: tiles through shared memory where the innermost axis moves, and else a gather.
-#include "kernels/cuda/moves.cuh"
+#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/moves.cuh"
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/lookahead.cuh"
-#include "kernels/cuda/ops/overlap.cuh"
-#include "kernels/cuda/warp.cuh"
 #include "kernels/shapes/transpose.h"
 
 namespace
@@ -182,10 +182,9 @@ void launch_tiles(const td_op_call *call, const td_matrices &view)
     const unsigned down = unsigned(TD_DIVIDE_UP(view.rows, Tile::ROWS));
     const unsigned across = unsigned(TD_DIVIDE_UP(view.columns, Tile::COLUMNS));
 
-    launch_overlapping(call->cuda, turn_tiles<Tile>,
-                       {unsigned(view.count * down * across), TILE_THREADS}, 1,
-                       static_cast<T *>(call->outputs[0].data),
-                       static_cast<const T *>(call->inputs[0].data), view, down, across);
+    launch(call->cuda, turn_tiles<Tile>, {unsigned(view.count * down * across), TILE_THREADS},
+           static_cast<T *>(call->outputs[0].data), static_cast<const T *>(call->inputs[0].data),
+           view, down, across);
 }
 
 // `Index` is 32 bits where that will do, since dividing is most of the work.
@@ -224,11 +223,10 @@ void launch_gather(const td_op_call *call, td_permutation plan)
         const int64_t count = td_tensor_bytes(&call->inputs[0]) / size;
         const lookahead ahead(count * size / 16, blocks_for(count));
 
-        launch_overlapping(
-            call->cuda,
-            count <= UINT32_MAX ? gather_elements<T, uint32_t> : gather_elements<T, uint64_t>,
-            {blocks_for(count), OP_THREADS}, 1, static_cast<T *>(call->outputs[0].data),
-            static_cast<const T *>(call->inputs[0].data), plan, count, ahead);
+        launch(call->cuda,
+               count <= UINT32_MAX ? gather_elements<T, uint32_t> : gather_elements<T, uint64_t>,
+               {blocks_for(count), OP_THREADS}, static_cast<T *>(call->outputs[0].data),
+               static_cast<const T *>(call->inputs[0].data), plan, count, ahead);
     });
 }
 

@@ -1,7 +1,7 @@
 // Attention in plain f32 arithmetic, for any dtype and head size. A warp takes one head of one row,
 // a page at a time: each lane scores one key, and then mixes every 32nd column of the values.
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/cuda/warp.cuh"
 
 namespace
 {

@@ -5,8 +5,8 @@
 //
 // Only the newest key and value come from this step, so a warp's first page is in its registers
 // before the previous kernel ends.
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/cuda/warp.cuh"
 #include "kernels/step/sampling.h"
 
 namespace

@@ -1,5 +1,5 @@
 // Flash attention for prefill: a block takes one head of one tile, over the sequence's pages.
-#include "kernels/cuda/flash.cuh"
+#include "kernels/cuda/common/flash.cuh"
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/step/sampling.h"
 

@@ -5,8 +5,8 @@
 #ifndef TD_CUDA_DEPTH_SPLIT_CUH
 #define TD_CUDA_DEPTH_SPLIT_CUH
 
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/cuda/warp.cuh"
 
 // The chunks of a run. A matrix is streamed if it is too large for a device's registers, or too
 // deep for one run in each share.

@@ -2,8 +2,8 @@
 #ifndef TD_CUDA_NORM_CUH
 #define TD_CUDA_NORM_CUH
 
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/cuda/warp.cuh"
 
 // Fours of values for each lane: enough for the smallest GPT-2, and for the largest.
 constexpr int NARROW_ROW = 6;

@@ -1,6 +1,6 @@
 // The products that stand in for cuBLASLt's on a deterministic device. cuBLASLt chooses the order
 // of its sums by the number of rows. These give a row the bits that it has in any other step.
-#include "kernels/cuda/ops/async_copy.cuh"
+#include "kernels/cuda/common/async_copy.cuh"
 #include "kernels/cuda/step/depth_split.cuh"
 
 namespace
@@ -87,7 +87,7 @@ __global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, dept
             start_copy(&to.x[line][lane.part], call.x + row * call.depth + column);
             start_copy(&to.matrix[line][lane.part], call.matrix + feature * call.depth + column);
         }
-        asm volatile("cp.async.commit_group;" ::: "memory");
+        commit_copies();
         fetched.advance(split);
     };
 
@@ -102,7 +102,7 @@ __global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, dept
     for (int turn = 0; turn < split.chunks; turn++) {
         const stage &from = stages[turn % STAGES];
 
-        asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+        wait_for_copies<STAGES - 2>();
         __syncthreads();
         fetch(turn + STAGES - 1);
         if (idle) {

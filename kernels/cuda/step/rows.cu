@@ -132,7 +132,7 @@ void td_cuda_embed(td_cuda_call call)
     // It is not launched early, so a step begins only when the one before has ended.
     with_type(state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        launch(call.state->lane, embed<T>, {dim3(call.step->size.rows), THREADS, 0, false},
+        launch(call.state->lane, embed<T>, {dim3(call.step->size.rows), THREADS, 0, 1, false},
                state->memory, call.step->entries, (const T *)state->weights[call.op->matrix].data,
                (const float *)state->weights[call.op->positions].data,
                (T *)(td_cuda_defers_norms(call) ? state->memory.normed : nullptr));
@@ -142,9 +142,9 @@ void td_cuda_embed(td_cuda_call call)
 void td_cuda_copy_slots(const td_cuda_state *state, const void *host_slots,
                         const td_cuda_admission *admissions, int count)
 {
-    launch(state->lane, copy_slots, {dim3(count), THREADS, 0, false}, (uint4 *)state->memory.slots,
-           (const uint4 *)host_slots, td_slot_bytes(&state->memory.shape) / sizeof(uint4),
-           admissions);
+    launch(state->lane, copy_slots, {dim3(count), THREADS, 0, 1, false},
+           (uint4 *)state->memory.slots, (const uint4 *)host_slots,
+           td_slot_bytes(&state->memory.shape) / sizeof(uint4), admissions);
 }
 
 static void launch_norm(td_cuda_call call, const td_step_entry *outputs, int count)

@@ -1,7 +1,7 @@
 // Turns rows of logits into tokens and log-probabilities, as kernels/step/sampling.h describes.
 // A block takes one row, and each of its threads one group of ids.
+#include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/cuda/warp.cuh"
 #include "kernels/step/sampling.h"
 
 namespace

@@ -5,7 +5,7 @@
 // kernel ends. What then counts is how little of x each multiprocessor must read. So the blocks of
 // a cluster may each take a slice of the depth, and add their sums in one another's shared memory,
 // in a fixed order.
-#include "kernels/cuda/step/hopper.cuh"
+#include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/step/sink.cuh"
 
 // Only the Hopper target uses most of this.
@@ -47,44 +47,6 @@ struct layout {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-#define TD_UNIT(u)                                                                                 \
-    "+f"(c[u][0]), "+f"(c[u][1]), "+f"(c[u][2]), "+f"(c[u][3]), "+f"(c[u][4]), "+f"(c[u][5]),      \
-        "+f"(c[u][6]), "+f"(c[u][7]), "+f"(c[u][8]), "+f"(c[u][9]), "+f"(c[u][10]), "+f"(c[u][11])
-#define TD_SUMS_24 "%2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13"
-#define TD_SUMS_48 TD_SUMS_24 ", %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25"
-#define TD_SUMS_72 TD_SUMS_48 ", %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37"
-#define TD_SUMS_96 TD_SUMS_72 ", %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49"
-#define TD_WGMMA_OF(type, n, ...)                                                                  \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" TD_SUMS_##n  \
-                 "}, %0, %1, 1, 1, 1, 0, 0;"                                                       \
-                 : "+l"(x), "+l"(matrix), __VA_ARGS__)
-#define TD_WGMMA(n, ...)                                                                           \
-    if constexpr (UNITS * FEATURE_UNIT == n && std::is_same_v<T, half>) {                          \
-        TD_WGMMA_OF("f16", n, __VA_ARGS__);                                                        \
-    } else if constexpr (UNITS * FEATURE_UNIT == n) {                                              \
-        TD_WGMMA_OF("bf16", n, __VA_ARGS__);                                                       \
-    }
-
-// c += x[ROWS, 16] * matrix[UNITS * FEATURE_UNIT, 16]^T, in the background.
-template <typename T, int UNITS>
-__device__ inline void multiply(float (&c)[UNITS][12], uint64_t x, uint64_t matrix)
-{
-    TD_WGMMA(24, TD_UNIT(0))
-    TD_WGMMA(48, TD_UNIT(0), TD_UNIT(1))
-    TD_WGMMA(72, TD_UNIT(0), TD_UNIT(1), TD_UNIT(2))
-    TD_WGMMA(96, TD_UNIT(0), TD_UNIT(1), TD_UNIT(2), TD_UNIT(3))
-}
-
-// Keeps the compiler from moving a use of the sums across this point.
-template <int UNITS>
-__device__ inline void pin(float (&c)[UNITS][12])
-{
-#pragma unroll
-    for (int u = 0; u < UNITS; u++) {
-        asm volatile("" : TD_UNIT(u)::"memory");
-    }
-}
 
 // A block's slice of the depth, on its way through shared memory. A stage is a box of x, and then
 // one of the matrix.
@@ -137,22 +99,22 @@ struct ring {
     }
 
     template <typename T>
-    __device__ void consume(float (&sums)[FEATURES / FEATURE_UNIT][12]) const
+    __device__ void consume(float (&sums)[FEATURES / 8][4]) const
     {
         pin(sums);
         for (int box = 0, stage = 0, lap = 0, previous = 0; box < boxes; box++) {
-            const uint64_t x = describe(memory + stage * stage_bytes());
-            const uint64_t matrix = describe(memory + stage * stage_bytes() + x_bytes);
+            const uint64_t x = wgmma::describe(memory + stage * stage_bytes());
+            const uint64_t matrix = wgmma::describe(memory + stage * stage_bytes() + x_bytes);
 
             filled[stage].wait(lap);
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            wgmma::begin();
 #pragma unroll
             for (int k = 0; k < DEPTH / 16; k++) {
-                multiply<T>(sums, x + 2 * k, matrix + 2 * k);
+                wgmma::multiply<T, FEATURES>(sums, x + 2 * k, matrix + 2 * k, true);
             }
-            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+            wgmma::commit();
             if (box > 0 && box - 1 + stages < boxes) {
-                asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+                wgmma::wait<1>();
                 if (threadIdx.x % WARP == 0) {
                     drained[previous].arrive();
                 }
@@ -163,7 +125,7 @@ struct ring {
                 lap++;
             }
         }
-        asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+        wgmma::wait();
         pin(sums);
     }
 };
@@ -215,7 +177,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
         gathered.init(1);
         gathered.expect(slices * own_rows * FEATURES * sizeof(float));
     }
-    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+    barrier::publish();
     __syncthreads();
 
     // Outside a cluster, its wait would be for the whole block, and the feeder comes to that late.
@@ -243,7 +205,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
     }
     wait_for_previous_kernel();
 
-    float sums[FEATURES / FEATURE_UNIT][12] = {};
+    float sums[FEATURES / 8][4] = {};
     if (warp < MULTIPLYING_WARPS) {
         ring.template consume<T>(sums);
     }
@@ -254,7 +216,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
     for (int half = 0; half < 2; half++) {
         const int row = 16 * warp + 8 * half + lane.line;
         float *to = parts + (first_own + row - owners[half] * share) * STRIDE + 2 * lane.part;
-        const auto pair = [&](int j) { return &sums[j / 3][j % 3 * 4 + 2 * half]; };
+        const auto pair = [&](int j) { return &sums[j][2 * half]; };
 
         if (row < rows && slices == 1) {
 #pragma unroll
@@ -375,7 +337,7 @@ void td_cuda_slim_linear(td_cuda_call call)
     const int ring_bytes = (plan.stages - 1) * stage_bytes + TD_MAX(stage_bytes, ROWS * LINE_BYTES);
     launch_shape shape = {blocks_of(call, tiles), THREADS};
     shape.shared_bytes = TD_MAX(ring_bytes, plan.sums_offset + sums_bytes) + BOX_ALIGNMENT;
-    shape.cluster = tiles.slices;
+    shape.cluster = dim3(1, 1, tiles.slices);
     with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
         launch(call.state->lane, kernel_for<decltype(type)>(tiles), shape,
                map_of(td_cuda_operand(call), rows, matrix.columns, plan.box_rows),

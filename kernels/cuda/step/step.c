@@ -1,5 +1,5 @@
 // Picks the kernels for one op of a step, by its dtype and its number of rows.
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/step/launchers.h"
 
 // Up to here the weights are still worth loading ahead, which cuBLASLt cannot do.

@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_STEP_H
 #define TD_CUDA_STEP_H
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -7,7 +7,7 @@
 #ifndef TD_CUDA_WIDE_HOPPER_CUH
 #define TD_CUDA_WIDE_HOPPER_CUH
 
-#include "kernels/cuda/step/hopper.cuh"
+#include "kernels/cuda/common/hopper.cuh"
 
 namespace wide
 {
@@ -52,7 +52,7 @@ __device__ inline void store_in_background(void *to, const void *from, int bytes
 {
     asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
                  "cp.async.bulk.commit_group;" ::"l"(to),
-                 "r"(address_of(from)), "r"(bytes)
+                 "r"(shared_address(from)), "r"(bytes)
                  : "memory");
 }
 
@@ -71,45 +71,6 @@ __device__ inline void publish_scratch()
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define TD_WIDE_CLUSTER __cluster_dims__(CLUSTER)
-
-// sums = x[64, 16] * matrix[FEATURES, 16]^T + (keep ? sums : 0), in the background.
-template <typename T>
-__device__ inline void multiply(sums &c, uint64_t x, uint64_t matrix, bool keep)
-{
-#define TD_TEN(n)                                                                                  \
-    "%" #n "0, %" #n "1, %" #n "2, %" #n "3, %" #n "4, %" #n "5, %" #n "6, %" #n "7, %" #n         \
-    "8, %" #n "9, "
-#define TD_ONE(j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
-#define TD_FOUR(j) TD_ONE(j), TD_ONE(j + 1), TD_ONE(j + 2), TD_ONE(j + 3)
-#define TD_WGMMA(type)                                                                             \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %130, 0;"                                   \
-                 "wgmma.mma_async.sync.aligned.m64n256k16.f32." type "." type " {" TD_TEN()        \
-                     TD_TEN(1) TD_TEN(2) TD_TEN(3) TD_TEN(4) TD_TEN(5) TD_TEN(6) TD_TEN(7)         \
-                         TD_TEN(8) TD_TEN(9) TD_TEN(10)                                            \
-                             TD_TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, %128, "  \
-                                        "%129, keep, 1, 1, 0, 0; }"                                \
-                 : TD_FOUR(0), TD_FOUR(4), TD_FOUR(8), TD_FOUR(12), TD_FOUR(16), TD_FOUR(20),      \
-                   TD_FOUR(24), TD_FOUR(28)                                                        \
-                 : "l"(x), "l"(matrix), "r"((int)keep))
-
-    if constexpr (std::is_same_v<T, half>) {
-        TD_WGMMA("f16");
-    } else {
-        TD_WGMMA("bf16");
-    }
-}
-
-// Waits for all of the products, and keeps the compiler from reading their sums any sooner.
-__device__ inline void settle(sums &c)
-{
-    asm volatile("wgmma.wait_group.sync.aligned 0;"
-                 : TD_FOUR(0), TD_FOUR(4), TD_FOUR(8), TD_FOUR(12), TD_FOUR(16), TD_FOUR(20),
-                   TD_FOUR(24), TD_FOUR(28)::"memory");
-}
-#undef TD_WGMMA
-#undef TD_FOUR
-#undef TD_ONE
-#undef TD_TEN
 
 template <int STAGES>
 struct ring {
@@ -165,22 +126,23 @@ __device__ inline void consume(shared_memory<Epilogue> &shared, ring<STAGES> &ri
 
         for (int column = 0; column < size.depth; column += DEPTH, turn++) {
             const stage &from = shared.stages[turn % STAGES];
-            const uint64_t x = describe(from.x[warp / 4 * 64]);
-            const uint64_t matrix = describe(from.matrix);
+            const uint64_t x = wgmma::describe(from.x[warp / 4 * 64]);
+            const uint64_t matrix = wgmma::describe(from.matrix);
 
             ring.filled[turn % STAGES].wait(turn / STAGES);
-            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+            wgmma::begin();
 #pragma unroll
             for (int k = 0; k < DEPTH / 16; k++) {
-                multiply<T>(c, x + 2 * k, matrix + 2 * k, column > 0 || k > 0);
+                wgmma::multiply<T, FEATURES>(c, x + 2 * k, matrix + 2 * k, column > 0 || k > 0);
             }
-            asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::
-                             : "memory");
+            wgmma::commit();
+            wgmma::wait<1>();
             if (column > 0) {
                 release_previous();
             }
         }
-        settle(c);
+        wgmma::wait();
+        pin(c);
         release_previous();
         epilogue.finish(c, ahead, row + warp * WARP_ROWS, feature, shared.scratch[warp]);
     });
@@ -208,7 +170,7 @@ __global__ TD_WIDE_CLUSTER __launch_bounds__(THREADS, 1) void product(
     if (threadIdx.x < Epilogue::STAGES) {
         ring.filled[threadIdx.x].init(1);
         ring.drained[threadIdx.x].init(CLUSTER * WARPS);
-        asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+        barrier::publish();
     }
     sync_cluster();
     wait_for_previous_kernel();

@@ -40,7 +40,7 @@ td_status factor(td_op_call *call, td_error *error)
         const dim3 blocks(batch.count, TD_DIVIDE_UP(lane->multiprocessors, batch.count));
 
         TD_TRY(factor_blocked(call, batch, error));
-        launch_overlapping(lane, spoil_failures<T>, {blocks, THREADS}, 1, batch);
+        launch(lane, spoil_failures<T>, {blocks, THREADS}, batch);
     }
     return TD_OK;
 }

@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_TRIANGULAR_FACTORING_CUH
 #define TD_CUDA_TRIANGULAR_FACTORING_CUH
 
-#include "kernels/cuda/ops/overlap.cuh"
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/op.h"
 
 template <typename T>

@@ -1,6 +1,6 @@
 // Cholesky factors in f64. A range of columns is halved until its square fits in shared memory, and
 // between the halves comes one of cuBLASLt's products.
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/triangular/factoring.cuh"
 #include "kernels/cuda/triangular/solve.cuh"
 
@@ -79,6 +79,6 @@ td_status factor_blocked(td_op_call *call, factoring<double> batch, td_error *er
                                 cudaMemcpyDeviceToDevice, lane->stream));
     batch.a = batch.l;
     TD_TRY(factor_columns(lane, batch, 0, batch.n, mailbox, error));
-    launch_overlapping(lane, clear_upper, {dim3(batch.count * batch.n), THREADS}, 1, batch);
+    launch(lane, clear_upper, {dim3(batch.count * batch.n), THREADS}, batch);
     return TD_OK;
 }

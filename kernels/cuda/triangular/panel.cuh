@@ -2,8 +2,9 @@
 #ifndef TD_CUDA_TRIANGULAR_PANEL_CUH
 #define TD_CUDA_TRIANGULAR_PANEL_CUH
 
-#include "kernels/cuda/triangular/barrier.cuh"
-#include "kernels/cuda/warp.cuh"
+#include "kernels/cuda/common/async_copy.cuh"
+#include "kernels/cuda/common/barrier.cuh"
+#include "kernels/cuda/common/warp.cuh"
 
 constexpr int TILE = 128;
 constexpr int PANEL = 32;

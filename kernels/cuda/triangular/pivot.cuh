@@ -4,7 +4,7 @@
 
 #include <cfloat>
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/common/launch.cuh"
 
 // It is finite just where LAPACK accepts the pivot, which it does an infinite one. In a matrix that
 // was SCALED no pivot is subnormal.

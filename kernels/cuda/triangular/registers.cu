@@ -103,8 +103,7 @@ void launch_smallest(const td_cuda_lane *lane, factoring<T> batch)
             return launch_smallest<T, 2 * N>(lane, batch);
         }
     }
-    launch_overlapping(lane, factor<T, N>,
-                       {dim3(TD_DIVIDE_UP(batch.count, 2 * THREADS / N)), THREADS}, 1, batch);
+    launch(lane, factor<T, N>, {dim3(TD_DIVIDE_UP(batch.count, 2 * THREADS / N)), THREADS}, batch);
 }
 
 } // namespace

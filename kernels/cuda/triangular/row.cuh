@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_TRIANGULAR_ROW_CUH
 #define TD_CUDA_TRIANGULAR_ROW_CUH
 
-#include "kernels/cuda/warp.cuh"
+#include "kernels/cuda/common/warp.cuh"
 
 template <typename T>
 struct alignas(16) packet_of {

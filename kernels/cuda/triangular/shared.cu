@@ -162,9 +162,9 @@ void factor_in_shared(const td_cuda_lane *lane, factoring<T> batch, int first, i
 {
     const int warps = TD_DIVIDE_UP(size, WARP);
 
-    launch_overlapping(lane, factor<T>,
-                       {dim3(batch.count), warps * WARP, index_of(warps, 0) * sizeof(square<T>)}, 1,
-                       batch, first, size);
+    launch(lane, factor<T>,
+           {dim3(batch.count), warps * WARP, index_of(warps, 0) * sizeof(square<T>)}, batch, first,
+           size);
 }
 
 template void factor_in_shared(const td_cuda_lane *, factoring<float>, int, int);

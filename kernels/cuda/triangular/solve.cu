@@ -1,6 +1,6 @@
 // The triangular solves. A large system of many columns is halved, and between the halves comes one
 // of cuBLASLt's products.
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/ops/matrix.h"
 #include "kernels/cuda/triangular/solve.cuh"
 

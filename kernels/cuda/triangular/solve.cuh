@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_TRIANGULAR_SOLVE_CUH
 #define TD_CUDA_TRIANGULAR_SOLVE_CUH
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 #include "kernels/shapes/triangular.h"
 
 // Its matrices may be transposed, or parts of larger ones, and `b` may be `out`.

@@ -7,7 +7,8 @@
 #ifndef TD_CUDA_TRIANGULAR_SQUARE_CUH
 #define TD_CUDA_TRIANGULAR_SQUARE_CUH
 
-#include "kernels/cuda/triangular/barrier.cuh"
+#include "kernels/cuda/common/async_copy.cuh"
+#include "kernels/cuda/common/barrier.cuh"
 #include "kernels/cuda/triangular/pivot.cuh"
 #include "kernels/cuda/triangular/row.cuh"
 

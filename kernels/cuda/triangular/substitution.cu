@@ -3,7 +3,7 @@
 // own.
 #include <cuda/atomic>
 
-#include "kernels/cuda/ops/overlap.cuh"
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/triangular/solve.cuh"
 #include "kernels/cuda/triangular/staging.cuh"
 
@@ -313,12 +313,11 @@ void solve_directly(const td_cuda_lane *lane, const triangular_system &system, v
     const int64_t words = mailbox_bytes(system) / sizeof(int32_t);
 
     if (system.n > BAND) {
-        launch_overlapping(lane, empty_mailbox, {dim3(TD_DIVIDE_UP(words, THREADS)), THREADS}, 1,
-                           (int32_t *)mailbox, words);
+        launch(lane, empty_mailbox, {dim3(TD_DIVIDE_UP(words, THREADS)), THREADS},
+               (int32_t *)mailbox, words);
     }
     for (int64_t first = 0; first < blocks; first += INT32_MAX) {
-        launch_overlapping(lane, kernel, {dim3(TD_MIN(blocks - first, INT32_MAX)), THREADS}, 1,
-                           as_lower(system), system.n > BAND ? (mailbox_header *)mailbox : nullptr,
-                           strips, first);
+        launch(lane, kernel, {dim3(TD_MIN(blocks - first, INT32_MAX)), THREADS}, as_lower(system),
+               system.n > BAND ? (mailbox_header *)mailbox : nullptr, strips, first);
     }
 }

@@ -183,11 +183,11 @@ td_status factor_blocked(td_op_call *call, factoring<float> batch, td_error *err
         job.batch = batch.part(first, together);
 
         const int64_t tile_rows = job.batch.count * tiles;
-        launch_overlapping(lane, reset, {dim3(TD_DIVIDE_UP(tile_rows, TILE)), TILE}, 1, job);
-        launch_overlapping(lane, factor_tile,
-                           {dim3(tile_rows * (tiles + 1) / 2), TILE_THREADS,
-                            job.stages * sizeof(stage) + BESIDE_STAGES},
-                           1, job);
+        launch(lane, reset, {dim3(TD_DIVIDE_UP(tile_rows, TILE)), TILE}, job);
+        launch(lane, factor_tile,
+               {dim3(tile_rows * (tiles + 1) / 2), TILE_THREADS,
+                job.stages * sizeof(stage) + BESIDE_STAGES},
+               job);
     }
     return TD_OK;
 }

@@ -2,7 +2,7 @@
 #include "tests/ops/runner/device.h"
 
 #if TD_WITH_CUDA
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/images/images.h"
 
 #define CONV_WORKSPACE ((size_t)256 << 20)

@@ -1,5 +1,5 @@
 // Reports CUDA's errors.
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 
 td_status td_cuda_fail(td_error *error, cudaError_t code, const char *call)
 {

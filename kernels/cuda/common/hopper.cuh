@@ -1,10 +1,11 @@
-// What our products use of Hopper: its copy engine, its barriers and its clusters of blocks.
+// What our products use of Hopper: its copy engine and its clusters of blocks.
 #ifndef TD_CUDA_HOPPER_CUH
 #define TD_CUDA_HOPPER_CUH
 
 #include <cudaTypedefs.h>
 
-#include "kernels/cuda/warp.cuh"
+#include "kernels/cuda/common/barrier.cuh"
+#include "kernels/cuda/common/wgmma.cuh"
 
 namespace hopper
 {
@@ -13,14 +14,9 @@ namespace hopper
 constexpr int DEPTH = 64;
 constexpr int BOX_ALIGNMENT = 1024;
 
-__device__ inline uint32_t address_of(const void *shared)
-{
-    return (uint32_t)__cvta_generic_to_shared(shared);
-}
-
 __device__ inline char *align_for_boxes(char *shared)
 {
-    return shared + (0 - address_of(shared)) % BOX_ALIGNMENT;
+    return shared + (0 - shared_address(shared)) % BOX_ALIGNMENT;
 }
 
 // What lies outside the array is read as zeros. Boxes of any other depth are not swizzled.
@@ -52,47 +48,6 @@ inline CUtensorMap map_of(const void *data, int rows, int depth, int box_rows,
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-struct barrier {
-    uint64_t state;
-
-    __device__ void init(int arrivals)
-    {
-        asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address_of(this)),
-                     "r"(arrivals));
-    }
-
-    __device__ void expect(int bytes)
-    {
-        asm volatile(
-            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address_of(this)),
-            "r"(bytes)
-            : "memory");
-    }
-
-    __device__ void arrive()
-    {
-        asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address_of(this)) : "memory");
-    }
-
-    __device__ void arrive_in(int block)
-    {
-        asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-                     "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(address_of(this)),
-                     "r"(block)
-                     : "memory");
-    }
-
-    // Waits for the end of this lap of the ring, counting from 0. Lap -1 has always ended.
-    __device__ void wait(int lap)
-    {
-        asm volatile("{ .reg .pred ended; again:"
-                     "mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;"
-                     "@!ended bra again; }" ::"r"(address_of(this)),
-                     "r"(lap & 1)
-                     : "memory");
-    }
-};
-
 __device__ inline void sync_cluster()
 {
     asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
@@ -101,8 +56,8 @@ __device__ inline void sync_cluster()
 __device__ inline void fetch(void *to, const CUtensorMap &map, int row, int column, barrier &filled)
 {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-                 "[%0], [%1, {%2, %3}], [%4];" ::"r"(address_of(to)),
-                 "l"(&map), "r"(column), "r"(row), "r"(address_of(&filled))
+                 "[%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(column), "r"(row), "r"(shared_address(&filled))
                  : "memory");
 }
 
@@ -111,8 +66,9 @@ __device__ inline void fetch_for_blocks(void *to, const CUtensorMap &map, int ro
                                         barrier &filled, int blocks)
 {
     asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(address_of(to)),
-                 "l"(&map), "r"(column), "r"(row), "r"(address_of(&filled)), "h"(uint16_t(blocks))
+                 ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(column), "r"(row), "r"(shared_address(&filled)),
+                 "h"(uint16_t(blocks))
                  : "memory");
 }
 
@@ -125,18 +81,11 @@ __device__ inline void prefetch_box(const CUtensorMap &map, int row, int column)
 // Stores two floats in another block's shared memory, and counts their bytes on its `filled`.
 __device__ inline void send_to(int block, float *shared, float low, float high, barrier &filled)
 {
-    asm volatile("{ .reg .b32 there, signal;"
-                 "mapa.shared::cluster.u32 there, %0, %2; mapa.shared::cluster.u32 signal, %1, %2;"
-                 "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 "
-                 "[there], {%3, %4}, [signal]; }" ::"r"(address_of(shared)),
-                 "r"(address_of(&filled)), "r"(block), "f"(low), "f"(high)
-                 : "memory");
-}
-
-// The start, 1,024 bytes from one eight rows to the next, and the 128-byte swizzle.
-__device__ inline uint64_t describe(const void *rows)
-{
-    return (address_of(rows) & 0x3FFFF) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];" ::
+            "r"(address_in(block, shared)),
+        "r"(address_in(block, &filled)), "f"(low), "f"(high)
+        : "memory");
 }
 
 #endif

@@ -5,7 +5,25 @@
 #ifndef TD_CUDA_MOVES_CUH
 #define TD_CUDA_MOVES_CUH
 
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/common/launch.cuh"
+
+__device__ inline uint32_t shared_address(const void *pointer)
+{
+    return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
+#if __CUDA_ARCH__ >= 900
+// The same place in the shared memory of another block of the cluster.
+__device__ inline uint32_t address_in(int block, const void *shared)
+{
+    uint32_t address;
+
+    asm("mapa.shared::cluster.u32 %0, %1, %2;"
+        : "=r"(address)
+        : "r"(shared_address(shared)), "r"(block));
+    return address;
+}
+#endif
 
 // The compiler leaves this where it stands.
 __device__ inline uint4 load_once(const void *global)
@@ -43,6 +61,14 @@ __device__ inline uint4 load_weights(const void *address)
 __device__ inline void prefetch(const void *address)
 {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+// Asks L2 for a run of whole packets. Before sm_90 it does nothing.
+__device__ inline void prefetch_run([[maybe_unused]] const void *start, [[maybe_unused]] int bytes)
+{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start), "r"(bytes));
+#endif
 }
 
 // Left to itself, the compiler may split a store of 16 bytes that it saw put together.

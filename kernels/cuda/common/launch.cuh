@@ -1,19 +1,19 @@
-// Programmatic dependent launch, and the choice of a kernel's element type.
+// Launching a kernel so that it starts while the one before it ends, and choosing its element type.
 //
-// A kernel releases the next one at once, so several are resident together. Before it waits, a
-// kernel may read only what this step does not write: weights, slots and earlier steps' cache. The
-// step's entries count too, since the embed kernel releases nothing until they are in place. Every
-// thread waits before it ends, so that one kernel's end implies the end of all before it.
+// Before it waits for the previous kernel, a kernel may read only what none of the kernels that are
+// still running writes. At least one of its blocks must wait, so that the end of one kernel implies
+// the end of all before it.
 #ifndef TD_CUDA_LAUNCH_CUH
 #define TD_CUDA_LAUNCH_CUH
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xFFFFFFFF;
+constexpr int STATIC_SHARED = 2 << 10; // the most bytes beside much dynamic shared memory
 
 __device__ inline void release_next_kernel()
 {
@@ -29,6 +29,14 @@ __device__ inline void wait_for_previous_kernel()
 #endif
 }
 
+// A tensor op's kernel calls this before it touches global memory. Since it releases the next only
+// after its own wait, that one may read at once whatever this one may.
+__device__ inline void take_turn()
+{
+    wait_for_previous_kernel();
+    release_next_kernel();
+}
+
 // For reads before the wait. They bypass L1, which may hold a line from an earlier step.
 __device__ inline int32_t read_early(const int32_t *address)
 {
@@ -42,8 +50,9 @@ struct launch_shape {
     dim3 blocks;
     int threads;
     size_t shared_bytes = 0;
+    dim3 cluster =
+        1; // more than one block needs a lane with dependent launch: both came with sm_90
     bool dependent = true;
-    unsigned cluster = 1; // blocks along z. More needs dependent launch: both came with sm_90
 };
 
 template <typename... Parameters, typename... Arguments>
@@ -55,13 +64,15 @@ void launch(const td_cuda_lane *lane, void (*kernel)(Parameters...), launch_shap
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[0].val.programmaticStreamSerializationAllowed = 1;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
-    attributes[1].val.clusterDim = {1, 1, shape.cluster};
+    attributes[1].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
 
-    // Kernels can share a multiprocessor only if they split its L1 and shared memory the same way.
-    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, 50);
+    if (lane->shared_percent > 0) {
+        cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                             lane->shared_percent);
+    }
     if (shape.shared_bytes > 32 << 10) {
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             (int)lane->shared_memory - (2 << 10));
+                             (int)lane->shared_memory - STATIC_SHARED);
     }
 
     cudaLaunchConfig_t config = {};
@@ -70,7 +81,9 @@ void launch(const td_cuda_lane *lane, void (*kernel)(Parameters...), launch_shap
     config.dynamicSmemBytes = shape.shared_bytes;
     config.stream = lane->stream;
     config.attrs = attributes;
-    config.numAttrs = shape.cluster > 1 ? 2 : shape.dependent && lane->dependent_launch;
+    config.numAttrs = shape.cluster.x * shape.cluster.y * shape.cluster.z > 1
+                          ? 2
+                          : shape.dependent && lane->dependent_launch;
     cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

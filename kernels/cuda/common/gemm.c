@@ -1,5 +1,5 @@
 // cuBLASLt is opened at run time, so that tensord also starts on a machine that lacks it.
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/common/gemm.h"
 
 #include <cublasLt.h>
 #include <dlfcn.h>

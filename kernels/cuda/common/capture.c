@@ -1,5 +1,5 @@
 // Captures streams.
-#include "kernels/cuda/capture.h"
+#include "kernels/cuda/common/capture.h"
 
 td_status td_cuda_capture(cudaGraphExec_t *executable, cudaStream_t stream, td_cuda_work *work,
                           void *context, td_error *error)

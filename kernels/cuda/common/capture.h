@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_CAPTURE_H
 #define TD_CUDA_CAPTURE_H
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 
 typedef td_status td_cuda_work(void *context, td_error *error);
 

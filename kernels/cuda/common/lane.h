@@ -29,6 +29,9 @@ typedef struct td_cuda_lane {
     struct td_cuda_images *images; // only on a lane for tensors
     int multiprocessors;
     size_t shared_memory; // the most that a block can have
+    // Kernels can share a multiprocessor only if they split its L1 and shared memory the same way.
+    // 0 leaves the split to the driver.
+    int shared_percent;
     bool dependent_launch;
     bool wide_products;
 } td_cuda_lane;

@@ -1,5 +1,5 @@
 // Hands a checked call to its family's launcher.
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 #include "kernels/op_table.h"
 
 static td_op_function *const launchers[] = {

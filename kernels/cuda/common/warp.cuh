@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "kernels/cuda/moves.cuh"
+#include "kernels/cuda/common/moves.cuh"
 
 // The shuffle tells the compiler that all lanes agree, so branches on it need no reconvergence.
 __device__ inline int warp_number()
@@ -94,6 +94,27 @@ __device__ inline void multiply_tile(float (&c)[4], uint4 a, uint32_t b0, uint32
         TD_MMA("bf16");
     }
 #undef TD_MMA
+}
+
+// Each eight lanes name the rows of one of four 8 x 8 matrices.
+template <bool TRANSPOSED = false>
+__device__ inline uint4 load_fragments(const void *row)
+{
+    const uint32_t address = shared_address(row);
+    uint4 out;
+
+    if constexpr (TRANSPOSED) {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
+                     : "r"(address)
+                     : "memory");
+    } else {
+        asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(out.x), "=r"(out.y), "=r"(out.z), "=r"(out.w)
+                     : "r"(address)
+                     : "memory");
+    }
+    return out;
 }
 
 // A dot product may take its terms in any order that both sides share. So a lane can load its part

@@ -7,7 +7,7 @@
 
 #include <cfloat>
 
-#include "kernels/cuda/flash_stage.cuh"
+#include "kernels/cuda/common/flash_stage.cuh"
 
 constexpr int FLASH_GROUP_ROWS = 64;
 constexpr int FLASH_GROUP_THREADS = 4 * WARP;

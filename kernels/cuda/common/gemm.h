@@ -2,7 +2,7 @@
 #ifndef TD_CUDA_GEMM_H
 #define TD_CUDA_GEMM_H
 
-#include "kernels/cuda/lane.h"
+#include "kernels/cuda/common/lane.h"
 #include "kernels/matrix.h"
 
 #ifdef __cplusplus
