@@ -8,6 +8,7 @@
 #include "engine/config.h"
 #include "engine/info.h"
 #include "engine/job.h"
+#include "engine/running_clock.h"
 
 typedef struct td_engine td_engine;
 

@@ -1,11 +1,24 @@
 // tensord's entry point: the options, the process's settings and its exit code.
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sysexits.h>
+#include <unistd.h>
 
 #include "server/log.h"
 #include "server/server.h"
+
+// Otherwise a socket would get one of their numbers: libuv aborts rather than close it, and the log
+// would be sent to it.
+static void open_standard_descriptors(void)
+{
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++) {
+        if (fcntl(descriptor, F_GETFD) < 0 && open("/dev/null", O_RDWR) != descriptor) {
+            exit(EXIT_FAILURE);
+        }
+    }
+}
 
 // The usual soft limit of 1,024 is below max_connections.
 static void raise_descriptor_limit(void)
@@ -46,6 +59,7 @@ static td_status run(const td_options *options, td_error *error)
     }
     signal(SIGPIPE, SIG_IGN); // the log's reader may go away
     raise_descriptor_limit();
+    TD_TRY(td_log_open(error));
     TD_TRY(td_serve(options, error));
     td_log("stopped");
     return TD_OK;
@@ -55,8 +69,9 @@ int main(int argc, char **argv)
 {
     td_options options;
     td_error error;
-    td_status status = td_options_read(&options, argc, argv, &error);
 
+    open_standard_descriptors();
+    td_status status = td_options_read(&options, argc, argv, &error);
     if (status == TD_OK) {
         status = run(&options, &error);
     }
@@ -64,5 +79,6 @@ int main(int argc, char **argv)
         td_log_as(TD_LOG_ERROR, "%s", error.message);
     }
     td_options_free(&options);
+    td_log_close();
     return exit_code(status);
 }

@@ -19,15 +19,17 @@ enum {
 
 static void on_farewell_over(uv_timer_t *timer)
 {
-    td_server *server = TD_CONTAINER_OF(timer, td_server, stop_timer);
+    td_server *server = TD_CONTAINER_OF(timer, td_server, stop_timeout.timer);
 
+    td_timeout_start(&server->stop_timeout, on_farewell_over, td_now_ms() + FAREWELL_MS);
     td_http_hang_up(&server->http);
     if (server->calls.count == 0) {
         td_connections_close(&server->connections);
-    } else if (uv_now(timer->loop) - server->cancelled_at > ENGINE_MS) {
+    } else if (td_now_ms() - server->cancelled_at > ENGINE_MS) {
         // A thread is still inside a step, so the engine cannot be closed.
         td_log_as(TD_LOG_ERROR, "the engine does not answer; calls left open: %zu",
                   server->calls.count);
+        td_log_close();
         _Exit(EXIT_FAILURE);
     }
 }
@@ -46,15 +48,15 @@ static void cancel_all(td_server *server, td_status reason)
 {
     if (server->phase != TD_CANCELLING) {
         stop_serving(server, TD_CANCELLING);
-        server->cancelled_at = uv_now(&server->loop);
+        server->cancelled_at = td_now_ms();
         td_calls_stop_all(&server->calls, reason);
-        uv_timer_start(&server->stop_timer, on_farewell_over, FAREWELL_MS, FAREWELL_MS);
+        td_timeout_start(&server->stop_timeout, on_farewell_over, td_now_ms() + FAREWELL_MS);
     }
 }
 
 static void on_drain_over(uv_timer_t *timer)
 {
-    td_server *server = TD_CONTAINER_OF(timer, td_server, stop_timer);
+    td_server *server = TD_CONTAINER_OF(timer, td_server, stop_timeout.timer);
 
     td_log_as(TD_LOG_WARNING, "time is up (drain_timeout_ms); calls to cancel: %zu",
               server->calls.count);
@@ -66,6 +68,10 @@ static void on_signal(uv_signal_t *handle, int number)
     td_server *server = handle->data;
     const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
 
+    if (number == SIGHUP) {
+        td_log("SIGHUP is ignored; a restart reads the settings again");
+        return;
+    }
     if (server->phase != TD_SERVING) {
         td_log("stopping now on %s; calls to cancel: %zu", name, server->calls.count);
         cancel_all(server, TD_SHUTTING_DOWN);
@@ -73,7 +79,8 @@ static void on_signal(uv_signal_t *handle, int number)
     }
     td_log("stopping on %s; calls to finish: %zu", name, server->calls.count);
     stop_serving(server, TD_DRAINING);
-    uv_timer_start(&server->stop_timer, on_drain_over, server->options->limits.drain_timeout_ms, 0);
+    td_timeout_start(&server->stop_timeout, on_drain_over,
+                     td_now_ms() + server->options->limits.drain_timeout_ms);
 }
 
 // ---- Running ----
@@ -106,6 +113,8 @@ static void before_wait(uv_prepare_t *handle)
 {
     td_server *server = TD_CONTAINER_OF(handle, td_server, before_wait);
 
+    td_heartbeat_update(&server->heartbeat,
+                        server->connections.count + server->http.peer_count > 0);
     td_http_flush(&server->http);
     if (is_drained(server)) {
         td_connections_finish(&server->connections);
@@ -137,10 +146,11 @@ static td_status check_libuv(int result, td_error *error)
 
 static td_status start_handles(td_server *server, td_error *error)
 {
-    static const int signals[TD_COUNT(server->signals)] = {SIGTERM, SIGINT};
+    static const int signals[TD_COUNT(server->signals)] = {SIGTERM, SIGINT, SIGHUP};
     uv_loop_t *loop = &server->loop;
 
-    uv_timer_init(loop, &server->stop_timer);
+    uv_timer_init(loop, &server->stop_timeout.timer);
+    td_heartbeat_init(&server->heartbeat, loop);
     uv_prepare_init(loop, &server->before_wait);
     uv_prepare_start(&server->before_wait, before_wait);
     for (size_t i = 0; i < TD_COUNT(signals); i++) {

@@ -34,8 +34,9 @@ typedef struct {
     uv_async_t wake;
     uv_prepare_t before_wait;
     td_vigil vigil;
-    uv_signal_t signals[2];
-    uv_timer_t stop_timer;
+    uv_signal_t signals[3];
+    td_timeout stop_timeout;
+    td_heartbeat heartbeat;
 } td_server;
 
 // Serves until a signal or a device fault stops it. Fails with TD_DEVICE_ERROR after a fault, and

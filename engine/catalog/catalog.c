@@ -133,6 +133,16 @@ static bool gives_name(const td_task *load, td_text name)
            memcmp(given.data, name.data, name.size) == 0;
 }
 
+static td_status check_clients_may_change(const td_catalog *catalog, td_error *error)
+{
+    if (catalog->loader.allowed.count == 0) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "this daemon loads and unloads no models while it serves. Start it with "
+                       "--allow-load FOLDER");
+    }
+    return TD_OK;
+}
+
 static td_status check_not_loading(const td_catalog *catalog, td_text name, td_error *error)
 {
     bool loading = catalog->loading && gives_name(catalog->loading, name);
@@ -166,11 +176,7 @@ td_status td_catalog_load(td_catalog *catalog, td_task *task, td_error *error)
 {
     const td_load *load = &task->job->load;
 
-    if (catalog->loader.allowed.count == 0) {
-        return td_fail(
-            error, TD_UNSUPPORTED,
-            "this daemon loads no models while it serves. Start it with --allow-load FOLDER");
-    }
+    TD_TRY(check_clients_may_change(catalog, error));
     TD_TRY(check_text("source", load->source, PATH_MAX - 1, error));
 
     const td_text name = td_load_name(load);
@@ -225,6 +231,7 @@ td_status td_catalog_unload(td_catalog *catalog, td_task *task, td_error *error)
 
     TD_TRY(check_not_loading(catalog, name, error));
     TD_TRY(td_snapshot_find(&task->served, catalog->snapshot, name, error));
+    TD_TRY(check_clients_may_change(catalog, error));
     task->served->unload = task;
     TD_TRY(replace_snapshot(catalog, td_snapshot_without(catalog->snapshot, task->served), error));
     catalog->leaving++;

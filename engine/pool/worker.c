@@ -1,6 +1,8 @@
 // A device's thread: takes tasks in, keeps steps in flight, and hands their outputs to the tasks.
 #include "engine/pool/worker.h"
 
+#include "engine/running_clock.h"
+
 static td_task *task_of(td_sequence *sequence)
 {
     return TD_CONTAINER_OF(sequence, td_task, sequence);
@@ -104,10 +106,23 @@ static int64_t due_at(const td_worker *worker, const td_task *task)
     return TD_MAX(task->waits_since, worker->admitted_at) + (int64_t)worker->kv_wait_ms * 1000;
 }
 
-// Ends the tasks that have waited too long. Returns whether there were any.
+// Whether a call of the task's own client is running.
+static bool waits_for_its_client(const td_worker *worker, const td_task *task)
+{
+    TD_LIST_EACH (active, &worker->active) {
+        TD_LIST_EACH (link, &instance_at(active)->scheduler.running) {
+            if (task_at(link)->job->client == task->job->client) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+// Ends the tasks that have waited too long for others. Returns whether there were any.
 static bool refuse_overdue(td_worker *worker)
 {
-    const int64_t now = td_microseconds();
+    const int64_t now = td_running_microseconds();
     td_link overdue;
 
     if (now < worker->review_at && !td_list_is_empty(&worker->active)) {
@@ -117,12 +132,16 @@ static bool refuse_overdue(td_worker *worker)
     worker->review_at = TD_FOREVER;
     TD_LIST_EACH (active, &worker->active) {
         TD_LIST_EACH (link, &instance_at(active)->scheduler.waiting) {
-            const int64_t due = due_at(worker, task_at(link));
+            td_task *task = task_at(link);
 
+            if (due_at(worker, task) <= now && waits_for_its_client(worker, task)) {
+                task->waits_since = now;
+            }
+            const int64_t due = due_at(worker, task);
             if (due > now) {
                 worker->review_at = TD_MIN(worker->review_at, due);
             } else {
-                unschedule(task_at(link));
+                unschedule(task);
                 td_list_append(&overdue, link);
             }
         }
@@ -141,11 +160,19 @@ static bool refuse_overdue(td_worker *worker)
     return any;
 }
 
+// When refuse_overdue must next run, by the clock that a thread can wait on.
+static int64_t next_review(const td_worker *worker)
+{
+    return worker->review_at == TD_FOREVER
+               ? TD_FOREVER
+               : td_microseconds() + worker->review_at - td_running_microseconds();
+}
+
 // Takes a task that is new, or whose flags have changed.
 static void look_at(td_worker *worker, td_task *task)
 {
     task->sequence.paused = task->paused;
-    task->waits_since = td_microseconds();
+    task->waits_since = td_running_microseconds();
     worker->review_at = TD_MIN(worker->review_at, due_at(worker, task));
     if (task->scheduled && task->cancelled) {
         stop(task);
@@ -165,7 +192,7 @@ static td_status admit(td_worker *worker, td_instance *instance, td_sequence *se
     memcpy(slot.tokens, sequence->tokens, sequence->known * sizeof(int32_t));
     task->kind->fill_slot(task, slot);
     task->started = true;
-    worker->admitted_at = td_microseconds();
+    worker->admitted_at = td_running_microseconds();
     worker->gauges.cached_tokens += sequence->cached;
     return worker->device->backend->admit(instance->runner, sequence->slot, &worker->failure);
 }
@@ -257,7 +284,7 @@ static td_status land(td_worker *worker)
 static td_status serve(td_worker *worker)
 {
     for (bool idle = true;;) {
-        const int64_t deadline = idle ? worker->review_at : 0;
+        const int64_t deadline = idle ? next_review(worker) : 0;
 
         if (idle) {
             worker->gauges.busy_since = 0;

@@ -212,7 +212,7 @@ const td_option td_option_table[] = {
     {"model", "[NAME=]SOURCE", .set = add_model, .repeats = true,
      .help = "a checkpoint folder, or a hub id that tensorctl has pulled"},
     {"allow_load", "FOLDER", .set = add_load_folder, .repeats = true,
-     .help = "lets clients load the models in this folder"},
+     .help = "lets clients load the models in this folder, and unload any model"},
     {"listen", "ADDRESS", .set = add_address, .repeats = true,
      .help = "unix:PATH or tcp:HOST:PORT; else $XDG_RUNTIME_DIR/tensord.sock"},
     {"http", "ADDRESS", .set = add_http_address, .repeats = true,

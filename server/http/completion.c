@@ -53,7 +53,7 @@ static td_status start_more(td_http_request *request, td_error *error)
     td_completion *self = request->state;
     const size_t end = TD_MIN(self->calls_finished + MOST_RUNNING, call_count(self));
 
-    self->order.waited_ms = uv_now(&request->server->loop) - self->started_at;
+    self->order.waited_ms = td_now_ms() - self->started_at;
     for (; self->calls_started < end; self->calls_started++) {
         if (td_http_start_call(request, order_for(self, self->calls_started), error) != TD_OK) {
             return name_prompt(self, self->calls_started, error);
@@ -70,7 +70,7 @@ static td_status start(td_http_request *request, td_error *error)
         return td_fail(error, TD_INTERNAL, "the system gave no random id");
     }
     self->created = time(NULL);
-    self->started_at = uv_now(&request->server->loop);
+    self->started_at = td_now_ms();
     request->sends_events = self->stream;
     td_list_init(&self->due);
     for (size_t i = 0; i < self->choice_count; i++) {

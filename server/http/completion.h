@@ -41,7 +41,7 @@ typedef struct {
     size_t calls_for_a_prompt;
     size_t calls_started;
     size_t calls_finished;
-    uint64_t started_at; // by the loop's clock
+    uint64_t started_at; // by td_now_ms
 
     td_link due;
     size_t choices_written;

@@ -27,8 +27,8 @@ void td_peer_await(td_peer *peer, const char *awaited)
     const uint64_t limit = peer->http->calls->limits->stall_timeout_ms;
 
     peer->awaited = awaited;
-    uv_timer_start(&peer->timer, on_stall,
-                   peer->has_hung_up ? TD_MIN(limit, AFTER_HANG_UP_MS) : limit, 0);
+    td_timeout_start(&peer->timeout, on_stall,
+                     td_now_ms() + (peer->has_hung_up ? TD_MIN(limit, AFTER_HANG_UP_MS) : limit));
 }
 
 static void on_hang_up(uv_poll_t *poll, int status, int events)
@@ -50,7 +50,7 @@ void td_peer_park(td_peer *peer)
 {
     peer->is_parked = true;
     MHD_suspend_connection(peer->connection);
-    uv_timer_stop(&peer->timer);
+    uv_timer_stop(&peer->timeout.timer);
 
     // A client that has hung up is reported again, outside the library's callback.
     if (peer->has_hung_up) {
@@ -104,8 +104,8 @@ static td_peer *open_peer(td_http *http, struct MHD_Connection *connection)
     peer->identity = http->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
     peer->is_tcp = place->sa_family != AF_UNIX;
     peer->references = 2; // the poll and the timer
-    uv_timer_init(http->calls->loop, &peer->timer);
-    peer->timer.data = peer;
+    uv_timer_init(http->calls->loop, &peer->timeout.timer);
+    peer->timeout.timer.data = peer;
     peer->poll.data = peer;
     td_list_append(&http->peers, &peer->link);
     http->peer_count++;
@@ -133,7 +133,7 @@ void td_peer_on_change(void *http, struct MHD_Connection *connection, void **con
     } else if (peer) {
         td_list_remove(&peer->link);
         peer->http->peer_count--;
-        uv_close((uv_handle_t *)&peer->timer, on_handle_closed);
+        uv_close((uv_handle_t *)&peer->timeout.timer, on_handle_closed);
         uv_close((uv_handle_t *)&peer->poll, on_handle_closed);
     }
 }

@@ -22,7 +22,7 @@ typedef struct {
     const char *awaited;
 
     uv_poll_t poll;
-    uv_timer_t timer;
+    td_timeout timeout;
     int references;
 } td_peer;
 

@@ -42,9 +42,10 @@ struct td_http_request {
     const td_route *route;
     void *state;
     td_arena arena;
-    td_text model_name; // from the URL; with no data if it names none
-    td_served *model;   // held, once td_http_find_model has succeeded
-    bool sends_events;  // the route sets this before it writes
+    td_text model_name;   // from the URL; with no data if it names none
+    td_served *model;     // held, once td_http_find_model has succeeded
+    bool sends_events;    // the route sets this before it writes
+    unsigned http_status; // of a failure, where it does not follow from the error
 
     // The rest is not for routes.
     enum {
@@ -55,7 +56,6 @@ struct td_http_request {
     td_link link;
     int references; // the library, a parse, and each call
     td_error error;
-    unsigned http_status; // where it does not follow from the error
 
     td_body body;
     uint64_t received;

@@ -10,6 +10,12 @@ static td_status check_health(td_http_request *request, td_error *error)
     if (server->phase != TD_SERVING) {
         return td_fail(error, TD_SHUTTING_DOWN, "the daemon is stopping");
     }
+    if (server->options->model_count > 0 &&
+        !td_engine_model(server->calls.engine, 0, &(td_model_info){0})) {
+        request->http_status = MHD_HTTP_SERVICE_UNAVAILABLE;
+        return td_fail(error, TD_NOT_FOUND,
+                       "every model has been unloaded; load one, or restart the daemon");
+    }
     return td_find_stall(server->calls.engine, server->options->limits.hang_timeout_ms, error)
                ? error->status
                : TD_OK;

@@ -15,11 +15,6 @@ enum {
     LINGER_MS = 2000,
 };
 
-static uint64_t now(const td_connection *connection)
-{
-    return uv_now(connection->poll.loop);
-}
-
 void td_connection_changed(td_connection *connection)
 {
     if (connection->state != TD_CONNECTION_CLOSED && td_list_is_empty(&connection->in_changed)) {
@@ -69,7 +64,7 @@ static void finish(td_connection *connection)
 {
     if (connection->state == TD_CONNECTION_OPEN) {
         connection->state = TD_CONNECTION_FINISHING;
-        connection->written_at = now(connection);
+        connection->written_at = td_now_ms();
         td_caller_leave(&connection->caller);
         td_connection_free_tensors(connection);
         td_connection_drop_input(connection);
@@ -91,7 +86,7 @@ void td_connection_close(td_connection *connection)
     td_list_remove(&connection->in_all);
     connection->set->count--;
 
-    uv_close((uv_handle_t *)&connection->timer, on_handle_closed);
+    uv_close((uv_handle_t *)&connection->timeout.timer, on_handle_closed);
     uv_close((uv_handle_t *)&connection->poll, on_handle_closed);
     close(connection->descriptor);
 }
@@ -173,19 +168,18 @@ static void watch(td_connection *connection)
 {
     const int events = (is_reading(connection) ? UV_READABLE : 0) |
                        (connection->outbox.unsent > 0 ? UV_WRITABLE : 0);
-    const uint64_t time = now(connection);
     const uint64_t deadline = connection->state == TD_CONNECTION_LINGERING
                                   ? connection->written_at + LINGER_MS
-                                  : td_policy_deadline(connection, time);
+                                  : td_policy_deadline(connection, td_now_ms());
 
     if (events != connection->events) {
         connection->events = events;
         uv_poll_start(&connection->poll, events, on_ready);
     }
     if (deadline == TD_NEVER) {
-        uv_timer_stop(&connection->timer);
+        uv_timer_stop(&connection->timeout.timer);
     } else {
-        uv_timer_start(&connection->timer, on_timer, deadline - TD_MIN(deadline, time), 0);
+        td_timeout_start(&connection->timeout, on_timer, deadline);
     }
 }
 
@@ -195,7 +189,7 @@ static void apply_backpressure(td_connection *connection)
     const bool paused = connection->outbox.unsent > (connection->caller.paused ? limit / 2 : limit);
 
     if (paused != connection->caller.paused) {
-        connection->written_at = now(connection);
+        connection->written_at = td_now_ms();
         td_caller_pause(&connection->caller, paused);
     }
 }
@@ -216,7 +210,7 @@ static void flush(td_connection *connection)
         shutdown(connection->descriptor, SHUT_WR);
     }
     if (written > 0) {
-        connection->written_at = now(connection);
+        connection->written_at = td_now_ms();
     }
     if (outbox->unsent == 0 && connection->caller.count == 0 &&
         outbox->tail.capacity > IDLE_CAPACITY) {
@@ -240,7 +234,7 @@ static void on_timer(uv_timer_t *timer)
     // A socket says that it is writable only when most of its buffer is free, so try it.
     flush(connection);
     if (connection->state == TD_CONNECTION_CLOSED ||
-        td_policy_check_waits(connection, now(connection), &error) == TD_OK) {
+        td_policy_check_waits(connection, td_now_ms(), &error) == TD_OK) {
         return;
     }
     if (connection->outbox.unsent > 0) {
@@ -368,15 +362,15 @@ static td_status open_connection(td_connections *set, int descriptor, const char
     connection->intake.spares = &set->spares;
     connection->intake_descriptor = -1;
     connection->unread_descriptor = -1;
-    connection->opened_at = now(connection);
+    connection->opened_at = td_now_ms();
     snprintf(connection->peer, sizeof connection->peer, "%s", peer);
     td_caller_init(&connection->caller, set->calls, set->on_report);
     connection->caller.identity =
         set->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
     td_regions_init(&connection->regions, set->calls, connection->caller.id, &set->shared_memory);
     td_outbox_init(&connection->outbox);
-    uv_timer_init(set->calls->loop, &connection->timer);
-    connection->timer.data = connection;
+    uv_timer_init(set->calls->loop, &connection->timeout.timer);
+    connection->timeout.timer.data = connection;
     connection->poll.data = connection;
     td_list_init(&connection->in_changed);
     td_list_append(&set->all, &connection->in_all);

@@ -73,7 +73,7 @@ struct td_connection {
     size_t receive_memory; // its part of the set's totals
     size_t send_memory;
 
-    // By the loop's clock.
+    // By td_now_ms.
     uint64_t opened_at;
     uint64_t read_at;
     uint64_t written_at; // or when it was paused or began to finish, if that was later
@@ -81,7 +81,7 @@ struct td_connection {
     int descriptor;
     int events;
     uv_poll_t poll;
-    uv_timer_t timer;
+    td_timeout timeout;
     int references;
     td_link in_all;
     td_link in_changed;

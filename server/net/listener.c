@@ -3,6 +3,7 @@
 #include "server/net/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,6 +18,7 @@
 enum {
     ACCEPTS_PER_WAKE = 64,
     RETRY_MS = 100,
+    FILE_CHECK_MS = 1000,
 };
 
 typedef struct {
@@ -26,7 +28,8 @@ typedef struct {
     int descriptor;
     td_address address;
     bool is_adopted;
-    struct stat file; // of a Unix socket, so that a successor's is never removed
+    struct stat file;    // of a Unix socket, so that a successor's is never removed
+    bool is_unreachable; // that file is gone, and the log has said so
 } listener;
 
 static void on_connection(uv_poll_t *poll, int status, int events);
@@ -85,6 +88,8 @@ static void on_connection(uv_poll_t *poll, int status, int events)
     }
 }
 
+static void check_files(uv_timer_t *timer);
+
 // Takes over `descriptor`, even if it fails.
 static td_status watch(td_listeners *listeners, int descriptor, const td_address *address,
                        bool is_adopted, td_error *error)
@@ -107,6 +112,7 @@ static td_status watch(td_listeners *listeners, int descriptor, const td_address
 
     if (address->kind == TD_ADDRESS_UNIX) {
         lstat(address->path, &self->file);
+        uv_timer_start(&listeners->file_check, check_files, FILE_CHECK_MS, FILE_CHECK_MS);
         td_log("listening%s on %s", listeners->purpose, td_address_text(address).text);
     } else {
         getsockname(descriptor, (struct sockaddr *)&bound, &size);
@@ -212,6 +218,7 @@ void td_listeners_init(td_listeners *listeners, uv_loop_t *loop, td_accept_handl
     *listeners = (td_listeners){.accept = accept, .purpose = purpose};
     td_list_init(&listeners->all);
     uv_timer_init(loop, &listeners->retry);
+    uv_timer_init(loop, &listeners->file_check);
 }
 
 td_status td_listeners_adopt(td_listeners *listeners, int descriptor, bool guarded, td_error *error)
@@ -246,20 +253,84 @@ static void on_closed(uv_handle_t *handle)
     td_free(TD_CONTAINER_OF(handle, listener, poll));
 }
 
+static void close_listener(listener *self)
+{
+    td_list_remove(&self->link);
+    uv_close((uv_handle_t *)&self->poll, on_closed);
+    close(self->descriptor);
+}
+
+// ---- Socket files ----
+
+static bool had_file(const listener *self)
+{
+    return S_ISSOCK(self->file.st_mode);
+}
+
+// It notes the file's mode and owner, which an operator may have changed.
+static bool still_has_file(listener *self)
+{
+    struct stat file;
+
+    if (lstat(self->address.path, &file) != 0 || file.st_dev != self->file.st_dev ||
+        file.st_ino != self->file.st_ino) {
+        return false;
+    }
+    self->file = file;
+    return true;
+}
+
+// A socket cannot be bound twice, so a new one takes this one's place.
+static td_status restore_file(listener *self, td_error *error)
+{
+    const char *path = self->address.path;
+    struct stat file;
+
+    if (self->is_adopted) {
+        return td_fail(error, TD_UNSUPPORTED, "restart the socket's unit");
+    }
+    if (lstat(path, &file) == 0) {
+        return td_fail(error, TD_BUSY, "another file is in its place");
+    }
+    TD_TRY(add_unix(self->set, &self->address, error));
+    td_log_as(TD_LOG_WARNING, "the socket file %s was deleted, and has been made again", path);
+    if (lchown(path, self->file.st_uid, self->file.st_gid) != 0 ||
+        fchmodat(AT_FDCWD, path, self->file.st_mode & ACCESSPERMS, AT_SYMLINK_NOFOLLOW) != 0) {
+        td_log_as(TD_LOG_WARNING, "cannot give %s its earlier owner and mode: %s", path,
+                  strerror(errno));
+    }
+    on_connection(&self->poll, 0, UV_READABLE);
+    close_listener(self);
+    return TD_OK;
+}
+
+static void check_files(uv_timer_t *timer)
+{
+    TD_LIST_EACH (link, &TD_CONTAINER_OF(timer, td_listeners, file_check)->all) {
+        listener *self = TD_CONTAINER_OF(link, listener, link);
+        td_error error;
+
+        if (!had_file(self) || still_has_file(self)) {
+            self->is_unreachable = false;
+        } else if (restore_file(self, &error) != TD_OK && !self->is_unreachable) {
+            td_log_as(TD_LOG_WARNING,
+                      "the socket file %s was deleted, so no client can connect there: %s",
+                      self->address.path, error.message);
+            self->is_unreachable = true;
+        }
+    }
+}
+
 void td_listeners_close(td_listeners *listeners)
 {
     TD_LIST_EACH (link, &listeners->all) {
         listener *self = TD_CONTAINER_OF(link, listener, link);
-        struct stat file;
 
-        if (self->address.kind == TD_ADDRESS_UNIX && !self->is_adopted &&
-            lstat(self->address.path, &file) == 0 && file.st_dev == self->file.st_dev &&
-            file.st_ino == self->file.st_ino) {
+        if (!self->is_adopted && had_file(self) && still_has_file(self)) {
             unlink(self->address.path);
         }
-        td_list_remove(link);
-        uv_close((uv_handle_t *)&self->poll, on_closed);
-        close(self->descriptor);
+        close_listener(self);
     }
     uv_timer_stop(&listeners->retry);
+    uv_timer_stop(&listeners->file_check);
 }

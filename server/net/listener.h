@@ -17,6 +17,7 @@ struct td_listeners {
     td_accept_handler *accept;
     const char *purpose; // for the log: "" or " for HTTP"
     uv_timer_t retry;    // runs while the process is out of descriptors
+    uv_timer_t file_check;
     bool exhausted;
 };
 
@@ -29,7 +30,8 @@ td_status td_listeners_adopt(td_listeners *listeners, int descriptor, bool guard
                              td_error *error);
 
 // Clients can connect as soon as this returns, and wait until the loop runs. A host that has
-// several addresses gets a socket for each. Unless `guarded` by a token, all must be loopback.
+// several addresses gets a socket for each. Unless `guarded` by a token, all must be loopback. A
+// socket's file that is deleted later is made again.
 td_status td_listeners_add(td_listeners *listeners, const td_address *address, bool guarded,
                            td_error *error);
 

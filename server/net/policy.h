@@ -15,7 +15,7 @@ td_connection *td_policy_over_receive_memory(const td_connections *set, td_error
 td_connection *td_policy_over_send_memory(const td_connections *set, td_error *error);
 
 // Fails if the client has kept the daemon waiting too long: for auth, for the rest of a message,
-// or to read its replies. `now` is by the loop's clock.
+// or to read its replies. `now` is by td_now_ms.
 td_status td_policy_check_waits(const td_connection *connection, uint64_t now, td_error *error);
 
 // When that could next fail, or TD_NEVER.

@@ -71,7 +71,7 @@ static void take_input(td_connection *connection, td_text input, int descriptor)
 {
     uv_loop_t *loop = connection->poll.loop;
 
-    connection->read_at = uv_now(loop);
+    connection->read_at = td_now_ms();
     while (input.size > 0 && connection->state == TD_CONNECTION_OPEN) {
         if (connection->held_size > 0) {
             put_aside(connection, input, &descriptor);

@@ -177,7 +177,7 @@ static td_status admit(const td_calls *calls, td_caller *caller, const td_order 
 static td_status submit(td_call *call, td_error *error)
 {
     if (call->order.timeout_ms > 0) {
-        call->deadline = TD_NEW(uv_timer_t, 1);
+        call->deadline = TD_NEW(td_timeout, 1);
         if (!call->deadline) {
             return td_fail_memory(error);
         }
@@ -195,12 +195,12 @@ static void on_deadline(uv_timer_t *timer)
 
 static void start_deadline(td_call *call)
 {
-    // The loop's clock counts whole milliseconds, so one more keeps the deadline from being early.
+    // The clock counts whole milliseconds, so one more keeps the deadline from being early.
     const uint64_t wait = (uint64_t)ceil(TD_MIN(call->order.timeout_ms, LONGEST_TIMEOUT_MS)) + 1;
 
-    uv_timer_init(call->set->loop, call->deadline);
-    call->deadline->data = call;
-    uv_timer_start(call->deadline, on_deadline, wait - TD_MIN(wait, call->order.waited_ms), 0);
+    uv_timer_init(call->set->loop, &call->deadline->timer);
+    call->deadline->timer.data = call;
+    td_timeout_start(call->deadline, on_deadline, td_now_ms() - call->order.waited_ms + wait);
 }
 
 static void enlist(td_call *call)
@@ -275,9 +275,9 @@ bool td_call_stop(td_call *call, td_status reason)
     return true;
 }
 
-static void free_handle(uv_handle_t *handle)
+static void free_timeout(uv_handle_t *handle)
 {
-    td_free(handle);
+    td_free(TD_CONTAINER_OF(handle, td_timeout, timer));
 }
 
 void td_call_end(td_call *call)
@@ -290,7 +290,7 @@ void td_call_end(td_call *call)
     call->set->memory -= memory_of(&call->order);
 
     if (call->deadline) {
-        uv_close((uv_handle_t *)call->deadline, free_handle);
+        uv_close((uv_handle_t *)&call->deadline->timer, free_timeout);
     }
     if (call->order.then) {
         call->order.then(call->order.context);

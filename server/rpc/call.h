@@ -11,6 +11,7 @@
 #include "server/arena.h"
 #include "server/config/options.h"
 #include "server/net/parcel.h"
+#include "server/timeout.h"
 
 typedef struct {
     uv_loop_t *loop;
@@ -66,7 +67,7 @@ struct td_call {
     td_link in_set;
     td_link in_caller;
     td_call *next_in_bucket;
-    uv_timer_t *deadline;
+    td_timeout *deadline;
     td_status stopped; // why, if td_call_stop ended it
 
     // How much of the result the handler has streamed.

@@ -266,6 +266,14 @@ def test_a_token_is_sent_as_soon_as_it_is_made_and_a_late_failure_is_an_event(st
     assert daemon.wait_for_exit() == 0
 
 
+def test_a_request_is_never_refused_for_waiting_on_its_own_prompts(start):
+    daemon = start("--max-batch", 1, "--kv-wait-ms", 1)
+
+    with Http(daemon) as web:
+        result = web.complete(prompt=[[1]] * 100, max_tokens=20, ignore_eos=True).result
+    assert result["usage"]["completion_tokens"] == 100 * 20
+
+
 def test_a_timeout_is_a_504(web):
     assert web.complete(**LONG, n=64, timeout_ms=0.001).failure[:2] == (504, "deadline_exceeded")
 

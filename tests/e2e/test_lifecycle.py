@@ -125,8 +125,9 @@ def test_the_socket_of_a_live_daemon_is_left_alone(daemon):
 
 def test_a_daemon_does_not_remove_its_successors_socket(start_daemon):
     old = start_daemon(device="cpu")
-    old.path.unlink()
-    start_daemon("--listen", old.address, device="cpu")
+    successor = start_daemon(device="cpu")
+    successor.path.rename(old.path)
+    old.wait_for_log("another file is in its place")
     old.stop()
 
     with Wire(old.address) as wire:

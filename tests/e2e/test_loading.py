@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import failed_start, wait_until
+from tests.support.http import HTTP, Http
 from tests.support.kept import Kept, floats, node, packed, refusal, unpacked
 from tests.support.load import start_endless, state, wait_for_idle, wait_for_state
 from tests.support.reference import Reference
@@ -70,6 +71,26 @@ def test_a_model_comes_and_goes_on_every_device(start, root, device):
         refusal("not_found", client.call, "unload", name="a")
     assert "model a: 506,496 parameters" in daemon.log
     assert "model a: unloaded" in daemon.log
+
+
+def test_nothing_is_unloaded_without_allow_load(start_daemon, root):
+    with start_daemon("--model", root / "a", "--dtype", "f32").client() as client:
+        assert "--allow-load" in refusal("unsupported", client.call, "unload", name="a")
+        assert_serves(client, "a", root / "a")
+
+
+def test_health_fails_while_a_daemon_that_started_with_a_model_has_none(start, root):
+    daemon = start("--model", root / "a", "--model", root / "b", *HTTP)
+    with daemon.client() as client, Http(daemon) as web:
+        client.call("unload", name="a")
+        assert web.get("/health").status == 200
+        client.call("unload", name="b")
+        assert web.get("/health").failure[:2] == (503, "not_found")
+        load(client, root / "a")
+        assert web.get("/health").status == 200
+
+    with Http(start(*HTTP)) as web:
+        assert web.get("/health").status == 200, "it may be there for tensor ops"
 
 
 def test_the_default_is_the_model_that_has_been_loaded_longest(start, root):

@@ -13,7 +13,7 @@ class Service(ExitStack):
         super().__init__()
         folder = self.enter_context(tempfile.TemporaryDirectory(prefix="tensord-test-"))
         self.address = f"unix:{folder}/socket"
-        self._args = ("--listen", self.address, *args)
+        self._args = ("--listen", self.address, "--allow-load", folder, *args)
         self._device = device
         self._timer: Timer | None = None
         self.start()
