@@ -22,7 +22,8 @@ def test_chunks_come_only_when_asked_for(daemon):
         wire.send(request(1, "generate", max_tokens=20))
         message = wire.receive()
     assert message[:3] == [1, 1, None]
-    assert message[3].keys() == {"text", "tokens", "finish_reason", "prompt_tokens", "seed"}
+    fields = {"text", "tokens", "finish_reason", "prompt_tokens", "seed", "fingerprint"}
+    assert message[3].keys() == fields
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,7 @@ def test_the_chunks_of_interleaved_streams_join_to_their_responses(daemon, args,
             match wire.receive():
                 case [2, "chunk", [{"id": id, **chunk}]]:
                     assert id not in results
+                    assert bool(chunk.pop("fingerprint", None)) == (not joined[id]["tokens"])
                     assert chunk.keys() == joined[id].keys()
                     for name, part in chunk.items():
                         joined[id][name] += part
