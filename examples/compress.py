@@ -2,11 +2,18 @@
 
 Encoding scores the text in one pass. Decoding asks for one token's odds at a time, and must get
 the very same bits, so the daemon needs --deterministic. It may be busy with other work.
+
+The bits also depend on the release, the model, its dtype and the kind of device. So a file records
+those, and has checksums of itself and of its text. It gives back that very text, or an error.
 """
 
+import hashlib
+import io
 import math
+import re
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import tensord
 
@@ -16,7 +23,42 @@ FLOOR = TOTAL << 16  # the coder's state stays from here to 256 times this
 STATE_BYTES = 6
 ESCAPE = -1  # a token that is no candidate follows it, with all ids equally likely
 
+# A file is MAGIC, a digest of each of its conditions, that of the text, the count of tokens, the
+# coder's bytes, and a digest of all that.
+MAGIC = b"TDZ1"
+CONDITION_BYTES = 4
+DIGEST_BYTES = 8
+COUNT_BYTES = 4
+OTHER_BITS = "This daemon does not compute the same bits as the one that encoded the input."
+
 Share = tuple[int, int]  # start and size
+
+
+def digest(data: bytes, size: int = DIGEST_BYTES) -> bytes:
+    return hashlib.sha256(data).digest()[:size]
+
+
+def conditions_of(info: tensord.Info) -> dict[str, str]:
+    if not all(device["deterministic"] for device in info.devices):
+        sys.exit("This needs a daemon with --deterministic.")
+    kinds = {re.sub(r"^\d+ threads?, ", "", device["description"]) for device in info.devices}
+    if len(kinds) > 1:
+        sys.exit(f"This needs a daemon with one kind of device. It has {sorted(kinds)}.")
+    model = language_model(info)
+    return {
+        "release": info.version,
+        "model": f"{model['fingerprint']} with a context of {model['context']}",
+        "dtype": model["dtype"],
+        "kind of device": kinds.pop(),
+    }
+
+
+def language_model(info: tensord.Info) -> dict[str, Any]:
+    """The one that calls get by default."""
+    for model in info.models:
+        if model["context"]:
+            return model
+    sys.exit("This needs a daemon with a language model.")
 
 
 def shares_of(candidates: list[tuple[int, float]]) -> dict[int, Share]:
@@ -31,12 +73,12 @@ def shares_of(candidates: list[tuple[int, float]]) -> dict[int, Share]:
 class Coder:
     """Asymmetric numeral systems: a stack of choices, each costing its surprisal."""
 
-    def __init__(self, data: bytes = FLOOR.to_bytes(STATE_BYTES)) -> None:
+    def __init__(self, data: bytes = FLOOR.to_bytes(STATE_BYTES, "big")) -> None:
         self.stack = bytearray(data[:-STATE_BYTES])
-        self.state = int.from_bytes(data[-STATE_BYTES:])
+        self.state = int.from_bytes(data[-STATE_BYTES:], "big")
 
     def __bytes__(self) -> bytes:
-        return bytes(self.stack) + self.state.to_bytes(STATE_BYTES)
+        return bytes(self.stack) + self.state.to_bytes(STATE_BYTES, "big")
 
     def push(self, start: int, size: int) -> None:
         while self.state >= FLOOR // TOTAL * 256 * size:
@@ -51,7 +93,7 @@ class Coder:
         self.state = self.state // TOTAL * size + self.peek() - start
         while self.state < FLOOR:
             if not self.stack:
-                sys.exit("The input is damaged, or was made with another model or device.")
+                sys.exit(OTHER_BITS)
             self.state = self.state * 256 + self.stack.pop()
 
 
@@ -60,17 +102,21 @@ class Compressor:
 
     def __init__(self, client: tensord.Client) -> None:
         info = client.info()
-        if not info.devices[0]["deterministic"]:
-            sys.exit("This needs a daemon with --deterministic.")
         self.client = client
-        self.start = info.models[0]["bos_token"]
-        self.block = info.models[0]["context"] - 1
-        self.unit = TOTAL // info.models[0]["vocabulary"]
+        self.conditions = conditions_of(info)
+        model = language_model(info)
+        self.fingerprint = model["fingerprint"]
+        self.start = model["bos_token"]
+        self.block = model["context"] - 1
+        self.vocabulary = model["vocabulary"]
+        self.unit = TOTAL // self.vocabulary
 
     def choices(self, tokens: list[int]) -> Iterator[Share]:
         for first in range(0, len(tokens), self.block):
             block = tokens[first : first + self.block]
             score = self.client.score(block, bos=True, top_logprobs=CANDIDATES)
+            if score.fingerprint != self.fingerprint:
+                sys.exit("The daemon's model was changed while it encoded.")
             for token, candidates in zip(block, score.top_logprobs or [], strict=True):
                 shares = shares_of(candidates or [])
                 yield shares.get(token, shares[ESCAPE])
@@ -84,7 +130,10 @@ class Compressor:
         coder = Coder()
         for share in reversed(list(self.choices(tokens))):
             coder.push(*share)
-        return len(tokens).to_bytes(4) + bytes(coder)
+        marks = b"".join(digest(it.encode(), CONDITION_BYTES) for it in self.conditions.values())
+        count = len(tokens).to_bytes(COUNT_BYTES, "big")
+        data = MAGIC + marks + digest(text.encode()) + count + bytes(coder)
+        return data + digest(data)
 
     def next_token(self, coder: Coder, before: list[int]) -> int:
         reply = self.client.generate([self.start, *before], max_tokens=1, top_logprobs=CANDIDATES)
@@ -94,24 +143,41 @@ class Compressor:
         coder.pop(*shares[token])
         if token == ESCAPE:
             token = coder.peek() // self.unit
+            if token >= self.vocabulary:
+                sys.exit(OTHER_BITS)
             coder.pop(token * self.unit, self.unit)
         return token
 
     def decode(self, data: bytes) -> str:
-        coder = Coder(data[4:])
+        file = io.BytesIO(data[:-DIGEST_BYTES])
+        if not data.startswith(MAGIC):
+            sys.exit("The input was not written by this release's compress.py, or is damaged.")
+        if digest(file.getvalue()) != data[-DIGEST_BYTES:]:
+            sys.exit("The input is damaged, or cut short.")
+        file.seek(len(MAGIC))
+        for name, value in self.conditions.items():
+            if file.read(CONDITION_BYTES) != digest(value.encode(), CONDITION_BYTES):
+                sys.exit(f"The input was encoded with another {name}. This daemon's is {value}.")
+
+        text_digest = file.read(DIGEST_BYTES)
+        count = int.from_bytes(file.read(COUNT_BYTES), "big")
+        coder = Coder(file.read())
         tokens: list[int] = []
-        for index in range(int.from_bytes(data[:4])):
+        for index in range(count):
             tokens.append(self.next_token(coder, tokens[index - index % self.block :]))
-        if bytes(coder) != bytes(Coder()):
-            sys.exit("The input is damaged, or was made with another model or device.")
-        return self.client.detokenize(tokens).text
+        text = self.client.detokenize(tokens).text
+        if digest(text.encode()) != text_digest:
+            sys.exit(OTHER_BITS)
+        return text
 
 
 if __name__ == "__main__":
     if sys.argv[1:] not in (["encode"], ["decode"]):
         sys.exit(__doc__)
-    with tensord.Client() as connected:
-        compressor, given = Compressor(connected), sys.stdin.buffer.read()
+    given = sys.stdin.buffer.read()
+    # The next daemon might compute other bits.
+    with tensord.Client(reconnect_timeout=0) as connected:
+        compressor = Compressor(connected)
         if sys.argv[1] == "encode":
             sys.stdout.buffer.write(compressor.encode(given.decode()))
         else:

@@ -1,15 +1,11 @@
 """With --deterministic, a call's result is the same bits however its steps came about."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
 from tests.support.checkpoints import make_checkpoint
-from tests.support.daemon import ROOT, Daemon, environment
+from tests.support.daemon import Daemon
 from tests.support.load import state
-from tests.support.published import PROSE
 from tests.support.reference import Reference
 from tests.support.together import together
 from tests.support.traffic import other_traffic
@@ -99,25 +95,3 @@ def test_in_other_chunks_on_another_daemon(start_daemon, flags, call, alone):
 def test_the_switch(start_daemon, args, variable, expected):
     daemon = start_daemon(*args, env={"TENSORD_DETERMINISTIC": variable})
     assert state(daemon)["deterministic"] is expected
-
-
-def compressor(daemon, command, data):
-    return subprocess.run(
-        [sys.executable, ROOT / "examples/compress.py", command],
-        input=data,
-        capture_output=True,
-        env=environment(
-            {"TENSORD_ADDRESS": daemon.address, "PYTHONPATH": f"{ROOT}/clients/python"}
-        ),
-    )
-
-
-def test_the_compressor(start_daemon, tiny_checkpoint, daemon):
-    text = f"{PROSE[:500]}\r\nnaïve 🙂 <|endoftext|>".encode()
-    served = start_daemon("--model", tiny_checkpoint, "--deterministic")
-    with other_traffic(served, "tiny", 4):
-        packed = compressor(served, "encode", text).stdout
-        assert compressor(served, "decode", packed).stdout == text
-    assert compressor(served, "decode", compressor(served, "encode", b"").stdout).returncode == 0
-    assert b"damaged" in compressor(served, "decode", packed[:4] + packed[-20:]).stderr
-    assert b"needs a daemon with --deterministic" in compressor(daemon, "encode", text).stderr

@@ -1,6 +1,6 @@
 """The examples in examples/ and in the manuals.
 
-test_c_tensors.py runs softmax.c, test_deterministic.py runs compress.py, and
+test_c_tensors.py runs softmax.c, test_compress.py runs compress.py, and
 tests/oracle/test_unet.py runs those of the U-Net.
 """
 
