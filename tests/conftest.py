@@ -14,6 +14,7 @@ from tests.support.daemon import Daemon  # noqa: E402
 from tests.support.faults import Faults  # noqa: E402
 from tests.support.http import HTTP, Http  # noqa: E402
 from tests.support.load import wait_for_idle  # noqa: E402
+from tests.support.styles import STYLES  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -67,6 +68,13 @@ def idle_daemon(request):
 def client(daemon):
     with daemon.client() as connected:
         yield connected
+
+
+@pytest.fixture(params=STYLES)
+def style(request):
+    """Runs a test with the blocking Python client, and again with asyncio's."""
+    with request.param() as made:
+        yield made
 
 
 @pytest.fixture

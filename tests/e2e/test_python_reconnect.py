@@ -9,13 +9,6 @@ from tests.support.mock_daemon import MockDaemon
 from tests.support.outages import hang_up, methods, successor
 from tests.support.relay import Relay
 from tests.support.service import Service
-from tests.support.styles import STYLES
-
-
-@pytest.fixture(params=STYLES)
-def style(request):
-    with request.param() as made:
-        yield made
 
 
 @pytest.fixture

@@ -8,14 +8,6 @@ import pytest
 import tensord
 from tests.support.certificates import make_certificate
 from tests.support.relay import Relay
-from tests.support.styles import STYLES
-
-
-@pytest.fixture(params=STYLES)
-def style(request, monkeypatch):
-    monkeypatch.delenv("TENSORD_CA_FILE", raising=False)
-    with request.param() as made:
-        yield made
 
 
 @pytest.fixture(scope="module")

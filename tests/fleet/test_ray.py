@@ -8,6 +8,7 @@ import pytest
 import tensord
 from tests.fleet.ray_cluster import ray_cluster
 from tests.support.c_programs import output_of
+from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import sentences
 from tests.support.daemon import BUILD
 from tests.support.service import Service
@@ -115,6 +116,25 @@ def test_a_bad_row_fails_alone(run):
 def test_a_bad_setting_fails_the_job(run, options, reason):
     with pytest.raises(Exception, match=reason):
         run([{"id": 0, "text": "a cat"}], **options)
+
+
+def test_the_scores_of_two_models_are_never_mixed(run, start_daemon, tmp_path):
+    import pyarrow
+    import ray.data
+
+    from tensord.ray import score
+
+    folders = [make_checkpoint(tmp_path / str(seed) / "model", seed=seed) for seed in range(2)]
+    daemon = start_daemon("--model", folders[0], "--allow-load", tmp_path)
+    rows = ray.data.from_arrow(pyarrow.table({"text": ["a cat"]}))
+    dataset = score(rows, client_args={"address": daemon.address, "token": ""})
+    assert dataset.take_all()[0]["score"]["total"] < 0
+
+    with daemon.client() as client:
+        client.unload("model")
+        client.load(folders[1])
+    with pytest.raises(Exception, match="model_changed"):
+        dataset.take_all()  # which runs the stage in a new task
 
 
 def test_a_task_waits_for_a_daemon_that_is_restarting(run, services):

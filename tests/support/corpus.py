@@ -12,7 +12,9 @@ from tests.support.daemon import BUILD, PATIENCE, environment
 
 BAD_LINES = 3
 WORDS = ["the", "tide", "came", "in", "over", "grey", "stones,", "and", "gulls", "café", '"left".']
-INFO = {"models": [{"name": "mock", "source": "mock", "dtype": "f32"}], "limits": {}}
+FINGERPRINT = "0123456789abcdef" * 2
+MODEL = {"name": "mock", "source": "mock", "dtype": "f32", "fingerprint": FINGERPRINT}
+INFO = {"models": [MODEL], "limits": {}}
 
 
 def sentences(count: int, seed: int = 0) -> list[str]:
@@ -68,6 +70,7 @@ def made_up_score(prompt: str) -> dict[str, Any]:
         "count": count,
         "total": -float(count),
         "perplexity": 2.5 if count else None,
+        "fingerprint": FINGERPRINT,
     }
 
 

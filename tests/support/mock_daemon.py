@@ -22,6 +22,7 @@ GENERATION = {
     "finish_reason": "length",
     "prompt_tokens": 1,
     "seed": 7,
+    "fingerprint": "0" * 32,
 }
 
 

@@ -9,6 +9,7 @@ Prompt: TypeAlias = str | Sequence[int]
 class CallOptions(TypedDict, total=False):
     model: str | None
     timeout_ms: int | None
+    cache_salt: str | None
 
 
 class GenerateOptions(CallOptions, total=False):

@@ -1,7 +1,8 @@
 """Lets a stream go on after a reconnection, with no text twice and no splice of two samples.
 
 The request is sent again with the same seed. What the first attempt gave is compared with what the
-second gives, and dropped. If they differ, the stream fails: it cannot take back what it has given.
+second gives, and dropped. If they differ, or another model gives the second, the stream fails: it
+cannot take back what it has given.
 """
 
 import secrets
@@ -22,6 +23,8 @@ def with_seed(args: Mapping[str, Any]) -> Mapping[str, Any]:
 class Replay:
     def __init__(self) -> None:
         self.has_strayed = False
+        self._fingerprint: str | None = None  # of the model that began it
+        self._has_other_model = False
         self._text = ""  # all that the stream has been given
         self._tokens: list[int] = []
         self._text_due = ""  # the part of that which this attempt has yet to repeat
@@ -32,6 +35,10 @@ class Replay:
 
     def admit(self, chunk: dict[str, Any]) -> bool:
         """Takes out of the chunk what the stream has had, and returns whether to pass it on."""
+        if fingerprint := chunk.get("fingerprint"):  # in the first chunk of each attempt
+            self._fingerprint = self._fingerprint or fingerprint
+            if fingerprint != self._fingerprint:
+                self.has_strayed = self._has_other_model = True
         if self.has_strayed or ((self._tokens_due or self._text_due) and not self._trim(chunk)):
             return False
         self._text += chunk["text"]
@@ -41,9 +48,10 @@ class Replay:
     def verdict(self, error: Error | None) -> Error | None:
         """How the stream ends, given how its last attempt did."""
         if self.has_strayed or (error is None and (self._tokens_due or self._text_due)):
+            reason = "has another model" if self._has_other_model else "did not repeat its start"
             return Unavailable(
-                "the connection ended in the middle of the stream, and the next daemon did not "
-                "repeat its start, so it cannot go on"
+                f"the connection ended in the middle of the stream, and the next daemon {reason}, "
+                "so it cannot go on"
             )
         return error
 

@@ -82,6 +82,7 @@ class Generation:
     seed: int
     logprobs: list[float] | None = None
     top_logprobs: list[list[tuple[int, float]]] | None = None
+    fingerprint: str = ""  # of the model that wrote it
 
     @classmethod
     def from_wire(cls, fields: dict[str, Any]) -> Generation:
@@ -91,6 +92,7 @@ class Generation:
             finish_reason=fields["finish_reason"],
             prompt_tokens=fields["prompt_tokens"],
             seed=fields["seed"],
+            fingerprint=fields["fingerprint"],
             logprobs=fields.get("logprobs"),
             top_logprobs=_candidates(fields.get("top_logprobs")),
         )
@@ -109,6 +111,7 @@ class Score:
     rank: list[int | None] | None = None  # 1 is the likeliest
     entropy: list[float | None] | None = None  # in nats
     variance: list[float | None] | None = None
+    fingerprint: str = ""  # of the model that scored
 
     def words(self, text: str, unit: Literal["bits", "nats"] = "bits") -> list[Word]:
         """The surprisal of each word of `text`, which is the prompt that was scored.
@@ -132,5 +135,6 @@ class Score:
             rank=fields.get("rank"),
             entropy=fields.get("entropy"),
             variance=fields.get("variance"),
+            fingerprint=fields["fingerprint"],
             top_logprobs=_candidates(fields.get("top_logprobs")),
         )

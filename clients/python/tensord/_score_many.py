@@ -55,7 +55,8 @@ class ScoresMany:
 
         A document is a prompt, or a dict of `score`'s arguments that override `options`. One that
         fails raises its Error in its turn, or with `return_errors` yields it. A daemon that
-        stays away always raises, and "busy" is retried. Closing the generator cancels its calls.
+        stays away always raises, and so does a change of model. "busy" is retried. Closing the
+        generator cancels its calls.
         """
         require_many(documents)
         queue = ScoreQueue(self._connection, options, max_calls)

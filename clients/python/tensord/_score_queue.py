@@ -44,6 +44,16 @@ def require_many(documents: object) -> None:
         raise TypeError("score_many takes an iterable of documents; for one, use score")
 
 
+def require_same_model(first: str, now: str) -> None:
+    """Takes two fingerprints."""
+    if now != first:
+        raise Error(
+            "model_changed",
+            f"the earlier scores are of the model with the fingerprint {first}, but the daemon "
+            f"now has {now}. Serve the first model again, or score every document anew",
+        )
+
+
 def is_busy(call: Call) -> bool:
     return call.error is not None and call.error.code == "busy" and not call.is_cut_off
 
@@ -64,6 +74,7 @@ class ScoreQueue:
         self._sent = 0  # the leading entries that have their calls
         self._depth = float(max_calls)  # how many may
         self._pause = 0.0
+        self._fingerprints: dict[str | None, str] = {}  # of the first score, for each `model`
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -98,13 +109,17 @@ class ScoreQueue:
     def pop(self, return_errors: bool) -> Score | Error:
         """The outcome of the first call, which has ended."""
         call = self.first()
-        self._size -= self._entries.popleft().size
+        entry = self._entries.popleft()
+        self._size -= entry.size
         self._sent -= 1
         self._depth += DEPTH_GAIN
         self._pause = 0.0
         if return_errors and call.error is not None and not call.is_cut_off:
             return call.error
-        return Score.from_wire(call.outcome())
+        score = Score.from_wire(call.outcome())
+        first = self._fingerprints.setdefault(entry.args.get("model"), score.fingerprint)
+        require_same_model(first, score.fingerprint)
+        return score
 
     def back_off(self) -> float:
         """Once all `calls` have ended, readies the busy ones to go again after so many seconds."""

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import socket
 import time
+import uuid
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ._client import Client
 from ._errors import Error, Unavailable
 from ._options import ScoreOptions
 from ._outage import RECONNECT_TIMEOUT
 from ._results import Score
+from ._score_queue import require_same_model
 
 if TYPE_CHECKING:
     from ray.data import Dataset
@@ -46,10 +51,13 @@ def score(
     """Adds the struct column `into`, with the score of the text or the token ids in `column`.
 
     Its fields are those that `tensorctl score` writes. A row that cannot be scored has `error`.
+    The job fails with "model_changed" unless every task finds the same model.
     `client_args` go to the `Client` of each task, and `ray_args` to `Dataset.map_batches`.
     """
     fields = _fields(per_token, options)
-    stage = _Stage(column, context_column, into, fields, dict(client_args or {}), options)
+    context = ray.get_runtime_context()
+    models = _first_models(context.get_node_id(), context.get_job_id())
+    stage = _Stage(column, context_column, into, fields, dict(client_args or {}), options, models)
     return dataset.map_batches(
         stage.tensord_score, batch_format="pyarrow", batch_size=batch_size, **(ray_args or {})
     )
@@ -69,6 +77,23 @@ def _fields(per_token: bool, options: ScoreOptions) -> dict[str, pa.DataType]:
     return TOTALS | {name: pa.list_(item) for name, item in lists.items()}
 
 
+class _FirstModels:
+    """An actor that remembers, for each stage, the fingerprint that its first task found."""
+
+    def __init__(self) -> None:
+        self._fingerprints: dict[str, str] = {}
+
+    def offer(self, stage: str, fingerprint: str) -> str:
+        return self._fingerprints.setdefault(stage, fingerprint)
+
+
+@lru_cache(maxsize=1)
+def _first_models(node: str, job: str) -> Any:
+    """One for each job. It runs on the driver's node, so that the job can lose any other."""
+    here = NodeAffinitySchedulingStrategy(node, soft=True)
+    return ray.remote(_FirstModels).options(num_cpus=0, scheduling_strategy=here).remote()
+
+
 @dataclass(frozen=True)
 class _Stage:
     column: str
@@ -77,14 +102,19 @@ class _Stage:
     fields: dict[str, pa.DataType]
     client_args: dict[str, Any]
     options: ScoreOptions
+    first_models: Any
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def tensord_score(self, batch: pa.Table) -> pa.Table:
         """Ray names the stage after this method."""
         self._check_columns(batch.column_names)
         with self._connect() as client:
-            client.score([0], **self.options)  # so that a bad option is not blamed on every row
+            # This also keeps a bad option from being blamed on every row.
+            found = client.score([0], **self.options).fingerprint
+            fingerprint = ray.get(self.first_models.offer.remote(self.id, found))
+            require_same_model(fingerprint, found)
             scores = client.score_many(self._documents(batch), return_errors=True, **self.options)
-            records = [self._record(each) for each in scores]
+            records = [self._record(each, fingerprint) for each in scores]
         record_type = pa.struct(self.fields | {"error": pa.string()})
         return batch.append_column(self.into, pa.array(records, record_type))
 
@@ -111,8 +141,9 @@ class _Stage:
         table = pa.table({key: batch[name] for key, name in columns.items() if name is not None})
         return list(table.to_pylist())
 
-    def _record(self, outcome: Score | Error) -> dict[str, Any]:
+    def _record(self, outcome: Score | Error, fingerprint: str) -> dict[str, Any]:
         if isinstance(outcome, Score):
+            require_same_model(fingerprint, outcome.fingerprint)
             return {name: getattr(outcome, name) for name in self.fields}
         if outcome.code in BAD_ROW:
             return {"error": outcome.message}
