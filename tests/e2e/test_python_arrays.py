@@ -1,6 +1,5 @@
 """The Python client's remote arrays, held against numpy."""
 
-import copy
 import inspect
 import pickle
 import sys
@@ -61,7 +60,6 @@ def test_conversions(client):
     assert (float(x.max()), int(x.min()), x.max().item(), bool(x.max() > 0)) == (39, -20, 39, True)
     assert x.tolist() == X.tolist() == np.asarray(x, np.float64).tolist() == x.mT.mT.tolist()
     assert repr(x) == "<tensord.Array f32 [3, 4, 5]>"
-    assert copy.deepcopy([x])[0] is x
 
     x.numpy()[:] = 0
     np.testing.assert_array_equal(x.numpy(), X)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._base_array import BaseArray
 from ._host import Layout, from_host
+from ._kept import Kept
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -16,9 +17,11 @@ if TYPE_CHECKING:
 
 
 class Array(BaseArray):
-    """A tensor on the device. It never changes, and is freed when the last reference goes.
+    """A tensor on the device, which is freed when the last reference goes.
 
-    Ops on it do not wait. Its shape and dtype wait until the daemon has checked the op that makes
+    In-place operators change it, as in numpy, and wait until the daemon has checked them.
+
+    Other ops do not wait. Its shape and dtype wait until the daemon has checked the op that makes
     it, and its values until that has run. Each raises `OpError` if an op that it needs has failed.
     """
 
@@ -49,11 +52,12 @@ class Array(BaseArray):
     def __float__(self) -> float:
         return float(self.item())
 
-    def _await_layout(self) -> Layout:
-        call = self._call or self._client._start_describe(self._name)
-        result = self._client._wait(call).outcome()
-        self._known = self._layout_if_known() or Layout.from_wire(result)
-        return self._known
+    def _await_layout(self, kept: Kept) -> Layout:
+        call = kept.call or self._client._start_describe(kept.name)
+        return kept.learn_layout(self._client._wait(call))
+
+    def _confirm(self) -> None:
+        self._await_layout(self._kept)
 
 
 class AsyncArray(BaseArray):
@@ -64,6 +68,8 @@ class AsyncArray(BaseArray):
 
     async def numpy(self) -> NDArray[Any]:
         """Fetches the values, into an array of the caller's own."""
+        if self._view is not None and self._view.may_be_element:
+            await self
         return from_host((await self._client._wait(self._start_get())).outcome())
 
     async def item(self) -> Any:
@@ -73,10 +79,9 @@ class AsyncArray(BaseArray):
         return (await self.numpy()).tolist()
 
     def __await__(self) -> Generator[Any, None, AsyncArray]:
-        if self._call is not None or self._known is None:
-            call = self._call or self._client._start_describe(self._name)
-            result = (yield from self._client._wait(call).__await__()).outcome()
-            self._known = self._layout_if_known() or Layout.from_wire(result)
+        if self._view is not None and self._view.may_be_element:  # `_current` needs its layout
+            yield from self._arrival(self._kept).__await__()
+        yield from self._arrival(self._current()).__await__()
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -85,7 +90,15 @@ class AsyncArray(BaseArray):
     def __bool__(self) -> bool:
         raise TypeError("the value of an AsyncArray comes from 'await array.item()'")
 
-    def _await_layout(self) -> Layout:
-        if self._call is not None and self._call.done:
-            self._call.outcome()
+    async def _arrival(self, kept: Kept) -> None:
+        if kept.call is not None or kept.known_layout is None:
+            call = kept.call or self._client._start_describe(kept.name)
+            kept.learn_layout(await self._client._wait(call))
+
+    def _await_layout(self, kept: Kept) -> Layout:
+        if kept.call is not None and kept.call.done:
+            kept.call.outcome()
         raise RuntimeError("the array's shape and dtype have not arrived: 'await array' first")
+
+    def _confirm(self) -> None:
+        """A failure is raised when the array is next read."""

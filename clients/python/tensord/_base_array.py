@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import math
 import operator
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from ._host import DType, Layout, numpy_dtype
-from ._indexing import index_array, normal_axes
-from ._session import Call
-from ._trace import active_trace
+from ._host import DType, numpy_dtype
+from ._indexing import as_basic, index_array, normal_axes
+from ._kept import MASK_OPERATORS
+from ._variable import Variable
 
 if TYPE_CHECKING:
     import numpy as np
     from typing_extensions import Self
 
     from ._ops import Operand
-    from ._tensors import TensorCall, Tensors
 
 S = TypeVar("S", bound="BaseArray")
 Axes: TypeAlias = int | Sequence[int] | None
-
-MASK_OPERATORS = "the operators &, | and ~"  # labels their calls
 
 # numpy's functions of one element at a time, by their names there.
 UFUNCS = {
@@ -43,6 +39,10 @@ def _reflected(op: str) -> Callable[[S, Operand], S]:
     return lambda self, other: self._op(op, other, self)
 
 
+def _in_place(plain: Callable[[Any, Any], Any]) -> Callable[[S, Operand], S]:
+    return lambda self, other: self._update(lambda: plain(self, other))
+
+
 def _integers(given: Sequence[Any]) -> list[int]:
     """Reads f(2, 3) and f((2, 3)) alike."""
     is_packed = len(given) == 1 and hasattr(given[0], "__iter__")
@@ -55,70 +55,27 @@ def _refuse_out(out: object) -> None:
         raise TypeError("a remote array's result cannot be written to `out`")
 
 
-class BaseArray(ABC):
-    __slots__ = ("__weakref__", "_base", "_call", "_client", "_index", "_known", "_label", "_name")
+class BaseArray(Variable):
+    __slots__ = ()
 
-    def __init__(
-        self,
-        client: Tensors[Any],
-        name: str,
-        call: TensorCall | None,
-        index: int = 0,
-        layout: Layout | None = None,
-    ) -> None:
-        self._client = client
-        self._name = self._label = name  # the label is what a trace calls it
-        self._call = call  # what makes it; None for a model's weight
-        self._index = index  # among that call's outputs
-        self._known = layout
-        self._base: BaseArray | None = None  # the owner of the name, if that is another
+    def copy(self) -> Self:
+        return self._op("cast_like", self, self)
 
-    def __del__(self) -> None:
-        if self._call is not None and self._base is None:
-            self._call.transfers.send_soon("free", {"names": [self._name]})
-
-    def _alias(self, label: str) -> Self:
-        alias = type(self)(self._client, self._name, self._call, self._index, self._known)
-        alias._base, alias._label = self, label
-        return alias
-
-    # An array never changes, and a second owner of its name would free it too soon.
     def __copy__(self) -> Self:
-        return self
+        return self.copy()
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self
+        return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a remote array cannot be pickled: pickle its numpy() instead")
 
     # ---- What it is ----
 
-    @abstractmethod
-    def _await_layout(self) -> Layout:
-        """Finds out a layout that has not arrived."""
-
-    def _layout_if_known(self) -> Layout | None:
-        call = self._call
-        if self._known is None and call is not None and call.done and call.error is None:
-            self._known = Layout.from_wire(call.value["outputs"][self._index])
-        return self._known
-
-    @property
-    def _layout(self) -> Layout:
-        if (trace := active_trace.get()) is not None and trace.varies(self):
-            trace.reads_shapes = True
-        return self._layout_if_known() or self._await_layout()
-
-    def _start_get(self) -> Call:
-        if (trace := active_trace.get()) is not None and trace.varies(self):
-            raise TypeError("a traced function cannot read the values of its arrays")
-        return self._client._start_get(self)
-
     @property
     def name(self) -> str:
-        """What the daemon calls it, for use with `call`."""
-        return self._name
+        """What the daemon calls it until it is next changed in place, for use with `call`."""
+        return self._current().name
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -152,21 +109,18 @@ class BaseArray(ABC):
 
     def __repr__(self) -> str:
         """It never waits."""
-        if self._call is not None and self._call.error is not None:
-            state = f"failed: {self._call.error.message}"
-        elif self._call is not None and self._call.transfers.tenure.loss is not None:
+        kept = self._kept.standing()
+        if kept.call is not None and kept.call.error is not None:
+            state = f"failed: {kept.call.error.message}"
+        elif kept.call is not None and kept.call.transfers.tenure.loss is not None:
             state = "lost with its connection"
-        elif layout := self._layout_if_known():
+        elif layout := kept.layout_if_known():
             state = f"{layout.dtype} {list(layout.shape)}"
         else:
-            state = "pending" if self._call else self._name
+            state = "pending" if kept.call else kept.name
         return f"<tensord.{type(self).__name__} {state}>"
 
     # ---- Operators ----
-
-    def _op(self, op: str, *inputs: object, **attrs: object) -> Self:
-        result: Self = self._client._apply(op, inputs, attrs)[0]
-        return result
 
     __add__, __radd__ = _operator("add"), _reflected("add")
     __sub__, __rsub__ = _operator("sub"), _reflected("sub")
@@ -176,6 +130,10 @@ class BaseArray(ABC):
     __matmul__, __rmatmul__ = _operator("gemm"), _reflected("gemm")
     __lt__, __le__ = _operator("lt"), _operator("le")
     __gt__, __ge__ = _operator("gt"), _operator("ge")
+    __iadd__, __isub__ = _in_place(operator.add), _in_place(operator.sub)
+    __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
+    __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
+    __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
 
     def __eq__(self, other: Operand) -> Self:  # type: ignore[override]
         return NotImplemented if other is None else self._op("eq", self, other)
@@ -187,7 +145,7 @@ class BaseArray(ABC):
         return self._op("neg", self)
 
     def __pos__(self) -> Self:
-        return self
+        return self.copy()
 
     def __abs__(self) -> Self:
         return self._op("abs", self)
@@ -224,23 +182,26 @@ class BaseArray(ABC):
         return self._op("cast", self, dtype=dtype)
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
-        return self._op("reshape", self, shape=_integers(shape))
+        dimensions = _integers(shape)
+        if not self._is_contiguous:
+            return self._op("reshape", self, shape=dimensions)
+        return self._take_view(lambda x: x._op("reshape", x, shape=dimensions))
 
     def flatten(self) -> Self:
-        return self.reshape(-1)
+        return self._op("reshape", self, shape=[-1])
 
     def squeeze(self, axis: Axes = None) -> Self:
         shape = self.shape
-        if axis is None:
-            return self.reshape([length for length in shape if length != 1])
-        axes = normal_axes(axis, len(shape))
-        if any(shape[each] != 1 for each in axes):
+        ones = [each for each, length in enumerate(shape) if length == 1]
+        axes = ones if axis is None else normal_axes(axis, len(shape))
+        if any(each not in ones for each in axes):
             raise ValueError(f"cannot squeeze axis {axis} of shape {shape}: its length is not 1")
-        return self.reshape([length for each, length in enumerate(shape) if each not in axes])
+        rest = [length for each, length in enumerate(shape) if each not in axes]
+        return self._take_view(lambda x: x._op("reshape", x, shape=rest))
 
     def transpose(self, *axes: int | Sequence[int] | None) -> Self:
-        is_default = not axes or axes[0] is None
-        return self._op("transpose", self, axes=None if is_default else _integers(axes))
+        order = None if not axes or axes[0] is None else _integers(axes)
+        return self._take_view(lambda x: x._op("transpose", x, axes=order), is_contiguous=False)
 
     def swapaxes(self, first: int, second: int) -> Self:
         order = list(range(self.ndim))
@@ -257,7 +218,17 @@ class BaseArray(ABC):
         return self.swapaxes(-1, -2)
 
     def __getitem__(self, key: Any) -> Self:
-        return index_array(self, key)
+        if (basic := as_basic(key)) is None:
+            return index_array(self, key)
+        return self._take_view(lambda x: index_array(x, key), *basic)
+
+    def __setitem__(self, key: Any, value: object) -> None:
+        """Python ends `x[:] += y` with this, after the operator has changed x itself."""
+        if value is not self or self[key] is not self:
+            raise TypeError(
+                "a remote array has no assignment to elements: "
+                "make a new array with where or concat, or change all of it, as in x += y"
+            )
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
@@ -372,5 +343,7 @@ class BaseArray(ABC):
         return self._op("argsort", self, axis=axis)
 
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Self:
+        if min is None and max is None:
+            return self.copy()
         result = self if min is None else self._op("maximum", self, min)
         return result if max is None else self._op("minimum", result, max)

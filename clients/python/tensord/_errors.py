@@ -6,6 +6,8 @@ from typing import Any
 class Error(Exception):
     """A failed call. `code` is the protocol's, such as "invalid_argument"; new ones may appear."""
 
+    _raised_at = 0  # when a copy of it was last raised, by the clock of kept tensors
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(f"{code}: {message}")
         self.code = code

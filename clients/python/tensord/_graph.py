@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 from ._base_array import BaseArray
 from ._host import as_number, is_tensor, to_host
 from ._session import Call
-from ._trace import Number, Source, Trace, active_trace
+from ._trace import Number, Source, Trace, active_trace, tracing
+from ._variable import Variable
 
 if TYPE_CHECKING:
     from ._tensors import Tensors
@@ -56,39 +57,55 @@ class Graph:
         self._label = label
         self._transfers = transfers  # of the connection on which the trace began
         self._name = transfers.new_name()
-        self._outputs: list[str] = []
+        self._outputs: dict[str, int] = {}  # the index of each label
+        self.first_outputs: list[Variable] = []  # what the trace itself computed
         leaves: list[Any] = []
         self._structure = flatten(result, leaves)
         _check_result(label, self._structure)
         self._results = [self._plan(trace, leaf) for leaf in leaves]
+        self._changes = [
+            (_source_of(trace, array), self._output(array)) for array, _ in trace.changed.values()
+        ]
+        self._fetched = list(trace.fetched.values())
+        self._captured = [array for array, _ in (*trace.captured.values(), *self._fetched)]
 
-        nodes, needed = _needed(trace.nodes, self._outputs)
+        nodes, needed = _needed(trace.nodes, list(self._outputs))
         inputs = {name: source for name, source in trace.inputs.items() if name in needed}
         self._inputs = list(inputs.values())
         if nodes:
-            args = {"inputs": list(inputs), "nodes": nodes, "outputs": self._outputs}
+            args = {"inputs": list(inputs), "nodes": nodes, "outputs": list(self._outputs)}
             transfers.require_kept()
             self.definition = self._client._send(
                 transfers, label, "graph_define", args | {"name": self._name}
             )
 
     def serves(self, transfers: Transfers) -> bool:
-        return transfers is self._transfers and not (self.definition and self.definition.error)
+        if transfers is not self._transfers or (self.definition and self.definition.error):
+            return False
+        return all(array._current().name == name for array, name in self._fetched)
 
     def _plan(self, trace: Trace, leaf: Any) -> int | Source:
         """The index of the output that gives a result, or else how to get it from the arguments."""
         if isinstance(leaf, Number):
             return leaf.source
-        if not isinstance(leaf, BaseArray) or not trace.varies(leaf):
+        if not isinstance(leaf, BaseArray) or leaf._client is not self._client:
             return lambda _: leaf
-        if leaf._label not in trace.results:
-            client, source = trace.client, trace.inputs[leaf._label]
-            return lambda arguments: client.put(source(arguments))
-        if leaf._label not in self._outputs:
-            self._outputs.append(leaf._label)
-        return self._outputs.index(leaf._label)
+        if not trace.is_local(leaf):
+            put, source = self._client.put, _source_of(trace, leaf)
+            return lambda arguments: put(source(arguments))
+        if trace.varies(leaf._kept):
+            return self._output(leaf)
+        constant = leaf._holding(leaf._kept)
+        return lambda _: constant._holding(constant._kept)  # each caller may change its own
+
+    def _output(self, array: Variable) -> int:
+        if array._kept.label not in self._outputs:
+            self._outputs[array._kept.label] = len(self._outputs)
+            self.first_outputs.append(array._holding(array._kept))
+        return self._outputs[array._kept.label]
 
     def run(self, arguments: Sequence[Any]) -> Any:
+        self.check_changes(arguments)
         outputs = []
         if self.definition:
             inputs = [source(arguments) for source in self._inputs]
@@ -100,22 +117,51 @@ class Graph:
                 len(self._outputs),
                 after=self.definition,
             )
-        return self.results(arguments, outputs)
+        return self.finish_call(arguments, outputs)
 
-    def results(self, arguments: Sequence[Any], outputs: Sequence[Any]) -> Any:
+    def check_changes(self, arguments: Sequence[Any]) -> None:
+        """The graph takes its inputs to be apart, so what it changes must reach it only one way."""
+        if not self._changes:
+            return
+        ways = Counter(_memory_of(each) for each in arguments if isinstance(each, Variable))
+        ways.update(set(map(_memory_of, self._captured)))
+        for source, _ in self._changes:
+            if not isinstance(array := source(arguments), Variable):
+                raise TypeError(
+                    f"{self._label} changes an argument in place, but that is on the host. "
+                    "Pass client.put(x), or write x = x + y in place of x += y"
+                )
+            if ways[_memory_of(array)] > 1:
+                raise TypeError(
+                    f"{self._label} changes an array in place that it gets in two ways: as an "
+                    "argument, and as another or from outside, or as a view. Pass it only once"
+                )
+            array._require_writable()
+
+    def finish_call(self, arguments: Sequence[Any], outputs: Sequence[Variable]) -> Any:
+        """Makes the function's changes in place, and returns its result."""
+        if self._changes:
+            outputs[self._changes[0][1]]._confirm()
+        for source, at in self._changes:
+            source(arguments)._replace(outputs[at]._kept)
         leaves = (outputs[at] if isinstance(at, int) else at(arguments) for at in self._results)
         return unflatten(self._structure, leaves)
-
-    def first_results(self, arguments: Sequence[Any], result: Any) -> Any:
-        """What the trace itself returned, without its stand-ins."""
-        leaves: list[Any] = []
-        flatten(result, leaves)
-        made = {leaf._label: leaf for leaf in leaves if isinstance(leaf, BaseArray)}
-        return self.results(arguments, [made[label] for label in self._outputs])
 
     def __del__(self) -> None:
         if self.definition:
             self._transfers.send_soon("graph_free", {"name": self._name})
+
+
+def _source_of(trace: Trace, array: Variable) -> Source:
+    """For an array that the function did not make."""
+    if id(array) in trace.stand_ins:
+        return operator.itemgetter(trace.stand_ins[id(array)][1])
+    return lambda _: array
+
+
+def _memory_of(array: Variable) -> int:
+    """The same for arrays that would share their memory in numpy."""
+    return id(array._group or array)
 
 
 def _check_result(label: str, structure: Any) -> None:
@@ -195,31 +241,52 @@ class TracedFunction:
     def _trace(self, structure: Hashable, arguments: list[Any], dependence: Dependence) -> Any:
         """Runs the function op by op, which gives this call's result and the next one's graph."""
         transfers = self._client._transfers()
-        arguments = [self._client.put(each) if is_tensor(each) else each for each in arguments]
-        trace = Trace(self._client, arguments)
+        placed = [self._client.put(each) if is_tensor(each) else each for each in arguments]
+        trace = Trace(self._client, placed)
+        try:
+            graph = Graph(self._label, trace, self._record(trace, structure), transfers)
+        finally:
+            trace.undo_changes()  # they are made below, all or none, as in every later call
+        graph.check_changes(arguments)
+        outputs, graph.first_outputs = graph.first_outputs, []
+        trace.finish()
+
+        # A function that leaves itself an array to change, such as a state that it makes on its
+        # first call, does something else on the next.
+        if not trace.changed_locals:
+            self._remember(graph, structure, placed, dependence, trace)
+        return graph.finish_call(placed, outputs)
+
+    def _record(self, trace: Trace, structure: Hashable) -> Any:
         stand_ins = (
-            trace.stand_in(self._client._own(each), index)
+            trace.stand_in(each, index)
             if isinstance(each, BaseArray)
             else Number(trace, operator.itemgetter(index), frozenset([index]))
-            for index, each in enumerate(arguments)
+            for index, each in enumerate(trace.arguments)
         )
         args, kwargs = unflatten(structure, stand_ins)
-        token = active_trace.set(trace)
-        try:
+        with tracing(trace):
             result = self._function(*args, **kwargs)
-        finally:
-            active_trace.reset(token)
+            leaves: list[Any] = []
+            flatten(result, leaves)
+            for leaf in leaves:
+                if isinstance(leaf, BaseArray):
+                    leaf._current()  # a view may have to be taken again
+        return result
 
+    def _remember(
+        self,
+        graph: Graph,
+        structure: Hashable,
+        arguments: list[Any],
+        dependence: Dependence,
+        trace: Trace,
+    ) -> None:
         dependence.numbers |= trace.fixed_numbers
         dependence.shapes |= trace.reads_shapes
         self._dependences[structure] = dependence
-        graph = Graph(self._label, trace, result, transfers)
         self._graphs[structure, dependence.key(arguments)] = graph
         if len(self._graphs) > MOST_GRAPHS:
             (oldest, _), _ = self._graphs.popitem(last=False)
             if all(each != oldest for each, _ in self._graphs):
                 del self._dependences[oldest]
-
-        first = graph.first_results(arguments, result)
-        trace.finish()
-        return first

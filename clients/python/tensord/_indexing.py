@@ -8,7 +8,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import dropwhile
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ._host import Layout, as_number, to_numpy
 from ._trace import Number
@@ -55,6 +56,29 @@ def index_array(array: S, key: Any) -> S:
     return array
 
 
+class BasicKey(NamedTuple):
+    """A key with no array in it, which in numpy gives a view."""
+
+    is_contiguous: bool
+    integer_count: int | None  # None unless it has only integers
+
+
+def as_basic(key: Any) -> BasicKey | None:
+    items = key if isinstance(key, tuple) else (key,)
+    picks = [item for item in items if _picks(item)]
+    if not all(isinstance(item, Number) or type(as_number(item)) is int for item in picks):
+        return None
+    first, *later = [*dropwhile(_picks, (item for item in items if item is not None)), None]
+    is_contiguous = getattr(first, "step", None) is None and all(
+        item is None or item is Ellipsis or _is_whole(item) for item in later
+    )
+    return BasicKey(is_contiguous, len(items) if len(picks) == len(items) else None)
+
+
+def _is_whole(item: object) -> bool:
+    return isinstance(item, slice) and all(at is None for at in (item.start, item.stop, item.step))
+
+
 def _is_integer(item: object) -> bool:
     return isinstance(item, (int, Number))
 
@@ -67,7 +91,7 @@ def _read(item: Any) -> list[Any]:
     """One item of a key. A mask becomes an array of indices for each of its axes."""
     if not _picks(item) or isinstance(item, Number):
         return [item]
-    if hasattr(item, "_label"):
+    if hasattr(item, "_kept"):
         if (layout := item._layout_if_known()) and layout.dtype == "bool":
             raise IndexError("a mask must be on the host, as it decides the shape: use its numpy()")
         return [item]
@@ -124,7 +148,7 @@ def _place(items: list[Any], layout: Layout | None) -> list[tuple[int, Any]]:
 
 
 def _cut(array: S, axis: int, item: slice) -> S:
-    if item.start is None and item.stop is None and item.step is None:
+    if _is_whole(item):
         return array
     bounds = {"start": item.start, "stop": item.stop, "step": item.step}
     given = {name: operator.index(at) for name, at in bounds.items() if at is not None}

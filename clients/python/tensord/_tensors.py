@@ -3,83 +3,31 @@
 from __future__ import annotations
 
 import itertools
-import re
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
-from ._base_array import MASK_OPERATORS, BaseArray
+from ._base_array import BaseArray
 from ._channel import Channel
-from ._errors import Error, OpError, Unavailable
+from ._errors import Error, Unavailable
 from ._graph import TracedFunction
 from ._host import as_number, dtype_name, to_host
 from ._image_ops import ImageOps
+from ._kept import Kept, TensorCall, note_raised
 from ._ops import A, Operand
 from ._session import Call
 from ._trace import Number, active_trace
 from ._transfer import Transfers
+from ._variable import Variable
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-MOST_UNRAISED = 64
 
-
-def _blame(error: Error, label: str) -> OpError:
-    """The daemon's message names the op where that is not the call's own: in a graph, or late."""
-    parts = error.message.split(": ")
-    if parts[0].startswith("graph ~"):
-        parts[0] = label  # the function's name says more than the one that it was given here
-    op = next((part for part in parts if part != label and hasattr(ImageOps, part)), label)
-    message = ": ".join(parts)
-    return OpError(error.code, message if op in parts else f"{op}: {message}", op)
-
-
-def _explain_mask(error: Error) -> Error:
-    """The operators on masks are sent as `where`, whose complaint would mean little to the user."""
-    found = re.fullmatch(r"where: condition is (\w+), expected bool", error.message)
-    if not found:
-        return error
-    advice = "Compare first, as in x != 0; there are no bitwise ops on integers"
-    return Error(error.code, f"{MASK_OPERATORS} take booleans, not {found[1]}. {advice}")
-
-
-class TensorCall(Call):
-    """A call that blames its failure on the first op that failed."""
-
-    __slots__ = ("_op", "_sources", "transfers")
-
-    def __init__(self, op: str, sources: list[Call], transfers: Transfers) -> None:
-        super().__init__()
-        self.transfers = transfers  # of the connection that keeps its results
-        self._op = op
-        self._sources = sources  # the calls that make its inputs
-
-    def finish(self, error: Error | None, value: Any = None) -> None:
-        unraised = self.transfers.unraised
-        if isinstance(error, Unavailable):
-            if not unraised:
-                unraised.append(error)
-        elif error is not None:
-            cause = next((source.error for source in self._sources if source.error), None)
-            if self._op == MASK_OPERATORS:
-                error = cause or _blame(_explain_mask(error), "where")
-            else:
-                error = cause or _blame(error, self._op)
-            if cause is None and len(unraised) < MOST_UNRAISED:
-                unraised.append(error)
-        self._sources = []
-        super().finish(error, value)
-
-    def outcome(self) -> Any:
-        if self.error is not None:
-            if isinstance(self.error, Unavailable) and self.transfers.tenure.loss is not None:
-                self.transfers.unraised.clear()
-            elif self.error in self.transfers.unraised:
-                self.transfers.unraised.remove(self.error)
-        return super().outcome()
+def _is_op(name: str) -> bool:
+    return hasattr(ImageOps, name)
 
 
 class Tensors(ImageOps[A]):
@@ -90,18 +38,19 @@ class Tensors(ImageOps[A]):
     def _attach(self, channel: Channel) -> None:
         self._attached = channel
         self._numbers = itertools.count()
-        self._latest = Transfers(channel, self._numbers)
+        self._latest = Transfers(channel, self._numbers, _is_op)
         self._renewal = threading.Lock()
         self._unraised_before: list[Error] = []  # on an earlier connection
 
     def put(self, data: Operand) -> A:
         """Sends a numpy array, a CPU torch tensor or nested lists to the device."""
         if isinstance(data, BaseArray):
-            return self._own(data)
+            self._value_of(data)
+            return cast(A, data)
         tensor = to_host(data, borrow=self._borrows_memory)
         transfers = self._transfers()
         call, name = TensorCall("put", [], transfers), transfers.new_name()
-        array = self._array_type(self, name, call, layout=tensor.layout)
+        array = self._array_type(self, Kept(name, call, layout=tensor.layout))
         transfers.run(transfers.put(call, name, tensor), call)
         return array
 
@@ -109,7 +58,7 @@ class Tensors(ImageOps[A]):
         """A loaded model's weight, such as "gpt2:wte.weight", as its checkpoint lays it out."""
         if ":" not in name:
             raise ValueError(f"a weight's name starts with its model's, as in 'gpt2:{name}'")
-        return self._array_type(self, name, None)
+        return self._array_type(self, Kept(name, None))
 
     def op(self, name: str, /, *inputs: Operand | None, outputs: int = 1, **attrs: Any) -> list[A]:
         """Runs any op by its name, even one that is newer than this package."""
@@ -137,23 +86,23 @@ class Tensors(ImageOps[A]):
         return self._attached
 
     def _transfers(self) -> Transfers:
-        """Those of the connection that the next call will use. Take them before any `_own`."""
+        """Those of the connection that the next call will use. Take them before any `_value_of`."""
         channel = self._channel
         channel.look()
         if self._latest.tenure is not channel.tenure:
             with self._renewal:
                 if self._latest.tenure is not channel.tenure:
                     self._unraised_before = self._unraised_before or self._latest.unraised
-                    self._latest = Transfers(channel, self._numbers)
+                    self._latest = Transfers(channel, self._numbers, _is_op)
         return self._latest
 
-    def _own(self, array: BaseArray) -> A:
+    def _value_of(self, array: Variable) -> Kept:
         if array._client is not self:
             raise ValueError("the array belongs to another client: pass its numpy() instead")
-        if array._call is not None:
-            array._call.transfers.require_kept()
-        assert isinstance(array, self._array_type)
-        return array
+        kept = array._current()
+        if kept.call is not None:
+            kept.call.transfers.require_kept()
+        return kept
 
     def _apply(
         self,
@@ -173,7 +122,7 @@ class Tensors(ImageOps[A]):
             return self._launch(label or op, "op", {"op": op, "attrs": given}, inputs, outputs)
         node, inputs, given = trace.record(op, inputs, given)
         results = self._launch(label or op, "op", {"op": op, "attrs": given}, inputs, outputs)
-        node["outputs"] = [trace.label_result(result) for result in results]
+        node["outputs"] = [trace.label_result(result._kept) for result in results]
         return results
 
     def _launch(
@@ -191,15 +140,18 @@ class Tensors(ImageOps[A]):
         args["inputs"] = [self._input(label, value, sources) for value in inputs]
         args["keep"] = names = [transfers.new_name() for _ in range(outputs)]
         call = TensorCall(label, sources, transfers)
-        results = [self._array_type(self, name, call, index) for index, name in enumerate(names)]
+        results = [
+            self._array_type(self, Kept(name, call, index)) for index, name in enumerate(names)
+        ]
         transfers.run(transfers.apply(call, method, args), call)
         return results
 
     def _input(self, op: str, value: object, sources: list[Call]) -> object:
         if isinstance(value, BaseArray):
-            if source := self._own(value)._call:
-                sources.append(source)
-            return value.name
+            kept = self._value_of(value)
+            if kept.call:
+                sources.append(kept.call)
+            return kept.name
         if value is None or isinstance(value, str):
             return value
         if isinstance(value, Number):
@@ -215,11 +167,11 @@ class Tensors(ImageOps[A]):
         call = TensorCall(label, [], transfers)
         return transfers.run(transfers.send(call, method, args), call)
 
-    def _start_get(self, array: BaseArray) -> Call:
+    def _start_get(self, array: Variable) -> Call:
         """The call's result is a HostTensor."""
-        transfers, source = self._transfers(), self._own(array)._call
-        call = TensorCall("get", [source] if source else [], transfers)
-        return transfers.run(transfers.get(call, array.name, array._layout_if_known()), call)
+        transfers, kept = self._transfers(), self._value_of(array)
+        call = TensorCall("get", [kept.call] if kept.call else [], transfers)
+        return transfers.run(transfers.get(call, kept.name, kept.layout_if_known()), call)
 
     def _start_describe(self, name: str) -> Call:
         transfers = self._transfers()
@@ -234,6 +186,8 @@ class Tensors(ImageOps[A]):
         unraised = [*self._unraised_before, *self._latest.unraised]
         self._unraised_before.clear()
         self._latest.unraised.clear()
+        for error in unraised:
+            note_raised(error)
         if unraised:
             raise copy(unraised[0])
         call.outcome()

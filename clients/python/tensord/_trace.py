@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from ._host import as_number, is_tensor, to_numpy
+from ._kept import Kept
 
 if TYPE_CHECKING:
-    from ._base_array import BaseArray
     from ._tensors import Tensors
+    from ._variable import Variable
 
 # The attributes that a graph can take from its inputs.
 MAY_BE_INPUT = {
@@ -28,35 +31,78 @@ Source = Callable[[Sequence[Any]], Any]
 active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
 
 
+@contextmanager
+def tracing(trace: Trace | None) -> Iterator[None]:
+    token = active_trace.set(trace)
+    try:
+        yield
+    finally:
+        active_trace.reset(token)
+
+
 class Trace:
     def __init__(self, client: Tensors[Any], arguments: Sequence[Any]) -> None:
+        self.id = object()  # marks the arrays that the function makes
         self.client = client
         self.arguments = arguments
         self.nodes: list[dict[str, Any]] = []
         self.inputs: dict[str, Source] = {}  # by label
-        self.results: set[str] = set()  # the labels that nodes make
         self.fixed_numbers: set[int] = set()  # the arguments whose values the function looked at
         self.reads_shapes = False
         self._varying: set[str] = set()  # the labels that differ from call to call
 
-    def stand_in(self, array: BaseArray, index: int) -> BaseArray:
+        # These are by the id of an array.
+        self.stand_ins: dict[int, tuple[Variable, int]] = {}  # with its index in the arguments
+        self.captured: dict[int, tuple[Variable, str]] = {}  # an input, with its label
+        self.fetched: dict[int, tuple[Variable, str]] = {}  # with the name of the value read
+        self.changed: dict[int, tuple[Variable, Kept]] = {}  # with its value before the call
+        self.changed_locals: weakref.WeakValueDictionary[int, Variable]
+        self.changed_locals = weakref.WeakValueDictionary()
+
+    def stand_in(self, array: Variable, index: int) -> Variable:
         """An argument, under a label of its own: it may also be another argument, or a constant."""
-        alias = array._alias(f"argument{index}")
-        self.inputs[alias._label] = operator.itemgetter(index)
-        self._varying.add(alias._label)
-        return alias
+        label = f"argument{index}"
+        stand_in = array._holding(self.client._value_of(array).alias(label))
+        self.stand_ins[id(stand_in)] = stand_in, index
+        self.inputs[label] = operator.itemgetter(index)
+        self._varying.add(label)
+        return stand_in
 
     def finish(self) -> None:
         """Lets go of the first call's arrays, which the graph's numbers would otherwise keep."""
         self.arguments = [each if as_number(each) is not None else None for each in self.arguments]
+        self.stand_ins, self.changed = {}, {}
 
-    def varies(self, array: BaseArray) -> bool:
-        return array._client is self.client and array._label in self._varying
+    def varies(self, kept: Kept) -> bool:
+        return kept.label in self._varying
 
-    def label_result(self, array: BaseArray) -> str:
-        self.results.add(array._label)
-        self._varying.add(array._label)
-        return array._label
+    def is_local(self, array: Variable) -> bool:
+        return array._made_in is self.id
+
+    def label_result(self, kept: Kept) -> str:
+        self._varying.add(kept.label)
+        return kept.label
+
+    def read_values(self, array: Variable) -> None:
+        kept = array._current()
+        if array._client is self.client and self.varies(kept):
+            raise TypeError("a traced function cannot read the values of its arrays")
+        if not self.is_local(array):
+            self.fetched[id(array)] = array, kept.name
+
+    def will_change(self, array: Variable) -> None:
+        """Comes before each change in place."""
+        if not self.is_local(array):
+            self.changed.setdefault(id(array), (array, array._current()))
+            return
+        self.changed_locals[id(array)] = array
+        if captured := self.captured.pop(id(array), None):  # every call starts from this value
+            start = array._holding(array._current())
+            self.inputs[captured[1]] = lambda _: start
+
+    def undo_changes(self) -> None:
+        for array, before in self.changed.values():
+            array._set(before)
 
     def record(
         self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any]
@@ -83,15 +129,16 @@ class Trace:
         if value is None or as_number(value) is not None:
             return as_number(value), value
         if isinstance(value, str):
-            label, constant = value, value
-        else:
-            constant = self.client.put(value)
-            if self.varies(constant):
-                return constant._label, constant
-            label = constant._label
-        label = "constant " + label.replace(":", " ")
-        self.inputs[label] = lambda _: constant
-        return label, constant
+            label = "constant " + value.replace(":", " ")
+            self.inputs[label] = lambda _: value
+            return label, value
+
+        array = self.client.put(value)
+        if self.varies(kept := array._current()):
+            return kept.label, array
+        _, label = self.captured.setdefault(id(array), (array, f"constant{len(self.inputs)}"))
+        self.inputs[label] = lambda _: array
+        return label, array
 
 
 def _fixed(value: Any) -> Any:
@@ -122,7 +169,7 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any]
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def compare(left: Number, right: Any) -> Any:
-        if hasattr(right, "_label"):
+        if hasattr(right, "_kept"):
             return NotImplemented
         return function(left.fixed(), _fixed(right))
 

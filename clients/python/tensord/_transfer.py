@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from typing import Any
 
@@ -24,7 +24,10 @@ INPUT_OVERHEAD = 128  # what an input needs besides its bytes
 class Transfers:
     """The tensor calls of one connection. `numbers` goes on, so that no name ever comes back."""
 
-    def __init__(self, channel: Channel, numbers: Iterator[int]) -> None:
+    def __init__(
+        self, channel: Channel, numbers: Iterator[int], is_op: Callable[[str], bool]
+    ) -> None:
+        self.is_op = is_op  # whether a word in an error's message names an op
         self.tenure = channel.tenure
         self.unraised: list[Error] = []  # the failures that `sync` has yet to report
         self._channel = channel

@@ -1,0 +1,164 @@
+"""An array's identity: the value that it holds now, its views, and its changes in place."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ._host import Layout
+from ._kept import Kept
+from ._session import Call
+from ._trace import Trace, active_trace, tracing
+from ._views import View, ViewGroup
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from ._tensors import Tensors
+
+
+class Variable(ABC):
+    __slots__ = ("__weakref__", "_client", "_group", "_kept", "_made_in", "_view")
+
+    def __init__(self, client: Tensors[Any], kept: Kept) -> None:
+        self._client = client
+        self._kept = kept  # which may be out of date: see `_current`
+        self._group: ViewGroup | None = None  # once it is a view, or has had one
+        self._view: View | None = None
+        trace = active_trace.get()
+        self._made_in = trace and trace.id
+
+    @abstractmethod
+    def _await_layout(self, kept: Kept) -> Layout:
+        """Finds out a layout that has not arrived."""
+
+    @abstractmethod
+    def _confirm(self) -> None:
+        """Raises the failure of the call that makes it, if this kind of array can wait for that."""
+
+    def _op(self, op: str, *inputs: object, **attrs: object) -> Self:
+        result: Self = self._client._apply(op, inputs, attrs)[0]
+        return result
+
+    def _holding(self, kept: Kept) -> Self:
+        """Another array of the same client."""
+        return type(self)(self._client, kept)
+
+    @property
+    def _trace(self) -> Trace | None:
+        trace = active_trace.get()
+        return trace if trace is not None and trace.client is self._client else None
+
+    # ---- Its value ----
+
+    def _current(self) -> Kept:
+        view = self._view
+        if view is None:
+            self._kept = self._kept.standing()
+        elif self._group and (whole := self._group.latest()) and whole.name != view.taken_from:
+            self._take_again(view, whole)
+        return self._kept
+
+    def _layout_if_known(self) -> Layout | None:
+        return self._current().layout_if_known()
+
+    @property
+    def _layout(self) -> Layout:
+        # No change in place alters a layout, so that of an older value will do.
+        kept = self._kept.standing()
+        if (trace := self._trace) and trace.varies(kept):
+            trace.reads_shapes = True
+        return kept.layout_if_known() or self._await_layout(kept)
+
+    def _start_get(self) -> Call:
+        if (trace := active_trace.get()) is not None:
+            trace.read_values(self)
+        return self._client._start_get(self)
+
+    # ---- Views ----
+
+    @property
+    def _is_contiguous(self) -> bool:
+        return self._view is None or self._view.is_contiguous
+
+    def _take_view(
+        self,
+        take: Callable[[Self], Self],
+        is_contiguous: bool = True,
+        integer_count: int | None = None,
+    ) -> Self:
+        """`integer_count` is that of an index which has nothing else."""
+        result, layout = take(self), self._kept.layout_if_known()
+        may_be_element = integer_count is not None
+        if may_be_element and layout and not self._trace:  # a graph serves every rank
+            if len(layout.shape) == integer_count:
+                return self._op("cast_like", self, self) if result is self else result
+            may_be_element = False
+        if result is self:
+            return result
+
+        group = result._group = self._group = self._group or ViewGroup(self)
+        group.arrays[id(result)] = result
+        parent = None if group.whole() is None else self._view  # else it never changes again
+        latest = group.latest()
+        is_contiguous = is_contiguous and self._is_contiguous
+        taken_from = latest.name if latest else None
+        result._view = View(parent, layout, take, is_contiguous, may_be_element, taken_from)
+        return result
+
+    def _is_element(self, view: View) -> bool:
+        return view.may_be_element and not self._layout.shape
+
+    def _leave_group(self) -> None:
+        if self._group is not None:
+            del self._group.arrays[id(self)]
+        self._group = self._view = None
+
+    def _take_again(self, view: View, whole: Kept) -> None:
+        if self._is_element(view):
+            self._leave_group()
+            return
+        # A change that came before a trace is no part of its graph.
+        trace = self._trace
+        with tracing(trace if trace and trace.varies(whole) else None):
+            array = self._holding(whole)
+            for step in view.path():
+                array._kept.known_layout = array._kept.known_layout or step.parent_layout
+                array = step.take(array)
+        self._kept, view.taken_from = array._kept, whole.name
+
+    # ---- Changes in place ----
+
+    def _require_writable(self) -> None:
+        view, group = self._view, self._group
+        if view and group and len(group.arrays) > 1 and not self._is_element(view):
+            raise TypeError(
+                "a view cannot be changed in place while its array, or another view of that, is "
+                "in use. Change the whole array, or make a new one: x = x + y in place of x += y"
+            )
+
+    def _update(self, compute: Callable[[], Self]) -> Self:
+        """An in-place operator. If it fails, the array keeps its value."""
+        self._require_writable()
+        result, trace = compute(), self._trace
+        result._confirm()
+        layout = result._layout_if_known()
+        if trace or layout is None or layout != self._layout_if_known():
+            result = self._op("cast_like", result, self)
+            result._confirm()
+        if trace:
+            trace.will_change(self)
+        self._replace(result._kept)
+        return self
+
+    def _replace(self, kept: Kept) -> None:
+        kept.replace(self._current())
+        self._set(kept)
+
+    def _set(self, kept: Kept) -> None:
+        self._kept = kept
+        if self._view is not None:
+            self._leave_group()
+        elif self._group is not None:
+            self._group.changed_to = kept
