@@ -62,6 +62,7 @@ typedef enum {
 typedef struct {
     td_text text;
     bool special;
+    bool add_special_tokens;
 } td_tokenize;
 
 typedef struct {
@@ -71,6 +72,7 @@ typedef struct {
 typedef struct {
     td_prompt prompt; // none, or an empty one, starts from the model's start token
     bool special;
+    bool add_special_tokens;
     int64_t max_tokens;         // >= 0
     double temperature;         // >= 0, and finite like every real here; 0 is greedy
     int64_t top_k;              // >= 0; 0 is off
@@ -99,6 +101,7 @@ typedef struct {
     td_prompt prompt;
     td_prompt context;
     bool special;
+    bool add_special_tokens;
     bool bos;
     int64_t stride;       // >= 0; 0 is half the model's window
     int64_t top_logprobs; // 0 to TD_MAX_TOP_LOGPROBS
@@ -121,6 +124,7 @@ typedef enum {
 typedef struct {
     td_prompt prompt;
     bool special;
+    bool add_special_tokens;
     td_integers layers; // 0 is the embedding; -1, the last, follows the final norm
     td_logits logits;
     td_destinations to;

@@ -124,7 +124,7 @@ class Compressor:
                     yield token * self.unit, self.unit
 
     def encode(self, text: str) -> bytes:
-        tokens = self.client.tokenize(text).tokens
+        tokens = self.client.tokenize(text, add_special_tokens=False).tokens
         if self.client.detokenize(tokens).text != text:
             sys.exit("The model's tokenizer does not keep this text whole.")
         coder = Coder()

@@ -217,6 +217,7 @@ tensord_status tensord_generate(tensord_call **call, tensord_client *client, ten
     arguments args = start(client, "generate", given.model, given.timeout_ms);
     add_prompt(&args, "prompt", prompt);
     add_bool(&args, "special", given.special, true);
+    add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
     add_string(&args, "truncate", given.truncate);
     add_int(&args, "max_tokens", given.max_tokens, 128);
     add_sampling(&args, &given);
@@ -265,6 +266,7 @@ tensord_status tensord_score(tensord_call **call, tensord_client *client, tensor
     add_prompt(&args, "prompt", prompt);
     add_prompt(&args, "context", given.context);
     add_bool(&args, "special", given.special, true);
+    add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
     add_bool(&args, "bos", given.bos, false);
     add_int(&args, "stride", given.stride, 0);
     add_stats(&args, given.stats);
@@ -286,6 +288,7 @@ tensord_status tensord_tokenize(tensord_call **call, tensord_client *client, con
     arguments args = start(client, "tokenize", given.model, given.timeout_ms);
     add_prompt(&args, "text", input);
     add_bool(&args, "special", given.special, true);
+    add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
     return td_client_send(call, client, error);
 }
 
@@ -321,6 +324,7 @@ tensord_status tensord_forward(tensord_call **call, tensord_client *client, tens
     add_int(&args, "timeout_ms", given.timeout_ms, 0);
     add_prompt(&args, "prompt", prompt);
     add_bool(&args, "special", given.special, true);
+    add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
     add_string(&args, "logits", given.logits);
     if (given.layers) {
         td_pack_array(add(&args, "layers"), given.layer_count);

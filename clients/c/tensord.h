@@ -140,6 +140,7 @@ typedef struct {
     size_t stop_count;
     const char *truncate;
     int64_t top_logprobs;
+    bool add_special_tokens;
 } tensord_generate_options;
 
 enum {
@@ -158,6 +159,7 @@ typedef struct {
     int64_t stride;
     int64_t top_logprobs;
     uint64_t stats; // TENSORD_STAT_* joined with |
+    bool add_special_tokens;
 } tensord_score_options;
 
 // For tokenize and detokenize.
@@ -166,18 +168,19 @@ typedef struct {
     const char *model;
     bool special;
     int64_t timeout_ms;
+    bool add_special_tokens;
 } tensord_text_options;
 
 // They name every field in order, which C and C++ both accept without a warning.
 // clang-format off
 #define TENSORD_CONNECT_DEFAULTS \
     {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5}
-#define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0}
+#define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true}
 #define TENSORD_SCORE_DEFAULTS \
-    {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0}
+    {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true}
 #define TENSORD_GENERATE_DEFAULTS \
     {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
-     128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0}
+     128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true}
 // clang-format on
 
 // Each returns once its request is written. On failure `*call` is NULL.
@@ -326,11 +329,12 @@ typedef struct {
     const char *logits;      // "last" or "all"; NULL is "none"
     const char *const *keep; // a name or NULL for each hidden state, and then for any logits
     size_t keep_count;
+    bool add_special_tokens;
 } tensord_forward_options;
 
 // clang-format off
 #define TENSORD_FORWARD_DEFAULTS \
-    {sizeof(tensord_forward_options), NULL, 0, true, NULL, 0, NULL, NULL, 0}
+    {sizeof(tensord_forward_options), NULL, 0, true, NULL, 0, NULL, NULL, 0, true}
 // clang-format on
 
 // A model's hidden states and logits. Those that are not kept must fit in a message together.

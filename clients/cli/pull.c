@@ -224,9 +224,9 @@ static td_status fetch_shards(const pull *job, td_error *error)
 
 static td_status fetch_model(const pull *job, td_error *error)
 {
-    static const char *const settings[] = {"generation_config.json", "tokenizer_config.json", NULL};
-    static const char *const older_tokenizer[] = {"vocab.json", "merges.txt", "added_tokens.json",
-                                                  "special_tokens_map.json", NULL};
+    static const char *const settings[] = {"generation_config.json", "tokenizer_config.json",
+                                           "special_tokens_map.json", "added_tokens.json", NULL};
+    static const char *const older_tokenizer[] = {"vocab.json", "merges.txt", NULL};
     bool exists;
 
     TD_TRY(fetch_required(job, CONFIG, error));

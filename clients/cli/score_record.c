@@ -53,6 +53,7 @@ void td_record_stamp(td_record_style *style, const td_corpus_options *corpus,
     add_text(&settings, "context", (td_text){options->context.text, options->context.count});
     add_count(&settings, "bos", options->bos);
     add_count(&settings, "no_special", !options->special);
+    add_count(&settings, "no_add_special_tokens", !options->add_special_tokens);
     add_count(&settings, "stride", options->stride);
     add_count(&settings, "top_logprobs", options->top_logprobs);
     add_count(&settings, "stats", options->stats);

@@ -70,7 +70,7 @@ void td_surprisal_text(td_buffer *out, td_text text, const tensord_result *resul
         do { // tokens that share a character are shown as one
             end = TD_MAX(end, result->offsets[i].end);
             bits -= result->logprobs[i++] / M_LN2;
-        } while (i < count && result->offsets[i].start < end);
+        } while (i < count && result->offsets[i].start < end && result->offsets[i].end > 0);
 
         const char *color = has_color && !isnan(bits) ? color_of(bits) : NULL;
         td_write(out, color ? color : "");

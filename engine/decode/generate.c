@@ -40,10 +40,14 @@ static td_status read_prompt(td_task *task, td_error *error)
     const td_generate *call = &task->job->generate;
     const td_model *model = task->model;
     const int64_t context = model->shape.context;
+    const td_encode_options options = {
+        .special = call->special,
+        .prefix = call->add_special_tokens,
+        .suffix = call->add_special_tokens,
+    };
     td_encoding prompt;
 
-    TD_TRY(td_prompt_encode(&prompt, task, &call->prompt, "prompt",
-                            (td_encode_options){.special = call->special}, error));
+    TD_TRY(td_prompt_encode(&prompt, task, &call->prompt, "prompt", options, error));
     int64_t kept = (int64_t)prompt.count;
     if (call->truncate == TD_TRUNCATE_LEFT && call->max_tokens < context) {
         kept = TD_MIN(kept, context - call->max_tokens);
@@ -53,6 +57,9 @@ static td_status read_prompt(td_task *task, td_error *error)
     if (task->input) {
         task->input[0] = model->start_token;
         memcpy(task->input, prompt.ids + prompt.count - kept, kept * sizeof(int32_t));
+        // Truncating spares what the template put before the text.
+        memcpy(task->input, prompt.ids,
+               TD_MIN(prompt.prefix_count, task->input_count - 1) * sizeof(int32_t));
     }
     td_free(prompt.ids);
 

@@ -79,7 +79,12 @@ static size_t tokenize_size(const td_job *job)
 static td_status tokenize(td_task *task, td_error *error)
 {
     const td_tokenize *call = &task->job->tokenize;
-    const td_encode_options options = {.special = call->special, .offsets = true};
+    const td_encode_options options = {
+        .special = call->special,
+        .prefix = call->add_special_tokens,
+        .suffix = call->add_special_tokens,
+        .offsets = true,
+    };
     td_encoding encoding;
 
     TD_TRY(encode_text(&encoding, task, call->text, "text", options, error));

@@ -8,33 +8,83 @@ static size_t input_size(const td_job *job)
     return td_prompt_size(&job->score.prompt) + td_prompt_size(&job->score.context);
 }
 
-// input = start token, context, prompt.
-static td_status join_input(td_task *task, const td_encoding *context, td_error *error)
+// If so, what the template puts before a text goes before all of it, and is not part of the result.
+static bool has_lead(const td_score *call)
 {
-    const size_t start = task->job->score.bos;
+    return call->bos || td_prompt_size(&call->context) > 0;
+}
 
-    task->input_count = start + context->count + task->result.count;
-    task->input = td_alloc_raw(task->input_count, sizeof(int32_t));
+static bool begins_with(td_tokens tokens, td_tokens prefix)
+{
+    return tokens.count >= prefix.count &&
+           memcmp(tokens.ids, prefix.ids, prefix.count * sizeof(int32_t)) == 0;
+}
+
+typedef struct {
+    bool has_start_token;
+    td_tokens prefix; // the template's
+} opening;
+
+// What goes before `first`, the first tokens that the call gave. Nothing comes twice.
+static opening opening_for(const td_task *task, td_tokens first)
+{
+    const td_score *call = &task->job->score;
+    const td_tokenizer *tokenizer = task->model->tokenizer;
+    const td_tokens own = tokenizer ? td_tokenizer_prefix(tokenizer) : (td_tokens){0};
+    const bool has_text = call->prompt.form == TD_PROMPT_TEXT ||
+                          (call->context.form == TD_PROMPT_TEXT && call->context.text.size > 0);
+
+    if (own.count == 0 || !has_lead(call)) {
+        return (opening){.has_start_token = call->bos};
+    }
+    const bool is_given = begins_with(first, own);
+    const bool is_added = !is_given && has_text && call->add_special_tokens;
+    const bool is_start_token =
+        own.ids[0] == task->model->start_token || own.ids[0] == td_tokenizer_start_token(tokenizer);
+
+    return (opening){
+        .has_start_token = call->bos && !(is_start_token && (is_given || is_added)),
+        .prefix = {own.ids, is_added ? own.count : 0},
+    };
+}
+
+static td_status join_input(td_task *task, const td_encoding *given_context, td_error *error)
+{
+    const td_tokens context = {given_context->ids, given_context->count};
+    const td_tokens prompt = {task->tokens, task->result.count};
+    const opening first = opening_for(task, context.count > 0 ? context : prompt);
+    const td_tokens start = {&task->model->start_token, first.has_start_token};
+    const td_tokens parts[] = {start, first.prefix, context, prompt};
+
+    TD_TRY(td_check_ids(first.prefix, "the tokenizer's template", task->model->shape.vocabulary,
+                        task->model, error));
+    task->input = td_alloc_raw(start.count + first.prefix.count + context.count + prompt.count,
+                               sizeof(int32_t));
     if (!task->input) {
         return td_fail_memory(error);
     }
-    if (start) {
-        task->input[0] = task->model->start_token;
+    for (size_t i = 0; i < TD_COUNT(parts); i++) {
+        if (parts[i].count > 0) {
+            memcpy(task->input + task->input_count, parts[i].ids, parts[i].count * sizeof(int32_t));
+            task->input_count += parts[i].count;
+        }
     }
-    memcpy(task->input + start, context->ids, context->count * sizeof(int32_t));
-    memcpy(task->input + start + context->count, task->tokens,
-           task->result.count * sizeof(int32_t));
     return TD_OK;
 }
 
 static td_status read_input(td_task *task, td_error *error)
 {
     const td_score *call = &task->job->score;
+    const td_encode_options options = {
+        .special = call->special,
+        .prefix = call->add_special_tokens && !has_lead(call),
+        .suffix = call->add_special_tokens,
+        .offsets = true,
+    };
     td_encoding prompt;
     td_encoding context;
 
-    TD_TRY(td_prompt_encode(&prompt, task, &call->prompt, "prompt",
-                            (td_encode_options){.special = call->special, .offsets = true}, error));
+    TD_TRY(td_prompt_encode(&prompt, task, &call->prompt, "prompt", options, error));
     task->result.tokens = task->tokens = prompt.ids;
     task->result.offsets = task->offsets = prompt.offsets;
     task->result.count = prompt.count;

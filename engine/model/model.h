@@ -11,7 +11,7 @@
 #include "engine/text/tokenizer.h"
 #include "kernels/step/batch.h"
 
-#define TD_MAX_END_TOKENS 16
+#define TD_MAX_END_TOKENS 256
 
 typedef enum {
     TD_STORED_VECTOR,     // [columns]; kept in f32

@@ -13,47 +13,84 @@ bool td_model_is_end_token(const td_model *model, int32_t id)
     return false;
 }
 
-// Adds the ids in `value`, an integer or a list, and returns how many there are. Ids outside the
-// vocabulary are dropped: small models often keep the default of the one that they were cut from.
-static int read_ids(int32_t *ids, int capacity, const td_model *model, const json_t *value)
+// Ids outside the vocabulary are passed over: small models often keep the default of the one that
+// they were cut from.
+static bool is_in_vocabulary(const td_model *model, int64_t id)
 {
-    const size_t given = json_is_array(value) ? json_array_size(value) : 1;
-    int count = 0;
-
-    for (size_t i = 0; i < given && count < capacity; i++) {
-        const json_t *item = json_is_array(value) ? json_array_get(value, i) : value;
-        const json_int_t id = json_is_integer(item) ? json_integer_value(item) : -1;
-
-        if (id >= 0 && id < model->shape.vocabulary) {
-            ids[count++] = (int32_t)id;
-        }
-    }
-    return count;
+    return id >= 0 && id < model->shape.vocabulary;
 }
 
-// generation_config.json decides, then config.json, then the tokenizer's <|endoftext|>.
-static int find_tokens(int32_t *ids, int capacity, const td_model *model, const char *key)
+// A setting is one id, or a list of them.
+static size_t count_ids(const json_t *setting)
+{
+    return json_is_array(setting) ? json_array_size(setting) : 1;
+}
+
+static int64_t id_at(const json_t *setting, size_t index)
+{
+    const json_t *item = json_is_array(setting) ? json_array_get(setting, index) : setting;
+
+    return json_is_integer(item) ? json_integer_value(item) : -1;
+}
+
+// The id of <|endoftext|>, which starts and ends texts where no file names a token, or -1.
+static int32_t usual_token(const td_model *model)
 {
     static const char usual[] = "<|endoftext|>";
-    const json_t *configs[] = {td_checkpoint_generation_config(model->checkpoint),
-                               td_checkpoint_config(model->checkpoint)};
 
-    for (size_t i = 0; i < TD_COUNT(configs); i++) {
-        const int count = read_ids(ids, capacity, model, json_object_get(configs[i], key));
-
-        if (count > 0) {
-            return count;
-        }
-    }
     for (int32_t id = 0; model->tokenizer && id < model->shape.vocabulary; id++) {
         const td_text piece = td_tokenizer_piece(model->tokenizer, id);
 
         if (piece.size == strlen(usual) && memcmp(piece.data, usual, piece.size) == 0) {
-            ids[0] = id;
-            return 1;
+            return id;
         }
     }
-    return 0;
+    return -1;
+}
+
+// generation_config.json decides, then config.json, then the tokenizer.
+static int32_t find_start_token(const td_model *model, const json_t *const configs[2])
+{
+    for (int file = 0; file < 2; file++) {
+        const json_t *setting = json_object_get(configs[file], "bos_token_id");
+
+        for (size_t i = 0; i < count_ids(setting); i++) {
+            if (is_in_vocabulary(model, id_at(setting, i))) {
+                return (int32_t)id_at(setting, i);
+            }
+        }
+    }
+    const int32_t own = model->tokenizer ? td_tokenizer_start_token(model->tokenizer) : -1;
+    return is_in_vocabulary(model, own) ? own : usual_token(model);
+}
+
+static td_status add_end_token(td_model *model, int64_t id, td_error *error)
+{
+    if (!is_in_vocabulary(model, id) || td_model_is_end_token(model, (int32_t)id)) {
+        return TD_OK;
+    }
+    if (model->end_token_count == TD_MAX_END_TOKENS) {
+        return td_fail(error, TD_UNSUPPORTED, "eos_token_id lists more than %d tokens",
+                       TD_MAX_END_TOKENS);
+    }
+    model->end_tokens[model->end_token_count++] = (int32_t)id;
+    return TD_OK;
+}
+
+// Each token that any of the files names ends a reply.
+static td_status find_end_tokens(td_model *model, const json_t *const configs[2], td_error *error)
+{
+    for (int file = 0; file < 2; file++) {
+        const json_t *setting = json_object_get(configs[file], "eos_token_id");
+
+        for (size_t i = 0; i < count_ids(setting); i++) {
+            TD_TRY(add_end_token(model, id_at(setting, i), error));
+        }
+    }
+    if (model->tokenizer) {
+        TD_TRY(add_end_token(model, td_tokenizer_end_token(model->tokenizer), error));
+    }
+    return model->end_token_count > 0 ? TD_OK : add_end_token(model, usual_token(model), error);
 }
 
 bool td_model_is_silent(const td_model *model, int32_t id)
@@ -87,8 +124,10 @@ static td_status survey_pieces(td_model *model, td_error *error)
 
 td_status td_load_vocabulary(td_model *model, td_error *error)
 {
+    const json_t *config = td_checkpoint_config(model->checkpoint);
+    const json_t *const configs[] = {td_checkpoint_generation_config(model->checkpoint), config};
     const td_status status = td_tokenizer_load(
-        &model->tokenizer, td_checkpoint_folder(model->checkpoint), &model->text_refusal);
+        &model->tokenizer, td_checkpoint_folder(model->checkpoint), config, &model->text_refusal);
 
     if (status == TD_NOT_FOUND || status == TD_UNSUPPORTED) {
         model->tokenizer = NULL;
@@ -98,10 +137,8 @@ td_status td_load_vocabulary(td_model *model, td_error *error)
         return status;
     }
 
-    model->start_token = -1;
-    find_tokens(&model->start_token, 1, model, "bos_token_id");
-    model->end_token_count =
-        find_tokens(model->end_tokens, TD_MAX_END_TOKENS, model, "eos_token_id");
+    model->start_token = find_start_token(model, configs);
+    TD_TRY(find_end_tokens(model, configs, error));
 
     model->shape.sampled_vocabulary = model->shape.vocabulary;
     if (model->tokenizer) {

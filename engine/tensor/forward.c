@@ -14,6 +14,11 @@ static td_status encode(td_tokens *tokens, td_work *work, const td_model *model,
                         const td_forward *forward, td_error *error)
 {
     const td_text text = forward->prompt.text;
+    const td_encode_options options = {
+        .special = forward->special,
+        .prefix = forward->add_special_tokens,
+        .suffix = forward->add_special_tokens,
+    };
     td_encoding encoding;
 
     TD_TRY(td_require_text(model, error));
@@ -23,8 +28,7 @@ static td_status encode(td_tokens *tokens, td_work *work, const td_model *model,
                        td_count_text((int64_t)text.size).text,
                        td_count_text(model->shape.context).text, model->name);
     }
-    if (td_tokenizer_encode(&encoding, model->tokenizer, text,
-                            (td_encode_options){.special = forward->special}, error) != TD_OK) {
+    if (td_tokenizer_encode(&encoding, model->tokenizer, text, options, error) != TD_OK) {
         return td_error_prefix(error, "prompt");
     }
     td_free(work->ids);

@@ -49,14 +49,14 @@ static td_status append(td_added_tokens *added, const char *content, int32_t id,
 // Maps each content to its last entry, in the order of their first.
 static td_status collect(json_t *by_content, const json_t *entries, td_error *error)
 {
-    if (entries && !json_is_array(entries)) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "added_tokens is not a list");
-    }
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
         const char *content = json_string_value(json_object_get(entry, "content"));
-        if (!content) {
-            return td_fail(error, TD_INVALID_ARGUMENT, "added token %zu has no content", i + 1);
+
+        // A token that was special once stays so.
+        if (flag(json_object_get(by_content, content), "special") &&
+            json_object_set_new(entry, "special", json_true()) != 0) {
+            return td_fail_memory(error);
         }
         if (content[0] && json_object_set(by_content, content, entry) != 0) {
             return td_fail_memory(error);
@@ -119,6 +119,18 @@ void td_added_tokens_free(td_added_tokens *added)
         td_free(added->tokens[i].content);
     }
     td_free(added->tokens);
+}
+
+int32_t td_added_tokens_find(const td_added_tokens passes[TD_ADDED_PASSES], const char *content)
+{
+    for (int pass = 0; pass < TD_ADDED_PASSES; pass++) {
+        for (size_t i = 0; i < passes[pass].count; i++) {
+            if (strcmp(passes[pass].tokens[i].content, content) == 0) {
+                return passes[pass].tokens[i].id;
+            }
+        }
+    }
+    return TD_NO_TOKEN;
 }
 
 // ---- Searching ----

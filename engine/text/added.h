@@ -22,6 +22,9 @@ td_status td_added_tokens_read(td_added_tokens passes[TD_ADDED_PASSES], td_vocab
                                const json_t *entries, const json_t *spellings, td_error *error);
 void td_added_tokens_free(td_added_tokens *added);
 
+// The id of the added token with this content, or TD_NO_TOKEN.
+int32_t td_added_tokens_find(const td_added_tokens passes[TD_ADDED_PASSES], const char *content);
+
 // A search through one text. Set the first four members, and leave the rest zero.
 typedef struct {
     const td_added_tokens *added;

@@ -110,7 +110,7 @@ static td_status emit(encoder *self, int32_t id, size_t start, size_t end)
         if (!td_reserve(&encoding->offsets, &self->offset_capacity, count, sizeof(td_offset))) {
             return td_fail_memory(self->error);
         }
-        encoding->offsets[encoding->count] = offset_of(self, start, end);
+        encoding->offsets[encoding->count] = end > 0 ? offset_of(self, start, end) : (td_offset){0};
     }
     encoding->ids[encoding->count++] = id;
     return TD_OK;
@@ -184,7 +184,7 @@ static td_status encode_range(encoder *self, int pass, size_t start, size_t end)
         .added = &self->tokenizer->added[pass],
         .matcher = &self->matcher,
         .text = td_text_slice(self->text, start, end),
-        .special = self->options.special,
+        .special = self->options.special && !self->tokenizer->splits_special_tokens,
     };
     size_t done = start;
 
@@ -214,6 +214,14 @@ static td_status check_text(td_text text, td_error *error)
     return TD_OK;
 }
 
+static td_status emit_template(encoder *self, const td_template_ids *side, bool is_wanted)
+{
+    for (size_t i = 0; is_wanted && i < side->count; i++) {
+        TD_TRY(emit(self, side->ids[i], 0, 0));
+    }
+    return TD_OK;
+}
+
 // The arrays exist even for an empty text, as NULL offsets mean that none were asked for.
 static td_status encode_text(encoder *self)
 {
@@ -224,7 +232,10 @@ static td_status encode_text(encoder *self)
          !td_reserve(&self->encoding.offsets, &self->offset_capacity, guess, sizeof(td_offset)))) {
         return td_fail_memory(self->error);
     }
+    TD_TRY(emit_template(self, &self->tokenizer->prefix, self->options.prefix));
+    self->encoding.prefix_count = self->encoding.count;
     TD_TRY(encode_range(self, 0, 0, self->text.size));
+    TD_TRY(emit_template(self, &self->tokenizer->suffix, self->options.suffix));
     return self->matcher.lacked_memory ? td_fail_memory(self->error) : TD_OK;
 }
 
@@ -261,6 +272,21 @@ uint64_t td_tokenizer_memory_bound(const td_tokenizer *tokenizer, size_t size, b
     const uint64_t for_each_symbol = sizeof(td_symbol) + 2 * sizeof(uint64_t);
 
     return bytes * (for_each_token + 1) + TD_MIN(bytes, TD_MAX_WORD_BYTES) * for_each_symbol;
+}
+
+td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer)
+{
+    return (td_tokens){tokenizer->prefix.ids, tokenizer->prefix.count};
+}
+
+int32_t td_tokenizer_start_token(const td_tokenizer *tokenizer)
+{
+    return tokenizer->start_token;
+}
+
+int32_t td_tokenizer_end_token(const td_tokenizer *tokenizer)
+{
+    return tokenizer->end_token;
 }
 
 td_text td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id)

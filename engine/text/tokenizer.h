@@ -4,6 +4,7 @@
 #ifndef TD_TEXT_TOKENIZER_H
 #define TD_TEXT_TOKENIZER_H
 
+#include <jansson.h>
 #include <stdatomic.h>
 
 #include "engine/job.h"
@@ -13,7 +14,9 @@ typedef struct td_tokenizer td_tokenizer;
 // Reads tokenizer.json, or vocab.json with merges.txt, from a checkpoint folder. It fails with
 // TD_NOT_FOUND if there is neither, and with TD_UNSUPPORTED, naming the part, for a tokenizer of
 // another kind. The model then still serves token ids. Any other status means a broken file.
-td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, td_error *error);
+// `config` is the model's config.json, which can choose the tokenizer's defaults, or NULL.
+td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
+                            td_error *error);
 void td_tokenizer_free(td_tokenizer *tokenizer);
 
 // The caller frees both arrays with td_free.
@@ -21,10 +24,13 @@ typedef struct {
     int32_t *ids;
     td_offset *offsets; // NULL unless asked for
     size_t count;
+    size_t prefix_count; // of the tokens that the template put first
 } td_encoding;
 
 typedef struct {
     bool special; // false reads special tokens, such as <|endoftext|>, as plain characters
+    bool prefix;  // adds the tokens that the template puts before a text, with offsets of (0, 0)
+    bool suffix;  // and those after it
     bool offsets;
     const atomic_bool *cancelled; // or NULL. Once it is set, a long text fails with TD_CANCELLED
 } td_encode_options;
@@ -36,6 +42,13 @@ td_status td_tokenizer_encode(td_encoding *encoding, const td_tokenizer *tokeniz
 
 // The most memory that encoding any text of `size` bytes can take at once, with the result.
 uint64_t td_tokenizer_memory_bound(const td_tokenizer *tokenizer, size_t size, bool offsets);
+
+// The tokens that the template puts before a text, such as a start token.
+td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer);
+
+// The bos_token and the eos_token of the tokenizer's settings, or -1.
+int32_t td_tokenizer_start_token(const td_tokenizer *tokenizer);
+int32_t td_tokenizer_end_token(const td_tokenizer *tokenizer);
 
 // The bytes that an id stands for, which may be part of a character. For any id that has no text,
 // `data` is NULL.

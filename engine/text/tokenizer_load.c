@@ -1,7 +1,7 @@
 // Builds a tokenizer from a tokenizer.json, and refuses by name any part that it cannot honour.
 #include <string.h>
 
-#include "engine/model/file.h"
+#include "engine/text/files/description.h"
 #include "engine/text/tokenizer_parts.h"
 #include "proto/core/alloc.h"
 
@@ -46,6 +46,42 @@ static bool read_pre_tokenizer(td_tokenizer *tokenizer, const json_t *step)
     return true;
 }
 
+static bool add_template_id(td_tokenizer *tokenizer, bool follows_text, json_int_t id)
+{
+    td_template_ids *side = follows_text ? &tokenizer->suffix : &tokenizer->prefix;
+
+    if (side->count == TD_COUNT(side->ids) || id < 0 || id > TD_MAX_TOKEN_ID) {
+        return false;
+    }
+    side->ids[side->count++] = (int32_t)id;
+    return true;
+}
+
+static bool read_template(td_tokenizer *tokenizer, const json_t *step)
+{
+    const json_t *template = member(step, "single");
+    bool follows_text = false;
+
+    for (size_t i = 0; i < json_array_size(template); i++) {
+        const json_t *item = json_array_get(template, i);
+        const char *name = json_string_value(member(member(item, "SpecialToken"), "id"));
+        const json_t *ids = member(member(member(step, "special_tokens"), name ? name : ""), "ids");
+
+        if (member(item, "Sequence") && !follows_text) {
+            follows_text = true;
+        } else if (!ids) {
+            return false;
+        }
+        for (size_t j = 0; j < json_array_size(ids); j++) {
+            if (!add_template_id(tokenizer, follows_text,
+                                 json_integer_value(json_array_get(ids, j)))) {
+                return false;
+            }
+        }
+    }
+    return follows_text;
+}
+
 static bool read_post_processor(td_tokenizer *tokenizer, const json_t *step)
 {
     if (has_type(step, "ByteLevel")) {
@@ -53,10 +89,7 @@ static bool read_post_processor(td_tokenizer *tokenizer, const json_t *step)
         tokenizer->keep_first_space = json_is_true(member(step, "add_prefix_space"));
         return true;
     }
-    // A template that is only the text itself changes nothing.
-    const json_t *template = member(step, "single");
-    return has_type(step, "TemplateProcessing") && json_array_size(template) == 1 &&
-           member(json_array_get(template, 0), "Sequence");
+    return has_type(step, "TemplateProcessing") && read_template(tokenizer, step);
 }
 
 static bool read_decoder(td_tokenizer *tokenizer, const json_t *step)
@@ -75,7 +108,7 @@ typedef struct {
 static const stage stages[] = {
     {"normalizer", "normalizers", read_normalizer, "none"},
     {"pre_tokenizer", "pretokenizers", read_pre_tokenizer, "one ByteLevel"},
-    {"post_processor", "processors", read_post_processor, "one that adds no tokens"},
+    {"post_processor", "processors", read_post_processor, "ByteLevel or a template"},
     {"decoder", "decoders", read_decoder, "ByteLevel"},
 };
 
@@ -134,8 +167,19 @@ static td_status check_model(const json_t *model, td_error *error)
     return TD_OK;
 }
 
-static td_status build(td_tokenizer *tokenizer, const json_t *description, td_error *error)
+static int32_t named_id(const td_tokenizer *tokenizer, const td_tokenizer_settings *settings,
+                        const char *name)
 {
+    const char *content = json_string_value(json_object_get(settings->named_tokens, name));
+
+    return content ? td_added_tokens_find(tokenizer->added, content) : TD_NO_TOKEN;
+}
+
+static td_status build(td_tokenizer *tokenizer, const td_tokenizer_description *files,
+                       td_error *error)
+{
+    const td_tokenizer_settings *settings = &files->settings;
+    const json_t *description = files->json;
     const json_t *model = member(description, "model");
     json_t *spellings = member(model, "vocab");
 
@@ -150,54 +194,33 @@ static td_status build(td_tokenizer *tokenizer, const json_t *description, td_er
     TD_TRY(td_bpe_read(&tokenizer->bpe, &tokenizer->vocabulary, model, error));
     TD_TRY(td_added_tokens_read(tokenizer->added, &tokenizer->vocabulary,
                                 member(description, "added_tokens"), spellings, error));
+    tokenizer->start_token = named_id(tokenizer, settings, "bos_token");
+    tokenizer->end_token = named_id(tokenizer, settings, "eos_token");
+    tokenizer->splits_special_tokens = settings->splits_special_tokens;
+    if (settings->adds_start_token) {
+        add_template_id(tokenizer, false, tokenizer->start_token);
+    }
+    if (settings->adds_end_token) {
+        add_template_id(tokenizer, true, tokenizer->end_token);
+    }
     return td_word_patterns_compile(&tokenizer->patterns, error);
 }
 
-// ---- The files ----
-
-static td_status fail_absent(const char *folder, td_error *error)
+td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
+                            td_error *error)
 {
-    static const struct {
-        const char *file;
-        const char *kind;
-    } others[] = {
-        {"tokenizer.model", "SentencePiece"},
-        {"spiece.model", "SentencePiece"},
-        {"vocab.txt", "WordPiece"},
-    };
-
-    for (size_t i = 0; i < TD_COUNT(others); i++) {
-        if (td_file_exists(folder, others[i].file)) {
-            return td_fail(error, TD_UNSUPPORTED,
-                           "%s/%s: a %s tokenizer is not supported; tensord takes byte-level BPE",
-                           folder, others[i].file, others[i].kind);
-        }
-    }
-    return td_fail(error, TD_NOT_FOUND,
-                   "%s has no tokenizer: it needs tokenizer.json, or vocab.json with merges.txt",
-                   folder);
-}
-
-td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, td_error *error)
-{
-    const char *files = "tokenizer.json";
-    json_t *description;
-
-    if (td_file_exists(folder, files)) {
-        TD_TRY(td_file_read_json(&description, folder, files, 0, error));
-    } else if (td_file_exists(folder, "vocab.json") && td_file_exists(folder, "merges.txt")) {
-        files = "vocab.json with merges.txt";
-        TD_TRY(td_tokenizer_convert(&description, folder, error));
-    } else {
-        return fail_absent(folder, error);
-    }
-
+    td_tokenizer_description description = {0};
     td_tokenizer *built = TD_NEW(td_tokenizer, 1);
-    const td_status status = built ? build(built, description, error) : td_fail_memory(error);
-    json_decref(description);
+    td_status status =
+        built ? td_description_read(&description, folder, config, error) : td_fail_memory(error);
+
+    if (status == TD_OK && build(built, &description, error) != TD_OK) {
+        status = td_error_prefix(error, "%s/%s", folder, description.files);
+    }
+    td_description_free(&description);
     if (status != TD_OK) {
         td_tokenizer_free(built);
-        return td_error_prefix(error, "%s/%s", folder, files);
+        return status;
     }
     *tokenizer = built;
     return TD_OK;

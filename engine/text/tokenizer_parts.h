@@ -8,7 +8,17 @@
 #include "engine/text/vocabulary.h"
 #include "engine/text/words.h"
 
+typedef struct {
+    int32_t ids[16];
+    size_t count;
+} td_template_ids;
+
 struct td_tokenizer {
+    td_template_ids prefix;
+    td_template_ids suffix;
+    int32_t start_token;
+    int32_t end_token;
+    bool splits_special_tokens;
     td_vocabulary vocabulary;
     td_bpe bpe;
     td_added_tokens added[TD_ADDED_PASSES];
@@ -19,9 +29,5 @@ struct td_tokenizer {
     bool trim_offsets;     // offsets leave out a token's leading and trailing spaces,
     bool keep_first_space; // but for a single one at the start of the text
 };
-
-// Makes the tokenizer.json that stands for a folder's vocab.json, merges.txt and their settings.
-// The caller owns it.
-td_status td_tokenizer_convert(json_t **description, const char *folder, td_error *error);
 
 #endif

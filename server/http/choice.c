@@ -113,8 +113,26 @@ static void advance(td_choice *choice, td_text piece)
     }
 }
 
+// An echoed text has offsets of its own, as its tokens need not spell it. They may leave out a
+// token's spaces, and are (0, 0) for one that a template added.
+static void write_echoed_offset(td_buffer *out, const entry *token)
+{
+    const td_offset span = token->result->offsets[token->index];
+    const td_text piece = td_served_piece(token->model, token->result->tokens[token->index]);
+    const bool follows_last = span.end == 0 || (piece.size > 0 && piece.data[0] == ' ');
+    td_choice *choice = token->choice;
+
+    td_write_format(out, "%zu", follows_last ? choice->offset : span.start);
+    choice->offset = token->index + 1 < token->result->count ? TD_MAX(choice->offset, span.end)
+                                                             : choice->prompt->characters;
+}
+
 static void write_offset(td_buffer *out, const entry *token)
 {
+    if (token->result->offsets) {
+        write_echoed_offset(out, token);
+        return;
+    }
     const td_text piece = token->is_in_text
                               ? td_served_piece(token->model, token->result->tokens[token->index])
                               : (td_text){0};

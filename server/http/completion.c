@@ -26,6 +26,7 @@ static td_order order_for(const td_completion *self, size_t index)
         order.job.score = (td_score){
             .prompt = prompt,
             .special = generate->special,
+            .add_special_tokens = generate->add_special_tokens,
             .top_logprobs = generate->top_logprobs,
             .is_continued = generate->max_tokens > 0,
         };

@@ -21,7 +21,7 @@ typedef struct {
 static const td_param tokenize_params[] = {
     TD_PARAM_TEXT(conversion, prompt, .required = true, .help = "the text"),
     TD_PARAM_BOOL(conversion, special, .fallback = true, .help = TD_SPECIAL_HELP),
-    TD_PARAM_BOOL(conversion, add_special_tokens, .help = "GPT-2's tokenizer has none to add"),
+    TD_PARAM_BOOL(conversion, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
 static const td_param detokenize_params[] = {
@@ -39,7 +39,7 @@ static td_status read_tokenize(td_http_request *request, const msgpack_object *b
 
     TD_TRY(td_http_read_params(self, request, &signature, body, error));
     self->order.job.kind = TD_JOB_TOKENIZE;
-    self->order.job.tokenize = (td_tokenize){self->prompt, self->special};
+    self->order.job.tokenize = (td_tokenize){self->prompt, self->special, self->add_special_tokens};
     return TD_OK;
 }
 

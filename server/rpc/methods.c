@@ -40,6 +40,7 @@ static const td_param unload_params[] = {
 static const td_param tokenize_params[] = {
     TD_PARAM_TEXT(td_tokenize, text, .required = true, .help = "UTF-8 text"),
     TD_PARAM_BOOL(td_tokenize, special, .fallback = true, .help = TD_SPECIAL_HELP),
+    TD_PARAM_BOOL(td_tokenize, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
 static const td_param detokenize_params[] = {
@@ -71,6 +72,7 @@ const td_param td_sampling_params[] = {
     TD_PARAM_CHOICE(td_generate, truncate, .choices = truncate_choices,
                     .help = "left drops the start of the prompt, to leave room for max_tokens"),
     TD_PARAM_BOOL(td_generate, special, .fallback = true, .help = TD_SPECIAL_HELP),
+    TD_PARAM_BOOL(td_generate, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
 static const td_param generate_params[] = {
@@ -99,6 +101,7 @@ static const td_param score_params[] = {
     TD_PARAM_CHOICES(td_score, stats, .choices = td_stat_names,
                      .help = "also return a list under each of these names"),
     TD_PARAM_BOOL(td_score, special, .fallback = true, .help = TD_SPECIAL_HELP),
+    TD_PARAM_BOOL(td_score, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
 static td_status answer_ping(td_buffer *out, const td_request *request, td_error *error)

@@ -6,6 +6,7 @@
 #include "server/server.h"
 
 #define TD_SPECIAL_HELP "false reads <|endoftext|> in the text as plain characters"
+#define TD_ADD_SPECIAL_HELP "false leaves out the tokens that the tokenizer adds around a text"
 
 // The arguments of the tensor methods, by the names that clients use.
 typedef struct {
@@ -62,7 +63,7 @@ typedef struct {
 extern const td_method_table td_tensor_methods;
 extern const td_param td_call_params[1];      // those that every method takes
 extern const td_param td_job_params[2];       // those that every call on a model takes
-extern const td_param td_sampling_params[10]; // those of a td_generate that HTTP takes too
+extern const td_param td_sampling_params[11]; // those of a td_generate that HTTP takes too
 
 // clang-format off
 #define TD_TABLE(rows, offset) {rows, TD_COUNT(rows), offset}

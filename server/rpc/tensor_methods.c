@@ -69,6 +69,7 @@ static const td_param forward_params[] = {
     TD_PARAM_CHOICE(td_forward, logits, .choices = logits_choices,
                     .help = "the positions to give logits for"),
     TD_PARAM_BOOL(td_forward, special, .fallback = true, .help = TD_SPECIAL_HELP),
+    TD_PARAM_BOOL(td_forward, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
 static const td_param forward_tensor_params[] = {KEEP, INTO};

@@ -50,7 +50,7 @@ static td_status reload(void)
 {
     td_tokenizer_free(tokenizer);
     tokenizer = NULL;
-    return td_tokenizer_load(&tokenizer, ".", &error);
+    return td_tokenizer_load(&tokenizer, ".", NULL, &error);
 }
 
 static td_status load_with(const char *changes)
@@ -131,7 +131,8 @@ START_TEST(offsets_count_characters)
 
 START_TEST(cuts_out_added_tokens)
 {
-    load_with("{'added_tokens': [{'content': 'cc', 'special': true}, {'content': 'ccb'},"
+    load_with("{'added_tokens': [{'content': 'cc', 'special': true},"
+              " {'content': 'ccb', 'normalized': false},"
               " {'content': '[x]', 'lstrip': true, 'rstrip': true},"
               " {'content': 'ba', 'single_word': true}]}");
     expect("accccb", "0:0-1 14:1-3 15:3-6");
@@ -218,7 +219,7 @@ START_TEST(reads_the_older_files)
     reload();
     expect("abc a<|endoftext|>", "0:0-1 7:1-3 11:3-5 13:5-18");
 
-    write_json("added_tokens.json", parse("{'cc': 15, 'bb': 14}"));
+    write_json("added_tokens.json", parse("{'bb': 14}"));
     write_json("special_tokens_map.json",
                parse("{'pad_token': {'content': 'cc', 'lstrip': true}}"));
     reload();

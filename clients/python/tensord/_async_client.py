@@ -123,10 +123,17 @@ class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
         await self.call("unload", name=name)
 
     async def tokenize(
-        self, text: str, *, special: bool | None = None, **options: Unpack[CallOptions]
+        self,
+        text: str,
+        *,
+        special: bool | None = None,
+        add_special_tokens: bool | None = None,
+        **options: Unpack[CallOptions],
     ) -> Tokenized:
         """Splits `text` into token ids. With special=False, <|endoftext|> is plain characters."""
-        result = await self.call("tokenize", text=text, special=special, **options)
+        result = await self.call(
+            "tokenize", text=text, special=special, add_special_tokens=add_special_tokens, **options
+        )
         return Tokenized.from_wire(result)
 
     async def detokenize(

@@ -118,10 +118,23 @@ class Client(Tensors[Array], ScoresMany):
         self.call("unload", name=name)
 
     def tokenize(
-        self, text: str, *, special: bool | None = None, **options: Unpack[CallOptions]
+        self,
+        text: str,
+        *,
+        special: bool | None = None,
+        add_special_tokens: bool | None = None,
+        **options: Unpack[CallOptions],
     ) -> Tokenized:
         """Splits `text` into token ids. With special=False, <|endoftext|> is plain characters."""
-        return Tokenized.from_wire(self.call("tokenize", text=text, special=special, **options))
+        return Tokenized.from_wire(
+            self.call(
+                "tokenize",
+                text=text,
+                special=special,
+                add_special_tokens=add_special_tokens,
+                **options,
+            )
+        )
 
     def detokenize(self, tokens: Sequence[int], **options: Unpack[CallOptions]) -> Detokenized:
         """Turns token ids back into text."""

@@ -23,6 +23,7 @@ class ForwardOptions(CallOptions, total=False):
     layers: int | Sequence[int] | None
     logits: Literal["none", "last", "all"] | None
     special: bool | None
+    add_special_tokens: bool | None
 
 
 @dataclass(slots=True)

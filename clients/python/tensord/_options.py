@@ -29,6 +29,7 @@ class GenerateOptions(CallOptions, total=False):
     logprobs: bool | None
     top_logprobs: int | None
     special: bool | None
+    add_special_tokens: bool | None
 
 
 class ScoreOptions(CallOptions, total=False):
@@ -38,6 +39,7 @@ class ScoreOptions(CallOptions, total=False):
     stats: Sequence[Literal["rank", "entropy", "variance"]] | None
     top_logprobs: int | None
     special: bool | None
+    add_special_tokens: bool | None
 
 
 def generate_args(prompt: Prompt, options: GenerateOptions) -> dict[str, Any]:

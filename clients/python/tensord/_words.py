@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -24,15 +25,19 @@ def words_of(
 ) -> list[Word]:
     if unit not in _NATS_IN:
         raise ValueError(f"unit is {unit!r}; it must be 'bits' or 'nats'")
-    scored = offsets[-1][1] if offsets else 0
-    if scored > len(text) or text[scored:].strip():
+    scored = max((end for _, end in offsets), default=0)
+    # An offset leaves out the accents that a normalizer joined to its last letter.
+    joined = [len(unicodedata.normalize("NFKC", each)) for each in (text[:scored], text.rstrip())]
+    if scored > len(text) or joined[1] > joined[0]:
         raise ValueError(f"the text has {len(text)} characters, but the scored one had {scored}")
 
+    # The tokens that a template adds around the text are at (0, 0), and belong to no word.
+    own = [index for index, (_, end) in enumerate(offsets) if end > 0]
+    token, last = (own[0], own[-1] + 1) if own else (0, 0)
     words = []
-    token = 0
     for match in re.finditer(r"\S+", text):
         first = token
-        while token < len(offsets) and offsets[token][0] < match.end():
+        while token < last and offsets[token][0] < match.end():
             token += 1
         values = [value for value in logprobs[first:token] if value is not None]
         is_scored = 0 < len(values) == token - first

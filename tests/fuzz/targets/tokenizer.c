@@ -151,7 +151,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const msgpack_object *files = fuzz_item(input, 0);
     if (files && !has_huge_id(files)) {
         fuzz_write_folder(files);
-        if (fuzz_accepted(td_tokenizer_load(&tokenizer, fuzz_folder(), &error), &error)) {
+        if (fuzz_accepted(td_tokenizer_load(&tokenizer, fuzz_folder(), NULL, &error), &error)) {
             check_texts(tokenizer, input);
             td_tokenizer_free(tokenizer);
         }
