@@ -33,6 +33,8 @@ list_missing() {
     test)
         has_library check || echo check
         has systemd-socket-activate || echo systemd
+        for program in bzip2 jq lz4 zstd; do has $program || echo $program; done
+        has xz || echo xz-utils
         ;;
     venv)
         python3 -c 'import ensurepip, venv' 2>/dev/null || echo python3-venv

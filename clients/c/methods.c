@@ -105,75 +105,61 @@ static tensord_status check_length(tensord_prompt prompt, tensord_error *error)
     return TENSORD_OK;
 }
 
-// A request's arguments. Those at their defaults are left out, so that an older daemon is not
-// sent names that it does not know.
-typedef struct {
-    td_buffer *out;
-    size_t count_at; // of the low byte of the map's count
-} arguments;
-
-static td_buffer *add(arguments *args, const char *name)
-{
-    if (!args->out->failed) {
-        args->out->data[args->count_at]++;
-    }
-    td_pack_string(args->out, name);
-    return args->out;
-}
-
-static void add_int(arguments *args, const char *name, int64_t value, int64_t fallback)
+// Arguments at their defaults are left out, which keeps requests short.
+static void add_int(td_record *args, const char *name, int64_t value, int64_t fallback)
 {
     if (value != fallback) {
-        td_pack_int(add(args, name), value);
+        td_pack_int(td_pack_key(args, name), value);
     }
 }
 
-static void add_real(arguments *args, const char *name, double value, double fallback)
+static void add_real(td_record *args, const char *name, double value, double fallback)
 {
     if (value != fallback) {
-        td_pack_double(add(args, name), value);
+        td_pack_double(td_pack_key(args, name), value);
     }
 }
 
-static void add_bool(arguments *args, const char *name, bool value, bool fallback)
+static void add_bool(td_record *args, const char *name, bool value, bool fallback)
 {
     if (value != fallback) {
-        td_pack_bool(add(args, name), value);
+        td_pack_bool(td_pack_key(args, name), value);
     }
 }
 
-static void add_string(arguments *args, const char *name, const char *value)
+static void add_string(td_record *args, const char *name, const char *value)
 {
     if (value) {
-        td_pack_string(add(args, name), value);
+        td_pack_string(td_pack_key(args, name), value);
     }
 }
 
-static void add_prompt(arguments *args, const char *name, tensord_prompt prompt)
+static void add_prompt(td_record *args, const char *name, tensord_prompt prompt)
 {
     if (prompt.text) {
-        td_pack_text(add(args, name), (td_text){prompt.text, prompt.count});
+        td_pack_text(td_pack_key(args, name), (td_text){prompt.text, prompt.count});
     } else if (prompt.tokens) {
-        td_pack_array(add(args, name), prompt.count);
+        td_pack_array(td_pack_key(args, name), prompt.count);
         for (size_t i = 0; i < prompt.count; i++) {
             td_pack_int(args->out, prompt.tokens[i]);
         }
     }
 }
 
-static arguments start(tensord_client *client, const char *method, const char *model,
-                       int64_t timeout_ms)
+static void add_model(td_record *args, const char *model, int64_t timeout_ms,
+                      const char *cache_salt)
 {
-    td_buffer *out = td_client_request(client, method);
-
-    td_buffer_append(out, "\xDE\0\0", 3); // map 16, as generate has more than a td_record holds
-    arguments args = {.out = out, .count_at = out->size - 1};
-    add_string(&args, "model", model);
-    add_int(&args, "timeout_ms", timeout_ms, 0);
-    return args;
+    add_string(args, "model", model);
+    add_int(args, "timeout_ms", timeout_ms, 0);
+    add_string(args, "cache_salt", cache_salt);
 }
 
-static void add_sampling(arguments *args, const tensord_generate_options *options)
+static td_record start(tensord_client *client, const char *method)
+{
+    return td_pack_long_record(td_client_request(client, method));
+}
+
+static void add_sampling(td_record *args, const tensord_generate_options *options)
 {
     add_real(args, "temperature", options->temperature, 1);
     add_int(args, "top_k", options->top_k, 0);
@@ -183,10 +169,10 @@ static void add_sampling(arguments *args, const tensord_generate_options *option
     add_real(args, "frequency_penalty", options->frequency_penalty, 0);
     add_real(args, "presence_penalty", options->presence_penalty, 0);
     if (options->has_seed) {
-        td_pack_uint(add(args, "seed"), options->seed);
+        td_pack_uint(td_pack_key(args, "seed"), options->seed);
     }
     if (options->logit_bias_count > 0) {
-        td_pack_array(add(args, "logit_bias"), options->logit_bias_count);
+        td_pack_array(td_pack_key(args, "logit_bias"), options->logit_bias_count);
     }
     for (size_t i = 0; i < options->logit_bias_count; i++) {
         td_pack_array(args->out, 2);
@@ -214,7 +200,8 @@ tensord_status tensord_generate(tensord_call **call, tensord_client *client, ten
         choose_seed(&given);
     }
 
-    arguments args = start(client, "generate", given.model, given.timeout_ms);
+    td_record args = start(client, "generate");
+    add_model(&args, given.model, given.timeout_ms, given.cache_salt);
     add_prompt(&args, "prompt", prompt);
     add_bool(&args, "special", given.special, true);
     add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
@@ -226,7 +213,7 @@ tensord_status tensord_generate(tensord_call **call, tensord_client *client, ten
     add_int(&args, "top_logprobs", given.top_logprobs, 0);
     add_bool(&args, "stream", given.stream, false);
     if (given.stop_count > 0) {
-        td_pack_array(add(&args, "stop"), given.stop_count);
+        td_pack_array(td_pack_key(&args, "stop"), given.stop_count);
     }
     for (size_t i = 0; i < given.stop_count; i++) {
         td_pack_string(args.out, given.stop[i]);
@@ -236,10 +223,10 @@ tensord_status tensord_generate(tensord_call **call, tensord_client *client, ten
 
 static const char *const stat_names[] = {"rank", "entropy", "variance"}; // by bit
 
-static void add_stats(arguments *args, uint64_t stats)
+static void add_stats(td_record *args, uint64_t stats)
 {
     if (stats) {
-        td_pack_array(add(args, "stats"), (size_t)__builtin_popcountll(stats));
+        td_pack_array(td_pack_key(args, "stats"), (size_t)__builtin_popcountll(stats));
     }
     for (size_t bit = 0; bit < TD_COUNT(stat_names); bit++) {
         if (stats >> bit & 1) {
@@ -262,7 +249,8 @@ tensord_status tensord_score(tensord_call **call, tensord_client *client, tensor
                               "stats has a bit that libtensord " TD_VERSION " does not know");
     }
 
-    arguments args = start(client, "score", given.model, given.timeout_ms);
+    td_record args = start(client, "score");
+    add_model(&args, given.model, given.timeout_ms, given.cache_salt);
     add_prompt(&args, "prompt", prompt);
     add_prompt(&args, "context", given.context);
     add_bool(&args, "special", given.special, true);
@@ -285,7 +273,8 @@ tensord_status tensord_tokenize(tensord_call **call, tensord_client *client, con
     TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(input, error));
 
-    arguments args = start(client, "tokenize", given.model, given.timeout_ms);
+    td_record args = start(client, "tokenize");
+    add_model(&args, given.model, given.timeout_ms, given.cache_salt);
     add_prompt(&args, "text", input);
     add_bool(&args, "special", given.special, true);
     add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
@@ -303,7 +292,8 @@ tensord_status tensord_detokenize(tensord_call **call, tensord_client *client,
     TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(input, error));
 
-    arguments args = start(client, "detokenize", given.model, given.timeout_ms);
+    td_record args = start(client, "detokenize");
+    add_model(&args, given.model, given.timeout_ms, given.cache_salt);
     add_prompt(&args, "tokens", input);
     return td_client_send(call, client, error);
 }
@@ -312,28 +302,26 @@ tensord_status tensord_forward(tensord_call **call, tensord_client *client, tens
                                const tensord_forward_options *options, tensord_error *error)
 {
     tensord_forward_options given = TENSORD_FORWARD_DEFAULTS;
-    td_record record;
+    td_record args;
 
     td_call_clear(call);
     TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(prompt, error));
-    TD_CLIENT_TRY(td_tensor_request(&record, client, "forward", error));
+    TD_CLIENT_TRY(td_tensor_request(&args, client, "forward", error));
 
-    arguments args = {.out = record.out, .count_at = record.header};
-    add_string(&args, "model", given.model);
-    add_int(&args, "timeout_ms", given.timeout_ms, 0);
+    add_model(&args, given.model, given.timeout_ms, given.cache_salt);
     add_prompt(&args, "prompt", prompt);
     add_bool(&args, "special", given.special, true);
     add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
     add_string(&args, "logits", given.logits);
     if (given.layers) {
-        td_pack_array(add(&args, "layers"), given.layer_count);
+        td_pack_array(td_pack_key(&args, "layers"), given.layer_count);
     }
     for (size_t i = 0; given.layers && i < given.layer_count; i++) {
         td_pack_int(args.out, given.layers[i]);
     }
     if (given.keep_count > 0) {
-        td_pack_names(add(&args, "keep"), given.keep, given.keep_count);
+        td_pack_names(td_pack_key(&args, "keep"), given.keep, given.keep_count);
     }
     return td_tensor_send(call, client, (td_text){0}, error);
 }
@@ -341,7 +329,7 @@ tensord_status tensord_forward(tensord_call **call, tensord_client *client, tens
 tensord_status tensord_load(tensord_call **call, tensord_client *client, const char *name,
                             const char *source, tensord_error *error)
 {
-    arguments args = start(client, "load", NULL, 0);
+    td_record args = start(client, "load");
 
     add_string(&args, "name", name);
     add_string(&args, "source", source);
@@ -351,7 +339,7 @@ tensord_status tensord_load(tensord_call **call, tensord_client *client, const c
 tensord_status tensord_unload(tensord_call **call, tensord_client *client, const char *name,
                               tensord_error *error)
 {
-    arguments args = start(client, "unload", NULL, 0);
+    td_record args = start(client, "unload");
 
     add_string(&args, "name", name);
     return td_client_send(call, client, error);

@@ -220,6 +220,7 @@ static bool decode(td_reply *reply)
     };
     result->text = decode_string(&result->text_size, &from, "text");
     result->finish_reason = decode_string(&(size_t){0}, &from, "finish_reason");
+    result->fingerprint = decode_string(&(size_t){0}, &from, "fingerprint");
     result->tokens = decode_integers(&from, "tokens", count, -1);
     result->offsets = decode_offsets(&from, count);
     result->logprobs = decode_reals(&from, "logprobs", count);

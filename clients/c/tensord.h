@@ -141,6 +141,7 @@ typedef struct {
     const char *truncate;
     int64_t top_logprobs;
     bool add_special_tokens;
+    const char *cache_salt; // only calls with the same one share a cached prefix
 } tensord_generate_options;
 
 enum {
@@ -160,6 +161,7 @@ typedef struct {
     int64_t top_logprobs;
     uint64_t stats; // TENSORD_STAT_* joined with |
     bool add_special_tokens;
+    const char *cache_salt;
 } tensord_score_options;
 
 // For tokenize and detokenize.
@@ -169,18 +171,19 @@ typedef struct {
     bool special;
     int64_t timeout_ms;
     bool add_special_tokens;
+    const char *cache_salt;
 } tensord_text_options;
 
 // They name every field in order, which C and C++ both accept without a warning.
 // clang-format off
 #define TENSORD_CONNECT_DEFAULTS \
     {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5}
-#define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true}
+#define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true, NULL}
 #define TENSORD_SCORE_DEFAULTS \
-    {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true}
+    {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL}
 #define TENSORD_GENERATE_DEFAULTS \
     {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
-     128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true}
+     128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL}
 // clang-format on
 
 // Each returns once its request is written. On failure `*call` is NULL.
@@ -330,11 +333,12 @@ typedef struct {
     const char *const *keep; // a name or NULL for each hidden state, and then for any logits
     size_t keep_count;
     bool add_special_tokens;
+    const char *cache_salt;
 } tensord_forward_options;
 
 // clang-format off
 #define TENSORD_FORWARD_DEFAULTS \
-    {sizeof(tensord_forward_options), NULL, 0, true, NULL, 0, NULL, NULL, 0, true}
+    {sizeof(tensord_forward_options), NULL, 0, true, NULL, 0, NULL, NULL, 0, true, NULL}
 // clang-format on
 
 // A model's hidden states and logits. Those that are not kept must fit in a message together.
@@ -399,9 +403,10 @@ typedef struct {
     const tensord_tensor *hidden_states; // forward. As in `outputs`
     size_t hidden_state_count;
     const tensord_tensor *logits; // forward
-    const int32_t *rank;   // score: [token_count]; 1 is best, and 0 for a token that has none
-    const float *entropy;  // score: [token_count], in nats; NaN for a token that has none
-    const float *variance; // score: likewise
+    const int32_t *rank;     // score: [token_count]; 1 is best, and 0 for a token that has none
+    const float *entropy;    // score: [token_count], in nats; NaN for a token that has none
+    const float *variance;   // score: likewise
+    const char *fingerprint; // score: of the model. Scores with two different ones do not compare
 } tensord_result;
 
 // Waits for the next chunk of a call that streams. It lives until the call's next tensord_next.

@@ -88,6 +88,7 @@ static tensord_status score(tensord_call **call, stream *self, tensord_prompt pr
     tensord_score_options options = TENSORD_SCORE_DEFAULTS;
 
     options.model = self->load->workload->options.model;
+    options.cache_salt = self->load->workload->options.cache_salt;
     options.timeout_ms = self->load->workload->options.timeout_ms;
 
     tensord_status status = tensord_score(call, self->client, prompt, &options, error);

@@ -9,7 +9,7 @@
 
 typedef struct {
     tensord_connect_options connection;
-    tensord_generate_options options; // a score takes only its model and its timeout
+    tensord_generate_options options; // a score takes only its model, timeout and salt
     bool is_score;
     int64_t prompt_tokens;
     int64_t vocabulary;

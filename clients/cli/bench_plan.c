@@ -96,8 +96,7 @@ bool td_bench_plan_parse(td_bench_plan *plan, int *status, int argc, char **argv
          .count = &plan->calls},
         {"warmup", "N", "Untimed calls for each stream before a run (default: 1)",
          .count = &plan->warmup},
-        {"model", "NAME", "The model (default: the daemon's first)", 'm',
-         .string = &options->model},
+        TD_MODEL_FLAGS(*options),
         {"prompt-tokens", "N", "The length of each prompt (default: 128)", 'p',
          .on = &plan->has_prompt_tokens, .count = &plan->workload.prompt_tokens},
         {"reply-tokens", "N", "The length of each reply (default: 128)", 'r',
@@ -157,21 +156,6 @@ static td_text text_at(const tensord_value *map, const char *key)
     return td_text_of(tensord_value_find(map, key));
 }
 
-static const tensord_value *find_model(const tensord_value *info, const char *name)
-{
-    const tensord_value *models = tensord_value_find(info, "models");
-
-    for (size_t i = 0; i < tensord_value_count(models); i++) {
-        const tensord_value *model = tensord_value_at(models, i);
-        const bool is_unet = td_text_equals(text_at(model, "architecture"), "unet");
-
-        if (name ? td_text_equals(text_at(model, "name"), name) : !is_unet) {
-            return model;
-        }
-    }
-    return NULL;
-}
-
 // Shortens the lengths that were left at their defaults, until prompt and reply fit together.
 static bool fit_lengths(td_bench_plan *plan, int64_t context)
 {
@@ -206,7 +190,7 @@ static json_t *device_names(const tensord_value *info)
 static int fit(json_t **report, td_bench_plan *plan, const tensord_value *info, const char *address)
 {
     td_workload *workload = &plan->workload;
-    const tensord_value *model = find_model(info, workload->options.model);
+    const tensord_value *model = td_find_model(info, workload->options.model);
     const int64_t context = tensord_value_integer(tensord_value_find(model, "context"));
 
     workload->vocabulary = tensord_value_integer(tensord_value_find(model, "vocabulary"));

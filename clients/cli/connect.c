@@ -1,9 +1,10 @@
-// Connects, with a little patience.
+// Finds the daemon, with a little patience, and its model.
 #include "clients/cli/connect.h"
 
 #include <unistd.h>
 
 #include "clients/cli/output.h"
+#include "proto/wire/message.h"
 
 #define GRACE_SECONDS 0.5
 #define PAUSE_US 5000
@@ -22,4 +23,20 @@ tensord_status td_connect(tensord_client **client, const tensord_connect_options
         }
         usleep(PAUSE_US);
     }
+}
+
+const tensord_value *td_find_model(const tensord_value *info, const char *name)
+{
+    const tensord_value *models = tensord_value_find(info, "models");
+
+    for (size_t i = 0; i < tensord_value_count(models); i++) {
+        const tensord_value *model = tensord_value_at(models, i);
+        const td_text found = td_text_of(tensord_value_find(model, "name"));
+        const td_text kind = td_text_of(tensord_value_find(model, "architecture"));
+
+        if (name ? td_text_equals(found, name) : !td_text_equals(kind, "unet")) {
+            return model;
+        }
+    }
+    return NULL;
 }

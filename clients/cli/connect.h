@@ -11,11 +11,20 @@
      'a', .string = &(options).address},                                                           \
     {"token-file", "PATH", "File with the daemon's token (default: $TENSORD_TOKEN_FILE)",          \
      .string = &(options).token_file}
+
+// The flags of every command that calls a model, filling any method's options.
+#define TD_MODEL_FLAGS(options)                                                                    \
+    {"model", "NAME", "The model (default: the daemon's first)", 'm', .string = &(options).model}, \
+    {"cache-salt", "TEXT", "Share cached prefixes only with calls that have this salt",            \
+     .string = &(options).cache_salt}
 // clang-format on
 
 // As tensord_connect, but it gives a daemon that was only just started a moment to listen, so that
 // `tensord ... & tensorctl ...` works.
 tensord_status td_connect(tensord_client **client, const tensord_connect_options *options,
                           tensord_error *error);
+
+// The entry of that name in info's models. For NULL it is the first language model. NULL if none.
+const tensord_value *td_find_model(const tensord_value *info, const char *name);
 
 #endif

@@ -2,44 +2,19 @@
 #ifndef TD_CLI_CORPUS_H
 #define TD_CLI_CORPUS_H
 
-#include <jansson.h>
-
+#include "clients/cli/document.h"
 #include "clients/cli/lines.h"
 
-typedef enum {
-    TD_CORPUS_LINES,
-    TD_CORPUS_JSONL,
-    TD_CORPUS_WHOLE,
-} td_corpus_format;
-
 typedef struct {
-    const char *path; // NULL is standard input
-    const char *text; // in place of a file
-    td_corpus_format format;
-    bool is_format_guessed;
-    const char *field;
-    const char *context_field; // may be NULL
-    const char *into;          // the field that gets the scores
-} td_corpus_options;
-
-// It owns its memory, and may be moved.
-typedef struct {
-    int64_t line;
-    uint64_t position; // in the input, after it
-    char *problem;     // why it cannot be scored, or NULL
-    td_text text;
-    td_text context;
-    td_buffer fields; // its record in JSON, up to where one more field would start
-    json_t *record;   // holds `text` and `context`, or else
-    td_buffer copy;   // this holds `text`
-} td_document;
-
-typedef struct {
-    td_corpus_options options;
-    uint64_t size; // 0 if unknown
+    td_corpus_options options; // a format that is guessed is settled by the first document
+    uint64_t size;             // 0 if unknown
     td_lines lines;
     td_buffer whole;
+    bool has_started;
     int64_t documents;
+    bool has_other_bytes; // a line is not UTF-8
+    bool has_utf8;        // a line is UTF-8, and not ASCII
+    td_buffer command;    // after a refusal, one that scores the input; or empty
 } td_corpus;
 
 // The caller closes it even after a failure.
@@ -52,6 +27,7 @@ td_status td_corpus_next(td_read *read, td_document *document, td_corpus *corpus
 // Waits for more input, or for a signal.
 void td_corpus_wait(const td_corpus *corpus);
 
-void td_document_free(td_document *document);
+// After the last document: if all of it may be Windows-1252, sets `command` and returns true.
+bool td_corpus_suggest_encoding(td_corpus *corpus);
 
 #endif

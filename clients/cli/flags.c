@@ -37,6 +37,15 @@ static void print_help(const td_syntax *syntax, const char *command)
     print_flag(&(td_flag){"help", .help = "Print this help", .letter = 'h'});
 }
 
+static bool push(td_strings *list, const char *text)
+{
+    if (!td_reserve(&list->items, &list->capacity, list->count + 1, sizeof(char *))) {
+        return false;
+    }
+    list->items[list->count++] = text;
+    return true;
+}
+
 // Returns NULL, or what the flag expected instead of `text`.
 static const char *store(const td_flag *flag, const char *text)
 {
@@ -58,12 +67,8 @@ static const char *store(const td_flag *flag, const char *text)
     } else if (flag->real) {
         *flag->real = strtod(text, &end);
         return end == text || *end ? "a number, such as 0.8" : NULL;
-    } else if (flag->strings) {
-        td_strings *list = flag->strings;
-        if (!td_reserve(&list->items, &list->capacity, list->count + 1, sizeof(char *))) {
-            return "as many values as fit in memory";
-        }
-        list->items[list->count++] = text;
+    } else if (flag->strings && !push(flag->strings, text)) {
+        return "as many values as fit in memory";
     }
     return NULL;
 }
@@ -89,6 +94,11 @@ static bool take(const td_syntax *syntax, int code, char **argv)
     const td_flag *flag = find_flag(syntax, code);
     const td_flag *misused = find_flag(syntax, optopt);
 
+    if (flag && syntax->given &&
+        !(push(syntax->given, flag->name) && push(syntax->given, flag->value ? optarg : NULL))) {
+        td_report("out of memory");
+        return false;
+    }
     if (flag) {
         const char *expected = store(flag, optarg);
         if (expected) {

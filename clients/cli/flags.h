@@ -30,6 +30,7 @@ typedef struct {
     const char *about;
     const td_flag *flags;
     size_t flag_count;
+    td_strings *given; // may be NULL. It gets each flag's name, and then its value or NULL
 } td_syntax;
 
 // Returns true if the command should run, with its operand or NULL. Otherwise it has printed the

@@ -28,8 +28,11 @@ static td_status read_all(td_buffer *text, FILE *file, const char *name, td_erro
     return text->failed ? td_fail_memory(error) : TD_OK;
 }
 
-static td_status read_file(td_buffer *text, const char *path, td_error *error)
+td_status td_input_bytes(td_buffer *text, const char *path, td_error *error)
 {
+    if (!path) {
+        return read_all(text, stdin, "standard input", error);
+    }
     FILE *file = fopen(path, "rbe");
 
     if (!file) {
@@ -84,8 +87,8 @@ static td_status check_utf8(const td_buffer *text, const char *name, td_error *e
         line += text->data[i] == '\n';
     }
     return td_fail(error, TD_INVALID_ARGUMENT,
-                   "%s is not UTF-8: line %s has the byte 0x%02X. Convert it, for example with "
-                   "'iconv -f WINDOWS-1252 -t UTF-8'",
+                   "%s is not UTF-8: line %s has the byte 0x%02X. If it is Windows-1252, "
+                   "pipe it through 'iconv -f WINDOWS-1252 -t UTF-8'",
                    name, td_count_text(line).text, (unsigned char)text->data[valid]);
 }
 
@@ -119,9 +122,12 @@ td_status td_input_read(td_buffer *text, td_input input, td_error *error)
     }
 
     const bool is_file = input.file && strcmp(input.file, "-") != 0;
-    const char *name = is_file ? input.file : "standard input";
-    TD_TRY(is_file ? read_file(text, name, error) : read_all(text, stdin, name, error));
+    TD_TRY(td_input_bytes(text, is_file ? input.file : NULL, error));
+    return td_input_decode(text, is_file ? input.file : "standard input", input.tidy, error);
+}
 
+td_status td_input_decode(td_buffer *text, const char *name, bool tidy, td_error *error)
+{
     if (starts_with(text, "\xFF\xFE") || starts_with(text, "\xFE\xFF")) {
         TD_TRY(convert_utf16(text, name, error));
     } else if (starts_with(text, "\uFEFF")) {
@@ -129,7 +135,7 @@ td_status td_input_read(td_buffer *text, td_input input, td_error *error)
         memmove(text->data, text->data + strlen("\uFEFF"), text->size);
     }
     TD_TRY(check_utf8(text, name, error));
-    if (input.tidy) {
+    if (tidy) {
         tidy_line_endings(text);
     }
     return TD_OK;

@@ -7,53 +7,6 @@
 #include <unistd.h>
 
 #define MARK "\uFEFF"
-#define SIGNATURE_SIZE 4
-
-static bool starts_with(const td_lines *lines, const char *bytes, size_t size)
-{
-    return lines->raw_size >= size && memcmp(lines->raw, bytes, size) == 0;
-}
-
-// What the input is, if every line of it would be nonsense.
-static const char *foreign_kind(const td_lines *lines)
-{
-    const char *raw = lines->raw;
-
-    if (starts_with(lines, "\x1F\x8B", 2) || starts_with(lines, "\x28\xB5\x2F\xFD", 4) ||
-        starts_with(lines, "\xFD\x37zX", 4) || starts_with(lines, "PK\3\4", 4)) {
-        return "is compressed; unpack it into a pipe, as in 'zcat FILE | tensorctl score'";
-    }
-    if (starts_with(lines, "PAR1\x15", 5)) {
-        return "is Parquet; export it as JSON Lines";
-    }
-    if (starts_with(lines, "\xFF\xFE\0\0", 4) || starts_with(lines, "\0\0\xFE\xFF", 4)) {
-        return "is UTF-32; save it as UTF-8";
-    }
-    if (lines->raw_size >= 4 && !raw[0] == !raw[2] && !raw[1] == !raw[3] && !raw[0] != !raw[1]) {
-        return "looks like UTF-16 with no byte-order mark; save it as UTF-8";
-    }
-    return NULL;
-}
-
-static td_status choose_encoding(td_lines *lines, td_error *error)
-{
-    const char *foreign = foreign_kind(lines);
-
-    if (foreign) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "%s %s", lines->name, foreign);
-    }
-    if (starts_with(lines, "\xFF\xFE", 2) || starts_with(lines, "\xFE\xFF", 2)) {
-        lines->converter = iconv_open("UTF-8", lines->raw[0] == '\xFF' ? "UTF-16LE" : "UTF-16BE");
-        if ((intptr_t)lines->converter == -1) {
-            return td_fail(error, TD_UNSUPPORTED,
-                           "%s is UTF-16, which this system cannot convert; save it as UTF-8",
-                           lines->name);
-        }
-        lines->is_utf16 = true;
-    }
-    lines->knows_encoding = true;
-    return TD_OK;
-}
 
 // A broken code unit becomes a byte that is not UTF-8, so that only its line is bad.
 static void convert(td_lines *lines)
@@ -82,9 +35,13 @@ static void convert(td_lines *lines)
     memmove(lines->raw, in, lines->raw_size);
 }
 
-static td_status refill(td_lines *lines, td_error *error)
+static bool has_input(const td_lines *lines)
 {
-    td_buffer *decoded = &lines->decoded;
+    return poll(&(struct pollfd){.fd = lines->descriptor, .events = POLLIN}, 1, 0) > 0;
+}
+
+static td_status read_more(td_lines *lines, td_error *error)
+{
     const ssize_t size =
         read(lines->descriptor, lines->raw + lines->raw_size, sizeof lines->raw - lines->raw_size);
 
@@ -97,13 +54,12 @@ static td_status refill(td_lines *lines, td_error *error)
     lines->has_ended = size == 0;
     lines->raw_size += (size_t)size;
     lines->bytes_read += (size_t)size;
-    if (!lines->knows_encoding) {
-        if (lines->raw_size < SIGNATURE_SIZE && size > 0 &&
-            !memchr(lines->raw, '\n', lines->raw_size)) {
-            return TD_OK;
-        }
-        TD_TRY(choose_encoding(lines, error));
-    }
+    return TD_OK;
+}
+
+static td_status decode(td_lines *lines, td_error *error)
+{
+    td_buffer *decoded = &lines->decoded;
 
     if (lines->taken > 0) {
         decoded->size -= lines->taken;
@@ -117,6 +73,39 @@ static td_status refill(td_lines *lines, td_error *error)
         lines->raw_size = 0;
     }
     return decoded->failed ? td_fail_memory(error) : TD_OK;
+}
+
+td_status td_lines_peek(td_read *read, td_text *start, td_lines *lines, size_t size,
+                        td_error *error)
+{
+    while (lines->raw_size < size && !lines->has_ended &&
+           !memchr(lines->raw, '\n', lines->raw_size)) {
+        if (!has_input(lines)) {
+            *read = TD_READ_LATER;
+            return TD_OK;
+        }
+        TD_TRY(read_more(lines, error));
+    }
+    *start = (td_text){lines->raw, lines->raw_size};
+    *read = TD_READ_ITEM;
+    return TD_OK;
+}
+
+td_status td_lines_start(td_lines *lines, td_error *error)
+{
+    const char *raw = lines->raw;
+
+    if (lines->raw_size >= 2 &&
+        (memcmp(raw, "\xFF\xFE", 2) == 0 || memcmp(raw, "\xFE\xFF", 2) == 0)) {
+        lines->converter = iconv_open("UTF-8", raw[0] == '\xFF' ? "UTF-16LE" : "UTF-16BE");
+        if ((intptr_t)lines->converter == -1) {
+            return td_fail(error, TD_UNSUPPORTED,
+                           "%s is UTF-16, which this system cannot convert; save it as UTF-8",
+                           lines->name);
+        }
+        lines->is_utf16 = true;
+    }
+    return decode(lines, error);
 }
 
 // Returns whether the line's ending is at hand. It then follows the `scanned` bytes.
@@ -175,12 +164,20 @@ td_status td_lines_next(td_read *read, td_line *line, td_lines *lines, td_error 
             *read = TD_READ_END;
             return TD_OK;
         }
-        if (poll(&(struct pollfd){.fd = lines->descriptor, .events = POLLIN}, 1, 0) <= 0) {
+        if (!has_input(lines)) {
             *read = TD_READ_LATER;
             return TD_OK;
         }
-        TD_TRY(refill(lines, error));
+        TD_TRY(read_more(lines, error));
+        TD_TRY(decode(lines, error));
     }
+}
+
+td_text td_lines_from(const td_lines *lines, td_line line)
+{
+    const char *end = lines->decoded.data + lines->decoded.size;
+
+    return (td_text){line.text.data, (size_t)(end - line.text.data)};
 }
 
 uint64_t td_lines_position(const td_lines *lines)

@@ -26,7 +26,6 @@ typedef struct {
     size_t longest; // line, in bytes
 
     uint64_t bytes_read;
-    bool knows_encoding;
     bool is_utf16;
     iconv_t converter;
     bool has_ended;
@@ -40,8 +39,19 @@ typedef struct {
     int64_t number;
 } td_lines;
 
+// Never waits. Gives the first bytes as they are stored, once there are `size`, a newline or no
+// more.
+td_status td_lines_peek(td_read *read, td_text *start, td_lines *lines, size_t size,
+                        td_error *error);
+
+// Takes the encoding from those bytes. Call it once, before the first line.
+td_status td_lines_start(td_lines *lines, td_error *error);
+
 // Never waits. LF, CRLF and CR end a line. The line lives until the next call.
 td_status td_lines_next(td_read *read, td_line *line, td_lines *lines, td_error *error);
+
+// The line that was just given, and all that has been read after it.
+td_text td_lines_from(const td_lines *lines, td_line line);
 
 // About how many of the input's bytes have been handed out.
 uint64_t td_lines_position(const td_lines *lines);

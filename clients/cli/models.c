@@ -89,7 +89,7 @@ int td_unload_command(int argc, char **argv)
     const td_syntax syntax = {
         .usage = "NAME",
         .about = "Stops serving a model, and returns when its open calls have ended and its\n"
-                 "memory is free.",
+                 "memory is free. The daemon must have been started with --allow-load.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };

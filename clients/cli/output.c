@@ -23,6 +23,15 @@ void td_report(const char *format, ...)
     fputc('\n', stderr);
 }
 
+void td_report_command(const td_buffer *command)
+{
+    if (command->size > 0 && !command->failed) {
+        fputs("  ", stderr);
+        td_print_label(stderr, (td_text){command->data, command->size});
+        fputc('\n', stderr);
+    }
+}
+
 int td_report_failure(const tensord_error *error)
 {
     if (error->status == TENSORD_UNAUTHENTICATED) {

@@ -7,10 +7,13 @@
 
 #include "clients/c/tensord.h"
 #include "clients/cli/plain_text.h"
-#include "proto/core/base.h"
+#include "proto/core/buffer.h"
 
 // Prints "tensorctl: <message>" on stderr.
 __attribute__((format(printf, 1, 2))) void td_report(const char *format, ...);
+
+// Prints a command to paste, whole and on a line of its own. An empty one prints nothing.
+void td_report_command(const td_buffer *command);
 
 // Reports a failed call, and returns the status to exit with.
 int td_report_failure(const tensord_error *error);

@@ -1,11 +1,11 @@
 // tensorctl score: its command line.
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "clients/cli/commands.h"
 #include "clients/cli/connect.h"
 #include "clients/cli/flags.h"
+#include "clients/cli/foreign.h"
 #include "clients/cli/output.h"
 #include "clients/cli/score_run.h"
 #include "proto/core/alloc.h"
@@ -56,14 +56,6 @@ static td_status read_stats(uint64_t *stats, const char *list, td_error *error)
     }
 }
 
-static bool is_named_as_json(const char *path)
-{
-    const char *suffix = path ? strrchr(path, '.') : NULL;
-
-    return suffix && (strcasecmp(suffix, ".jsonl") == 0 || strcasecmp(suffix, ".ndjson") == 0 ||
-                      strcasecmp(suffix, ".json") == 0);
-}
-
 static td_status choose_format(td_corpus_options *corpus, const char *name, td_error *error)
 {
     const bool has_fields = corpus->field || corpus->context_field;
@@ -78,14 +70,14 @@ static td_status choose_format(td_corpus_options *corpus, const char *name, td_e
                            "--format takes lines, jsonl or whole, not '%s'", name);
         }
         corpus->format = (td_corpus_format)index;
-    } else if (has_fields || is_named_as_json(corpus->path)) {
+    } else if (has_fields || (corpus->path && td_is_named_as_json(td_text_from(corpus->path)))) {
         corpus->format = TD_CORPUS_JSONL;
     } else {
         corpus->is_format_guessed = true;
     }
 
     if (corpus->format == TD_CORPUS_JSONL) {
-        corpus->field = corpus->field ? corpus->field : "text";
+        corpus->field = corpus->field ? corpus->field : TD_DEFAULT_FIELD;
     } else if (has_fields) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "--field and --context-field are for JSON Lines, not for plain text");
@@ -152,7 +144,7 @@ static bool parse(td_score_settings *given, spelled *words, int *status, int arg
     const td_flag flags[] = {
         {"file", "PATH", "The same as FILE", 'f', .string = &given->corpus.path},
         {"text", "TEXT", "Score this text, in place of a file", 't', .string = &given->corpus.text},
-        {"format", "NAME", "lines, jsonl, or whole for the file as one text (default: by its name)",
+        {"format", "NAME", "lines, jsonl, or whole for one text (default: by name and first line)",
          .string = &words->format},
         {"field", "NAME", "The JSON field to score (default: text)",
          .string = &given->corpus.field},
@@ -168,8 +160,7 @@ static bool parse(td_score_settings *given, spelled *words, int *status, int arg
         {"no-add-special-tokens", NULL,
          "Add no start token, whatever the tokenizer's template says",
          .off = &options->add_special_tokens},
-        {"model", "NAME", "The model (default: the daemon's first)", 'm',
-         .string = &options->model},
+        TD_MODEL_FLAGS(*options),
         {"output", "PATH", "Write to a file; if it exists, resume it", 'o',
          .string = &given->output},
         {"into", "NAME", "The field that gets the scores (default: score)",
@@ -192,6 +183,7 @@ static bool parse(td_score_settings *given, spelled *words, int *status, int arg
                  "reported, the rest go on, and the exit status is then 3.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
+        .given = &given->corpus.flags,
     };
 
     return td_flags_parse(&words->operand, status, &syntax, argc, argv);
@@ -219,5 +211,6 @@ int td_score_command(int argc, char **argv)
         }
     }
     td_free(words.stats.items);
+    td_free(given.corpus.flags.items);
     return status;
 }

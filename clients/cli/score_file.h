@@ -21,11 +21,23 @@ typedef struct {
 // NULL is standard output. A file is locked, and not changed. Close it even after a failure.
 td_status td_score_file_open(td_score_file *file, const char *path, td_error *error);
 
-// While it is resuming: adds the document's stored record to the tally and sets `is_done`; or drops
-// a last line that was cut short; or refuses the file. `document` is NULL after the last.
-td_status td_score_file_match(bool *is_done, td_tally *tally, td_score_file *file,
+typedef enum {
+    TD_STORED_NOTHING,   // no more records are kept
+    TD_STORED_BY_MODEL,  // the record has the model's fingerprint
+    TD_STORED_UNCHECKED, // it has no fingerprint
+} td_stored;
+
+// While it is resuming: reads the document's record into `record`, or refuses the file. `document`
+// is NULL after the last. It changes nothing.
+td_status td_score_file_match(td_stored *stored, td_tally *record, td_score_file *file,
                               const td_document *document, const td_record_style *style,
                               td_error *error);
+
+// Puts the file's name and what to do around the reason in `error`.
+td_status td_score_file_refuse(const td_score_file *file, td_error *error);
+
+// After TD_STORED_NOTHING: drops a last line that was cut short, or whose input was.
+td_status td_score_file_continue(td_score_file *file, td_error *error);
 
 // A record repeats its line of the input, so on a terminal the controls in JSON are escaped.
 td_status td_score_file_write(td_score_file *file, const td_buffer *bytes, bool is_json,

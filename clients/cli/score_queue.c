@@ -2,6 +2,7 @@
 #include "clients/cli/score_queue.h"
 
 #include <poll.h>
+#include <stdio.h>
 
 #include "clients/cli/output.h"
 #include "proto/core/alloc.h"
@@ -23,16 +24,19 @@ static td_score_entry *entry_at(const td_score_queue *queue, size_t index)
 // The document's bytes, and more where its result will be large.
 static size_t weight_of(const td_document *document, const td_score_queue *queue)
 {
-    return document->fields.size + document->context.size + queue->options.context.count +
+    return document->fields.size + (document->problem ? document->copy.size : 0) +
+           document->context.size + queue->options.context.count +
            document->text.size * (1 + (size_t)queue->options.top_logprobs);
 }
 
 bool td_score_queue_init(td_score_queue *queue, tensord_client *client,
-                         const tensord_score_options *options, size_t most_calls)
+                         const tensord_score_options *options, const char *fingerprint,
+                         size_t most_calls)
 {
     *queue = (td_score_queue){
         .client = client,
         .options = *options,
+        .fingerprint = fingerprint,
         .entries = TD_NEW(td_score_entry, most_calls),
         .capacity = most_calls,
         .depth = (double)most_calls,
@@ -134,6 +138,23 @@ static tensord_status back_off(td_score_queue *queue, tensord_error *error)
     return TENSORD_OK;
 }
 
+static tensord_status check_model(const tensord_result **result, const td_score_queue *queue,
+                                  tensord_error *error)
+{
+    const char *found = (*result)->fingerprint ? (*result)->fingerprint : "none";
+
+    if (strcmp(found, queue->fingerprint) == 0) {
+        return TENSORD_OK;
+    }
+    *error = (tensord_error){.status = TENSORD_UNAVAILABLE, .code = "unavailable"};
+    snprintf(error->message, sizeof error->message,
+             "the daemon now serves another model under this name (fingerprint %.64s, and before "
+             "%.64s). Load the first one again",
+             found, queue->fingerprint);
+    *result = NULL;
+    return error->status;
+}
+
 tensord_status td_score_queue_wait(const tensord_result **result, td_score_queue *queue,
                                    tensord_error *error)
 {
@@ -148,5 +169,5 @@ tensord_status td_score_queue_wait(const tensord_result **result, td_score_queue
         }
     } while (status == TENSORD_BUSY && first->call &&
              (status = back_off(queue, error)) == TENSORD_OK);
-    return status;
+    return status == TENSORD_OK && *result ? check_model(result, queue, error) : status;
 }

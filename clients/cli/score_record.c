@@ -11,6 +11,7 @@
 
 #define STAMP_DIGITS 12
 #define MOST_PAIR_SIZE (2 * TD_JSON_NUMBER_SIZE + 8) // with its brackets and commas
+#define LINE_KEY "\"line\": "
 #define COUNT_KEY "\"count\": "
 #define TOTAL_KEY ", \"total\": "
 #define ERROR_KEY "\"error\": "
@@ -38,15 +39,25 @@ static void add_count(td_buffer *settings, const char *name, uint64_t value)
     }
 }
 
-void td_record_stamp(td_record_style *style, const td_corpus_options *corpus,
-                     const tensord_score_options *options, const tensord_value *model)
+bool td_record_set_model(td_record_style *style, const tensord_value *model)
+{
+    add_text(&style->model, "source", td_text_of(tensord_value_find(model, "source")));
+    add_text(&style->model, "dtype", td_text_of(tensord_value_find(model, "dtype")));
+    add_count(&style->model, "parameters",
+              tensord_value_integer(tensord_value_find(model, "parameters")));
+
+    td_write(&style->fingerprint, TD_FINGERPRINT_KEY);
+    td_write_string(&style->fingerprint, td_text_of(tensord_value_find(model, "fingerprint")));
+    td_write(&style->fingerprint, ", ");
+    return !style->model.failed && !style->fingerprint.failed;
+}
+
+bool td_record_stamp(td_record_style *style, const td_corpus_options *corpus,
+                     const tensord_score_options *options)
 {
     td_buffer settings = {0};
 
-    add_text(&settings, "source", td_text_of(tensord_value_find(model, "source")));
-    add_text(&settings, "dtype", td_text_of(tensord_value_find(model, "dtype")));
-    add_count(&settings, "parameters",
-              tensord_value_integer(tensord_value_find(model, "parameters")));
+    td_buffer_append(&settings, style->model.data, style->model.size);
     add_count(&settings, "format", corpus->format);
     add_text(&settings, "field", text_of(corpus->field));
     add_text(&settings, "context_field", text_of(corpus->context_field));
@@ -66,16 +77,55 @@ void td_record_stamp(td_record_style *style, const td_corpus_options *corpus,
     td_write(&style->stamp, ", ");
     style->stamp.failed |= settings.failed;
     td_buffer_free(&settings);
+    return !style->stamp.failed;
+}
+
+void td_record_style_free(td_record_style *style)
+{
+    td_buffer_free(&style->model);
+    td_buffer_free(&style->fingerprint);
+    td_buffer_free(&style->stamp);
+}
+
+static void write_opening(td_buffer *out, td_text fields, const td_record_style *style)
+{
+    if (fields.size > 0) {
+        td_buffer_append(out, fields.data, fields.size);
+    } else {
+        td_write(out, "{");
+    }
+    td_buffer_append(out, style->stamp.data, style->stamp.size);
+}
+
+static void write_line_number(td_buffer *out, int64_t number)
+{
+    td_write(out, LINE_KEY);
+    td_json_count(out, number);
+    td_write(out, ", ");
 }
 
 void td_record_head(td_buffer *out, const td_document *document, const td_record_style *style)
 {
-    td_buffer_append(out, document->fields.data, document->fields.size);
-    td_buffer_append(out, style->stamp.data, style->stamp.size);
+    write_opening(out, (td_text){document->fields.data, document->fields.size}, style);
+    td_buffer_append(out, style->fingerprint.data, style->fingerprint.size);
     if (style->line_numbers || document->problem) {
-        td_write(out, "\"line\": ");
-        td_json_count(out, document->line);
+        write_line_number(out, document->line);
+    }
+    if (document->fields.size == 0 && document->copy.size > 0) {
+        td_write(out, "\"input\": ");
+        td_write_minimal_string(out, (td_text){document->copy.data, document->copy.size});
         td_write(out, ", ");
+    }
+}
+
+void td_record_first_head(td_buffer *out, const td_document *document, const td_record_style *style)
+{
+    const bool was_bad = document->problem || document->is_loose;
+
+    write_opening(out, (td_text){document->fields.data, was_bad ? 0 : document->fields.size},
+                  style);
+    if (style->line_numbers || was_bad) {
+        write_line_number(out, document->line);
     }
 }
 
@@ -199,6 +249,15 @@ void td_record_error(td_buffer *out, const char *message)
 static bool starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+bool td_record_is_bad_line(td_text tail, int64_t number)
+{
+    char *rest;
+
+    return starts_with(tail.data, LINE_KEY) &&
+           strtoll(tail.data + strlen(LINE_KEY), &rest, 10) == number &&
+           !starts_with(rest, ", " COUNT_KEY);
 }
 
 bool td_record_tally(td_tally *tally, td_text tail)

@@ -8,8 +8,10 @@
 
 #include "clients/cli/commands.h"
 #include "clients/cli/connect.h"
+#include "clients/cli/corpus.h"
 #include "clients/cli/output.h"
 #include "clients/cli/progress.h"
+#include "clients/cli/recheck.h"
 #include "clients/cli/score_file.h"
 #include "clients/cli/score_queue.h"
 #include "clients/cli/surprisal.h"
@@ -24,10 +26,12 @@ typedef struct {
     tensord_client *client;
     tensord_score_options options;
     char *model;
+    char *fingerprint;
     td_corpus corpus;
     td_score_queue queue;
     td_record_style style;
     td_score_file file;
+    td_recheck recheck;
     td_buffer line;
     td_progress progress;
     td_tally earlier; // what the output held already
@@ -51,25 +55,15 @@ static int fail(run *self, const td_error *error)
     const bool is_ours = error->status == TD_INTERNAL || error->status == TD_OUT_OF_MEMORY;
 
     td_progress_end(&self->progress, false);
+    if (is_interrupted) {
+        return TD_EXIT_INTERRUPTED;
+    }
     td_report("%s", error->message);
+    td_report_command(&self->corpus.command);
     return is_ours ? TD_EXIT_FAILED : TD_EXIT_USAGE;
 }
 
 // ---- Before the first document ----
-
-static const tensord_value *find_model(const tensord_value *models, const char *name)
-{
-    for (size_t i = 0; i < tensord_value_count(models); i++) {
-        const tensord_value *model = tensord_value_at(models, i);
-        const td_text found = td_text_of(tensord_value_find(model, "name"));
-        const td_text kind = td_text_of(tensord_value_find(model, "architecture"));
-
-        if (name ? td_text_equals(found, name) : !td_text_equals(kind, "unet")) {
-            return model;
-        }
-    }
-    return NULL;
-}
 
 static size_t limit_of(const tensord_value *info, const char *name)
 {
@@ -83,22 +77,29 @@ static size_t limit_of(const tensord_value *info, const char *name)
 static td_status adapt(run *self, const tensord_value *info, td_error *error)
 {
     const td_score_settings *given = self->given;
-    const tensord_value *model =
-        find_model(tensord_value_find(info, "models"), given->options.model);
+    const tensord_value *model = td_find_model(info, given->options.model);
+    const td_text fingerprint = td_text_of(tensord_value_find(model, "fingerprint"));
     const td_text name = td_text_of(tensord_value_find(model, "name"));
     const size_t message =
         TD_MIN(limit_of(info, "max_message_size"), limit_of(info, "max_receive_memory"));
-    const size_t overhead = REQUEST_OVERHEAD + name.size + given->options.context.count;
+    const size_t overhead = REQUEST_OVERHEAD + name.size + given->options.context.count +
+                            tensord_text(given->options.cache_salt).count;
     const size_t calls = TD_MIN((size_t)given->in_flight, limit_of(info, "max_open_calls"));
 
+    if (model && fingerprint.size == 0) {
+        return td_fail(error, TD_INTERNAL, "the daemon gives its model no fingerprint; upgrade it");
+    }
     self->options = given->options;
+    self->fingerprint = td_format("%.*s", (int)fingerprint.size, fingerprint.data);
     if (model) {
         self->options.model = self->model = td_format("%.*s", (int)name.size, name.data);
     }
     self->corpus.lines.longest = message - TD_MIN(overhead, message);
-    td_record_stamp(&self->style, &given->corpus, &given->options, model);
-    if (!td_score_queue_init(&self->queue, self->client, &self->options, calls) ||
-        self->style.stamp.failed || (model && !self->model)) {
+    self->recheck = td_recheck_start(&self->queue, model);
+    if (!td_score_queue_init(&self->queue, self->client, &self->options, self->fingerprint,
+                             calls) ||
+        !td_record_set_model(&self->style, model) || !self->fingerprint ||
+        (model && !self->model)) {
         return td_fail_memory(error);
     }
     return TD_OK;
@@ -138,31 +139,66 @@ static void report_bad_line(run *self, const td_document *document, const char *
     td_report("%s: line %lld: %s", self->corpus.lines.name, (long long)document->line, problem);
 }
 
+// For a document whose record the output has. It takes the document over.
+static td_status skip(run *self, td_document document, td_stored stored, td_tally record,
+                      td_error *error)
+{
+    if (record.bad > 0) {
+        report_bad_line(self, &document,
+                        document.problem ? document.problem : "refused in an earlier run");
+    }
+    self->earlier.scored += record.scored;
+    self->earlier.bad += record.bad;
+    self->earlier.count += record.count;
+    self->earlier.total += record.total;
+    self->progress.first = document.position; // so that the rate counts only new work
+    td_progress_update(&self->progress, document.position);
+
+    if (stored == TD_STORED_UNCHECKED) {
+        return td_recheck_add(&self->recheck, document, record, self->file.kept_lines, error);
+    }
+    td_document_free(&document);
+    return TD_OK;
+}
+
+static td_status name_output(td_status status, const run *self, td_error *error)
+{
+    return status == TD_INVALID_ARGUMENT ? td_score_file_refuse(&self->file, error) : status;
+}
+
+// Takes the document over if the output has its record. It is NULL after the last.
+static td_status resume(bool *is_done, run *self, td_document *document, td_error *error)
+{
+    td_stored stored;
+    td_tally record;
+
+    TD_TRY(td_score_file_match(&stored, &record, &self->file, document, &self->style, error));
+    if (document && stored != TD_STORED_NOTHING) {
+        *is_done = true;
+        return name_output(skip(self, *document, stored, record, error), self, error);
+    }
+    TD_TRY(name_output(td_recheck_finish(&self->recheck, error), self, error));
+    return td_score_file_continue(&self->file, error);
+}
+
 // Queues the document, unless the output has its record. It is NULL after the last.
 static td_status admit(run *self, td_document *document, td_error *error)
 {
-    const int64_t bad_before = self->earlier.bad;
     td_status status = TD_OK;
     bool is_done = false;
 
-    if (self->file.is_resuming) {
-        status = td_score_file_match(&is_done, &self->earlier, &self->file, document, &self->style,
-                                     error);
+    // The first document has settled the format.
+    if (self->style.stamp.size == 0 &&
+        !td_record_stamp(&self->style, &self->corpus.options, &self->options)) {
+        status = td_fail_memory(error);
+    } else if (self->file.is_resuming) {
+        status = resume(&is_done, self, document, error);
     }
-    if (!document) {
-        return status;
-    }
-    if (status == TD_OK && !is_done) {
+    if (document && !is_done && status == TD_OK) {
         td_score_queue_push(&self->queue, *document);
-        return TD_OK;
+    } else if (document && !is_done) {
+        td_document_free(document);
     }
-    if (self->earlier.bad > bad_before) {
-        report_bad_line(self, document,
-                        document->problem ? document->problem : "refused in an earlier run");
-    }
-    self->progress.first = document->position; // so that the rate counts only new work
-    td_progress_update(&self->progress, document->position);
-    td_document_free(document);
     return status;
 }
 
@@ -206,15 +242,21 @@ static td_status write_document(run *self, const td_document *document,
     return td_score_file_flush(&self->file, error);
 }
 
-// Whether the daemon refused this document for good, and not the whole connection.
+// Whether our model refused this document for good: not another model, nor the whole connection.
 static bool is_refusal(run *self, tensord_status status)
 {
-    tensord_call *ping = NULL;
-    const bool is_final = status == TENSORD_TOO_LARGE || status == TENSORD_INVALID_ARGUMENT;
-    const bool goes_on = is_final && !tensord_submit(&ping, self->client, "ping", NULL, 0, NULL) &&
-                         !tensord_wait(NULL, ping, NULL);
+    const tensord_result *info;
+    tensord_call *call = NULL;
+    bool goes_on = (status == TENSORD_TOO_LARGE || status == TENSORD_INVALID_ARGUMENT) &&
+                   !tensord_submit(&call, self->client, "info", NULL, 0, NULL) &&
+                   !tensord_wait(&info, call, NULL);
 
-    tensord_release(ping);
+    if (goes_on) {
+        const tensord_value *model = td_find_model(info->value, self->model);
+        goes_on =
+            td_text_equals(td_text_of(tensord_value_find(model, "fingerprint")), self->fingerprint);
+    }
+    tensord_release(call);
     return goes_on;
 }
 
@@ -331,6 +373,10 @@ static int score(run *self)
     if (bad > 0) {
         td_report("%s line%s could not be scored", td_count_text(bad).text, plural(bad));
     }
+    if (td_corpus_suggest_encoding(&self->corpus)) {
+        td_report("if %s is Windows-1252, this command scores all of it:", self->corpus.lines.name);
+        td_report_command(&self->corpus.command);
+    }
     return bad > 0 ? TD_EXIT_BAD_LINES : TD_EXIT_OK;
 }
 
@@ -352,6 +398,7 @@ static int connect_and_score(run *self)
         status = score(self);
     }
     sigaction(SIGINT, &previous, NULL);
+    td_recheck_free(&self->recheck);
     td_score_queue_free(&self->queue);
     tensord_close(self->client);
     return status;
@@ -361,7 +408,9 @@ int td_score_run(const td_score_settings *given)
 {
     run self = {
         .given = given,
-        .style = {.per_token = given->per_token, .line_numbers = given->line_numbers},
+        .style = {.per_token = given->per_token,
+                  .line_numbers = given->line_numbers,
+                  .has_lines = given->corpus.format != TD_CORPUS_WHOLE},
         .has_color = given->color && td_wants_color(),
     };
     td_error error;
@@ -372,8 +421,9 @@ int td_score_run(const td_score_settings *given)
         status = fail(&self, &error);
     }
     td_corpus_close(&self.corpus);
-    td_buffer_free(&self.style.stamp);
+    td_record_style_free(&self.style);
     td_buffer_free(&self.line);
     td_free(self.model);
+    td_free(self.fingerprint);
     return status;
 }

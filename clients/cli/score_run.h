@@ -3,7 +3,7 @@
 #define TD_CLI_SCORE_RUN_H
 
 #include "clients/c/tensord.h"
-#include "clients/cli/corpus.h"
+#include "clients/cli/corpus_options.h"
 
 typedef struct {
     tensord_connect_options connection;

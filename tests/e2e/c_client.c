@@ -97,6 +97,24 @@ START_TEST(scores_add_up)
 }
 END_TEST
 
+START_TEST(a_score_names_its_model)
+{
+    const tensord_result *info;
+
+    OK(tensord_connect(&client, NULL, &error));
+    OK(tensord_submit(&call, client, "info", NULL, 0, &error));
+    OK(tensord_wait(&info, call, &error));
+    const tensord_value *model = tensord_value_at(tensord_value_find(info->value, "models"), 0);
+    const tensord_value *wanted = tensord_value_find(model, "fingerprint");
+
+    OK(tensord_score(&call, client, tensord_text("The cat"), NULL, &error));
+    OK(tensord_wait(&result, call, &error));
+    ck_assert_uint_gt(tensord_value_count(wanted), 0);
+    ck_assert_uint_eq(strlen(result->fingerprint), tensord_value_count(wanted));
+    ck_assert_mem_eq(result->fingerprint, tensord_value_data(wanted), tensord_value_count(wanted));
+}
+END_TEST
+
 START_TEST(values_can_be_walked)
 {
     OK(tensord_connect(&client, NULL, &error));
@@ -176,6 +194,24 @@ START_TEST(a_deep_pipeline_does_not_deadlock)
             tensord_release(calls[i]);
         }
     }
+}
+END_TEST
+
+START_TEST(every_model_call_takes_a_salt)
+{
+    tensord_generate_options generate = TENSORD_GENERATE_DEFAULTS;
+    tensord_score_options score = TENSORD_SCORE_DEFAULTS;
+    tensord_text_options text = TENSORD_TEXT_DEFAULTS;
+    tensord_forward_options forward = TENSORD_FORWARD_DEFAULTS;
+
+    generate.cache_salt = score.cache_salt = text.cache_salt = forward.cache_salt = "ann";
+    OK(tensord_connect(&client, NULL, &error));
+    OK(tensord_generate(&call, client, tensord_text("a"), &generate, &error));
+    OK(tensord_score(&call, client, tensord_text("a"), &score, &error));
+    OK(tensord_tokenize(&call, client, "a", 1, &text, &error));
+    OK(tensord_detokenize(&call, client, NULL, 0, &text, &error));
+    OK(tensord_forward(&call, client, tensord_text("a"), &forward, &error));
+    OK(tensord_wait(NULL, call, &error));
 }
 END_TEST
 
@@ -274,6 +310,8 @@ int main(int argc, char **argv)
         chunks_join_to_the_result,
         scores_add_up,
         stats_come_when_asked_for,
+        a_score_names_its_model,
+        every_model_call_takes_a_salt,
         values_can_be_walked,
         a_bad_call_fails_alone,
         options_of_other_versions,

@@ -26,6 +26,7 @@ def run_case(tmp_path_factory):
         "text_round_trips",
         "chunks_join_to_the_result",
         "scores_add_up",
+        "a_score_names_its_model",
         "stats_come_when_asked_for",
         "values_can_be_walked",
         "a_bad_call_fails_alone",
@@ -39,6 +40,13 @@ def test_against_the_daemon(run_case, daemon, name):
 def test_a_deep_pipeline_does_not_deadlock(run_case):
     with MockDaemon(lambda id, method, args: [[1, id, None, args]]) as peer:
         run_case("a_deep_pipeline_does_not_deadlock", peer.address)
+
+
+def test_every_model_call_takes_a_salt(run_case):
+    with MockDaemon(lambda id, *_: [[1, id, None, {}]]) as peer:
+        run_case("every_model_call_takes_a_salt", peer.address)
+    salted = [method for _, method, args in peer.received if args.get("cache_salt") == "ann"]
+    assert salted == ["generate", "score", "tokenize", "detokenize", "forward"]
 
 
 def test_waits_and_calls_can_be_ended(run_case):

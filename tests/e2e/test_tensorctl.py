@@ -65,7 +65,8 @@ def test_every_argument_of_generate_has_a_flag(client):
         "--model m --max-tokens 0 --temperature 0.5 --top-k 3 --top-p 0.25 --min-p 0.125 "
         "--repetition-penalty 1.5 --frequency-penalty -1 --presence-penalty 2 --seed 0 "
         "--logit-bias 7=-inf --logit-bias 8=1.5 --stop a --stop b --ignore-eos --truncate left "
-        "--logprobs --top-logprobs 2 --no-special --timeout-ms 900"
+        "--logprobs --top-logprobs 2 --no-special --timeout-ms 900 --cache-salt ann "
+        "--no-add-special-tokens"
     )
     sent = arguments_sent("generate", "The", *flags.split())
     assert sent == {
@@ -88,6 +89,8 @@ def test_every_argument_of_generate_has_a_flag(client):
         "top_logprobs": 2,
         "special": False,
         "timeout_ms": 900,
+        "cache_salt": "ann",
+        "add_special_tokens": False,
     }
     assert arguments_sent("generate", "The") == {"prompt": "The", "stream": True}
     (described,) = [each for each in client.describe()["methods"] if each["name"] == "generate"]

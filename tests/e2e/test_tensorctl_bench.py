@@ -81,7 +81,15 @@ def test_a_run_lasts_its_duration(daemon):
 
 def test_what_it_sends():
     with answering(reply) as peer:
-        bench(peer.address, "-c1", "-n3", "-t0.5", "--top-p=0.25", "--timeout-ms=60000")
+        bench(
+            peer.address,
+            "-c1",
+            "-n3",
+            "-t0.5",
+            "--top-p=0.25",
+            "--timeout-ms=60000",
+            "--cache-salt=a",
+        )
     calls = [args for _, method, args in peer.received if method == "generate"]
     prompts = {tuple(args.pop("prompt")) for args in calls}
 
@@ -94,6 +102,7 @@ def test_what_it_sends():
             "temperature": 0.5,
             "top_p": 0.25,
             "timeout_ms": 60000,
+            "cache_salt": "a",
             "stream": True,
             "ignore_eos": True,
         }

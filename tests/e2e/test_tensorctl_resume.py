@@ -49,7 +49,7 @@ def test_an_output_that_was_cut_anywhere(out):
 
 def test_a_stored_output_still_resumes(out):
     out.write_bytes(STORED)
-    assert resume(out)[0] == ["the end"]
+    assert resume(out)[0] == ["café", "the end"]  # it names no fingerprint, so it is checked
     assert out.read_bytes().startswith(STORED) and len(records(out.read_bytes())) == 3
 
 
@@ -74,6 +74,53 @@ def test_a_run_that_was_killed(daemon, out, number):
         assert found["text"] == wanted["text"]
         # Rounding varies with the size of a step.
         assert found["score"]["logprobs"] == pytest.approx(wanted["score"]["logprobs"], abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("form", "content"),
+    [
+        ("jsonl", CORPUS),
+        ("lines", 'a "café"\r\n\nb\\\tc\n'.encode()),
+        ("lines", "é🙂\nb\n".encode("utf-16")),
+    ],
+)
+def test_a_pipe_that_broke_anywhere(out, form, content):
+    def score(input):
+        with MockDaemon(scorer()) as peer:
+            with start(peer.address, "score", "--format", form, "-o", out) as process:
+                _, messages = process.communicate(input, PATIENCE)
+            assert process.returncode in (0, BAD_LINES), messages
+        return out.read_bytes()
+
+    whole = score(content)
+    for size in range(1, len(content)):
+        out.unlink()
+        score(content[:size])
+        assert score(content) == whole, size
+
+
+@pytest.mark.parametrize(
+    ("form", "last_line"),
+    [
+        ("jsonl", b'{"score": {"settings": "a0725b762901", "line": 4, "error": "not JSON"}}\n'),
+        ("lines", None),
+    ],
+)
+def test_a_broken_pipe_s_output_with_no_fingerprints(out, form, last_line):
+    if last_line:
+        out.write_bytes(STORED + last_line)
+    else:
+        resume(out, "--format=lines", input=CORPUS[:-7], status=0)
+        out.write_bytes(re.sub(rb'"fingerprint": "\w+", ', b"", out.read_bytes()))
+    resume(out, "--format", form, status=BAD_LINES if last_line else 0)
+    assert "the end" in records(out.read_bytes())[2]["text"]
+
+
+def test_json_that_was_scored_as_text_names_the_flag_that_continues_it(out):
+    resume(out, "--format=lines", status=0)
+    with MockDaemon(scorer()) as peer:
+        _, messages = tensorctl(peer.address, "score", "-o", out, input=CORPUS, status=2)
+    assert "only --format lines continues" in messages
 
 
 def test_a_daemon_that_went_away(out):

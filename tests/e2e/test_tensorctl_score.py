@@ -49,7 +49,7 @@ def test_each_line_is_scored_as_the_method_scores_it(score, client):
 
     for record, text, wanted in zip(records(output), TEXTS, expected, strict=True):
         assert record["text"] == text
-        assert list(record["score"]) == ["settings", "count", "total", "perplexity"]
+        assert list(record["score"]) == ["settings", "fingerprint", "count", "total", "perplexity"]
         assert record["score"]["count"] == wanted.count
         assert record["score"]["total"] == close(wanted.total)
         assert record["score"]["perplexity"] == close(wanted.perplexity)
@@ -73,11 +73,13 @@ def test_values_for_each_token(score, client):
 
 def test_every_option_reaches_the_daemon():
     flags = "--context c --bos --stride 7 --no-special --stats variance,rank --top-logprobs 3"
+    flags += " --cache-salt ann"
     with MockDaemon(scorer()) as peer:
         tensorctl(peer.address, "score", *flags.split(), input=b"hi")
     assert peer.received[-1][2] == {
         **{"model": "mock", "prompt": "hi", "context": "c", "bos": True, "stride": 7},
         **{"special": False, "stats": ["rank", "variance"], "top_logprobs": 3},
+        "cache_salt": "ann",
     }
 
 
@@ -159,8 +161,8 @@ def test_files_as_people_save_them(tmp_path, name, form):
 def test_bad_lines_are_reported_and_the_rest_go_on(score):
     bad = {
         b'{"text": "cut': "not JSON",
-        b'{"text": "a", "x": NaN}': "not JSON",
-        b'{"text": "\\ud800"}': "not JSON",
+        b'{"text": null}': "not a string",
+        b'{"text": "\\ud800"}': "half of a surrogate pair",
         b"[1]": "not a JSON object",
         b'{"body": "a"}': 'no field "text"',
         b'{"text": 5}': "not a string",
@@ -177,6 +179,36 @@ def test_bad_lines_are_reported_and_the_rest_go_on(score):
         assert found[2 * i]["line"] == 3 * i + 1 and reason in found[2 * i]["error"]
         assert found[2 * i + 1]["line"] == 3 * i + 3 and found[2 * i + 1]["count"] > 0
     assert "8 lines could not be scored" in messages
+
+
+@pytest.mark.parametrize(
+    ("line", "text"),
+    [
+        (
+            r'{"id": 0, "text": "NaN \\ud83d", "a": [NaN, -Infinity, Infinity, 1e999]}',
+            r"NaN \ud83d",
+        ),
+        (r'{"text": "\ud83d\ude42\ufffd", "title": "\ud83d", "\uDE42": 1}', "🙂\ufffd"),
+        ('{"id": 1, "text": null}', None),
+        ('{"id": 2, "page": {"body": "a"}}', None),
+        ('{"id": 3, "text": "a\\udc00", "weight": NaN}', None),
+    ],
+)
+def test_a_record_is_kept_with_its_score_or_its_error(line, text):
+    output, _ = mocked("--format=jsonl", input=line.encode(), status=0 if text else BAD_LINES)
+    assert output.decode().startswith(line[:-1] + ', "score": {')
+    found = json.loads(output)["score"]
+    assert found["count"] == len(text) if text else found["error"]
+
+
+def test_a_line_that_is_no_record_is_kept_as_a_string():
+    lines = [b'{"text": "cut', b"[1]", b'{"text": "a", "score": 1}', b'{"text": "caf\xe9\x1b"}']
+    output, _ = mocked("--format=jsonl", input=b"\n".join([*lines, b"{ }"]), status=BAD_LINES)
+    *found, empty = records(output)
+    assert [each["score"]["input"] for each in found] == [
+        line.decode(errors="replace") for line in lines
+    ]
+    assert list(empty) == ["score"] and "no field" in empty["score"]["error"]
 
 
 def test_broken_utf16_spoils_only_its_line():
@@ -296,8 +328,6 @@ def test_colours_follow_surprisal_and_controls_stay_text():
         (["--format=lines", "--field=a"], b"", 2, "for JSON Lines"),
         (["--color", "--per-token"], b"", 2, "in place of JSON"),
         (["--in-flight=0"], b"", 2, "1 to"),
-        ([], b"\x1f\x8b\x08\0", 2, "is compressed"),
-        ([], "text".encode("utf-16-le"), 2, "no byte-order mark"),
         (["--stride=9999"], b"a\nb\n", 1, "stride is 9,999"),
         (["--model=other"], b"a\nb\n", 1, "other"),
         (["-o", "/dev/full"], b"a\nb\n", 1, "No space left"),

@@ -19,7 +19,7 @@ TOP = f"top -n1 -i0.01 {PATIENT}"
 INFO = {
     "version": NAME,
     "devices": [{"name": NAME}],
-    "models": [{"name": NAME, "dtype": NAME, "context": 8, "vocabulary": 8}],
+    "models": [{"name": NAME, "dtype": NAME, "context": 8, "vocabulary": 8, "fingerprint": NAME}],
     NAME: NAME,
 }
 OP = {
@@ -39,7 +39,7 @@ def hostile(id, method, args):
         "info": lambda: INFO,
         "describe": lambda: {"ops": [OP, OP | {"name": NAME}]},
         "tokenize": lambda: {"tokens": [1], NAME: NAME},
-        "score": lambda: made_up_score(args["prompt"]),
+        "score": lambda: made_up_score(args["prompt"]) | {"fingerprint": NAME},
     }
     return [[1, id, None, results[method]()]]
 

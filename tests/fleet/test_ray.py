@@ -62,7 +62,7 @@ def test_values_are_tensorctls_and_each_node_uses_its_own_daemon(run, services, 
     for ours, theirs in zip(found, wanted, strict=True):
         score, expected = ours.pop("score"), theirs.pop("score")
         assert ours == theirs and score.pop("error") is None
-        assert score.keys() == expected.keys() - {"settings"}
+        assert score.keys() == expected.keys() - {"settings", "fingerprint"}
         for name in ("count", "tokens", "offsets"):
             assert score[name] == expected[name]
         for name in ("logprobs", "entropy"):
