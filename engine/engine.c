@@ -13,11 +13,54 @@ struct td_engine {
     bool tensors_first; // td_engine_next asks each side first in turn
 };
 
+typedef struct {
+    td_engine *engine;
+    const td_engine_config *config;
+    td_status status;
+    td_error error;
+} catalog_opening;
+
+static void *open_catalog(void *argument)
+{
+    catalog_opening *self = argument;
+    td_engine *engine = self->engine;
+
+    pthread_setname_np(pthread_self(), "loader");
+    self->status = td_catalog_open(&engine->catalog, &engine->pool, &engine->tensors, self->config,
+                                   &self->error);
+    return NULL;
+}
+
+// Another thread reads the checkpoints while this one waits for the devices' driver.
+static td_status prepare(td_engine *engine, const td_engine_config *config, td_error *error)
+{
+    catalog_opening opening = {.engine = engine, .config = config};
+    const td_device_list *devices = &engine->devices;
+    pthread_t thread;
+
+    if (pthread_create(&thread, NULL, open_catalog, &opening) != 0) {
+        return td_fail(error, TD_OUT_OF_MEMORY, "cannot start a thread for loading");
+    }
+
+    const td_status status = td_choose_devices(&engine->devices, config->devices, error);
+    for (size_t i = 0; status == TD_OK && i < devices->count; i++) {
+        if (devices->items[i].backend->prepare) {
+            devices->items[i].backend->prepare(devices->items[i].ordinal);
+        }
+    }
+    pthread_join(thread, NULL);
+    if (opening.status != TD_OK) {
+        *error = opening.error;
+        return opening.status;
+    }
+    return status;
+}
+
 static td_status start(td_engine *engine, const td_engine_config *config, td_error *error)
 {
-    TD_TRY(td_catalog_open(&engine->catalog, &engine->pool, &engine->tensors, config, error));
-    TD_TRY(td_choose_devices(&engine->devices, config->devices, error));
+    TD_TRY(prepare(engine, config, error));
     TD_TRY(td_pool_start(&engine->pool, &engine->devices, engine->catalog.snapshot, config, error));
+    TD_TRY(td_catalog_release_files(&engine->catalog, error));
     TD_TRY(td_tensor_service_start(&engine->tensors, &engine->pool, config, error));
     return td_loader_start(&engine->catalog.loader, error);
 }

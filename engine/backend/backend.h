@@ -39,6 +39,9 @@ struct td_backend {
     double default_kv_share; // of the memory that the weights leave free
     const td_lane_backend *lane;
 
+    // May be NULL. It does the slow part of `open` ahead of it, and leaves any failure to that.
+    void (*prepare)(int ordinal);
+
     td_status (*open)(td_device **device, int ordinal, int threads, td_error *error);
     void (*close)(td_device *device);
 
@@ -65,11 +68,6 @@ struct td_backend {
     td_status (*launch)(td_runner *runner, const td_step *step, td_error *error);
     td_status (*finish)(td_runner *runner, td_step_results *results, td_error *error);
 };
-
-static inline td_status td_check_cancelled(const atomic_bool *cancelled, td_error *error)
-{
-    return cancelled && *cancelled ? td_fail(error, TD_CANCELLED, "the load was cancelled") : TD_OK;
-}
 
 extern const td_backend td_cpu_backend;
 

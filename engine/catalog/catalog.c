@@ -3,6 +3,8 @@
 
 #include <limits.h>
 
+#include "engine/backend/cpu/host.h"
+#include "engine/model/open.h"
 #include "proto/core/alloc.h"
 #include "proto/core/utf8.h"
 
@@ -63,7 +65,9 @@ static td_status replace_snapshot(td_catalog *catalog, td_model_snapshot *next, 
 static td_status add_at_start(td_catalog *catalog, td_served *served, td_model_source source,
                               td_dtype dtype, td_error *error)
 {
-    TD_TRY(td_model_open(&served->model, source, dtype, error));
+    const td_readers readers = {.threads = td_usable_cores()};
+
+    TD_TRY(td_model_open(&served->model, source, dtype, readers, error));
 
     const char *name = served->model.name;
     if (td_snapshot_named(catalog->snapshot, (td_text){name, strlen(name)})) {
@@ -94,6 +98,14 @@ td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_se
             td_served_free(served, pool);
             return error->status;
         }
+    }
+    return TD_OK;
+}
+
+td_status td_catalog_release_files(td_catalog *catalog, td_error *error)
+{
+    for (size_t i = 0; i < catalog->snapshot->count; i++) {
+        TD_TRY(td_model_release_files(&catalog->snapshot->models[i]->model, error));
     }
     return TD_OK;
 }

@@ -18,11 +18,14 @@ typedef struct {
     td_loader loader;
 } td_catalog;
 
-// Opens the config's models, which are on no device yet. Close the catalog even if this fails:
-// after the tensor service has stopped, and before the pool is destroyed.
+// Opens the config's models, which are on no device yet. Close the catalog even if this fails or
+// was never called: after the tensor service has stopped, and before the pool is destroyed.
 td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_service *tensors,
                           const td_engine_config *config, td_error *error);
 void td_catalog_close(td_catalog *catalog);
+
+// Once those models are on the devices. It fails if a file of one has changed.
+td_status td_catalog_release_files(td_catalog *catalog, td_error *error);
 
 // Uses the language model of that name until td_catalog_release or, if it is a task's,
 // td_catalog_settle.

@@ -1,6 +1,8 @@
 // Opens checkpoints and puts them on the devices while those serve, and frees models again.
 #include "engine/catalog/loader.h"
 
+#include "engine/backend/cpu/host.h"
+#include "engine/model/open.h"
 #include "proto/core/alloc.h"
 
 td_text td_load_name(const td_load *load)
@@ -15,14 +17,26 @@ void td_served_free(td_served *served, td_pool *pool)
     td_free(served);
 }
 
-static td_status open_model(td_model *model, const td_load *load, td_dtype dtype, td_error *error)
+// The steps keep their pace: on the CPU they use every core, and a GPU's workers need some.
+static int spare_threads(const td_pool *pool)
+{
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        if (pool->workers[i].device->backend->lane->is_host) {
+            return 1;
+        }
+    }
+    return td_usable_cores() / 2;
+}
+
+static td_status open_model(td_model *model, const td_load *load, td_dtype dtype,
+                            td_readers readers, td_error *error)
 {
     const td_text given = td_load_name(load);
     char *name = td_format("%.*s", (int)given.size, given.data);
     char *source = td_format("%.*s", (int)load->source.size, load->source.data);
-    const td_status status =
-        name && source ? td_model_open(model, (td_model_source){name, source}, dtype, error)
-                       : td_fail_memory(error);
+    const td_status status = name && source ? td_model_open(model, (td_model_source){name, source},
+                                                            dtype, readers, error)
+                                            : td_fail_memory(error);
 
     td_free(source);
     td_free(name);
@@ -31,12 +45,15 @@ static td_status open_model(td_model *model, const td_load *load, td_dtype dtype
 
 static td_status load(td_loader *loader, td_task *task, td_error *error)
 {
+    const td_readers readers = {spare_threads(loader->pool), &task->cancelled};
+
     task->served = TD_NEW(td_served, 1);
     if (!task->served) {
         return td_fail_memory(error);
     }
-    TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, error));
-    return td_pool_load(loader->pool, task->served, &task->cancelled, error);
+    TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, readers, error));
+    TD_TRY(td_pool_load(loader->pool, task->served, &task->cancelled, error));
+    return td_model_release_files(&task->served->model, error);
 }
 
 // An idle device has no other thread that would notice. The task's end wakes the loop.
@@ -102,7 +119,9 @@ void td_loader_destroy(td_loader *loader)
         td_inbox_close(&loader->pool->exchange, &loader->inbox);
         pthread_join(loader->thread, NULL);
     }
-    td_inbox_destroy(&loader->inbox);
+    if (loader->pool) {
+        td_inbox_destroy(&loader->inbox);
+    }
     td_allowed_paths_destroy(&loader->allowed);
 }
 

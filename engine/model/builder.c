@@ -79,69 +79,133 @@ const char *td_config_string(td_builder *builder, const char *key, const char *f
     return checked(builder, key, string != NULL, "a string") ? string : fallback;
 }
 
+static td_shards *shards_of(const td_builder *builder)
+{
+    return td_checkpoint_shards(builder->model->checkpoint);
+}
+
+void td_find_prefix(td_builder *builder, const char *usual, const char *name)
+{
+    builder->model->optional_prefix = usual;
+    if (builder->status == TD_OK) {
+        builder->status = td_shards_find_prefix(&builder->prefix, shards_of(builder), usual, name,
+                                                builder->error);
+    }
+}
+
 typedef struct {
-    char text[192];
-} shape_text;
+    char text[2 * sizeof(td_name_prefix)];
+} tensor_name;
 
-static shape_text format_shape(const int64_t *shape, int rank)
+static tensor_name prefixed(const td_builder *builder, size_t prefix_size, const char *name)
 {
-    shape_text result = {""};
-    size_t used = 0;
+    tensor_name whole;
 
-    for (int axis = 0; axis < rank && used < sizeof result.text; axis++) {
-        used += (size_t)snprintf(result.text + used, sizeof result.text - used, "%s%lld",
-                                 axis ? ", " : "", (long long)shape[axis]);
-    }
-    return result;
+    snprintf(whole.text, sizeof whole.text, "%.*s%s", (int)prefix_size, builder->prefix.text, name);
+    return whole;
 }
 
-static void check_weight(td_builder *builder, const td_stored_weight *weight)
+static const td_stored_tensor *find_tensor(const td_builder *builder, const char *name)
 {
-    const td_safetensor *tensor = weight->tensor;
-    const int rank = weight->form == TD_STORED_VECTOR ? 1 : 2;
-    const bool columns_first = rank == 1 || weight->form == TD_STORED_TRANSPOSED;
-    const int64_t expected[] = {columns_first ? weight->columns : weight->rows,
-                                columns_first ? weight->rows : weight->columns};
+    const char *prefix = builder->prefix.text;
+    const td_stored_tensor *tensor = NULL;
 
-    if (tensor->dtype != TD_F32 && tensor->dtype != TD_F16 && tensor->dtype != TD_BF16) {
-        td_build_fail(builder, TD_UNSUPPORTED, "tensor %s is %s; weights must be F32, F16 or BF16",
-                      tensor->name, tensor->dtype_name);
+    for (int size = (int)strlen(prefix); size >= 0 && !tensor; size--) {
+        if (size == 0 || prefix[size - 1] == '.') {
+            tensor = td_shards_find(shards_of(builder), prefixed(builder, size, name).text);
+        }
     }
-    if (tensor->rank != rank || memcmp(tensor->shape, expected, rank * sizeof(int64_t)) != 0) {
-        td_build_fail(builder, TD_INVALID_ARGUMENT,
-                      "tensor %s has shape [%s], but config.json implies [%s]", tensor->name,
-                      format_shape(tensor->shape, tensor->rank).text,
-                      format_shape(expected, rank).text);
-    }
+    return tensor;
 }
 
-int td_add_weight(td_builder *builder, td_stored_form form, int rows, int columns, const char *name,
-                  ...)
+bool td_has_tensor(const td_builder *builder, const char *name)
+{
+    return find_tensor(builder, name) != NULL;
+}
+
+static td_status check_shape(const td_recipe *recipe, td_error *error)
+{
+    const td_shape stored = td_stored_shape(recipe->tensor);
+    const td_shape expected = recipe->kind == TD_WEIGHT_VECTOR ? (td_shape){1, {recipe->columns}}
+                              : recipe->transposed ? (td_shape){2, {recipe->columns, recipe->rows}}
+                                                   : (td_shape){2, {recipe->rows, recipe->columns}};
+
+    if (!td_same_shape(&stored, &expected)) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "tensor %s has shape %s, but config.json implies %s",
+                       recipe->tensor->header->name, td_shape_text(&stored).text,
+                       td_shape_text(&expected).text);
+    }
+    return TD_OK;
+}
+
+static td_status take_tensor(const td_builder *builder, td_recipe *recipe, const char *name,
+                             td_error *error)
+{
+    recipe->tensor = find_tensor(builder, name);
+    if (!recipe->tensor) {
+        return td_shards_fail_missing(shards_of(builder), builder->prefix.text, name, error);
+    }
+    TD_TRY(td_check_weight_type(recipe->tensor, error));
+    return check_shape(recipe, error);
+}
+
+int td_add_weight(td_builder *builder, td_recipe recipe, const char *name, ...)
 {
     td_model *model = builder->model;
-    char full_name[256];
+    char full_name[sizeof(td_name_prefix)];
     va_list arguments;
 
     va_start(arguments, name);
     vsnprintf(full_name, sizeof full_name, name, arguments);
     va_end(arguments);
 
-    const td_stored_weight weight = {td_checkpoint_find(model->checkpoint, full_name), form, rows,
-                                     columns};
-    if (weight.tensor) {
-        check_weight(builder, &weight);
-    } else {
-        td_build_fail(builder, TD_INVALID_ARGUMENT, "the checkpoint has no tensor %s", full_name);
-    }
-    if (!td_reserve(&model->weights, &model->weight_capacity, model->weight_count + 1,
-                    sizeof weight)) {
-        td_build_fail(builder, TD_OUT_OF_MEMORY, "out of host memory");
+    if (builder->status == TD_OK) {
+        builder->status = take_tensor(builder, &recipe, full_name, builder->error);
     }
     if (builder->status != TD_OK) {
         return -1;
     }
-    model->weights[model->weight_count] = weight;
+    recipe.name = td_format("%s", full_name);
+    if (!recipe.name || !td_reserve(&model->weights, &model->weight_capacity,
+                                    model->weight_count + 1, sizeof recipe)) {
+        td_free(recipe.name);
+        builder->status = td_fail_memory(builder->error);
+        return -1;
+    }
+    model->weights[model->weight_count] = recipe;
     return (int)model->weight_count++;
+}
+
+int td_add_head(td_builder *builder, int embedding, bool tied, const char *name)
+{
+    if (builder->status != TD_OK) {
+        return -1;
+    }
+    if (!tied) {
+        return td_add_weight(builder, builder->model->weights[embedding], "%s", name);
+    }
+    builder->stored_head = td_has_tensor(builder, name) ? name : NULL;
+    return embedding;
+}
+
+// As in transformers, a stored head that differs wins over a config that ties it.
+td_status td_settle_head(td_builder *builder)
+{
+    const td_model *model = builder->model;
+    const char *name = builder->stored_head;
+
+    for (td_step_op *op = model->ops; name && op < model->ops + model->op_count; op++) {
+        if (op->kind == TD_STEP_HEAD) {
+            const td_stored_tensor *embedding = model->weights[op->matrix].tensor;
+            const td_stored_tensor *head = find_tensor(builder, name);
+
+            if (!td_same_digest(head->digest, embedding->digest)) {
+                op->matrix = td_add_head(builder, op->matrix, false, name);
+            }
+        }
+    }
+    return builder->status;
 }
 
 void td_add_op(td_builder *builder, td_step_op op)

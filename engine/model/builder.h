@@ -11,6 +11,8 @@ typedef struct {
     td_model *model;
     td_status status;
     td_error *error;
+    td_name_prefix prefix;
+    const char *stored_head; // its name, if the config ties it and the checkpoint has it too
 } td_builder;
 
 __attribute__((format(printf, 3, 4))) void td_build_fail(td_builder *builder, td_status status,
@@ -23,18 +25,26 @@ float td_config_positive(td_builder *builder, const char *key, float fallback);
 bool td_config_flag(td_builder *builder, const char *key, bool fallback);
 const char *td_config_string(td_builder *builder, const char *key, const char *fallback);
 
-// Adds the tensor of this name, checks its shape, and returns its index.
-__attribute__((format(printf, 5, 6))) int td_add_weight(td_builder *builder, td_stored_form form,
-                                                        int rows, int columns, const char *name,
-                                                        ...);
+// Finds what the checkpoint puts before its names, by a tensor that every model of the family has.
+// transformers puts `usual` or nothing. The names below are looked for under that prefix, and then
+// under its leading parts, which is where a head lies.
+void td_find_prefix(td_builder *builder, const char *usual, const char *name);
+
+bool td_has_tensor(const td_builder *builder, const char *name);
+
+// Adds a weight that `recipe` makes from the tensor of this name, and returns its index. It checks
+// the tensor's type and shape.
+__attribute__((format(printf, 3, 4))) int td_add_weight(td_builder *builder, td_recipe recipe,
+                                                        const char *name, ...);
+
+// Returns the matrix for the op that gives the logits. With `tied`, that is the embedding, unless
+// the checkpoint turns out to store a head that differs from it.
+int td_add_head(td_builder *builder, int embedding, bool tied, const char *name);
 
 void td_add_op(td_builder *builder, td_step_op op);
 
-// The architectures. Each fills in the model's sizes, weights and ops.
-void td_build_gpt2(td_builder *builder);
-
-// The parts that follow any architecture.
-td_status td_choose_dtype(td_model *model, td_dtype wanted, td_error *error);
+// The parts that follow any architecture. The first needs the tensors scanned.
+td_status td_settle_head(td_builder *builder);
 td_status td_load_vocabulary(td_model *model, td_error *error);
 
 #endif

@@ -1,4 +1,5 @@
-// Maps and reads files, and recognizes the usual ways in which they go wrong.
+// Reads files, and recognizes the usual ways in which they go wrong. None is ever mapped: a mapped
+// file that is cut short would kill the process.
 #include "engine/model/file.h"
 
 #include <errno.h>
@@ -6,12 +7,13 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "engine/model/allowed_paths.h"
+#include "proto/core/alloc.h"
 #include "proto/core/json.h"
+
+#define MAX_WHOLE_FILE (256 << 20)
 
 static bool join(char path[PATH_MAX], const char *folder, const char *name)
 {
@@ -49,56 +51,140 @@ static td_status fail_open(const char *path, int cause, td_error *error)
                    path, (int)length, target);
 }
 
-static td_status map_descriptor(td_text *bytes, int descriptor, const char *path, td_error *error)
+static td_status refuse_lfs_pointer(const td_file *file, td_error *error)
 {
-    struct stat facts;
+    static const char mark[] = "version https://git-lfs";
+    char start[sizeof mark] = "";
 
-    if (fstat(descriptor, &facts) != 0 || !S_ISREG(facts.st_mode)) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "%s is not a regular file", path);
-    }
-    const size_t size = (size_t)facts.st_size;
-    const char *data = size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : "";
-    if (data == MAP_FAILED) {
-        const int cause = errno;
-        return td_fail(error, td_status_of_errno(cause, TD_INVALID_ARGUMENT), "cannot map %s: %s",
-                       path, strerror(cause));
-    }
-    const td_text mapped = {data, size};
-    if (starts_with(mapped, "version https://git-lfs")) {
-        td_file_unmap(mapped);
+    TD_TRY(td_file_read_at(file, start, TD_MIN(sizeof mark - 1, td_file_size(file)), 0, error));
+    if (strcmp(start, mark) == 0) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "%s is a Git LFS pointer, not the file itself. Run `git lfs pull` in its "
                        "folder",
-                       path);
+                       file->path);
     }
-    *bytes = mapped;
     return TD_OK;
 }
 
-td_status td_file_map(td_text *bytes, const char *folder, const char *name, td_error *error)
+td_status td_file_open(td_file *file, const char *folder, const char *name, td_error *error)
 {
     char path[PATH_MAX];
 
+    *file = (td_file){.descriptor = -1};
     if (!join(path, folder, name)) {
         return td_fail(error, TD_INVALID_ARGUMENT, "the path of %.200s is too long", name);
     }
     TD_TRY(td_allowed_paths_check_file(folder, path, error));
 
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) {
+    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (file->descriptor < 0) {
         return fail_open(path, errno, error);
     }
-    const td_status status = map_descriptor(bytes, descriptor, path, error);
-    close(descriptor);
+    if (fstat(file->descriptor, &file->opened) != 0 || !S_ISREG(file->opened.st_mode)) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s is not a regular file", path);
+    }
+    file->path = td_format("%s", path);
+    return file->path ? refuse_lfs_pointer(file, error) : td_fail_memory(error);
+}
+
+void td_file_close(td_file *file)
+{
+    if (file->descriptor >= 0) {
+        close(file->descriptor);
+    }
+    td_free(file->path);
+}
+
+uint64_t td_file_size(const td_file *file)
+{
+    return (uint64_t)file->opened.st_size;
+}
+
+static td_status fail_read(const td_file *file, int cause, td_error *error)
+{
+    return td_fail(error, td_status_of_errno(cause, TD_INVALID_ARGUMENT), "cannot read %s: %s",
+                   file->path, strerror(cause));
+}
+
+td_status td_file_read_at(const td_file *file, void *out, size_t size, uint64_t position,
+                          td_error *error)
+{
+    for (size_t done = 0; done < size;) {
+        const ssize_t got =
+            pread(file->descriptor, (char *)out + done, size - done, (off_t)(position + done));
+
+        if (got == 0) {
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s is cut short: it " TD_FILE_CHANGED,
+                           file->path);
+        }
+        if (got < 0 && errno != EINTR) {
+            return fail_read(file, errno, error);
+        }
+        done += (size_t)TD_MAX(got, 0);
+    }
+    return TD_OK;
+}
+
+static bool is_same_time(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+// A writer can put the modification time back, but not the time of the last change. That also moves
+// when another file is renamed over this one, which costs it a link and leaves its bytes alone.
+td_status td_file_check_unchanged(const td_file *file, td_error *error)
+{
+    const struct stat *then = &file->opened;
+    struct stat now;
+
+    if (fstat(file->descriptor, &now) != 0) {
+        return fail_read(file, errno, error);
+    }
+    if (now.st_size != then->st_size || !is_same_time(now.st_mtim, then->st_mtim) ||
+        (now.st_nlink == then->st_nlink && !is_same_time(now.st_ctim, then->st_ctim))) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s " TD_FILE_CHANGED, file->path);
+    }
+    return TD_OK;
+}
+
+static td_status read_whole(td_text *bytes, const td_file *file, td_error *error)
+{
+    const size_t size = td_file_size(file);
+
+    if (size > MAX_WHOLE_FILE) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s has %s; the limit for such a file is %s",
+                       file->path, td_bytes_text(size).text, td_bytes_text(MAX_WHOLE_FILE).text);
+    }
+
+    char *data = td_alloc_raw(size, 1);
+    if (!data) {
+        return td_fail_memory(error);
+    }
+    if (td_file_read_at(file, data, size, 0, error) != TD_OK ||
+        td_file_check_unchanged(file, error) != TD_OK) {
+        td_free(data);
+        return error->status;
+    }
+    *bytes = (td_text){data, size};
+    return TD_OK;
+}
+
+td_status td_file_map(td_text *bytes, const char *folder, const char *name, td_error *error)
+{
+    td_file file;
+    td_status status = td_file_open(&file, folder, name, error);
+
+    if (status == TD_OK) {
+        status = read_whole(bytes, &file, error);
+    }
+    td_file_close(&file);
     return status;
 }
 
 void td_file_unmap(td_text bytes)
 {
-    if (bytes.size > 0) {
-        munmap((void *)bytes.data, bytes.size);
-    }
+    td_free((void *)bytes.data);
 }
 
 td_status td_file_text(td_text *text, td_text bytes, td_error *error)
@@ -121,7 +207,7 @@ static td_status parse_object(json_t **object, td_text bytes, size_t flags, td_e
     json_t *value;
 
     TD_TRY(td_file_text(&text, bytes, error));
-    if (td_json_parse(&value, text, flags, &cause) == TD_OUT_OF_MEMORY) {
+    if (td_json_parse_python(&value, text, flags, &cause) == TD_OUT_OF_MEMORY) {
         return td_fail_memory(error);
     }
     if (!value) {

@@ -26,14 +26,10 @@ td_status td_model_find_weight(size_t *index, const td_model *model, td_text nam
                        model->name);
     }
     for (*index = 0; *index < model->weight_count; ++*index) {
-        const char *candidate = model->weights[*index].tensor->name;
-
-        if (is_named(candidate + prefix_size(model, (td_text){candidate, strlen(candidate)}),
-                     wanted)) {
+        if (is_named(model->weights[*index].name, wanted)) {
             return TD_OK;
         }
     }
     return td_fail(error, TD_NOT_FOUND, "%s has no weight named '%.*s'; its first is %s",
-                   model->name, (int)TD_MIN(name.size, 128), name.data,
-                   model->weights[0].tensor->name);
+                   model->name, (int)TD_MIN(name.size, 128), name.data, model->weights[0].name);
 }

@@ -27,26 +27,24 @@ static td_status rearrange(td_session *session, td_kept *weight, td_op_id id,
 static td_status lay_out(td_session *session, td_kept *weight, const td_resident *resident,
                          size_t index, td_error *error)
 {
-    const td_stored_weight *stored = &resident->model->weights[index];
+    const td_recipe *recipe = &resident->model->weights[index];
     const td_weight *held = &resident->view.weights[index];
 
     weight->tensor = (td_tensor){
-        .dtype = td_weight_dtype(stored, &resident->model->shape),
-        .shape = {2, {stored->rows, held->columns}},
+        .dtype = td_weight_dtype(recipe, resident->model->shape.dtype),
+        .shape = {2, {recipe->rows, held->columns}},
         .data = held->data,
     };
-    if (stored->form == TD_STORED_VECTOR) {
-        weight->tensor.shape = (td_shape){1, {stored->columns}};
+    if (recipe->kind == TD_WEIGHT_VECTOR) {
+        weight->tensor.shape = (td_shape){1, {recipe->columns}};
         return TD_OK;
     }
-    if (held->columns != stored->columns) {
-        const td_given_attribute stop = {{"stop", 4}, TD_GIVEN_INTEGER, .integer = stored->columns};
+    if (held->columns != recipe->columns) {
+        const td_given_attribute stop = {{"stop", 4}, TD_GIVEN_INTEGER, .integer = recipe->columns};
 
         TD_TRY(rearrange(session, weight, TD_OP_slice, &stop, 1, error));
     }
-    return stored->form == TD_STORED_TRANSPOSED
-               ? rearrange(session, weight, TD_OP_transpose, NULL, 0, error)
-               : TD_OK;
+    return recipe->transposed ? rearrange(session, weight, TD_OP_transpose, NULL, 0, error) : TD_OK;
 }
 
 static td_status add(td_session *session, td_kept **added, td_text name, td_error *error)

@@ -35,6 +35,13 @@ typedef struct {
     // The largest value that is not NaN, or -inf.
     float (*maximum)(const float *x, size_t count);
 
+    // Of stored values: the largest |x|, which is NaN if any x is.
+    float (*largest_magnitude)(const void *x, td_dtype dtype, size_t count);
+
+    // Of stored values: sums[i] += scale * x[i]^2, and the sum of scales[i] * x[i]^2.
+    void (*add_squares)(float *sums, const void *x, td_dtype dtype, float scale, size_t count);
+    float (*sum_squares)(const void *x, td_dtype dtype, const float *scales, size_t count);
+
     // out = 2^((x - shift) * scale), and 0 for NaN. Returns the sum.
     float (*exponentiate)(float *out, const float *x, float shift, float scale, size_t count);
 

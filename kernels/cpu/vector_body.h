@@ -62,6 +62,15 @@ INLINE vec load_tail(const float *x, size_t count, float filler)
     return value;
 }
 
+// The last `count` < LANES stored values of an array, and then zeros.
+INLINE vec load_stored_tail(td_dtype dtype, const void *base, size_t index, size_t count)
+{
+    char tail[sizeof(vec)] = {0};
+
+    memcpy(tail, (const char *)base + index * size_of(dtype), count * size_of(dtype));
+    return load(dtype, tail, 0);
+}
+
 INLINE void multiply_block(td_dtype dtype, const td_product *product, int feature, int row,
                            int rows)
 {
@@ -163,10 +172,8 @@ INLINE void widen_as(td_dtype dtype, float *out, const void *in, size_t count)
         store(out + i, load(dtype, in, i));
     }
     if (i < count) {
-        char tail[sizeof(vec)] = {0};
+        const vec value = load_stored_tail(dtype, in, i, count - i);
 
-        memcpy(tail, (const char *)in + i * size_of(dtype), (count - i) * size_of(dtype));
-        const vec value = load(dtype, tail, 0);
         memcpy(out + i, &value, (count - i) * sizeof(float));
     }
 }
@@ -208,6 +215,76 @@ TARGET static float maximum(const float *x, size_t count)
         result = best[lane] > result ? best[lane] : result;
     }
     return result;
+}
+
+// Without their signs, floats are ordered as their bits are, with NaN above infinity.
+INLINE bits larger_magnitude(bits best, vec value)
+{
+    const bits magnitude = (bits)value & 0x7FFFFFFF;
+
+    return (bits)choose(magnitude > best, (vec)magnitude, (vec)best);
+}
+
+INLINE float largest_magnitude_as(td_dtype dtype, const void *x, size_t count)
+{
+    const size_t whole = count - count % LANES;
+    bits best = larger_magnitude((bits){0}, load_stored_tail(dtype, x, whole, count - whole));
+    int32_t result = 0;
+
+    for (size_t i = 0; i < whole; i += LANES) {
+        best = larger_magnitude(best, load(dtype, x, i));
+    }
+    for (int lane = 0; lane < LANES; lane++) {
+        result = TD_MAX(result, best[lane]);
+    }
+    return td_bits_float((uint32_t)result);
+}
+
+TARGET static float largest_magnitude(const void *x, td_dtype dtype, size_t count)
+{
+    return FOR_DTYPE(dtype, largest_magnitude_as, x, count);
+}
+
+INLINE void add_squares_as(td_dtype dtype, float *sums, const void *x, float scale, size_t count)
+{
+    size_t i = 0;
+
+    for (; i + LANES <= count; i += LANES) {
+        const vec value = load(dtype, x, i);
+
+        store(sums + i, multiply_add(value * scale, value, load(TD_F32, sums, i)));
+    }
+    if (i < count) {
+        const vec value = load_stored_tail(dtype, x, i, count - i);
+        const vec sum = multiply_add(value * scale, value, load_tail(sums + i, count - i, 0));
+
+        memcpy(sums + i, &sum, (count - i) * sizeof(float));
+    }
+}
+
+TARGET static void add_squares(float *sums, const void *x, td_dtype dtype, float scale,
+                               size_t count)
+{
+    FOR_DTYPE(dtype, add_squares_as, sums, x, scale, count);
+}
+
+INLINE float sum_squares_as(td_dtype dtype, const void *x, const float *scales, size_t count)
+{
+    const size_t whole = count - count % LANES;
+    const vec tail = load_stored_tail(dtype, x, whole, count - whole);
+    vec sum = tail * load_tail(scales + whole, count - whole, 0) * tail;
+
+    for (size_t i = 0; i < whole; i += LANES) {
+        const vec value = load(dtype, x, i);
+
+        sum = multiply_add(value * load(TD_F32, scales, i), value, sum);
+    }
+    return sum_lanes(sum);
+}
+
+TARGET static float sum_squares(const void *x, td_dtype dtype, const float *scales, size_t count)
+{
+    return FOR_DTYPE(dtype, sum_squares_as, x, scales, count);
 }
 
 // 2^x to about one part in 10^7, by a Taylor series around the nearest integer. It is 0 for NaN
@@ -288,5 +365,6 @@ TARGET static void activate(float *x, td_activation activation, size_t count)
 
 #define VECTOR_KERNELS(name)                                                                       \
     {                                                                                              \
-        name, is_supported, multiply, mix, widen, narrow, maximum, exponentiate, activate          \
+        name, is_supported, multiply, mix, widen, narrow, maximum, largest_magnitude, add_squares, \
+            sum_squares, exponentiate, activate                                                    \
     }

@@ -11,4 +11,9 @@
 // reason in `cause`.
 td_status td_json_parse(json_t **value, td_text text, size_t flags, json_error_t *cause);
 
+// The same for what Python's json module writes, which has numbers that Jansson refuses. NaN,
+// Infinity and -Infinity become strings, so that no check takes one for a number or for null. An
+// integer beyond 64 bits becomes a real.
+td_status td_json_parse_python(json_t **value, td_text text, size_t flags, json_error_t *cause);
+
 #endif

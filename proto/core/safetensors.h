@@ -1,4 +1,4 @@
-// A parser for safetensors files that are already in memory. It reads only the header.
+// A parser for safetensors files. It reads only the header.
 //
 // A file is a little-endian u64, that many bytes of JSON, and the tensors' bytes, which the header
 // must account for exactly once. Link with Jansson.
@@ -15,6 +15,7 @@
 #include "proto/core/json.h"
 #include "proto/core/status.h"
 
+#define TD_SAFETENSORS_PREFIX 8 // the bytes that give the header's size
 #define TD_SAFETENSORS_MAX_HEADER 100000000
 #define TD_SAFETENSORS_MAX_RANK 8
 
@@ -24,12 +25,12 @@ typedef struct {
     const char *dtype_name; // as the format spells it, such as "BF16"
     int rank;
     int64_t shape[TD_SAFETENSORS_MAX_RANK];
-    const void *data; // inside the parsed bytes, at any alignment
+    const void *data; // only from td_safetensors_parse: inside its bytes, at any alignment
     size_t size;      // in bytes
-    size_t offset;    // of `data`, from the end of the header
+    size_t offset;    // from the end of the header
 } td_safetensor;
 
-// It borrows the parsed bytes, and owns the rest until td_safetensors_free.
+// It owns all but the tensors' data, until td_safetensors_free.
 typedef struct {
     td_safetensor *tensors; // sorted by name
     size_t count;
@@ -226,9 +227,8 @@ static inline int td_safetensor_by_name(const void *left, const void *right)
     return strcmp(((const td_safetensor *)left)->name, ((const td_safetensor *)right)->name);
 }
 
-// Checks that the tensors tile the `size` bytes at `data`, and points each at its own.
-static inline td_status td_safetensors_place(td_safetensors *file, const char *data, size_t size,
-                                             td_error *error)
+// Checks that the tensors tile the `size` bytes that follow the header.
+static inline td_status td_safetensors_place(td_safetensors *file, uint64_t size, td_error *error)
 {
     size_t end = 0;
 
@@ -255,9 +255,6 @@ static inline td_status td_safetensors_place(td_safetensors *file, const char *d
         return td_fail(error, TD_INVALID_ARGUMENT, "the last %s bytes belong to no tensor",
                        td_count_text((int64_t)(size - end)).text);
     }
-    for (size_t i = 0; i < file->count; i++) {
-        file->tensors[i].data = data + file->tensors[i].offset;
-    }
     qsort(file->tensors, file->count, sizeof *file->tensors, td_safetensor_by_name);
     return TD_OK;
 }
@@ -271,42 +268,69 @@ static inline void td_safetensors_free(td_safetensors *file)
     memset(file, 0, sizeof *file);
 }
 
-// Parses and checks a whole file. Nothing is left to free after a failure.
-static inline td_status td_safetensors_parse(td_safetensors *file, const void *bytes, size_t size,
-                                             td_error *error)
+// `start` has the file's first TD_SAFETENSORS_PREFIX bytes, if it has that many.
+static inline td_status td_safetensors_header_size(size_t *size, const void *start,
+                                                   uint64_t file_size, td_error *error)
 {
     uint64_t header_size = 0;
 
-    memset(file, 0, sizeof *file);
-    if (size < sizeof header_size) {
+    if (file_size < TD_SAFETENSORS_PREFIX) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "the file is cut short: it has %zu bytes, too few for a header", size);
+                       "the file is cut short: it has %d bytes, too few for a header",
+                       (int)file_size);
     }
-    for (size_t i = 0; i < sizeof header_size; i++) {
-        header_size |= (uint64_t)((const uint8_t *)bytes)[i] << (8 * i);
+    for (size_t i = 0; i < TD_SAFETENSORS_PREFIX; i++) {
+        header_size |= (uint64_t)((const uint8_t *)start)[i] << (8 * i);
     }
-    const char *header = (const char *)bytes + sizeof header_size;
-    size -= sizeof header_size;
 
+    const uint64_t rest = file_size - TD_SAFETENSORS_PREFIX;
     if (header_size > TD_SAFETENSORS_MAX_HEADER) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "this is not a safetensors file: it starts with a header size of %llu "
                        "bytes, and the format allows 100 MB",
                        (unsigned long long)header_size);
     }
-    if (header_size > size) {
+    if (header_size > rest) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "the file is cut short: it has %s of its header's %s bytes",
-                       td_count_text((int64_t)size).text, td_count_text((int64_t)header_size).text);
+                       td_count_text((int64_t)rest).text, td_count_text((int64_t)header_size).text);
     }
-    td_status status = td_safetensors_read_header(file, header, header_size, error);
+    *size = (size_t)header_size;
+    return TD_OK;
+}
+
+// Parses and checks a header that `data_size` bytes follow. Nothing is left to free after a
+// failure.
+static inline td_status td_safetensors_parse_header(td_safetensors *file, td_text header,
+                                                    uint64_t data_size, td_error *error)
+{
+    memset(file, 0, sizeof *file);
+
+    td_status status = td_safetensors_read_header(file, header.data, header.size, error);
     if (status == TD_OK) {
-        status = td_safetensors_place(file, header + header_size, size - header_size, error);
+        status = td_safetensors_place(file, data_size, error);
     }
     if (status != TD_OK) {
         td_safetensors_free(file);
     }
     return status;
+}
+
+// The same for a whole file that is in memory.
+static inline td_status td_safetensors_parse(td_safetensors *file, const void *bytes, size_t size,
+                                             td_error *error)
+{
+    td_text header;
+
+    memset(file, 0, sizeof *file);
+    TD_TRY(td_safetensors_header_size(&header.size, bytes, size, error));
+    header.data = (const char *)bytes + TD_SAFETENSORS_PREFIX;
+    TD_TRY(td_safetensors_parse_header(file, header, size - TD_SAFETENSORS_PREFIX - header.size,
+                                       error));
+    for (size_t i = 0; i < file->count; i++) {
+        file->tensors[i].data = header.data + header.size + file->tensors[i].offset;
+    }
+    return TD_OK;
 }
 
 // The tensor with exactly this name, or NULL.

@@ -260,7 +260,7 @@ def test_a_model_without_a_tokenizer_takes_and_gives_ids(start_daemon, tmp_path)
 
 def test_json_holds_no_nan(start_daemon, tmp_path):
     def spoil(tensors):
-        tensors["ln_f.bias"][:] = np.nan
+        tensors["ln_f.bias"][:] = 3e38  # which no logit survives
 
     folder = make_checkpoint(tmp_path / "spoiled", edit_tensors=spoil)
     with Http(start_daemon("--model", folder, "--dtype", "f32", *HTTP)) as web:

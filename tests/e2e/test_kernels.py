@@ -174,9 +174,10 @@ def test_chunked_prefill(start_daemon, folders, reference, dtype, step_tokens):
 def test_top_ids_differ_where_few_logits_are_finite(start_daemon, tmp_path, dtype, finite):
     def poison(tensors):
         head = tensors["lm_head.weight"]
-        head[~np.isin(np.arange(len(head)), finite)] = np.nan
+        tensors["ln_f.bias"][:2] = [1e35, -1e35]
+        head[:, :2] = np.where(np.isin(np.arange(len(head)), finite), 0, 6e4)[:, None]
 
-    folder = make_checkpoint(tmp_path / "nan", dtype="F16", tied=False, edit_tensors=poison)
+    folder = make_checkpoint(tmp_path / "nan", tied=False, edit_tensors=poison)
     daemon = start_daemon("--model", folder, "--dtype", dtype)
     (reply,) = together(daemon, "generate", [{"prompt": [1], "max_tokens": 1, "top_logprobs": 20}])
     assert len({id for id, _ in reply["top_logprobs"][0]}) == 20
@@ -184,12 +185,12 @@ def test_top_ids_differ_where_few_logits_are_finite(start_daemon, tmp_path, dtyp
 
 def test_nan_in_one_call_reaches_no_other(start_daemon, tmp_path, dtype):
     def poison(tensors):
-        tensors["wte.weight"][7] = np.nan
+        tensors["wpe.weight"][60:] = [-3e38] + [3e38] * 127  # centring this overflows
 
-    folder = make_checkpoint(tmp_path / "nan", dtype="F16", tied=False, edit_tensors=poison)
+    folder = make_checkpoint(tmp_path / "nan", tied=False, edit_tensors=poison)
     daemon = start_daemon("--model", folder, "--dtype", dtype)
     clean = {"prompt": [1, 2, 3], "max_tokens": 40, "logprobs": True, "ignore_eos": True}
-    clean |= {"seed": 1, "logit_bias": [[7, -np.inf]]}
+    clean |= {"seed": 1}
     poisoned = {"prompt": [7] * 70, "max_tokens": 40, "ignore_eos": True, "top_logprobs": 2}
     filters = [{"temperature": 0}, {"top_k": 5, "top_p": 0.5}, {"repetition_penalty": 2}]
 
@@ -197,5 +198,6 @@ def test_nan_in_one_call_reaches_no_other(start_daemon, tmp_path, dtype):
     for _ in range(2):
         *spoiled, reply = together(daemon, "generate", [poisoned | f for f in filters] + [clean])
         assert np.isfinite(reply["logprobs"]).all()
+        assert not np.isfinite(spoiled[0]["top_logprobs"][0][0][1])
         assert all(0 <= id < 601 for each in spoiled for id in each["tokens"])
         assert np.isfinite(together(daemon, "generate", [clean])[0]["logprobs"]).all()

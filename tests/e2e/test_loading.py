@@ -49,9 +49,12 @@ def assert_serves(client, name, folder):
     assert logprobs == pytest.approx(list(Reference(folder).token_logprobs(IDS)), abs=1e-4)
 
 
-def maps(daemon, folder):
-    """Whether the daemon has a file of that folder in its memory."""
-    return f"{folder}/" in Path(f"/proc/{daemon.process.pid}/maps").read_text()
+def holds(daemon, folder):
+    """Whether the daemon has a file of that folder open."""
+    return any(
+        folder in each.resolve().parents
+        for each in Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+    )
 
 
 def test_a_model_comes_and_goes_on_every_device(start, root, device):
@@ -66,7 +69,7 @@ def test_a_model_comes_and_goes_on_every_device(start, root, device):
 
         assert client.call("unload", name="a") is None
         assert [each["kv_memory"] for each in client.info().devices] == [0, 0]
-        assert (names(client), maps(daemon, root / "a")) == ([], False)
+        assert (names(client), holds(daemon, root / "a")) == ([], False)
         refusal("not_found", client.score, IDS)
         refusal("not_found", client.call, "unload", name="a")
     assert "model a: 506,496 parameters" in daemon.log
@@ -166,7 +169,7 @@ def test_a_failed_load_leaves_nothing_behind(start, root, tmp_path):
         assert str(cut) in refusal("invalid_argument", load, client, cut.parent, "model")
         assert "--kv-memory" in refusal("invalid_argument", load, client, root / "large", "model")
         assert (names(client), state(daemon)["kv_memory"]) == ([], 0)
-        assert not maps(daemon, tmp_path) and not maps(daemon, root)
+        assert not holds(daemon, tmp_path) and not holds(daemon, root)
         load(client, root / "a", "model")
         assert_serves(client, "model", root / "a")
 
@@ -210,7 +213,7 @@ def test_unload_waits_for_its_model_and_holds_up_nothing_else(start, root):
 
         running.send(request(2, "cancel", id=1))
         assert wire.responses(1) == {1: (None, None)}
-        assert (state(daemon)["kv_memory"], maps(daemon, root / "a")) == (both // 2, False)
+        assert (state(daemon)["kv_memory"], holds(daemon, root / "a")) == (both // 2, False)
 
 
 def test_a_load_waits_for_the_share_of_a_model_that_is_leaving(start, root):
@@ -307,7 +310,7 @@ def test_cancel(start, root):
             else:
                 client.call("unload", name="large")
             assert (names(client), state(daemon)["kv_memory"]) == ([], 0)
-            assert not maps(daemon, root)
+            assert not holds(daemon, root)
     assert outcomes[0]
 
 
@@ -325,7 +328,7 @@ def test_hanging_up(start, root):
                     wire.send(request(1, "unload", name="large"))
                 wait_until(lambda: not names(client))
             wait_for_idle(daemon)
-            assert (state(daemon)["kv_memory"], maps(daemon, root)) == (0, False)
+            assert (state(daemon)["kv_memory"], holds(daemon, root)) == (0, False)
 
 
 @pytest.mark.parametrize("drain", [60_000, 0])

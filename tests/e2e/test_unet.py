@@ -124,7 +124,6 @@ def test_each_kind_of_model_refuses_the_others_work(mixed):
         (NORMED | {"down.1.norm1.bias": floats(5)}, {}, "down.1.norm1: bias has shape [5]"),
         (NORMED | {"head.bias": np.zeros(3)}, {}, "head.bias is F64"),
         (NORMED | {"down.0.norm1.running_var": -np.ones(4, "f4")}, {}, "down.0.conv1 has a weight"),
-        (NORMED | {"head.bias": np.full(3, np.nan, "f4")}, {}, "head has a weight or a bias"),
         (NORMED, {"eps": "small"}, "eps is 'small', expected a positive number"),
         (INTERPOLATING, {"upsample": "cubic"}, "upsample is 'cubic'"),
         (INTERPOLATING, {"upsample": "trilinear"}, "trilinear is for 3 spatial axes, not 2"),

@@ -1,5 +1,5 @@
 // Opening checkpoint folders: where they are found, and what a broken one is told.
-#include "engine/model/checkpoint.h"
+#include "engine/model/checkpoint/checkpoint.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suite.h"
 
@@ -43,13 +43,18 @@ static void expect_tensors(const char *source, const char *folder, const char *n
     ck_assert_str_eq(td_checkpoint_folder(checkpoint), folder);
     ck_assert_int_eq(
         json_integer_value(json_object_get(td_checkpoint_config(checkpoint), "n_layer")), 2);
+
+    const td_shards *shards = td_checkpoint_shards(checkpoint);
     for (size_t i = 0; names[i]; i++) {
-        const td_safetensor *tensor = td_checkpoint_find(checkpoint, (char[]){names[i], '\0'});
-        ck_assert_ptr_eq(tensor, td_checkpoint_tensor(checkpoint, i));
-        ck_assert_int_eq(*(const char *)tensor->data, names[i]);
+        const td_stored_tensor *tensor = td_shards_find(shards, (char[]){names[i], '\0'});
+        char content;
+
+        ck_assert_ptr_eq(tensor, &shards->tensors[i]);
+        ck_assert_int_eq(td_stored_read(tensor, &content, 0, 1, &error), TD_OK);
+        ck_assert_int_eq(content, names[i]);
     }
-    ck_assert_ptr_null(td_checkpoint_tensor(checkpoint, strlen(names)));
-    ck_assert_ptr_null(td_checkpoint_find(checkpoint, "z"));
+    ck_assert_uint_eq(shards->tensor_count, strlen(names));
+    ck_assert_ptr_null(td_shards_find(shards, "z"));
     td_checkpoint_close(checkpoint);
 }
 
@@ -149,12 +154,17 @@ START_TEST(joins_and_checks_shards)
     write_weights("m/one", "ab");
     expect_refusal("m", TD_NOT_FOUND, "m/sub/..two is missing");
 
+    write_weights("m/sub/..two", "bc");
+    expect_tensors("m", "m", "abc");
+
+    write_weights("m/one", "abc");
     write_weights("m/sub/..two", "d");
     expect_refusal("m", TD_INVALID_ARGUMENT, "m/sub/..two lacks tensor 'c'");
 
-    write_weights("m/sub/..two", "bc");
-    expect_refusal("m", TD_INVALID_ARGUMENT, "'b' is in both one and sub/..two");
+    write_weights("m/one", "abd");
+    expect_refusal("m", TD_INVALID_ARGUMENT, "'d' is in both m/one and m/sub/..two");
 
+    write_weights("m/one", "ab");
     write_weights("m/sub/..two", "cd");
     expect_tensors("m", "m", "abcd");
 }

@@ -39,6 +39,12 @@ td_status td_cuda_count(int *count, td_error *error)
     return TD_OK;
 }
 
+// Creating the context is most of the daemon's start.
+static void prepare(int ordinal)
+{
+    cudaSetDevice(ordinal);
+}
+
 static td_status open_lane(td_cuda_lane *lane, int priority, td_error *error)
 {
     TD_CUDA_TRY(cudaStreamCreateWithPriority(&lane->stream, cudaStreamNonBlocking, priority));
@@ -88,6 +94,7 @@ static void close_device(td_device *base)
     td_cuda_device *device = (td_cuda_device *)base;
 
     cudaSetDevice(device->ordinal);
+    cudaFreeHost(device->staging);
     close_lane(&device->loading);
     close_lane(&device->lane);
     td_free(device);
@@ -125,6 +132,7 @@ const td_backend td_cuda_backend = {
     .default_rows = 8192,
     .default_kv_share = 0.5,
     .lane = &td_cuda_lane_backend,
+    .prepare = prepare,
     .open = open_device,
     .close = close_device,
     .load = td_cuda_load,

@@ -12,6 +12,7 @@ typedef struct {
     int ordinal;
     td_cuda_lane lane;    // for steps
     td_cuda_lane loading; // at low priority, and never captured
+    void *staging;        // pinned, for uploading weights; NULL until the first load
 } td_cuda_device;
 
 // The pinned memory of one step in flight, and the event that marks its end.

@@ -1,44 +1,78 @@
-// Puts a checkpoint's weights on a GPU, in the type and the layout that its kernels read.
+// Puts a model's weights on a GPU. Each reader makes a piece in one of its two pinned buffers while
+// the other is being copied, so the host holds a few MiB whatever the model's size.
+#include "engine/backend/cpu/host.h"
 #include "engine/backend/cuda/runner.h"
 
-// The file's bytes go up as they are, and the device converts them.
-static td_status upload(td_cuda_runner *runner, size_t index, void *staging,
-                        const atomic_bool *cancelled, td_error *error)
-{
-    const td_stored_weight *stored = &runner->model->weights[index];
-    const td_model_shape *shape = &runner->model->shape;
-    td_weight *weight = &runner->state.weights[index];
-    cudaStream_t stream = runner->device->loading.stream;
+enum {
+    BUFFERS = 2 * TD_MAX_READERS
+};
 
-    TD_TRY(td_check_cancelled(cancelled, error));
-    *weight = td_weight_layout(stored);
-    TD_TRY(td_cuda_allocate(runner, &weight->data, 1, td_weight_bytes(stored, shape), error));
-    TD_CUDA_TRY(cudaMemcpyAsync(staging, stored->tensor->data, stored->tensor->size,
-                                cudaMemcpyHostToDevice, stream));
-    td_cuda_convert(*weight, td_weight_dtype(stored, shape), staging, stored->tensor->dtype,
-                    stored->rows, stored->columns, stored->form == TD_STORED_TRANSPOSED, stream);
-    TD_CUDA_TRY(cudaGetLastError());
+typedef struct {
+    const td_cuda_runner *runner;
+    cudaEvent_t copied[BUFFERS];     // marks the end of each buffer's last copy
+    unsigned pieces[TD_MAX_READERS]; // that each reader has made
+} upload;
+
+static td_status upload_piece(void *context, const td_piece *piece, int reader, void *scratch,
+                              td_error *error)
+{
+    upload *self = context;
+    const td_cuda_device *device = self->runner->device;
+    const td_weight *weight = &self->runner->state.weights[piece->weight];
+    const size_t index = 2 * (size_t)reader + self->pieces[reader]++ % 2;
+    const size_t row_bytes = piece->columns * td_dtype_size(piece->dtype);
+    char *buffer = (char *)device->staging + index * TD_MAX_PIECE_BYTES;
+
+    TD_CUDA_TRY(cudaSetDevice(device->ordinal));
+    TD_CUDA_TRY(cudaEventSynchronize(self->copied[index]));
+    TD_TRY(td_piece_make(piece, buffer, row_bytes, scratch, error));
+    TD_CUDA_TRY(cudaMemcpy2DAsync(td_piece_place(piece, weight), td_piece_pitch(piece, weight),
+                                  buffer, row_bytes, row_bytes, (size_t)piece->rows,
+                                  cudaMemcpyHostToDevice, device->loading.stream));
+    TD_CUDA_TRY(cudaEventRecord(self->copied[index], device->loading.stream));
     return TD_OK;
 }
 
-// The staging memory is freed in stream order, because cudaFree would wait for the whole device.
+static td_status upload_all(upload *self, const atomic_bool *cancelled, td_error *error)
+{
+    const td_model *model = self->runner->model;
+    td_cuda_device *device = self->runner->device;
+
+    // While the device serves, its workers need cores too.
+    const td_readers readers = {td_usable_cores() / (cancelled ? 2 : 1), cancelled};
+
+    // It lasts as long as the device, because freeing it would wait for all of the device's work.
+    if (!device->staging) {
+        TD_CUDA_TRY(cudaMallocHost(&device->staging, BUFFERS * TD_MAX_PIECE_BYTES));
+    }
+    for (int i = 0; i < BUFFERS; i++) {
+        TD_CUDA_TRY(cudaEventCreateWithFlags(&self->copied[i], cudaEventDisableTiming));
+    }
+    return td_for_each_piece(model->weights, model->weight_count, model->shape.dtype, readers,
+                             upload_piece, self, error);
+}
+
 td_status td_cuda_upload_weights(td_cuda_runner *runner, const atomic_bool *cancelled,
                                  td_error *error)
 {
     const td_model *model = runner->model;
-    cudaStream_t stream = runner->device->loading.stream;
-    td_status status = TD_OK;
-    size_t largest = 0;
-    void *staging;
+    upload self = {.runner = runner};
 
     for (size_t i = 0; i < model->weight_count; i++) {
-        largest = TD_MAX(largest, model->weights[i].tensor->size);
+        td_weight *weight = &runner->state.weights[i];
+
+        TD_TRY(td_check_cancelled(cancelled, error));
+        *weight = td_weight_layout(&model->weights[i]);
+        TD_TRY(td_cuda_allocate(runner, &weight->data, 1,
+                                td_weight_bytes(&model->weights[i], model->shape.dtype), error));
     }
-    TD_CUDA_TRY(cudaMallocAsync(&staging, largest, stream));
-    for (size_t i = 0; i < model->weight_count && status == TD_OK; i++) {
-        status = upload(runner, i, staging, cancelled, error);
+
+    const td_status status = upload_all(&self, cancelled, error);
+    const cudaError_t code = cudaStreamSynchronize(runner->device->loading.stream);
+    for (int i = 0; i < BUFFERS && self.copied[i]; i++) {
+        cudaEventDestroy(self.copied[i]);
     }
-    cudaFreeAsync(staging, stream);
-    cudaStreamSynchronize(stream);
-    return status;
+    TD_TRY(status);
+    TD_CUDA_TRY(code);
+    return TD_OK;
 }

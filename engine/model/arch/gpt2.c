@@ -1,13 +1,14 @@
 // GPT-2, as a list of fused ops. No other file knows this architecture.
+#include "engine/model/arch/gpt2.h"
+
 #include <math.h>
 #include <stdio.h>
 
-#include "engine/model/builder.h"
+#define HEAD "lm_head.weight"
 
 typedef struct {
     td_builder *builder;
-    const char *prefix; // of every tensor but the head
-    char scope[48];     // the prefix of the layer being added
+    char scope[48]; // the prefix of the layer being added
     int layer;
     float epsilon;
     td_activation activation;
@@ -72,8 +73,9 @@ static void read_shape(td_model_shape *shape, td_builder *builder)
 
 static int add_vector(const gpt2 *net, int size, const char *module, const char *name)
 {
-    return td_add_weight(net->builder, TD_STORED_VECTOR, 1, size, "%s%s.%s", net->scope, module,
-                         name);
+    return td_add_weight(net->builder,
+                         (td_recipe){.kind = TD_WEIGHT_VECTOR, .rows = 1, .columns = size},
+                         "%s%s.%s", net->scope, module, name);
 }
 
 // An op that reads the residual stream through the layer norm `module`.
@@ -91,10 +93,11 @@ static td_step_op normed(const gpt2 *net, const char *module, td_step_op op)
 // GPT-2's Conv1D modules store their matrix as [inputs, outputs].
 static void add_linear(const gpt2 *net, const char *module, int inputs, int outputs, td_step_op op)
 {
+    const td_recipe matrix = {TD_WEIGHT_MATRIX, outputs, inputs, .transposed = true};
+
     op.kind = TD_STEP_LINEAR;
     op.layer = net->layer;
-    op.matrix = td_add_weight(net->builder, TD_STORED_TRANSPOSED, outputs, inputs, "%s%s.weight",
-                              net->scope, module);
+    op.matrix = td_add_weight(net->builder, matrix, "%s%s.weight", net->scope, module);
     op.bias = add_vector(net, outputs, module, "bias");
     td_add_op(net->builder, op);
 }
@@ -106,7 +109,7 @@ static void add_layer(gpt2 *net, const td_model_shape *shape, int layer)
                         (float)(net->scale_by_layer ? layer + 1 : 1);
 
     net->layer = layer;
-    snprintf(net->scope, sizeof net->scope, "%sh.%d.", net->prefix, layer);
+    snprintf(net->scope, sizeof net->scope, "h.%d.", layer);
     add_linear(net, "attn.c_attn", width, 3 * width,
                normed(net, "ln_1", (td_step_op){.sink = TD_TO_QKV}));
     td_add_op(net->builder,
@@ -120,20 +123,12 @@ static void add_layer(gpt2 *net, const td_model_shape *shape, int layer)
                (td_step_op){.source = TD_FROM_HIDDEN, .sink = TD_TO_RESIDUAL});
 }
 
-static bool has_tensor(const td_builder *builder, const char *name)
-{
-    return td_checkpoint_find(builder->model->checkpoint, name) != NULL;
-}
-
 void td_build_gpt2(td_builder *builder)
 {
     td_model_shape *shape = &builder->model->shape;
-    gpt2 net = {
-        .builder = builder,
-        .prefix = has_tensor(builder, "transformer.wpe.weight") ? "transformer." : "",
-    };
+    gpt2 net = {.builder = builder};
 
-    builder->model->optional_prefix = "transformer.";
+    td_find_prefix(builder, "transformer.", "wpe.weight");
     read_shape(shape, builder);
     net.epsilon = td_config_positive(builder, "layer_norm_epsilon", 1e-5f);
     net.activation = read_activation(builder);
@@ -142,39 +137,33 @@ void td_build_gpt2(td_builder *builder)
 
     // A tied pair is saved once, under either name.
     const bool tied = td_config_flag(builder, "tie_word_embeddings", true);
-    char tokens[48];
-    snprintf(tokens, sizeof tokens, "%swte.weight", net.prefix);
     const bool head_only =
-        tied && !has_tensor(builder, tokens) && has_tensor(builder, "lm_head.weight");
+        tied && !td_has_tensor(builder, "wte.weight") && td_has_tensor(builder, HEAD);
+    const td_recipe tokens = {TD_WEIGHT_MATRIX, .rows = shape->vocabulary, .columns = shape->width};
+    const td_recipe positions = {TD_WEIGHT_TABLE, .rows = shape->context, .columns = shape->width};
 
     td_step_op embed = {.kind = TD_STEP_EMBED};
-    embed.matrix = td_add_weight(builder, TD_STORED_MATRIX, shape->vocabulary, shape->width, "%s",
-                                 head_only ? "lm_head.weight" : tokens);
-    embed.positions = td_add_weight(builder, TD_STORED_TABLE, shape->context, shape->width,
-                                    "%swpe.weight", net.prefix);
+    embed.matrix = td_add_weight(builder, tokens, "%s", head_only ? HEAD : "wte.weight");
+    embed.positions = td_add_weight(builder, positions, "wpe.weight");
     td_add_op(builder, embed);
 
     for (int layer = 0; layer < shape->layers && builder->status == TD_OK; layer++) {
         add_layer(&net, shape, layer);
     }
 
-    snprintf(net.scope, sizeof net.scope, "%s", net.prefix);
-    td_step_op head =
-        normed(&net, "ln_f", (td_step_op){.kind = TD_STEP_HEAD, .matrix = embed.matrix});
-    if (!tied) {
-        head.matrix = td_add_weight(builder, TD_STORED_MATRIX, shape->vocabulary, shape->width,
-                                    "lm_head.weight");
-    }
+    net.scope[0] = '\0';
+    td_step_op head = normed(&net, "ln_f", (td_step_op){.kind = TD_STEP_HEAD});
+    head.matrix = td_add_head(builder, embed.matrix, tied, HEAD);
     td_add_op(builder, head);
 
     char surplus[64];
-    snprintf(surplus, sizeof surplus, "%sh.%d.ln_1.weight", net.prefix, shape->layers);
-    if (has_tensor(builder, surplus)) {
+    snprintf(surplus, sizeof surplus, "h.%d.ln_1.weight", shape->layers);
+    if (td_has_tensor(builder, surplus)) {
         td_build_fail(builder, TD_INVALID_ARGUMENT,
                       "the checkpoint has tensor %s, but config.json has n_layer %d", surplus,
                       shape->layers);
     }
-    if (has_tensor(builder, "lm_head.bias")) {
+    if (td_has_tensor(builder, "lm_head.bias")) {
         td_build_fail(builder, TD_UNSUPPORTED, "tensor lm_head.bias is not supported");
     }
 }

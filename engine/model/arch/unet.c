@@ -7,16 +7,17 @@
 
 #include "engine/model/allowed_paths.h"
 #include "engine/model/arch/unet_fold.h"
-#include "engine/model/file.h"
+#include "engine/model/checkpoint/fingerprint.h"
+#include "engine/model/checkpoint/scan.h"
 #include "kernels/shapes/rules.h"
-#include "proto/core/safetensors.h"
 
 #define SUFFIX ".safetensors"
 #define DEFAULT_EPSILON 1e-5
 
 typedef struct {
-    td_safetensors file;
-    bool *taken; // for each of its tensors
+    td_shards file;
+    td_name_prefix prefix;
+    void **data; // of each of its tensors, once that is taken
     td_stored_unet stored;
 } reader;
 
@@ -24,7 +25,7 @@ typedef struct {
 
 static const char *setting(const reader *self, const char *key)
 {
-    return json_string_value(json_object_get(self->file.metadata, key));
+    return json_string_value(json_object_get(self->file.items->contents.metadata, key));
 }
 
 static td_status refuse_setting(const reader *self, const char *key, const char *expected,
@@ -61,34 +62,55 @@ static td_status read_settings(reader *self, td_error *error)
     return TD_OK;
 }
 
+static td_status take_fingerprint(td_fingerprint *fingerprint, const reader *self, td_error *error)
+{
+    static const char *const keys[] = {"upsample", "align_corners", "eps"};
+    td_fingerprint_part parts[TD_COUNT(keys)];
+    size_t count = 0;
+
+    for (size_t i = 0; i < TD_COUNT(keys); i++) {
+        const char *value = setting(self, keys[i]);
+
+        if (value) {
+            parts[count++] = td_named_part(keys[i], (td_text){value, strlen(value)});
+        }
+    }
+    return td_fingerprint_of(fingerprint, parts, count, &self->file, error);
+}
+
 // ---- Tensors ----
 
-static const td_safetensor *find(const reader *self, const char *module, const char *part)
+static const td_stored_tensor *find(const reader *self, const char *module, const char *part)
 {
-    char name[64];
+    char name[sizeof self->prefix + 64];
 
-    snprintf(name, sizeof name, "%s.%s", module, part);
-    return td_safetensors_find(&self->file, name);
+    snprintf(name, sizeof name, "%s%s.%s", self->prefix.text, module, part);
+    return td_shards_find(&self->file, name);
+}
+
+static td_status read_data(void **data, reader *self, const td_stored_tensor *tensor,
+                           td_error *error)
+{
+    *data = self->data[tensor - self->file.tensors] = td_alloc_raw(tensor->header->size, 1);
+    return *data ? td_stored_read(tensor, *data, 0, tensor->header->size, error)
+                 : td_fail_memory(error);
 }
 
 static td_status take(td_tensor *tensor, reader *self, const char *module, const char *part,
                       bool required, td_error *error)
 {
-    const td_safetensor *found = find(self, module, part);
+    const td_stored_tensor *found = find(self, module, part);
 
     if (!found) {
         return required
                    ? td_fail(error, TD_INVALID_ARGUMENT, "it has no tensor %s.%s", module, part)
                    : TD_OK;
     }
-    if (found->dtype != TD_F32 && found->dtype != TD_F16 && found->dtype != TD_BF16) {
-        return td_fail(error, TD_UNSUPPORTED, "tensor %s is %s; weights must be F32, F16 or BF16",
-                       found->name, found->dtype_name);
-    }
-    self->taken[found - self->file.tensors] = true;
-    *tensor = (td_tensor){found->dtype, {.rank = found->rank}, .data = (void *)found->data};
-    memcpy(tensor->shape.dims, found->shape, found->rank * sizeof found->shape[0]);
-    return td_check_shape(tensor->dtype, &tensor->shape, error);
+    TD_TRY(td_check_weight_type(found, error));
+    TD_TRY(td_check_finite(found, error));
+    *tensor = (td_tensor){.dtype = found->header->dtype, .shape = td_stored_shape(found)};
+    TD_TRY(td_check_shape(tensor->dtype, &tensor->shape, error));
+    return read_data(&tensor->data, self, found, error);
 }
 
 static td_status take_norm(reader *self, int layer, const td_unet_place *place, td_error *error)
@@ -120,11 +142,9 @@ static td_status take_norm(reader *self, int layer, const td_unet_place *place, 
         }
     }
 
-    const td_safetensor *counter = find(self, module, "num_batches_tracked");
-    if (counter) {
-        self->taken[counter - self->file.tensors] = true;
-    }
-    return TD_OK;
+    const td_stored_tensor *counter = find(self, module, "num_batches_tracked");
+    void *unused;
+    return counter ? read_data(&unused, self, counter, error) : TD_OK;
 }
 
 static bool has_level(const reader *self, int level)
@@ -177,10 +197,10 @@ static td_status take_layers(reader *self, td_error *error)
     }
 
     // A network with more parts than these would give other results.
-    for (size_t i = 0; i < self->file.count; i++) {
-        if (!self->taken[i]) {
+    for (size_t i = 0; i < self->file.tensor_count; i++) {
+        if (!self->data[i]) {
             return td_fail(error, TD_UNSUPPORTED, "tensor %.200s has no place in this U-Net",
-                           self->file.tensors[i].name);
+                           self->file.tensors[i].header->name);
         }
     }
     return TD_OK;
@@ -188,49 +208,58 @@ static td_status take_layers(reader *self, td_error *error)
 
 // ---- The file ----
 
-static td_status read_bytes(td_unet *net, reader *self, td_text bytes, td_dtype dtype,
-                            td_error *error)
+static td_status read_network(td_unet *net, reader *self, td_dtype dtype, td_readers readers,
+                              td_error *error)
 {
-    TD_TRY(td_safetensors_parse(&self->file, bytes.data, bytes.size, error));
-    self->taken = TD_NEW(bool, self->file.count);
-    if (!self->taken) {
+    self->data = TD_NEW(void *, self->file.tensor_count);
+    if (!self->data) {
         return td_fail_memory(error);
     }
     TD_TRY(read_settings(self, error));
+    TD_TRY(td_shards_find_prefix(&self->prefix, &self->file, "", "down.0.conv1.weight", error));
     TD_TRY(find_depth(self, error));
+    TD_TRY(td_scan_tensors(&self->file, NULL, readers, error));
     TD_TRY(take_layers(self, error));
+    TD_TRY(td_shards_check_unchanged(&self->file, error));
     return td_unet_fold(net, &self->stored, dtype, error);
 }
 
-static td_status map_path(td_text *bytes, const char *path, td_error *error)
+static td_status open_path(td_shards *file, const char *path, td_error *error)
 {
     const char *slash = strrchr(path, '/');
 
     TD_TRY(td_allowed_paths_check_folder(path, error));
 
     char *folder = slash ? td_format("%.*s", (int)(slash - path), path) : td_format(".");
-    const td_status status = folder ? td_file_map(bytes, folder, slash ? slash + 1 : path, error)
-                                    : td_fail_memory(error);
+    const td_status status =
+        folder ? td_shards_open_file(file, folder, slash ? slash + 1 : path, error)
+               : td_fail_memory(error);
     td_free(folder);
     return status;
 }
 
-td_status td_unet_read(td_unet **net, const char *path, td_dtype dtype, td_error *error)
+td_status td_unet_read(td_unet **net, td_fingerprint *fingerprint, const char *path, td_dtype dtype,
+                       td_readers readers, td_error *error)
 {
     reader self = {0};
-    td_text bytes;
 
     *net = TD_NEW(td_unet, 1);
     if (!*net) {
         return td_fail_memory(error);
     }
-    TD_TRY(map_path(&bytes, path, error));
 
-    const td_status status = read_bytes(*net, &self, bytes, dtype, error);
-    td_free(self.taken);
-    td_safetensors_free(&self.file);
-    td_file_unmap(bytes);
-    return status == TD_OK ? TD_OK : td_error_prefix(error, "%s", path);
+    td_status status = open_path(&self.file, path, error);
+    if (status == TD_OK) {
+        status = read_network(*net, &self, dtype, readers, error) == TD_OK
+                     ? take_fingerprint(fingerprint, &self, error)
+                     : td_error_prefix(error, "%s", path);
+    }
+    for (size_t i = 0; self.data && i < self.file.tensor_count; i++) {
+        td_free(self.data[i]);
+    }
+    td_free(self.data);
+    td_shards_close(&self.file);
+    return status;
 }
 
 void td_unet_free(td_unet *net)

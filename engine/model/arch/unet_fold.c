@@ -76,7 +76,7 @@ static td_status fold(td_unet_layer *out, const td_stored_unet *stored, int inde
     }
     if (exceeds(&out->weight, FLT_MAX) || exceeds(&out->bias, FLT_MAX)) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "%s has a weight or a bias that is not finite, in the file or with its norm",
+                       "%s has a weight or a bias that is not finite once its norm is folded in",
                        place.name);
     }
     return TD_OK;

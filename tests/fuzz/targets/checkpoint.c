@@ -3,14 +3,15 @@
 #include <math.h>
 #include <semaphore.h>
 
-#include "engine/model/model.h"
+#include "engine/engine.h"
+#include "engine/model/open.h"
 #include "tests/fuzz/files.h"
 
 static void check_weight(const td_model *model, size_t index)
 {
-    const td_stored_weight *weight = &model->weights[index];
-    const td_safetensor *tensor = weight->tensor;
-    const td_text name = {tensor->name, strlen(tensor->name)};
+    const td_recipe *weight = &model->weights[index];
+    const td_safetensor *tensor = weight->tensor->header;
+    const td_text name = {weight->name, strlen(weight->name)};
     td_error error;
     size_t found;
 
@@ -55,10 +56,10 @@ static void check_model(const td_model *model)
 static bool is_new(const td_model *model)
 {
     static uint64_t seen[1 << 14];
-    const uint64_t hash =
-        fuzz_hash(&model->shape, sizeof model->shape) +
-        fuzz_hash(model->ops, model->op_count * sizeof(td_step_op)) +
-        fuzz_hash(model->weights[0].tensor->data, 1) * (uint64_t)(model->start_token + 2);
+    const uint64_t hash = fuzz_hash(&model->shape, sizeof model->shape) +
+                          fuzz_hash(model->ops, model->op_count * sizeof(td_step_op)) +
+                          fuzz_hash(&model->weights[0].tensor->header->dtype, sizeof(td_dtype)) *
+                              (uint64_t)(model->start_token + 2);
     uint64_t *place = &seen[hash % TD_COUNT(seen)];
     const bool was_seen = *place == hash;
 
@@ -126,7 +127,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     td_model model;
     td_error error;
 
-    if (fuzz_accepted(td_model_open(&model, source, dtype, &error), &error)) {
+    if (fuzz_accepted(td_model_open(&model, source, dtype, (td_readers){.threads = 1}, &error),
+                      &error)) {
         check_model(&model);
         if (is_new(&model)) {
             check_generation(&model, source, dtype);

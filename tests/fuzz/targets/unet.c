@@ -33,12 +33,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const td_dtype dtype = fuzz_write_model(data, size);
     char path[4096];
+    td_fingerprint fingerprint;
     td_unet *net;
     td_error error;
 
     snprintf(path, sizeof path, "%s/" NAME, fuzz_folder());
 
-    if (fuzz_accepted(td_unet_read(&net, path, dtype, &error), &error)) {
+    if (fuzz_accepted(
+            td_unet_read(&net, &fingerprint, path, dtype, (td_readers){.threads = 1}, &error),
+            &error)) {
         check_network(net);
     }
     td_unet_free(net);

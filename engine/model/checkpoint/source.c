@@ -1,5 +1,5 @@
 // Turns a path or a hub id into a checkpoint folder.
-#include "engine/model/source.h"
+#include "engine/model/checkpoint/source.h"
 
 #include <ctype.h>
 #include <errno.h>

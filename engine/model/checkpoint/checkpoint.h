@@ -1,13 +1,10 @@
 // A Hugging Face checkpoint folder: its config, and the tensors of its safetensors files.
 //
-// It knows no architecture. Tensor data is mapped, read-only, until the checkpoint is closed.
+// It knows no architecture, and is open only while its model loads.
 #ifndef TD_MODEL_CHECKPOINT_H
 #define TD_MODEL_CHECKPOINT_H
 
-#include <jansson.h>
-
-#include "proto/core/safetensors.h"
-#include "proto/core/status.h"
+#include "engine/model/checkpoint/fingerprint.h"
 
 typedef struct td_checkpoint td_checkpoint;
 
@@ -16,6 +13,7 @@ td_status td_checkpoint_open(td_checkpoint **checkpoint, const char *source, td_
 void td_checkpoint_close(td_checkpoint *checkpoint);
 
 const char *td_checkpoint_folder(const td_checkpoint *checkpoint);
+td_shards *td_checkpoint_shards(td_checkpoint *checkpoint);
 
 // The object in config.json.
 const json_t *td_checkpoint_config(const td_checkpoint *checkpoint);
@@ -23,10 +21,9 @@ const json_t *td_checkpoint_config(const td_checkpoint *checkpoint);
 // The object in generation_config.json, or NULL if there is no such file.
 const json_t *td_checkpoint_generation_config(const td_checkpoint *checkpoint);
 
-// The tensor with exactly this name, in whichever shard, or NULL.
-const td_safetensor *td_checkpoint_find(const td_checkpoint *checkpoint, const char *name);
-
-// Every tensor in turn; NULL past the last index.
-const td_safetensor *td_checkpoint_tensor(const td_checkpoint *checkpoint, size_t index);
+// Call it once the tensors are scanned and the tokenizer is loaded. It fails if a config or a
+// tokenizer's file has changed since the checkpoint was opened.
+td_status td_checkpoint_fingerprint(td_fingerprint *fingerprint, const td_checkpoint *checkpoint,
+                                    td_error *error);
 
 #endif

@@ -1,0 +1,218 @@
+// Opens a checkpoint folder, or says what the folder is instead and how to convert it.
+#include "engine/model/checkpoint/checkpoint.h"
+
+#include "engine/model/checkpoint/source.h"
+#include "proto/core/hub.h"
+
+// Tied tensors share memory, which safetensors refuses, so each is cloned.
+#define CONVERSION_COMMAND                                                                         \
+    "python3 -c \"import glob, torch, safetensors.torch as s; s.save_file({k: "                    \
+    "v.contiguous().clone() for f in glob.glob('pytorch_model*.bin') for k, v in torch.load(f, "   \
+    "'cpu', weights_only=True).items()}, 'model.safetensors', {'format': 'pt'})\""
+
+// An adapter's folder has a tokenizer only if its training saved one.
+#define MERGE_COMMAND                                                                              \
+    "python3 -c \"import os, peft, transformers as t; "                                            \
+    "m = peft.AutoPeftModelForCausalLM.from_pretrained('.').merge_and_unload(); "                  \
+    "m.save_pretrained('merged'); t.AutoTokenizer.from_pretrained('.' if "                         \
+    "os.path.exists('tokenizer_config.json') else m.name_or_path).save_pretrained('merged')\""
+
+// The files that the fingerprint covers besides the weights, in its order.
+static const struct {
+    const char *name;
+    const char *replacement; // a file that is used instead if it is there, or NULL
+} setting_files[] = {
+    {"config.json", NULL},
+    {"generation_config.json", NULL},
+    {"tokenizer.json", NULL},
+    {"vocab.json", "tokenizer.json"},
+    {"merges.txt", "tokenizer.json"},
+    {"tokenizer_config.json", NULL},
+    {"special_tokens_map.json", NULL},
+    {"added_tokens.json", NULL},
+};
+
+typedef struct {
+    bool is_used;
+    td_fingerprint_part part;
+} setting_digest;
+
+struct td_checkpoint {
+    char *folder;
+    setting_digest settings[TD_COUNT(setting_files)]; // from before any was parsed
+    json_t *config;
+    json_t *generation_config;
+    td_shards shards;
+};
+
+static td_status digest_setting(setting_digest *digest, const char *folder, size_t index,
+                                td_error *error)
+{
+    const char *name = setting_files[index].name;
+    const char *replacement = setting_files[index].replacement;
+    td_text bytes;
+
+    *digest = (setting_digest){
+        .is_used =
+            td_file_exists(folder, name) && !(replacement && td_file_exists(folder, replacement)),
+    };
+    if (digest->is_used) {
+        TD_TRY(td_file_map(&bytes, folder, name, error));
+        digest->part = td_named_part(name, bytes);
+        td_file_unmap(bytes);
+    }
+    return TD_OK;
+}
+
+td_status td_checkpoint_fingerprint(td_fingerprint *fingerprint, const td_checkpoint *checkpoint,
+                                    td_error *error)
+{
+    td_fingerprint_part parts[TD_COUNT(setting_files)];
+    size_t count = 0;
+
+    for (size_t i = 0; i < TD_COUNT(setting_files); i++) {
+        setting_digest now;
+
+        TD_TRY(digest_setting(&now, checkpoint->folder, i, error));
+        if (!td_same_digest(now.part.content, checkpoint->settings[i].part.content)) {
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s/%s " TD_FILE_CHANGED, checkpoint->folder,
+                           setting_files[i].name);
+        }
+        if (now.is_used) {
+            parts[count++] = now.part;
+        }
+    }
+    return td_fingerprint_of(fingerprint, parts, count, &checkpoint->shards, error);
+}
+
+// Whole weights beside an adapter may be those before the merge or after it.
+static td_status refuse_adapter(const char *folder, td_error *error)
+{
+    const bool has_model =
+        td_file_exists(folder, TD_WEIGHTS_FILE) || td_file_exists(folder, TD_INDEX_FILE);
+    const bool has_adapter = td_file_exists(folder, "adapter_model.safetensors") ||
+                             td_file_exists(folder, "adapter_model.bin");
+
+    if (!td_file_exists(folder, "adapter_config.json") || (has_model && !has_adapter)) {
+        return TD_OK;
+    }
+    return td_fail(
+        error, TD_UNSUPPORTED,
+        "%.200s holds a PEFT adapter. %sTo merge it into its base model, install peft, "
+        "run this in that folder, and serve the new folder 'merged': %s",
+        folder, has_model ? "If the model beside it is merged, remove adapter_config.json. " : "",
+        MERGE_COMMAND);
+}
+
+// Without these tensors, the rest would load and be the base model.
+static td_status refuse_adapter_tensors(const td_shards *shards, td_error *error)
+{
+    static const char *const marks[] = {".lora_", ".ia3_", "prompt_encoder."};
+
+    for (size_t i = 0; i < shards->tensor_count; i++) {
+        const char *name = shards->tensors[i].header->name;
+
+        for (size_t j = 0; j < TD_COUNT(marks); j++) {
+            if (strstr(name, marks[j])) {
+                return td_fail(error, TD_UNSUPPORTED,
+                               "tensor %.200s belongs to an adapter that is not merged. Save the "
+                               "model that PEFT's merge_and_unload() returns",
+                               name);
+            }
+        }
+    }
+    return TD_OK;
+}
+
+static td_status open_weights(td_checkpoint *checkpoint, td_error *error)
+{
+    const char *folder = checkpoint->folder;
+
+    if (td_file_exists(folder, TD_WEIGHTS_FILE)) {
+        return td_shards_open_file(&checkpoint->shards, folder, TD_WEIGHTS_FILE, error);
+    }
+    if (td_file_exists(folder, TD_INDEX_FILE)) {
+        return td_shards_open_indexed(&checkpoint->shards, folder, error);
+    }
+    if (td_file_exists(folder, "pytorch_model.bin") ||
+        td_file_exists(folder, "pytorch_model.bin.index.json")) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "%.250s has only pytorch_model.bin, a pickle, which tensord never opens. To "
+                       "convert it, install torch and safetensors, and run this in that folder: %s",
+                       folder, CONVERSION_COMMAND);
+    }
+    return td_fail(error, TD_NOT_FOUND,
+                   "%s has no weights: it needs " TD_WEIGHTS_FILE ", or shards and " TD_INDEX_FILE,
+                   folder);
+}
+
+static td_status open_files(td_checkpoint *checkpoint, td_error *error)
+{
+    TD_TRY(refuse_adapter(checkpoint->folder, error));
+    for (size_t i = 0; i < TD_COUNT(setting_files); i++) {
+        TD_TRY(digest_setting(&checkpoint->settings[i], checkpoint->folder, i, error));
+    }
+    TD_TRY(td_file_read_json(&checkpoint->config, checkpoint->folder, "config.json", 0, error));
+    TD_TRY(td_file_read_optional_json(&checkpoint->generation_config, checkpoint->folder,
+                                      "generation_config.json", 0, error));
+    TD_TRY(open_weights(checkpoint, error));
+    return refuse_adapter_tensors(&checkpoint->shards, error);
+}
+
+td_status td_checkpoint_open(td_checkpoint **checkpoint, const char *source, td_error *error)
+{
+    td_checkpoint *opened = TD_NEW(td_checkpoint, 1);
+    if (!opened) {
+        return td_fail_memory(error);
+    }
+    td_status status = td_source_folder(&opened->folder, source, error);
+    if (status == TD_OK) {
+        status = open_files(opened, error);
+    }
+    if (status == TD_OK) {
+        *checkpoint = opened;
+        return TD_OK;
+    }
+
+    // A file that is missing from the cache is the sign of an interrupted download.
+    if (status == TD_NOT_FOUND && opened->folder && td_hub_is_id(source) &&
+        !td_file_exists(source, ".")) {
+        const td_error cause = *error;
+        td_error_set(error, status, "%s. To finish the download, run `tensorctl pull %s`",
+                     cause.message, source);
+    }
+    td_checkpoint_close(opened);
+    return status;
+}
+
+void td_checkpoint_close(td_checkpoint *checkpoint)
+{
+    if (!checkpoint) {
+        return;
+    }
+    td_shards_close(&checkpoint->shards);
+    json_decref(checkpoint->generation_config);
+    json_decref(checkpoint->config);
+    td_free(checkpoint->folder);
+    td_free(checkpoint);
+}
+
+const char *td_checkpoint_folder(const td_checkpoint *checkpoint)
+{
+    return checkpoint->folder;
+}
+
+td_shards *td_checkpoint_shards(td_checkpoint *checkpoint)
+{
+    return &checkpoint->shards;
+}
+
+const json_t *td_checkpoint_config(const td_checkpoint *checkpoint)
+{
+    return checkpoint->config;
+}
+
+const json_t *td_checkpoint_generation_config(const td_checkpoint *checkpoint)
+{
+    return checkpoint->generation_config;
+}

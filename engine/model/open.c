@@ -1,0 +1,141 @@
+// Opens a checkpoint as a model of whichever architecture it names.
+#include "engine/model/open.h"
+
+#include <malloc.h>
+
+#include "engine/model/arch/gpt2.h"
+#include "engine/model/arch/unet.h"
+#include "engine/model/precision.h"
+#include "proto/core/alloc.h"
+
+static const struct {
+    const char *model_type;
+    void (*build)(td_builder *builder);
+} architectures[] = {
+    {"gpt2", td_build_gpt2},
+};
+
+td_text td_default_model_name(td_text source)
+{
+    size_t end = source.size;
+
+    while (end > 1 && source.data[end - 1] == '/') {
+        end--;
+    }
+    size_t start = end;
+    while (start > 0 && source.data[start - 1] != '/') {
+        start--;
+    }
+    return td_without_unet_suffix((td_text){source.data + start, end - start});
+}
+
+static td_status build(td_builder *builder)
+{
+    // Checkpoints from before the key existed are all GPT-2.
+    const char *model_type = td_config_string(builder, "model_type", "gpt2");
+
+    if (td_config_value(builder, "quantization_config")) {
+        return td_fail(builder->error, TD_UNSUPPORTED,
+                       "config.json: quantization_config is not supported");
+    }
+    for (size_t i = 0; i < TD_COUNT(architectures); i++) {
+        if (strcmp(model_type, architectures[i].model_type) == 0) {
+            builder->model->architecture = architectures[i].model_type;
+            architectures[i].build(builder);
+            return builder->status;
+        }
+    }
+    return td_fail(builder->error, TD_UNSUPPORTED,
+                   "config.json: model_type '%s' is not supported; gpt2 is", model_type);
+}
+
+// All that depends on the weights' values.
+static td_status examine_weights(td_builder *builder, td_bounds *bounds, td_dtype dtype,
+                                 td_readers readers, td_error *error)
+{
+    td_model *model = builder->model;
+
+    TD_TRY(td_bounds_prepare(bounds, model, error));
+    TD_TRY(
+        td_scan_tensors(td_checkpoint_shards(model->checkpoint), bounds->squares, readers, error));
+    TD_TRY(td_settle_head(builder));
+    for (size_t i = 0; i < model->weight_count; i++) {
+        TD_TRY(td_check_finite(model->weights[i].tensor, error));
+    }
+    return td_choose_dtype(model, bounds, dtype, error);
+}
+
+static td_status read_checkpoint(td_model *model, td_dtype dtype, td_readers readers,
+                                 td_error *error)
+{
+    td_builder builder = {.model = model, .error = error};
+    td_bounds bounds = {0};
+
+    if (td_is_unet_source(model->source)) {
+        model->architecture = "unet";
+        return td_unet_read(&model->unet, &model->fingerprint, model->source, dtype, readers,
+                            error);
+    }
+    TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
+    TD_TRY(build(&builder));
+    TD_TRY(td_load_vocabulary(model, error));
+
+    const td_status status = examine_weights(&builder, &bounds, dtype, readers, error);
+    td_bounds_free(&bounds);
+    TD_TRY(status);
+    return td_checkpoint_fingerprint(&model->fingerprint, model->checkpoint, error);
+}
+
+td_status td_model_open(td_model *model, td_model_source source, td_dtype dtype, td_readers readers,
+                        td_error *error)
+{
+    const td_text name =
+        source.name ? (td_text){source.name, strlen(source.name)}
+                    : td_default_model_name((td_text){source.source, strlen(source.source)});
+
+    *model = (td_model){
+        .name = td_format("%.*s", (int)name.size, name.data),
+        .source = td_format("%s", source.source),
+    };
+    if (!model->name || !model->source) {
+        return td_fail_memory(error);
+    }
+    if (read_checkpoint(model, dtype, readers, error) != TD_OK) {
+        return td_error_prefix(error, "model %s", model->name);
+    }
+    return TD_OK;
+}
+
+td_status td_model_release_files(td_model *model, td_error *error)
+{
+    if (model->checkpoint &&
+        td_shards_check_unchanged(td_checkpoint_shards(model->checkpoint), error) != TD_OK) {
+        return td_error_prefix(error, "model %s", model->name);
+    }
+    for (size_t i = 0; i < model->weight_count; i++) {
+        model->weights[i].tensor = NULL;
+    }
+    td_checkpoint_close(model->checkpoint);
+    model->checkpoint = NULL;
+
+    // A parsed tokenizer file took tens of megabytes, in blocks too small to go back by themselves.
+    malloc_trim(0);
+    return TD_OK;
+}
+
+void td_model_close(td_model *model)
+{
+    if (model->tokenizer) {
+        td_tokenizer_free(model->tokenizer);
+    }
+    td_checkpoint_close(model->checkpoint);
+    for (size_t i = 0; i < model->weight_count; i++) {
+        td_free(model->weights[i].name);
+    }
+    td_unet_free(model->unet);
+    td_free(model->silent_tokens);
+    td_free(model->ops);
+    td_free(model->weights);
+    td_free(model->source);
+    td_free(model->name);
+}
