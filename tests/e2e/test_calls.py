@@ -1,10 +1,13 @@
 """The life of a call: streaming, cancel, timeout and hang-up."""
 
+import itertools
 import socket
 import time
+from select import select
 
 import pytest
 
+from tests.support.daemon import wait_until
 from tests.support.load import (
     ENDLESS,
     ONE_SLOT,
@@ -146,11 +149,20 @@ def test_a_hang_up_stops_the_work_within_two_steps(start_daemon, tiny_checkpoint
         assert client.info().stats["steps"] - stats["steps"] <= 2
 
 
-def test_a_client_may_leave_while_its_large_result_is_packed(daemon):
+def test_a_client_may_leave_while_its_large_result_is_made(start_daemon, tiny_checkpoint, faults):
+    """The call is held at each allocation that it makes off the loop: to tokenize, and to pack."""
+    daemon = start_daemon("--model", tiny_checkpoint, **faults.options)
     call = request(1, "tokenize", text="word " * 100_000)
-    for delay in range(0, 40, 2):
-        with Wire(daemon.address) as wire:
+
+    def leave_at(visit):
+        with faults.off_loop.stalled(visit), Wire(daemon.address) as wire:
             wire.send(call)
-            time.sleep(delay / 1000)
-    wait_for_idle(daemon)
-    wait_for_state(daemon, send_memory=0, receive_memory=0)
+            wait_until(lambda: faults.off_loop.is_stalled or select([wire.socket], [], [], 0)[0])
+            was_held = faults.off_loop.is_stalled
+            wire.socket.close()
+            wait_for_state(daemon, connections=1)
+        wait_for_idle(daemon)
+        wait_for_state(daemon, send_memory=0, receive_memory=0)
+        return was_held
+
+    assert next(visit for visit in itertools.count(1) if not leave_at(visit)) > 2

@@ -1,13 +1,13 @@
 """Large messages: they arrive whole, hold up nobody, and leave nothing behind."""
 
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+import numpy as np
 import pytest
 
 from tests.support.daemon import WRAPPER, wait_until
 from tests.support.load import state, wait_for_state
+from tests.support.process import CPU_ROUNDING, cpu_seconds
 from tests.support.tensor_wire import (
     TensorWire,
     mappings,
@@ -62,20 +62,18 @@ def test_a_result_that_passes_the_send_limit_fails_alone(start_daemon):
         assert wire.call("get", name="x", length=3)["data"] == bytes(3)
 
 
-def test_others_are_served_while_millions_of_values_are_read(daemon):
+def test_others_are_served_while_millions_of_values_are_read(start_daemon, faults):
+    daemon = start_daemon(**faults.options)
     message = request(1, "free", names=["x"] * 3_900_000 + [None])
 
-    def is_seen_while_it_is_read():
-        with Wire(daemon.address) as wire:
-            wire.send(message[:-1])
-            wait_for_state(daemon, receive_memory=len(message) - 1)
-            wire.send(message[-1:], request(2, "ping"))
-            seen = state(daemon)["receive_memory"] == len(message)
-            assert "names[3900000] has nil" in wire.error(1, "invalid_argument")
-            assert wire.receive() == [1, 2, None, "pong"]
-        return seen
-
-    assert any(is_seen_while_it_is_read() for _ in range(10))
+    with Wire(daemon.address) as wire:
+        with faults.off_loop.stalled():
+            wire.send(message)
+            faults.off_loop.wait_for_stall()
+            wait_for_state(daemon, receive_memory=len(message))
+            wire.send(request(2, "ping"))
+        assert "names[3900000] has nil" in wire.error(1, "invalid_argument")
+        assert wire.receive() == [1, 2, None, "pong"]
 
 
 def test_a_client_may_vanish_while_its_values_are_read(start_daemon):
@@ -90,36 +88,30 @@ def test_a_client_may_vanish_while_its_values_are_read(start_daemon):
 
 def test_pings_and_tokens_go_on_during_a_transfer(daemon):
     size = 16 * MB if WRAPPER else 256 * MB
-    upload = request(1, "put", name="x", tensor=u8(bytes(size)))
-    room = bytearray(MB)
+    part = size // 64
+    upload = memoryview(request(1, "put", name="x", tensor=u8(bytes(size))))
+    room = memoryview(bytearray(part))
+    clock = []
 
-    def transfer():
-        with Wire(daemon.address) as wire:
-            wire.socket.sendall(upload)
-            assert wire.responses(1)[1][0] is None
-            wire.send(request(2, "get", name="x"))
-            received = 0
-            while received < size:
-                received += (count := wire.socket.recv_into(room))
-                assert count > 0
+    def serve_another():
+        other.assert_usable()
+        clock.append(cpu_seconds(daemon, loop_only=True))
+        assert len(other.call("generate", max_tokens=1, ignore_eos=True)["tokens"]) == 1
 
-    # A stall for one copy of the tensor would be a large share of the whole, on any machine.
-    def longest_waits_as_shares():
-        waits = {"ping": [], "generate": []}
-        with ThreadPoolExecutor(1) as pool, TensorWire(daemon.address) as other:
-            began, moving = time.monotonic(), pool.submit(transfer)
-            while not moving.done():
-                for method, args in [("ping", {}), ("generate", {"max_tokens": 1})]:
-                    asked = time.monotonic()
-                    other.call(method, **args)
-                    waits[method].append(time.monotonic() - asked)
-            moving.result()
-            return {name: max(each) / (time.monotonic() - began) for name, each in waits.items()}
+    with Wire(daemon.address) as wire, TensorWire(daemon.address) as other:
+        for start in range(0, len(upload), part):
+            serve_another()
+            wire.socket.sendall(upload[start : start + part])
+        assert wire.responses(1)[1][0] is None
+        serve_another()
+        wire.send(request(2, "get", name="x"))
+        with wire.socket.makefile("rb") as reply:
+            for _ in range(size // part):
+                assert reply.readinto(room) == part
+                serve_another()
 
-    attempts = []
-    while not attempts or max(attempts[-1].values()) > 0.1:
-        assert len(attempts) < 8, attempts
-        attempts.append(longest_waits_as_shares())
+    # One copy of the tensor on the loop would be a large share of all its work, on any machine.
+    assert max(np.diff(clock)) <= 0.1 * (clock[-1] - clock[0]) + CPU_ROUNDING
 
 
 def vanish(daemon):
@@ -145,7 +137,7 @@ def vanish(daemon):
 def test_clients_that_vanish_leave_no_memory_behind(start_daemon):
     daemon = start_daemon()
     vanish(daemon)  # a device makes its lasting buffers on first use
-    time.sleep(2.5)  # and gives back its surplus after an idle second
+    wait_for_state(daemon, tensor_memory_reserved=0)  # and gives back its surplus once idle
     before, resident = state(daemon), resident_bytes(daemon)
 
     for _ in range(4):

@@ -1,10 +1,13 @@
 """Both Python clients when their daemon is restarted, or their connection is cut."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 
 import tensord
 from tests.support import outages
+from tests.support.daemon import PATIENCE, wait_until
 from tests.support.mock_daemon import MockDaemon
 from tests.support.outages import hang_up, methods, successor
 from tests.support.relay import Relay
@@ -21,7 +24,7 @@ def service(tiny_checkpoint, device):
 
 
 def test_a_call_waits_for_the_next_daemon(style, service):
-    client = style.connect(service.address)
+    client = style.connect(service.address, reconnect_timeout=PATIENCE)
     before = style.wait(client.score("The cat sat"))
     service.kill()
     service.start_soon()
@@ -38,7 +41,12 @@ def test_it_gives_up_in_time_and_recovers_later(style, service):
         with pytest.raises(tensord.Unavailable, match="no daemon took over within 0.1 s"):
             style.wait(client.ping())
     service.start()
-    assert style.wait(client.ping()) == "pong"
+
+    def ping():
+        with suppress(tensord.Unavailable):  # each attempt has only 0.1 s
+            return style.wait(client.ping())
+
+    assert wait_until(ping, "the client to recover") == "pong"
 
 
 def test_kept_tensors_are_lost_and_new_ones_work(style, service):

@@ -2,12 +2,15 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 
 from tests.faults.callers import RpcCaller, caller_for
 from tests.support.daemon import wait_until
 from tests.support.tensor_wire import TensorWire
 from tests.support.wire import request
+
+PAUSE = 0.01  # seconds
 
 
 class TooLate(Exception):
@@ -49,6 +52,13 @@ class Scene(contextlib.ExitStack):
         wait_until(lambda: condition() or is_late(), "the call to reach its state")
         if is_late():
             raise TooLate
+
+    def outlast_the_timeout(self):
+        """The daemon's clock stops when its loop has had no turn for long, as on a busy machine.
+        So this counts only short pauses, each of which follows a turn."""
+        for _ in range(math.ceil(self.timeout / PAUSE) + 1):
+            self.settle()
+            time.sleep(PAUSE)
 
     def settle(self):
         """Waits for a whole turn of the loop, so that it has seen all that happened before."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import statistics
-import time
 from dataclasses import dataclass
 
 import pytest
@@ -10,12 +9,20 @@ import pytest
 from tests.faults import web, work
 from tests.support.daemon import wait_until
 from tests.support.load import state, wait_for_state
-from tests.support.process import descriptors, is_sanitized, memory, needs_own_process
+from tests.support.process import (
+    CPU_ROUNDING,
+    cpu_seconds,
+    descriptors,
+    is_sanitized,
+    memory,
+    needs_own_process,
+)
 from tests.support.wire import Wire, request
 
 pytestmark = needs_own_process
 
 CROWD = 300
+BATCH = 20  # of calls that are timed together
 LIMIT = 8 << 20  # of max_receive_memory and max_send_memory
 RPC_OVERHEAD = 4 << 10  # of a connection, beyond the bytes that it holds
 HTTP_OVERHEAD = 48 << 10  # libmicrohttpd gives each 32 KiB
@@ -63,15 +70,16 @@ def crowd(daemon, kind):
         yield
 
 
-def round_trip(daemon, call):
-    """The median seconds of a call, on a new connection. Each must succeed."""
+def loop_time(daemon, call):
+    """The seconds that the loop works on a call, on a new connection. Each must succeed."""
     times = []
     with call.connect(daemon) as connection:
-        for _ in range(51):
-            start = time.perf_counter()
-            assert work.attempt(connection, call)[0] is None
-            times.append(time.perf_counter() - start)
-    return statistics.median(times)
+        for _ in range(5):
+            start = cpu_seconds(daemon, loop_only=True)
+            for _ in range(BATCH):
+                assert work.attempt(connection, call)[0] is None
+            times.append(cpu_seconds(daemon, loop_only=True) - start)
+    return statistics.median(times) / BATCH
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -82,14 +90,14 @@ def test_a_crowd_costs_little(start, name, record_property):
     call = work.call("generate", prompt=[1], max_tokens=1)
     if kind.over_http:  # it needs nearly as much room as one of the crowd, coming and going
         call = web.Request("/detokenize", {"tokens": [work.LONG_TOKEN] * 195 + [70] * 340})
-    alone, before = round_trip(daemon, call), memory(daemon, "VmHWM")
+    alone, before = loop_time(daemon, call), memory(daemon, "VmHWM")
 
     with crowd(daemon, kind):
-        among, grown = round_trip(daemon, call), memory(daemon, "VmHWM") - before
+        among, grown = loop_time(daemon, call), memory(daemon, "VmHWM") - before
 
     record_property("microseconds", [round(alone * 1e6), round(among * 1e6)])
     record_property("bytes", grown)
-    assert among < 3 * alone + 0.02  # a busy machine may keep a thread waiting for that long
+    assert among < 3 * alone + 4 * CPU_ROUNDING / BATCH
     assert grown < kind.most_memory
 
 
@@ -113,6 +121,7 @@ def test_a_reply_that_is_nearly_read_counts_whole_and_is_timed_out(start_daemon)
     with Wire(daemon.address) as wire:
         wire.send(request(1, "op", op="full", attrs={"shape": [size], "dtype": "u8", "value": 1}))
         wire.socket.makefile("rb").read(size // 2 + (1 << 16))
-        assert state(daemon)["send_memory"] >= size or "dropped" in daemon.log
+        now = state(daemon)
+        assert now["send_memory"] >= size or now["connections"] == 1
         daemon.wait_for_log("stall_timeout_ms")
         wait_for_state(daemon, send_memory=0)

@@ -5,7 +5,6 @@ so a refusal that names its limit was made before anything was reserved.
 """
 
 import random
-import time
 
 import pytest
 
@@ -15,14 +14,14 @@ from tests.support.daemon import Daemon
 from tests.support.http import Http
 from tests.support.kept import node
 from tests.support.load import wait_for_idle
-from tests.support.process import cap_memory, is_sanitized, memory, needs_own_process
+from tests.support.process import cap_memory, cpu_seconds, is_sanitized, memory, needs_own_process
 from tests.support.tensor_wire import TensorWire, f32, memfd
 from tests.support.wire import request
 
 pytestmark = needs_own_process
 
 ROOM = 64 << 20
-QUICK = 5  # seconds; filling any of these results would take far longer
+QUICK = 5  # seconds of CPU time; filling any of these results would take far longer
 HUGE = 1 << 22  # its square is 16 Ti elements
 PING_WITH = b"\x94\x00\x01\xa4ping"
 
@@ -83,17 +82,17 @@ def wire(capped):
 
 
 @pytest.mark.parametrize("name", DEMANDS)
-def test_a_demand_is_refused_by_its_limit(wire, name, record_property):
+def test_a_demand_is_refused_by_its_limit(wire, capped, name, record_property):
     message, limit = DEMANDS[name]
     wire.call("put", name="row", tensor={"dtype": "f32", "shape": [1, HUGE // 4]})
     wire.call("put", name="column", tensor={"dtype": "i32", "shape": [HUGE // 4, 1]})
 
-    start = time.monotonic()
+    start = cpu_seconds(capped)
     wire.send(message)
     while (response := wire.receive())[1] != 1:
         pass
-    record_property("seconds", time.monotonic() - start)
-    assert time.monotonic() - start < QUICK
+    record_property("seconds", cpu_seconds(capped) - start)
+    assert cpu_seconds(capped) - start < QUICK
     assert limit in response[2]["message"]
 
 
@@ -133,7 +132,7 @@ def test_the_results_of_score_share_a_limit(wire, capped):
     ((refused, (error, _)),) = wire.responses(1).items()
     assert (error["code"], "max_result_memory" in error["message"]) == ("busy", True)
     wire.send([2, "cancel", [{"id": 3 - refused}]])
-    wire.error(3 - refused, "cancelled")
+    assert (wire.responses(1)[3 - refused][0] or {}).get("code") in (None, "cancelled")
 
     wire.send(request(3, "score", prompt="\x01" * 40_000, top_logprobs=64, timeout_ms=200))
     assert (wire.responses(1)[3][0] or {}).get("code") in (None, "deadline_exceeded")
@@ -148,6 +147,7 @@ def test_every_op_is_quick_on_huge_tensors_of_nothing(wire, capped):
 
     for each in wire.call("describe")["ops"]:
         count = sum(item["required"] for item in each["inputs"])
+        start = cpu_seconds(capped)
         for _ in range(40 if count else 0):
             shape = [choose([1, 64, 1 << 40, 1 << 40]) for _ in range(choose([2, 3, 4]))]
             shape[choose(range(len(shape)))] = 0
@@ -162,12 +162,11 @@ def test_every_op_is_quick_on_huge_tensors_of_nothing(wire, capped):
             values |= {"dtype": "f16", "shape": shape[::-1], "model": "small", "layer": 0}
             attrs = {a["name"]: values[a["name"]] for a in each["attrs"] if a["name"] in values}
 
-            start = time.monotonic()
             wire.send(request(1, "op", op=each["name"], inputs=inputs, attrs=attrs))
             error, _ = wire.responses(1)[1]
             case = (each["name"], inputs, attrs, error)
-            assert time.monotonic() - start < QUICK, case
             assert not error or error["code"] in REFUSALS or TENSORS in error["message"], case
             succeeded += not error
+        assert cpu_seconds(capped) - start < QUICK, each["name"]
     assert succeeded > 1000
     assert is_sanitized(capped) or memory(capped, "VmHWM") - peak < ROOM

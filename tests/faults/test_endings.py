@@ -5,7 +5,6 @@ daemon must then exit with nothing leaked, and have answered no call twice. The 
 a third of the pairs.
 """
 
-import time
 from pathlib import Path
 
 import pytest
@@ -37,7 +36,7 @@ def cancel(scene, state):
 
 
 def timeout(scene, state):
-    time.sleep(scene.timeout + 0.005)
+    scene.outlast_the_timeout()
     return stopped(state, "deadline_exceeded")
 
 

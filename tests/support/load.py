@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from tests.support.daemon import Daemon, wait_until
+from tests.support.process import is_asleep
 from tests.support.wire import Wire, request
 
 # A window for every token: many seconds of work for the fastest device, in a 1 MB message.
@@ -46,7 +47,10 @@ def settled_state(daemon: Daemon) -> dict[str, Any]:
 
     def settled() -> Any:
         before = state(daemon)
-        time.sleep(0.2)
+        for _ in range(4):  # a sleeping daemon may still be waiting for its GPU
+            time.sleep(0.05)
+            if not is_asleep(daemon):
+                return None
         after = state(daemon)
         return after["steps"] == before["steps"] and after["send_memory"] > 0 and after
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import resource
 from collections.abc import Iterator
@@ -12,6 +13,9 @@ import pytest
 
 from tests.support.daemon import WRAPPER, Daemon
 
+TICK = 1 / os.sysconf("SC_CLK_TCK")
+CPU_ROUNDING = 2 * TICK
+
 needs_own_process = pytest.mark.skipif(bool(WRAPPER), reason="the process is the wrapper's")
 
 
@@ -19,6 +23,25 @@ def memory(daemon: Daemon, field: str) -> int:
     """Bytes, from a line of /proc/PID/status such as VmRSS, or VmHWM for its peak."""
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     return int(re.findall(rf"{field}:\s*(\d+) kB", status)[0]) << 10
+
+
+def _statuses(daemon: Daemon, threads: object = "*") -> Iterator[list[str]]:
+    """The fields of /proc/PID/task/TID/stat, from the third on."""
+    for path in Path(f"/proc/{daemon.process.pid}/task").glob(f"{threads}/stat"):
+        with contextlib.suppress(OSError):  # the thread has ended
+            yield path.read_text().rpartition(")")[2].split()
+
+
+def cpu_seconds(daemon: Daemon, *, loop_only: bool = False) -> float:
+    """Unlike the time on the wall, it does not grow while other programs have the processor.
+    Each thread's is rounded down, by less than CPU_ROUNDING."""
+    statuses = _statuses(daemon, daemon.process.pid if loop_only else "*")
+    return sum(int(fields[11]) + int(fields[12]) for fields in statuses) * TICK
+
+
+def is_asleep(daemon: Daemon) -> bool:
+    """Whether none of its threads is running, or waiting for a processor."""
+    return all(fields[0] == "S" for fields in _statuses(daemon))
 
 
 def descriptors(daemon: Daemon) -> int:
