@@ -27,7 +27,7 @@ typedef struct {
     td_tensor_limits tensors;
     uint64_t conv_workspace; // bytes that a GPU's convolutions may use
 
-    uint64_t result_memory; // bytes for the results of all open score jobs; 0 is no limit
+    uint64_t result_memory; // bytes for tokenizing, ids and results of open jobs; 0 is no limit
 
     // Called from any thread when td_engine_next or td_engine_failure has news. Calls may merge.
     void (*wake)(void *context);

@@ -155,7 +155,7 @@ bool td_engine_cancel(td_engine *engine, td_job *job)
     if (job->kind == TD_JOB_LOAD) {
         td_catalog_cancel_load(&engine->catalog, job->task);
     } else {
-        td_exchange_remind(&engine->pool.exchange, job->task);
+        td_pool_cancel(&engine->pool, job->task);
     }
     return true;
 }

@@ -35,6 +35,24 @@ static td_status check_stops(const td_task *task, td_error *error)
     return TD_OK;
 }
 
+// The input is the last `kept` ids of the prompt, or else the start token.
+static td_status keep_input(td_task *task, const td_encoding *prompt, size_t kept, td_error *error)
+{
+    task->input_count = TD_MAX(kept, 1);
+    TD_TRY(td_task_charge(task, task->input_count * sizeof(int32_t), error));
+    task->input = td_alloc_raw(task->input_count, sizeof(int32_t));
+    if (!task->input) {
+        return td_fail_memory(error);
+    }
+    task->input[0] = task->model->start_token;
+    memcpy(task->input, prompt->ids + prompt->count - kept, kept * sizeof(int32_t));
+
+    // Truncating spares what the template put before the text.
+    memcpy(task->input, prompt->ids,
+           TD_MIN(prompt->prefix_count, task->input_count - 1) * sizeof(int32_t));
+    return TD_OK;
+}
+
 static td_status read_prompt(td_task *task, td_error *error)
 {
     const td_generate *call = &task->job->generate;
@@ -52,20 +70,10 @@ static td_status read_prompt(td_task *task, td_error *error)
     if (call->truncate == TD_TRUNCATE_LEFT && call->max_tokens < context) {
         kept = TD_MIN(kept, context - call->max_tokens);
     }
-    task->input_count = (size_t)TD_MAX(kept, 1);
-    task->input = td_alloc_raw(task->input_count, sizeof(int32_t));
-    if (task->input) {
-        task->input[0] = model->start_token;
-        memcpy(task->input, prompt.ids + prompt.count - kept, kept * sizeof(int32_t));
-        // Truncating spares what the template put before the text.
-        memcpy(task->input, prompt.ids,
-               TD_MIN(prompt.prefix_count, task->input_count - 1) * sizeof(int32_t));
-    }
-    td_free(prompt.ids);
+    const td_status status = keep_input(task, &prompt, (size_t)TD_MIN(kept, context), error);
+    td_prompt_free(&prompt, task);
+    TD_TRY(status);
 
-    if (!task->input) {
-        return td_fail_memory(error);
-    }
     if (task->input[0] < 0) {
         return td_fail(error, TD_INVALID_ARGUMENT, "prompt is empty, and %s has no start token",
                        model->name);

@@ -32,18 +32,40 @@ td_status td_require_text(const td_model *model, td_error *error)
     return TD_OK;
 }
 
-static td_status encode_text(td_encoding *encoding, const td_task *task, td_text text,
-                             const char *name, td_encode_options options, td_error *error)
+static uint64_t bytes_of(const td_encoding *encoding)
+{
+    return encoding->count * (sizeof *encoding->ids + (encoding->offsets ? sizeof(td_offset) : 0));
+}
+
+// The most that it can take is charged first, and what the encoding does not keep is refunded.
+static td_status encode_text(td_encoding *encoding, td_task *task, td_text text, const char *name,
+                             td_encode_options options, td_error *error)
 {
     TD_TRY(td_require_text(task->model, error));
+
+    const td_tokenizer *tokenizer = task->model->tokenizer;
+    const uint64_t bound = td_tokenizer_memory_bound(tokenizer, text.size, options.offsets);
+
     options.cancelled = &task->cancelled;
-    if (td_tokenizer_encode(encoding, task->model->tokenizer, text, options, error) != TD_OK) {
+    if (td_task_charge(task, bound, error) != TD_OK) {
         return td_error_prefix(error, "%s", name);
     }
+    if (td_tokenizer_encode(encoding, tokenizer, text, options, error) != TD_OK) {
+        td_task_refund(task, bound);
+        return td_error_prefix(error, "%s", name);
+    }
+    td_task_refund(task, bound - bytes_of(encoding));
     return TD_OK;
 }
 
-td_status td_prompt_encode(td_encoding *encoding, const td_task *task, const td_prompt *prompt,
+void td_prompt_free(td_encoding *encoding, td_task *task)
+{
+    td_task_refund(task, bytes_of(encoding));
+    td_free(encoding->ids);
+    td_free(encoding->offsets);
+}
+
+td_status td_prompt_encode(td_encoding *encoding, td_task *task, const td_prompt *prompt,
                            const char *name, td_encode_options options, td_error *error)
 {
     const size_t size = td_prompt_size(prompt);
@@ -52,6 +74,7 @@ td_status td_prompt_encode(td_encoding *encoding, const td_task *task, const td_
     if (prompt->form == TD_PROMPT_TEXT && (size > 0 || task->model->tokenizer)) {
         TD_TRY(encode_text(encoding, task, prompt->text, name, options, error));
     } else {
+        TD_TRY(td_task_charge(task, size * sizeof(int32_t), error));
         *encoding = (td_encoding){.ids = td_alloc_raw(size, sizeof(int32_t)), .count = size};
         if (!encoding->ids) {
             return td_fail_memory(error);
@@ -65,8 +88,7 @@ td_status td_prompt_encode(td_encoding *encoding, const td_task *task, const td_
     const td_status status = td_check_ids((td_tokens){encoding->ids, encoding->count}, name,
                                           task->model->shape.vocabulary, task->model, error);
     if (status != TD_OK) {
-        td_free(encoding->ids);
-        td_free(encoding->offsets);
+        td_prompt_free(encoding, task);
     }
     return status;
 }
@@ -112,6 +134,7 @@ static td_status detokenize(td_task *task, td_error *error)
     for (size_t i = 0; i < tokens.count; i++) {
         room += td_stream_room(td_tokenizer_piece(model->tokenizer, tokens.ids[i]));
     }
+    TD_TRY(td_task_charge(task, room, error));
     task->text = td_alloc_raw(room, 1);
     if (!task->text) {
         return td_fail_memory(error);

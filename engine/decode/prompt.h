@@ -6,9 +6,11 @@
 
 size_t td_prompt_size(const td_prompt *prompt);
 
-// `name` is the argument's, for messages. On success the caller frees the encoding's arrays.
-td_status td_prompt_encode(td_encoding *encoding, const td_task *task, const td_prompt *prompt,
+// `name` is the argument's, for messages. The encoding is charged to the task. The caller frees it,
+// or makes its arrays the task's.
+td_status td_prompt_encode(td_encoding *encoding, td_task *task, const td_prompt *prompt,
                            const char *name, td_encode_options options, td_error *error);
+void td_prompt_free(td_encoding *encoding, td_task *task);
 
 td_status td_check_ids(td_tokens tokens, const char *name, int limit, const td_model *model,
                        td_error *error);

@@ -55,11 +55,12 @@ static td_status join_input(td_task *task, const td_encoding *given_context, td_
     const opening first = opening_for(task, context.count > 0 ? context : prompt);
     const td_tokens start = {&task->model->start_token, first.has_start_token};
     const td_tokens parts[] = {start, first.prefix, context, prompt};
+    const size_t count = start.count + first.prefix.count + context.count + prompt.count;
 
     TD_TRY(td_check_ids(first.prefix, "the tokenizer's template", task->model->shape.vocabulary,
                         task->model, error));
-    task->input = td_alloc_raw(start.count + first.prefix.count + context.count + prompt.count,
-                               sizeof(int32_t));
+    TD_TRY(td_task_charge(task, count * sizeof *task->input, error));
+    task->input = td_alloc_raw(count, sizeof *task->input);
     if (!task->input) {
         return td_fail_memory(error);
     }
@@ -92,7 +93,7 @@ static td_status read_input(td_task *task, td_error *error)
     TD_TRY(td_prompt_encode(&context, task, &call->context, "context",
                             (td_encode_options){.special = call->special}, error));
     const td_status status = join_input(task, &context, error);
-    td_free(context.ids);
+    td_prompt_free(&context, task);
     return status;
 }
 
@@ -102,11 +103,10 @@ static td_status reserve_result(td_task *task, td_error *error)
     const td_score *call = &task->job->score;
     const size_t count = task->result.count;
     const size_t top_count = (size_t)TD_MIN(call->top_logprobs, task->model->shape.vocabulary);
-    const size_t each = sizeof *task->tokens + (task->offsets ? sizeof *task->offsets : 0) +
-                        sizeof *task->logprobs + top_count * sizeof *task->top +
+    const size_t each = sizeof *task->logprobs + top_count * sizeof *task->top +
                         (call->stats ? sizeof *task->stats : 0);
 
-    TD_TRY(td_task_charge(task, count * each + task->input_count * sizeof *task->input, error));
+    TD_TRY(td_task_charge(task, count * each, error));
     TD_TRY(td_task_reserve_logprobs(task, count, top_count, error));
     if (call->stats) {
         task->result.stats = task->stats = td_alloc_raw(count, sizeof(td_token_stats));

@@ -26,6 +26,7 @@ td_task *td_task_new(td_job *job, td_result_budget *budget)
         task->token_at = td_microseconds();
         task->sequence.client = job->client;
         task->sequence.scope = (td_prefix_scope){job->identity, job->cache_salt};
+        td_list_init(&task->text_link);
         td_list_init(&task->inbox_link);
         td_list_init(&task->news_link);
     }
@@ -55,15 +56,23 @@ td_status td_task_charge(td_task *task, uint64_t bytes, td_error *error)
 
     do {
         if (budget->limit > 0 && used + bytes > budget->limit) {
-            return td_fail(error, bytes > budget->limit ? TD_TOO_LARGE : TD_BUSY,
-                           "the result needs %s and those of open calls hold %s; the limit is %s "
-                           "(max_result_memory)",
-                           td_bytes_text(bytes).text, td_bytes_text(used).text,
+            const uint64_t needed = task->charged + bytes;
+
+            return td_fail(error, needed > budget->limit ? TD_TOO_LARGE : TD_BUSY,
+                           "the call's tokens and result need %s, and other calls hold %s; the "
+                           "limit is %s (max_result_memory)",
+                           td_bytes_text(needed).text, td_bytes_text(used - task->charged).text,
                            td_bytes_text(budget->limit).text);
         }
     } while (!atomic_compare_exchange_weak(&budget->used, &used, used + bytes));
     task->charged += bytes;
     return TD_OK;
+}
+
+void td_task_refund(td_task *task, uint64_t bytes)
+{
+    task->budget->used -= bytes;
+    task->charged -= bytes;
 }
 
 td_status td_task_reserve_logprobs(td_task *task, size_t count, size_t top_count, td_error *error)

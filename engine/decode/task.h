@@ -14,7 +14,8 @@
 
 typedef struct td_task td_task;
 
-// The host memory of all the results that grow with their input. Any thread may charge it.
+// The host memory that grows with the input of tasks: for tokenizing, ids and results. Any thread
+// may charge it.
 typedef struct {
     _Atomic uint64_t used;
     uint64_t limit; // 0 is none
@@ -54,10 +55,11 @@ struct td_task {
     atomic_bool cancelled;
     atomic_bool paused;
 
+    td_link text_link; // while it waits for a text thread, whose lock guards it
+
     // Guarded by the exchange's lock.
     struct td_inbox *inbox; // of the thread that has the task
     td_link inbox_link;
-    uint64_t turn; // in an inbox where clients take turns
     td_link news_link;
     td_result published;
     bool finished;
@@ -104,8 +106,9 @@ struct td_task {
 td_task *td_task_new(td_job *job, td_result_budget *budget);
 void td_task_free(td_task *task);
 
-// Counts `bytes` against the budget until the task is freed, or refuses them.
+// Counts `bytes` against the budget until they are refunded or the task is freed, or refuses them.
 td_status td_task_charge(td_task *task, uint64_t bytes, td_error *error);
+void td_task_refund(td_task *task, uint64_t bytes);
 
 // Allocates logprobs and top for up to `count` tokens, and records the values of one.
 td_status td_task_reserve_logprobs(td_task *task, size_t count, size_t top_count, td_error *error);

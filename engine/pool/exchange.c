@@ -18,7 +18,6 @@ void td_inbox_init(td_inbox *inbox, bool takes_reminders)
 {
     td_list_init(&inbox->tasks);
     td_condition_init(&inbox->arrival);
-    inbox->turn = 0;
     inbox->closed = false;
     inbox->takes_reminders = takes_reminders;
 }
@@ -52,30 +51,6 @@ void td_exchange_send(td_exchange *exchange, td_inbox *inbox, td_task *task)
     pthread_cond_signal(&inbox->arrival);
 }
 
-static td_task *task_in_inbox(const td_link *link)
-{
-    return TD_CONTAINER_OF(link, td_task, inbox_link);
-}
-
-void td_exchange_send_in_turn(td_exchange *exchange, td_inbox *inbox, td_task *task)
-{
-    td_link *const head = &inbox->tasks;
-
-    pthread_mutex_lock(&exchange->lock);
-    td_link *place = head->previous;
-    while (place != head && task_in_inbox(place)->job->client != task->job->client) {
-        place = place->previous;
-    }
-    task->turn = (place == head ? inbox->turn : task_in_inbox(place)->turn) + 1;
-    do {
-        place = place->next;
-    } while (place != head && task_in_inbox(place)->turn <= task->turn);
-    task->inbox = inbox;
-    td_list_append(place, &task->inbox_link);
-    pthread_mutex_unlock(&exchange->lock);
-    pthread_cond_signal(&inbox->arrival);
-}
-
 void td_exchange_remind(td_exchange *exchange, td_task *task)
 {
     pthread_mutex_lock(&exchange->lock);
@@ -95,8 +70,7 @@ td_task *td_exchange_receive(td_exchange *exchange, td_inbox *inbox, int64_t dea
         late = td_condition_wait(&inbox->arrival, &exchange->lock, deadline);
     }
     if (!td_list_is_empty(&inbox->tasks)) {
-        task = task_in_inbox(inbox->tasks.next);
-        inbox->turn = task->turn;
+        task = TD_CONTAINER_OF(inbox->tasks.next, td_task, inbox_link);
         td_list_remove(&task->inbox_link);
     }
     pthread_mutex_unlock(&exchange->lock);

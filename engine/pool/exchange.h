@@ -17,7 +17,6 @@ typedef struct {
 typedef struct td_inbox {
     td_link tasks;
     pthread_cond_t arrival;
-    uint64_t turn; // of the last task that was taken
     bool closed;
     bool takes_reminders;
 } td_inbox;
@@ -31,9 +30,6 @@ void td_inbox_close(td_exchange *exchange, td_inbox *inbox);
 
 // Hands a task over. The caller must not touch it afterwards.
 void td_exchange_send(td_exchange *exchange, td_inbox *inbox, td_task *task);
-
-// The same, but each client has one task in each turn, so a flood delays another by one task.
-void td_exchange_send_in_turn(td_exchange *exchange, td_inbox *inbox, td_task *task);
 
 // Puts a task whose flags have changed into its holder's inbox again, if that takes reminders.
 void td_exchange_remind(td_exchange *exchange, td_task *task);

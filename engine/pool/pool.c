@@ -50,18 +50,13 @@ static td_status prepare_and_route(td_pool *pool, td_task *task, td_error *error
     return TD_OK;
 }
 
-static void *run_text_thread(void *argument)
+static void work_on_text(void *context, td_task *task)
 {
-    td_pool *pool = argument;
+    td_pool *pool = context;
 
-    pthread_setname_np(pthread_self(), "text");
-    for (td_task *task;
-         (task = td_exchange_receive(&pool->exchange, &pool->text_inbox, TD_FOREVER));) {
-        if (task->cancelled || prepare_and_route(pool, task, &task->error) != TD_OK) {
-            td_exchange_finish(&pool->exchange, task);
-        }
+    if (task->cancelled || prepare_and_route(pool, task, &task->error) != TD_OK) {
+        td_exchange_finish(&pool->exchange, task);
     }
-    return NULL;
 }
 
 td_status td_pool_submit(td_pool *pool, td_task *task, td_error *error)
@@ -69,28 +64,22 @@ td_status td_pool_submit(td_pool *pool, td_task *task, td_error *error)
     if (task->kind->input_size(task->job) <= QUICK_INPUT) {
         return prepare_and_route(pool, task, error);
     }
-    td_exchange_send_in_turn(&pool->exchange, &pool->text_inbox, task);
-    return TD_OK;
+    return td_text_threads_send(&pool->text, task, error);
+}
+
+void td_pool_cancel(td_pool *pool, td_task *task)
+{
+    if (td_text_threads_withdraw(&pool->text, task)) {
+        td_exchange_finish(&pool->exchange, task);
+    } else {
+        td_exchange_remind(&pool->exchange, task);
+    }
 }
 
 void td_pool_init(td_pool *pool, const td_engine_config *config)
 {
     td_exchange_init(&pool->exchange, config->wake, config->wake_context);
-    td_inbox_init(&pool->text_inbox, false);
-}
-
-static td_status start_text_threads(td_pool *pool, td_error *error)
-{
-    const size_t wanted = (size_t)TD_MIN(TD_MAX(td_usable_cores() / 2, 2), TD_MAX_TEXT_THREADS);
-
-    for (; pool->text_thread_count < wanted; pool->text_thread_count++) {
-        pthread_t *thread = &pool->text_threads[pool->text_thread_count];
-
-        if (pthread_create(thread, NULL, run_text_thread, pool) != 0) {
-            return td_fail(error, TD_OUT_OF_MEMORY, "cannot start a thread for tokenizing");
-        }
-    }
-    return TD_OK;
+    td_text_threads_init(&pool->text, work_on_text, pool);
 }
 
 static td_status load_on(td_pool *pool, size_t index, td_served *served,
@@ -172,19 +161,15 @@ td_status td_pool_start(td_pool *pool, const td_device_list *devices,
         device->deterministic = config->deterministic;
         TD_TRY(add_worker(pool, device, snapshot, config, error));
     }
-    return start_text_threads(pool, error);
+    return td_text_threads_start(&pool->text, error);
 }
 
 void td_pool_destroy(td_pool *pool)
 {
-    td_inbox_close(&pool->exchange, &pool->text_inbox);
-    for (size_t i = 0; i < pool->text_thread_count; i++) {
-        pthread_join(pool->text_threads[i], NULL);
-    }
+    td_text_threads_destroy(&pool->text);
     for (size_t i = 0; i < pool->worker_count; i++) {
         td_worker_stop(&pool->workers[i]);
     }
     td_free(pool->workers);
-    td_inbox_destroy(&pool->text_inbox);
     td_exchange_destroy(&pool->exchange);
 }

@@ -3,17 +3,14 @@
 #define TD_POOL_POOL_H
 
 #include "engine/pool/model_snapshot.h"
-
-#define TD_MAX_TEXT_THREADS 8
+#include "engine/pool/text_threads.h"
 
 typedef struct {
     td_exchange exchange;
     td_worker *workers;
     size_t worker_count;
     int threads; // of a team on a device
-    td_inbox text_inbox;
-    pthread_t text_threads[TD_MAX_TEXT_THREADS];
-    size_t text_thread_count;
+    td_text_threads text;
 } td_pool;
 
 void td_pool_init(td_pool *pool, const td_engine_config *config);
@@ -34,5 +31,8 @@ void td_pool_unload(td_pool *pool, td_served *served);
 // A task that is quick to prepare is prepared here, and may be refused. A text thread prepares any
 // other. If it needs a device, it then goes to the least loaded one that can hold it.
 td_status td_pool_submit(td_pool *pool, td_task *task, td_error *error);
+
+// Makes the task end soon, wherever it is.
+void td_pool_cancel(td_pool *pool, td_task *task);
 
 #endif

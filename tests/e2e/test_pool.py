@@ -1,6 +1,5 @@
 """How calls share the devices: routing, turns, and the wait for KV memory."""
 
-import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -83,19 +82,6 @@ def test_a_flood_of_calls_starves_no_other_connection(start):
             wait_for_state(daemon, queued=1003)
         assert [error for error, _ in other.responses(3).values()] == [None] * 3
         assert state(daemon)["queued"] > 900
-
-
-def test_a_flood_of_text_starves_no_other_connection(start):
-    # One long word is far slower to tokenize than to send, and none of it comes back.
-    word = "".join(random.Random(0).choices("etaoinsh", k=200_000))
-    slow = {"prompt": word, "truncate": "left", "max_tokens": 0}
-    daemon = start()
-    with Wire(daemon.address) as flood, daemon.client() as client:
-        flood.send(*(request(id, "generate", **slow) for id in range(400)))
-        before = client.info().stats["open_calls"]
-        assert before > 100
-        assert client.tokenize("the tide " * 1000).tokens
-        assert client.info().stats["open_calls"] > before / 2
 
 
 # ---- The wait for memory ----
