@@ -47,10 +47,10 @@ bool td_hub_switch(const char *name)
            strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0;
 }
 
-static long timeout_from(const char *name)
+static long timeout_from(const char *name, long fallback)
 {
     const long seconds = strtol(either(variable(name), "0"), NULL, 10);
-    return seconds > 0 ? TD_MIN(seconds, LONGEST_TIMEOUT) : DEFAULT_TIMEOUT;
+    return seconds > 0 ? TD_MIN(seconds, LONGEST_TIMEOUT) : fallback;
 }
 
 // The file in which `hf auth login` saves the token, or NULL.
@@ -271,7 +271,8 @@ static size_t take_header(char *bytes, size_t unit, size_t count, void *context)
 td_status td_hub_look_up(td_hub_file *file, td_hub *hub, const char *revision, const char *name,
                          bool is_hurried, td_error *error)
 {
-    const long timeout = is_hurried ? HURRIED_TIMEOUT : timeout_from("HF_HUB_ETAG_TIMEOUT");
+    const long timeout =
+        timeout_from("HF_HUB_ETAG_TIMEOUT", is_hurried ? HURRIED_TIMEOUT : DEFAULT_TIMEOUT);
     curl_off_t length = 0;
 
     *file = (td_hub_file){.name = name};
@@ -365,7 +366,8 @@ td_status td_hub_download(td_hub *hub, const td_hub_file *file, int descriptor,
         return fail_to_write(error);
     }
     snprintf(range, sizeof range, "%lld-", (long long)held);
-    TD_TRY(prepare(hub, file->commit, file->name, timeout_from("HF_HUB_DOWNLOAD_TIMEOUT"), error));
+    TD_TRY(prepare(hub, file->commit, file->name,
+                   timeout_from("HF_HUB_DOWNLOAD_TIMEOUT", DEFAULT_TIMEOUT), error));
     curl_easy_setopt(hub->curl, CURLOPT_RANGE, held > 0 ? range : NULL);
     curl_easy_setopt(hub->curl, CURLOPT_BUFFERSIZE, 512L * 1024);
     curl_easy_setopt(hub->curl, CURLOPT_WRITEFUNCTION, take_body);

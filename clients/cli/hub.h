@@ -28,7 +28,7 @@ void td_hub_close(td_hub *hub); // accepts NULL
 
 // Both requests fail with TD_BUSY when another try may succeed.
 
-// Asks about a file. With `is_hurried`, a silent hub gets only a few seconds.
+// Asks about a file. With `is_hurried`, a silent hub by default gets only a few seconds.
 td_status td_hub_look_up(td_hub_file *file, td_hub *hub, const char *revision, const char *name,
                          bool is_hurried, td_error *error);
 

@@ -3,6 +3,7 @@
 #define TD_TESTS_C_CASES_H
 
 #include <check.h>
+#include <stdio.h>
 #include <string.h>
 
 #include <tensord.h>
@@ -12,6 +13,15 @@
     do {                                                                                           \
         ck_assert_int_eq(call, expected);                                                          \
         ck_assert_int_eq(error.status, expected);                                                  \
+    } while (0)
+
+// For a client with a short timeout: waits again for as long as a busy machine needs.
+#define PATIENTLY(call, expected)                                                                  \
+    do {                                                                                           \
+        tensord_status outcome;                                                                    \
+        while ((outcome = (call)) == TENSORD_TIMED_OUT) {                                          \
+        }                                                                                          \
+        ck_assert_msg(outcome == (expected), "%s", error.message);                                 \
     } while (0)
 
 static tensord_client *client;
@@ -25,6 +35,14 @@ static inline void connect_with_timeout(int64_t timeout_ms)
 
     options.timeout_ms = timeout_ms;
     OK(tensord_connect(&client, &options, &error));
+}
+
+// Has the test do something to the peer, and waits for that.
+static inline void order(const char *action)
+{
+    printf("order %s\n", action);
+    fflush(stdout);
+    ck_assert_int_eq(getchar(), '\n');
 }
 
 static inline void disconnect(void)

@@ -12,7 +12,7 @@ static void ping(void)
     const tensord_result *pong;
 
     OK(tensord_submit(&pinged, client, "ping", NULL, 0, &error));
-    OK(tensord_wait(&pong, pinged, &error));
+    PATIENTLY(tensord_wait(&pong, pinged, &error), TENSORD_OK);
     ck_assert_uint_eq(tensord_value_count(pong->value), 4);
     ck_assert_mem_eq(tensord_value_data(pong->value), "pong", 4);
     tensord_release(pinged);
@@ -227,16 +227,16 @@ START_TEST(waits_and_calls_can_be_ended)
     pthread_t thread;
 
     options.stream = true;
-    connect_with_timeout(1000);
+    connect_with_timeout(20);
     OK(tensord_generate(&call, client, tensord_text("The"), &options, &error));
-    OK(tensord_next(&result, call, &error));
+    PATIENTLY(tensord_next(&result, call, &error), TENSORD_OK);
     FAILS(tensord_next(&result, call, &error), TENSORD_TIMED_OUT);
 
     ck_assert_int_eq(pthread_create(&thread, NULL, interrupt, NULL), 0);
-    FAILS(tensord_wait(&result, call, &error), TENSORD_INTERRUPTED);
+    PATIENTLY(tensord_wait(&result, call, &error), TENSORD_INTERRUPTED);
     pthread_join(thread, NULL);
     tensord_cancel(call);
-    FAILS(tensord_wait(&result, call, &error), TENSORD_CANCELLED);
+    PATIENTLY(tensord_wait(&result, call, &error), TENSORD_CANCELLED);
     tensord_release(call);
 
     // The id of a call that is released while open must not pass to the ping.

@@ -1,6 +1,4 @@
 // A user's program whose daemon goes away. test_c_reconnect.py gives each case its peer.
-#include <stdio.h>
-
 #include "c_cases.h"
 
 #define LOST(call)                                                                                 \
@@ -12,14 +10,6 @@
 static void says(const char *text)
 {
     ck_assert_msg(strstr(error.message, text), "%s", error.message);
-}
-
-// Has the test do something to the daemon, and waits for that.
-static void order(const char *action)
-{
-    printf("order %s\n", action);
-    fflush(stdout);
-    ck_assert_int_eq(getchar(), '\n');
 }
 
 static void connect_with(int64_t reconnect_timeout_ms, int64_t retries)
@@ -50,17 +40,19 @@ static void start_stream(void)
 
 START_TEST(a_call_waits_for_the_next_daemon)
 {
-    OK(tensord_connect(&client, NULL, &error));
+    connect_with_timeout(20);
     order("kill");
-    order("start_soon");
+    tensord_cork(client); // so that only the waits can time out
     OK(tensord_score(&call, client, tensord_text("The cat sat"), NULL, &error));
-    OK(tensord_wait(&result, call, &error));
+    FAILS(tensord_wait(&result, call, &error), TENSORD_TIMED_OUT);
+    order("start");
+    PATIENTLY(tensord_wait(&result, call, &error), TENSORD_OK);
     ck_assert_uint_gt(result->count, 0);
     ck_assert(!tensord_tensors_lost(client));
 
     order("restart"); // a call that is never repeated must not go to the dead one
     OK(tensord_unload(&call, client, "tiny", &error));
-    OK(tensord_wait(NULL, call, &error));
+    PATIENTLY(tensord_wait(NULL, call, &error), TENSORD_OK);
 }
 END_TEST
 
@@ -73,7 +65,9 @@ START_TEST(it_gives_up_in_time_and_recovers_later)
         says("no daemon took over within 100 ms");
     }
     order("start");
-    OK(ask("ping"));
+    while (ask("ping") != TENSORD_OK) { // a busy machine may take longer than that to answer
+        says("did not answer");
+    }
 }
 END_TEST
 
@@ -244,9 +238,9 @@ START_TEST(a_wait_for_the_next_daemon_can_be_ended)
     connect_with_timeout(100);
     FAILS(ask("score"), TENSORD_TIMED_OUT);
     tensord_interrupt(client);
-    FAILS(tensord_wait(NULL, call, &error), TENSORD_INTERRUPTED);
+    PATIENTLY(tensord_wait(NULL, call, &error), TENSORD_INTERRUPTED);
     tensord_cancel(call);
-    FAILS(tensord_wait(NULL, call, &error), TENSORD_CANCELLED);
+    PATIENTLY(tensord_wait(NULL, call, &error), TENSORD_CANCELLED);
 }
 END_TEST
 

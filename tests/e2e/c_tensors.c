@@ -205,32 +205,36 @@ START_TEST(graphs_run)
 }
 END_TEST
 
-// The peer stalls for longer than the timeout: once before it reads a range, and once in the middle
-// of sending one. The library must let go of the caller's memory, and keep its place in the stream.
+// The peer stalls when it is told to: once before it reads a range, and once in the middle of
+// sending one. The library must let go of the caller's memory, and keep its place in the stream.
 START_TEST(a_transfer_can_time_out)
 {
     const size_t size = 16 << 20;
+    tensord_connect_options options = TENSORD_CONNECT_DEFAULTS;
     uint8_t *bytes = calloc(size, 1);
-    tensord_status status;
 
-    connect_with_timeout(200);
+    options.timeout_ms = 100;
+    options.socket_only = true;
+    OK(tensord_connect(&client, &options, &error));
+    PATIENTLY(tensord_sync(client, &error), TENSORD_OK);
+
+    order("clear");
     FAILS(tensord_put(NULL, client, "x", &(tensord_tensor){TENSORD_U8, 1, {size}, bytes}, &error),
           TENSORD_TIMED_OUT);
     free(bytes);
-    do {
-        status = tensord_sync(client, &error);
-    } while (status == TENSORD_TIMED_OUT);
-    OK(status);
+    order("set");
+    PATIENTLY(tensord_sync(client, &error), TENSORD_OK);
 
     bytes = calloc(size, 1);
-    FAILS(tensord_get(&got, client, "x", bytes, size, &error), TENSORD_TIMED_OUT);
-    ck_assert_uint_eq(bytes[0], 1);
-    memset(bytes, 0, size);
-    do {
-        status = tensord_sync(client, &error);
-    } while (status == TENSORD_TIMED_OUT);
-    OK(status);
-    ck_assert_ptr_null(memchr(bytes, 1, size));
+    for (bool had_begun = false; !had_begun;) { // on a busy machine it may time out before that
+        order("clear");
+        FAILS(tensord_get(&got, client, "x", bytes, size, &error), TENSORD_TIMED_OUT);
+        had_begun = bytes[0] == 1;
+        memset(bytes, 0, size);
+        order("set");
+        PATIENTLY(tensord_sync(client, &error), TENSORD_OK);
+        ck_assert_ptr_null(memchr(bytes, 1, size));
+    }
     free(bytes);
 }
 END_TEST

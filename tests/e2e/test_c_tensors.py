@@ -1,13 +1,13 @@
 """libtensord's tensor calls, and its pkg-config file."""
 
-import time
+import threading
 
 import msgpack
 import pytest
 
 import tensord
 from tests.support.c_programs import case_runner, compile_program, output_of, pkg_config
-from tests.support.daemon import ROOT
+from tests.support.daemon import PATIENCE, ROOT
 from tests.support.mock_daemon import MockDaemon
 
 
@@ -50,22 +50,25 @@ def test_a_pipeline_stays_within_few_open_calls(run_case, start_daemon):
 
 def test_a_transfer_can_time_out(run_case):
     limits = {"max_open_calls": 64, "max_message_size": 1 << 30}
+    may_go_on = threading.Event()
 
     def script(id, method, args):
-        if method == "region_define":
-            yield [1, id, {"code": "unsupported", "message": "no"}, None]
-        elif method == "get":
+        if method == "get":
             tensor = {"dtype": "u8", "shape": [16 << 20], "data": b"\1" * args["length"]}
             reply = msgpack.packb([1, id, None, tensor])
             yield reply[:100_000]
-            time.sleep(0.6 if args.get("offset") == 0 else 0)
+            if args.get("offset") == 0:
+                may_go_on.wait(PATIENCE)
             yield reply[100_000:]
         else:
-            time.sleep(0.6 if "tensor" in args else 0)
+            if "tensor" in args:
+                may_go_on.wait(PATIENCE)
             yield [1, id, None, {"limits": limits}]
 
     with MockDaemon(script) as peer:
-        run_case("a_transfer_can_time_out", peer.address)
+        run_case(
+            "a_transfer_can_time_out", peer.address, lambda action: getattr(may_go_on, action)()
+        )
 
 
 @pytest.mark.parametrize("static", [False, True])

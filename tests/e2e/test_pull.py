@@ -33,7 +33,11 @@ class Puller:
     """Runs pull with a home of its own, and none of the developer's settings or proxies."""
 
     def __init__(self, hub, home):
-        self.env = {"HOME": str(home), "HF_ENDPOINT": hub.url}
+        self.env = {
+            "HOME": str(home),
+            "HF_ENDPOINT": hub.url,
+            "HF_HUB_ETAG_TIMEOUT": f"{PATIENCE:.0f}",
+        }
         self.env |= {name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ}
         self.cache = home / ".cache/huggingface/hub"
         self.folder = self.cache / "models--acme--tiny"

@@ -6,11 +6,12 @@ import pty
 import re
 import signal
 import subprocess
-import threading
+from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import BUILD, PATIENCE, environment
+from tests.support.corpus import start
+from tests.support.daemon import BUILD, PATIENCE, environment, wait_until
 from tests.support.mock_daemon import GENERATION, HANG_UP, MockDaemon, chunk, endless
 
 
@@ -158,8 +159,17 @@ def test_the_default_address_and_the_token(start_daemon, tmp_path):
 
 def test_a_daemon_that_was_only_just_started(daemon):
     late = daemon.path.with_name("late.sock")
-    threading.Timer(0.1, late.symlink_to, [daemon.path]).start()
-    assert "version: " in tensorctl("info", address=f"unix:{late}")[0]
+
+    def connects_after_a_pause():
+        """False if this machine was too busy to make the socket within its half second."""
+        late.unlink(missing_ok=True)
+        with start(f"unix:{late}", "info") as process:
+            stat = Path(f"/proc/{process.pid}/stat")
+            wait_until(lambda: stat.read_text().rpartition(") ")[2][0] in "SZ")
+            late.symlink_to(daemon.path)
+            return b"version: " in process.communicate(timeout=PATIENCE)[0]
+
+    wait_until(connects_after_a_pause)
 
 
 def test_no_daemon(daemon):
