@@ -12,9 +12,6 @@ from ._kept import Kept
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ._async_client import AsyncClient
-    from ._client import Client
-
 
 class Array(BaseArray):
     """A tensor on the device, which is freed when the last reference goes.
@@ -26,7 +23,6 @@ class Array(BaseArray):
     """
 
     __slots__ = ()
-    _client: Client
 
     def numpy(self) -> NDArray[Any]:
         """Fetches the values, into an array of the caller's own."""
@@ -64,7 +60,6 @@ class AsyncArray(BaseArray):
     """An `Array` of an `AsyncClient`. Awaiting it gives it back once its shape is known."""
 
     __slots__ = ()
-    _client: AsyncClient
 
     async def numpy(self) -> NDArray[Any]:
         """Fetches the values, into an array of the caller's own."""

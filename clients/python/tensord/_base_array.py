@@ -14,11 +14,13 @@ from ._variable import Variable
 
 if TYPE_CHECKING:
     import numpy as np
+    from numpy.typing import ArrayLike
     from typing_extensions import Self
 
-    from ._ops import Operand
+A = TypeVar("A", bound="BaseArray")
 
-S = TypeVar("S", bound="BaseArray")
+# A remote array, a number, a numpy array, a CPU torch tensor, nested lists, or a weight's name.
+Operand: TypeAlias = "BaseArray | ArrayLike"
 Axes: TypeAlias = int | Sequence[int] | None
 
 # numpy's functions of one element at a time, by their names there.
@@ -31,15 +33,15 @@ UFUNCS = {
 }
 
 
-def _operator(op: str) -> Callable[[S, Operand], S]:
+def _operator(op: str) -> Callable[[A, Operand], A]:
     return lambda self, other: self._op(op, self, other)
 
 
-def _reflected(op: str) -> Callable[[S, Operand], S]:
+def _reflected(op: str) -> Callable[[A, Operand], A]:
     return lambda self, other: self._op(op, other, self)
 
 
-def _in_place(plain: Callable[[Any, Any], Any]) -> Callable[[S, Operand], S]:
+def _in_place(plain: Callable[[Any, Any], Any]) -> Callable[[A, Operand], A]:
     return lambda self, other: self._update(lambda: plain(self, other))
 
 

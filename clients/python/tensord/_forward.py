@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
+from ._base_array import A
 from ._errors import Error, OpError, TensorsLost
 from ._kept import Kept, TensorCall
-from ._ops import A
 from ._options import CallOptions, Prompt
 from ._session import FAREWELLS, Call
 from ._tensors import Tensors
@@ -82,9 +82,7 @@ def start_forward(
     names = [transfers.new_name() for _ in range(len(layers) + has_logits)]
 
     call = _ForwardCall("forward", [], transfers)
-    arrays = [
-        client._array_type(client, Kept(name, call, index)) for index, name in enumerate(names)
-    ]
+    arrays = [client._array(Kept(name, call, index)) for index, name in enumerate(names)]
     args = {**options, "prompt": prompt, "layers": layers, "keep": names}
     transfers.run(transfers.send(call, "forward", args), call)
     return call, Forward(arrays[: len(layers)], arrays[-1] if has_logits else None)

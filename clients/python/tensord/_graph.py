@@ -6,17 +6,16 @@ import operator
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ._base_array import BaseArray
+from ._dispatch import Dispatcher
 from ._host import as_number, is_tensor, to_host
 from ._session import Call
-from ._trace import Number, Source, Trace, active_trace, tracing
-from ._variable import Variable
-
-if TYPE_CHECKING:
-    from ._tensors import Tensors
-    from ._transfer import Transfers
+from ._trace import Trace
+from ._traced_number import Number, Source
+from ._transfer import Transfers
+from ._variable import Variable, active_trace, tracing
 
 MOST_GRAPHS = 16  # for one function
 
@@ -184,7 +183,7 @@ def _needed(
     """The nodes that the outputs depend on, and the labels that those read."""
     kept, labels = [], set(outputs)
     for node in reversed(nodes):
-        if labels.intersection(node.get("outputs", ())):
+        if labels.intersection(node["outputs"]):
             kept.append(node)
             labels.update(label for label in node["inputs"] if isinstance(label, str))
             labels.update(at["input"] for at in node["attrs"].values() if isinstance(at, dict))
@@ -210,7 +209,7 @@ def _layout(argument: Any) -> Hashable:
 
 
 class TracedFunction:
-    def __init__(self, client: Tensors[Any], function: Callable[..., Any]) -> None:
+    def __init__(self, client: Dispatcher[Any], function: Callable[..., Any]) -> None:
         self._client = client
         self._function = function
         self._label = getattr(function, "__name__", "graph")
@@ -261,8 +260,8 @@ class TracedFunction:
         stand_ins = (
             trace.stand_in(each, index)
             if isinstance(each, BaseArray)
-            else Number(trace, operator.itemgetter(index), frozenset([index]))
-            for index, each in enumerate(trace.arguments)
+            else Number(trace.arguments, operator.itemgetter(index), frozenset([index]))
+            for index, each in enumerate(trace.arguments.values)
         )
         args, kwargs = unflatten(structure, stand_ins)
         with tracing(trace):
@@ -282,7 +281,7 @@ class TracedFunction:
         dependence: Dependence,
         trace: Trace,
     ) -> None:
-        dependence.numbers |= trace.fixed_numbers
+        dependence.numbers |= trace.arguments.fixed
         dependence.shapes |= trace.reads_shapes
         self._dependences[structure] = dependence
         self._graphs[structure, dependence.key(arguments)] = graph

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ._ops import A, Operand, Ops
+from ._base_array import A, Operand
+from ._ops import Ops
 
 # One value for all spatial axes, or one for each.
 PerAxis: TypeAlias = "int | Sequence[int]"

@@ -9,15 +9,13 @@ import math
 import operator
 from collections.abc import Sequence
 from itertools import dropwhile
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ._host import Layout, as_number, to_numpy
-from ._trace import Number
+from ._traced_number import Number
+from ._variable import Variable
 
-if TYPE_CHECKING:
-    from ._base_array import BaseArray
-
-S = TypeVar("S", bound="BaseArray")
+S = TypeVar("S", bound=Variable)
 
 
 def normal_axes(axes: int | Sequence[int], rank: int) -> list[int]:
@@ -91,7 +89,7 @@ def _read(item: Any) -> list[Any]:
     """One item of a key. A mask becomes an array of indices for each of its axes."""
     if not _picks(item) or isinstance(item, Number):
         return [item]
-    if hasattr(item, "_kept"):
+    if isinstance(item, Variable):
         if (layout := item._layout_if_known()) and layout.dtype == "bool":
             raise IndexError("a mask must be on the host, as it decides the shape: use its numpy()")
         return [item]
@@ -117,7 +115,7 @@ class _Masked:
 
 def _insert_axes(array: S, items: list[Any]) -> tuple[S, list[Any]]:
     """Gives the array an axis for each None, which becomes a whole slice."""
-    shape = list(array.shape)
+    shape = list(array._layout.shape)
     skipped = len(shape) - sum(item is not None and item is not Ellipsis for item in items)
     if skipped < 0:
         raise IndexError(f"too many indices for an array of rank {len(shape)}")
@@ -126,7 +124,9 @@ def _insert_axes(array: S, items: list[Any]) -> tuple[S, list[Any]]:
         if item is None:
             shape.insert(axis, 1)
         axis += skipped if item is Ellipsis else 1
-    return array.reshape(shape), [slice(None) if item is None else item for item in items]
+    return array._op("reshape", array, shape=shape), [
+        slice(None) if item is None else item for item in items
+    ]
 
 
 def _place(items: list[Any], layout: Layout | None) -> list[tuple[int, Any]]:
@@ -157,7 +157,7 @@ def _cut(array: S, axis: int, item: slice) -> S:
 
 def _pick_together(array: S, placed: list[tuple[int, Any]], are_adjacent: bool) -> S:
     """Arrays of indices broadcast against each other, so their axes become one to gather from."""
-    shape = list(array.shape)
+    shape = list(array._layout.shape)
     picks = {axis % len(shape): item for axis, item in placed if _picks(item)}
     for axis, item in placed:
         if not _picks(item):
@@ -168,12 +168,14 @@ def _pick_together(array: S, placed: list[tuple[int, Any]], are_adjacent: bool) 
     for axis, item in picks.items():
         # Gathering from 0, 1, 2... checks the indices, and counts negative ones from the end.
         checked = array._op("gather", array._op("arange", shape=[shape[axis]]), item)
-        flat = checked if flat is None else flat * shape[axis] + checked
+        if flat is not None:
+            checked = array._op("add", array._op("mul", flat, shape[axis]), checked)
+        flat = checked
 
     rest = [axis for axis in range(len(shape)) if axis not in picks]
     place = min(picks) if are_adjacent else 0
     if not are_adjacent:
-        array = array.transpose([*picks, *rest])
+        array = array._op("transpose", array, axes=[*picks, *rest])
     merged = [shape[axis] for axis in rest]
     merged.insert(place, math.prod(shape[axis] for axis in picks))
-    return array._op("gather", array.reshape(merged), flat, axis=place)
+    return array._op("gather", array._op("reshape", array, shape=merged), flat, axis=place)

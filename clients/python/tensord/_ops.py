@@ -4,18 +4,10 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic
 
-from ._base_array import BaseArray
+from ._base_array import A, Operand
 from ._host import DType
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-A = TypeVar("A", bound=BaseArray)
-
-# A remote array, a number, a numpy array, a CPU torch tensor, nested lists, or a weight's name.
-Operand: TypeAlias = "BaseArray | ArrayLike"
 
 
 def _dimensions(shape: int | Sequence[int]) -> list[Any]:

@@ -13,7 +13,7 @@ from ._session import Call
 NAME = "~staging"
 SLOT_SIZE = 4 << 20
 SLOT_COUNT = 4  # so that this process copies one while the daemon copies others
-SIZE = SLOT_SIZE * SLOT_COUNT
+STAGING_SIZE = SLOT_SIZE * SLOT_COUNT
 
 
 class Staging:
@@ -31,9 +31,9 @@ class Staging:
         except OSError:
             return None
         try:
-            os.ftruncate(descriptor, SIZE)
+            os.ftruncate(descriptor, STAGING_SIZE)
             fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-            memory = memoryview(mmap.mmap(descriptor, SIZE))
+            memory = memoryview(mmap.mmap(descriptor, STAGING_SIZE))
         except OSError:
             return None
         else:

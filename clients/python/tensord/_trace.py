@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import operator
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ._host import as_number, is_tensor, to_numpy
+from ._dispatch import Dispatcher
+from ._host import as_number
 from ._kept import Kept
-
-if TYPE_CHECKING:
-    from ._tensors import Tensors
-    from ._variable import Variable
+from ._traced_number import Arguments, Number, Source, fixed_value
+from ._variable import Variable
 
 # The attributes that a graph can take from its inputs.
 MAY_BE_INPUT = {
@@ -25,29 +22,14 @@ MAY_BE_INPUT = {
     ("randn", "seed"),
 }
 
-# Gives one of a graph's inputs, from the flattened arguments of a call.
-Source = Callable[[Sequence[Any]], Any]
-
-active_trace: ContextVar[Trace | None] = ContextVar("active_trace", default=None)
-
-
-@contextmanager
-def tracing(trace: Trace | None) -> Iterator[None]:
-    token = active_trace.set(trace)
-    try:
-        yield
-    finally:
-        active_trace.reset(token)
-
 
 class Trace:
-    def __init__(self, client: Tensors[Any], arguments: Sequence[Any]) -> None:
+    def __init__(self, client: Dispatcher[Any], arguments: Sequence[Any]) -> None:
         self.id = object()  # marks the arrays that the function makes
         self.client = client
-        self.arguments = arguments
+        self.arguments = Arguments(arguments)
         self.nodes: list[dict[str, Any]] = []
         self.inputs: dict[str, Source] = {}  # by label
-        self.fixed_numbers: set[int] = set()  # the arguments whose values the function looked at
         self.reads_shapes = False
         self._varying: set[str] = set()  # the labels that differ from call to call
 
@@ -70,18 +52,13 @@ class Trace:
 
     def finish(self) -> None:
         """Lets go of the first call's arrays, which the graph's numbers would otherwise keep."""
-        self.arguments = [each if as_number(each) is not None else None for each in self.arguments]
-        self.stand_ins, self.changed = {}, {}
+        self.arguments.values = [as_number(each) for each in self.arguments.values]
 
     def varies(self, kept: Kept) -> bool:
         return kept.label in self._varying
 
     def is_local(self, array: Variable) -> bool:
         return array._made_in is self.id
-
-    def label_result(self, kept: Kept) -> str:
-        self._varying.add(kept.label)
-        return kept.label
 
     def read_values(self, array: Variable) -> None:
         kept = array._current()
@@ -104,28 +81,31 @@ class Trace:
         for array, before in self.changed.values():
             array._set(before)
 
-    def record(
-        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any]
-    ) -> tuple[dict[str, Any], list[object], dict[str, Any]]:
-        """Adds a node. Returns it, and the inputs and attributes to run the op with now."""
+    def apply(
+        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int, label: str
+    ) -> list[Any]:
+        """Adds a node, and runs its op."""
         recorded_attrs, attrs_now = {}, {}
         for name, value in attrs.items():
             if isinstance(value, Number) and (op, name) in MAY_BE_INPUT:
-                label, attrs_now[name] = self._input(value)
-                recorded_attrs[name] = {"input": label}
+                input_label, attrs_now[name] = self._input(value)
+                recorded_attrs[name] = {"input": input_label}
             else:
-                recorded_attrs[name] = attrs_now[name] = _fixed(value)
+                recorded_attrs[name] = attrs_now[name] = fixed_value(value)
         pairs = [self._input(value) for value in inputs]
-        node = {"op": op, "inputs": [label for label, _ in pairs], "attrs": recorded_attrs}
-        self.nodes.append(node)
-        return node, [value for _, value in pairs], attrs_now
+        node = {"op": op, "inputs": [recorded for recorded, _ in pairs], "attrs": recorded_attrs}
+        results = self.client._launch_op(op, [now for _, now in pairs], attrs_now, outputs, label)
+        labels = [result._kept.label for result in results]
+        self._varying.update(labels)
+        self.nodes.append(node | {"outputs": labels})
+        return results
 
     def _input(self, value: Any) -> tuple[object, object]:
         """What stands for an input in the graph, and its value now."""
         if isinstance(value, Number):
             label = f"number{len(self.inputs)}"
             self.inputs[label] = value.source
-            return label, value.source(self.arguments)
+            return label, value.source(self.arguments.values)
         if value is None or as_number(value) is not None:
             return as_number(value), value
         if isinstance(value, str):
@@ -139,104 +119,3 @@ class Trace:
         _, label = self.captured.setdefault(id(array), (array, f"constant{len(self.inputs)}"))
         self.inputs[label] = lambda _: array
         return label, array
-
-
-def _fixed(value: Any) -> Any:
-    if isinstance(value, (list, tuple)):
-        return [_fixed(item) for item in value]
-    return value.fixed() if isinstance(value, Number) else value
-
-
-def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
-    def combine(left: Any, right: Any) -> Any:
-        if is_tensor(left) or is_tensor(right):
-            return function(_fixed(left), _fixed(right))
-        numbers = [each for each in (left, right) if isinstance(each, Number)]
-        if any(not isinstance(each, Number) and as_number(each) is None for each in (left, right)):
-            return NotImplemented
-
-        def value(each: Any, arguments: Sequence[Any]) -> Any:
-            return each.source(arguments) if isinstance(each, Number) else each
-
-        return Number(
-            numbers[0].trace,
-            lambda arguments: function(value(left, arguments), value(right, arguments)),
-            frozenset().union(*(number.indices for number in numbers)),
-        )
-
-    return combine, lambda right, left: combine(left, right)
-
-
-def _comparison(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def compare(left: Number, right: Any) -> Any:
-        if hasattr(right, "_kept"):
-            return NotImplemented
-        return function(left.fixed(), _fixed(right))
-
-    return compare
-
-
-class Number:
-    """Stands for a number among a traced function's arguments, or for arithmetic on such numbers.
-
-    It stays an input of the graph until Python needs its value, as for a branch or a shape.
-    """
-
-    def __init__(self, trace: Trace, source: Source, indices: frozenset[int]) -> None:
-        self.trace = trace
-        self.source = source
-        self.indices = indices  # of the arguments that it depends on
-
-    def fixed(self) -> Any:
-        self.trace.fixed_numbers |= self.indices
-        return self.source(self.trace.arguments)
-
-    __add__, __radd__ = _arithmetic(operator.add)
-    __sub__, __rsub__ = _arithmetic(operator.sub)
-    __mul__, __rmul__ = _arithmetic(operator.mul)
-    __truediv__, __rtruediv__ = _arithmetic(operator.truediv)
-    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv)
-    __mod__, __rmod__ = _arithmetic(operator.mod)
-    __pow__, __rpow__ = _arithmetic(operator.pow)
-    __eq__ = _comparison(operator.eq)
-    __ne__ = _comparison(operator.ne)
-    __lt__ = _comparison(operator.lt)
-    __le__ = _comparison(operator.le)
-    __gt__ = _comparison(operator.gt)
-    __ge__ = _comparison(operator.ge)
-
-    def __neg__(self) -> Number:
-        return Number(self.trace, lambda arguments: -self.source(arguments), self.indices)
-
-    def __abs__(self) -> Number:
-        return Number(self.trace, lambda arguments: abs(self.source(arguments)), self.indices)
-
-    def __bool__(self) -> bool:
-        return bool(self.fixed())
-
-    def __index__(self) -> int:
-        return operator.index(self.fixed())
-
-    def __int__(self) -> int:
-        return int(self.fixed())
-
-    def __float__(self) -> float:
-        return float(self.fixed())
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(self.fixed(), digits)
-
-    def __hash__(self) -> int:
-        return hash(self.fixed())
-
-    def __format__(self, specification: str) -> str:
-        return format(self.fixed(), specification)
-
-    def __repr__(self) -> str:
-        return repr(self.fixed())
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return to_numpy(self.fixed())
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*_fixed(inputs), **options)

@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from typing import Any
 
-from . import _staging
 from ._channel import Channel, Steps, until_done
 from ._errors import Error
 from ._host import HostTensor, Layout, allocate
 from ._session import Call
-from ._staging import SLOT_COUNT, SLOT_SIZE, Staging
+from ._staging import SLOT_COUNT, SLOT_SIZE, STAGING_SIZE, Staging
 
 MOST_INLINE = 64 << 10  # a larger tensor is worth calls of its own
 SOCKET_RANGE = 1 << 20  # small enough to stay in the cache while it is packed and copied
@@ -136,7 +135,7 @@ class Transfers:
 
         if layout is None or is_small:
             whole = Call()
-            memory, span = staging.slot(0, _staging.SIZE) if staging else (None, None)
+            memory, span = staging.slot(0, STAGING_SIZE) if staging else (None, None)
             yield from self.send(whole, "get", {"name": name, "into": span}, staging)
             if (yield from until_done(whole)).error is None:
                 tensor = allocate(Layout.from_wire(whole.value))
@@ -147,7 +146,7 @@ class Transfers:
             yield from self.describe(head, name)
             layout = Layout.from_wire((yield from until_done(head)).outcome())
             assert whole.error is not None
-            if not (layout.nbytes > _staging.SIZE if staging else whole.error.code == "too_large"):
+            if not (layout.nbytes > STAGING_SIZE if staging else whole.error.code == "too_large"):
                 raise whole.error
         call.finish(None, (yield from self._get_ranges(name, allocate(layout), staging)))
 

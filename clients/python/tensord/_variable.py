@@ -3,25 +3,76 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 from ._host import Layout
 from ._kept import Kept
 from ._session import Call
-from ._trace import Trace, active_trace, tracing
 from ._views import View, ViewGroup
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-    from ._tensors import Tensors
+
+class Owner(Protocol):
+    """What an array needs of its client."""
+
+    def _apply(
+        self,
+        op: str,
+        inputs: Sequence[object],
+        attrs: Mapping[str, Any],
+        outputs: int = 1,
+        label: str = "",
+    ) -> list[Any]: ...
+
+    def _start_get(self, array: Variable) -> Call: ...
+
+    def _start_describe(self, name: str) -> Call: ...
+
+    def _wait(self, call: Call) -> Any:
+        """Gives `call` once it has ended. In asyncio it is a coroutine."""
+
+
+class Tracer(Protocol):
+    """What arrays and ops tell the trace of the function that is running."""
+
+    id: object
+    reads_shapes: bool
+
+    @property
+    def client(self) -> object: ...
+
+    def apply(
+        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int, label: str
+    ) -> list[Any]: ...
+
+    def varies(self, kept: Kept) -> bool: ...
+
+    def read_values(self, array: Variable) -> None: ...
+
+    def will_change(self, array: Variable) -> None: ...
+
+
+active_trace: ContextVar[Tracer | None] = ContextVar("active_trace", default=None)
+
+
+@contextmanager
+def tracing(trace: Tracer | None) -> Iterator[None]:
+    token = active_trace.set(trace)
+    try:
+        yield
+    finally:
+        active_trace.reset(token)
 
 
 class Variable(ABC):
     __slots__ = ("__weakref__", "_client", "_group", "_kept", "_made_in", "_view")
 
-    def __init__(self, client: Tensors[Any], kept: Kept) -> None:
+    def __init__(self, client: Owner, kept: Kept) -> None:
         self._client = client
         self._kept = kept  # which may be out of date: see `_current`
         self._group: ViewGroup | None = None  # once it is a view, or has had one
@@ -46,7 +97,7 @@ class Variable(ABC):
         return type(self)(self._client, kept)
 
     @property
-    def _trace(self) -> Trace | None:
+    def _trace(self) -> Tracer | None:
         trace = active_trace.get()
         return trace if trace is not None and trace.client is self._client else None
 
