@@ -6,23 +6,15 @@ from collections.abc import Generator
 from typing import Any
 
 from ._async_connection import AsyncConnection
+from ._base_calls import BasePending, BaseStream
 from ._results import Chunk, Generation
-from ._session import Call, cancel_outcome
+from ._session import cancel_outcome
 
 
-class AsyncPending:
+class AsyncPending(BasePending[AsyncConnection]):
     """A call that `AsyncClient.submit` has sent. Awaiting it is the same as awaiting `result`."""
 
-    __slots__ = ("_call", "_connection")
-
-    def __init__(self, connection: AsyncConnection, call: Call) -> None:
-        self._connection = connection
-        self._call = call
-
-    @property
-    def id(self) -> int:
-        """The call's id, which a retry keeps."""
-        return self._call.id
+    __slots__ = ()
 
     async def result(self, timeout: float | None = None) -> Any:
         """Waits for the result as the daemon sent it, or raises the call's `Error`.
@@ -42,12 +34,8 @@ class AsyncPending:
         return self.result().__await__()
 
 
-class AsyncStream:
+class AsyncStream(BaseStream[AsyncConnection]):
     """The chunks of one generation. Closing it early, or dropping it, cancels the call."""
-
-    def __init__(self, connection: AsyncConnection, call: Call) -> None:
-        self._connection = connection
-        self._call = call
 
     def __aiter__(self) -> AsyncStream:
         return self
@@ -67,17 +55,8 @@ class AsyncStream:
         """The whole generation. It waits for the end, and raises "cancelled" if `close` won."""
         return Generation.from_wire(await AsyncPending(self._connection, self._call))
 
-    def close(self) -> None:
-        """Ends the iteration, and cancels the call if it is still open. It does not wait."""
-        if self._call.chunks is not None:
-            self._call.chunks = None
-            self._connection.abandon(self._call)
-
     async def __aenter__(self) -> AsyncStream:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
         self.close()

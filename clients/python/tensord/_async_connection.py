@@ -25,8 +25,7 @@ class AsyncConnection(Channel):
 
     def send(self, method: str, args: Mapping[str, Any]) -> Call:
         """Opens a call. What the socket does not take at once goes out as the loop runs."""
-        if method != "auth":  # a first connection that is refused fails at once
-            self.look()
+        self._look_before(method)
         call = self._submit(method, args)
         self._watch()
         return call
@@ -74,7 +73,6 @@ class AsyncConnection(Channel):
                 timer.cancel()
 
     def abandon(self, call: Call) -> None:
-        """Cancels `call` without waiting. Finalizers call this, from any thread."""
         self._abandon(call)
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._advance)

@@ -5,24 +5,16 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+from ._base_calls import BasePending, BaseStream
 from ._connection import Connection
 from ._results import Chunk, Generation
-from ._session import Call, cancel_outcome
+from ._session import cancel_outcome
 
 
-class Pending:
+class Pending(BasePending[Connection]):
     """A call that `Client.submit` has sent. Results may be collected in any order."""
 
-    __slots__ = ("_call", "_connection")
-
-    def __init__(self, connection: Connection, call: Call) -> None:
-        self._connection = connection
-        self._call = call
-
-    @property
-    def id(self) -> int:
-        """The call's id, which a retry keeps."""
-        return self._call.id
+    __slots__ = ()
 
     def result(self, timeout: float | None = None) -> Any:
         """Waits for the result as the daemon sent it, or raises the call's `Error`.
@@ -39,12 +31,8 @@ class Pending:
         return cancel_outcome(request, self._call)
 
 
-class Stream:
+class Stream(BaseStream[Connection]):
     """The chunks of one generation. Closing it early, or dropping it, cancels the call."""
-
-    def __init__(self, connection: Connection, call: Call) -> None:
-        self._connection = connection
-        self._call = call
 
     def __iter__(self) -> Stream:
         return self
@@ -65,17 +53,8 @@ class Stream:
         """The whole generation. It waits for the end, and raises "cancelled" if `close` won."""
         return Generation.from_wire(Pending(self._connection, self._call).result())
 
-    def close(self) -> None:
-        """Ends the iteration, and cancels the call if it is still open. It does not wait."""
-        if self._call.chunks is not None:
-            self._call.chunks = None
-            self._connection.abandon(self._call)
-
     def __enter__(self) -> Stream:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
         self.close()

@@ -54,6 +54,14 @@ class Channel(ABC):
         self._abandoned: deque[Call] = deque()
 
     @abstractmethod
+    def send(self, method: str, args: Mapping[str, Any]) -> Call:
+        """Opens a call."""
+
+    @abstractmethod
+    def abandon(self, call: Call) -> None:
+        """Cancels `call` without waiting. Finalizers call this, from any thread."""
+
+    @abstractmethod
     def run(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
         """Runs `steps` after all earlier ones. They end `call`, or send it, or else raise."""
 
@@ -78,6 +86,10 @@ class Channel(ABC):
         if (now := time.monotonic()) >= self._next_look:
             self._next_look = now + LOOK_INTERVAL
             self._read_if_ended()
+
+    def _look_before(self, method: str) -> None:
+        if method != "auth":  # a first connection that is refused fails at once
+            self.look()
 
     def close(self) -> None:
         self._fail(Unavailable("the client is closed"), is_drop=False)

@@ -22,8 +22,7 @@ class Connection(Channel):
 
     def send(self, method: str, args: Mapping[str, Any]) -> Call:
         """Opens a call, and returns once its request is written or it has failed."""
-        if method != "auth":  # a first connection that is refused fails at once
-            self.look()
+        self._look_before(method)
         with self._lock:
             call = self._submit(method, args)
             deadline = self._deadline(None)

@@ -128,10 +128,10 @@ class Score:
         return cls(
             tokens=fields["tokens"],
             logprobs=fields["logprobs"],
-            offsets=_pairs(fields.get("offsets")),
+            offsets=_pairs(fields["offsets"]),
             total=fields["total"],
             count=fields["count"],
-            perplexity=fields.get("perplexity"),
+            perplexity=fields["perplexity"],
             rank=fields.get("rank"),
             entropy=fields.get("entropy"),
             variance=fields.get("variance"),

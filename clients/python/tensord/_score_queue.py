@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ._async_connection import AsyncConnection
-from ._connection import Connection
+from ._channel import Channel
 from ._errors import Error
 from ._options import Prompt
 from ._results import Score
@@ -61,9 +60,7 @@ def is_busy(call: Call) -> bool:
 class ScoreQueue:
     """Documents leave in the order that they came. When the daemon is busy, fewer are sent."""
 
-    def __init__(
-        self, connection: Connection | AsyncConnection, options: Mapping[str, Any], max_calls: int
-    ) -> None:
+    def __init__(self, connection: Channel, options: Mapping[str, Any], max_calls: int) -> None:
         if max_calls < 1:
             raise ValueError(f"max_calls is {max_calls}; it must be at least 1")
         self._connection = connection
