@@ -6,7 +6,7 @@ import ssl
 from pathlib import Path
 
 from ._errors import Error, Unavailable
-from ._tls import TlsSocket, Trust, make_context
+from ._tls import TlsSocket, TlsTrust, make_context
 from ._wire import Wire
 
 SYSTEM_ADDRESS = "unix:/run/tensord/tensord.sock"
@@ -61,7 +61,7 @@ def _configure_tcp(connection: socket.socket) -> None:
 class Dialer:
     """Opens connections. Once an address has answered, it keeps to that one."""
 
-    def __init__(self, address: str | None, token: str | None, tls: Trust) -> None:
+    def __init__(self, address: str | None, token: str | None, tls: TlsTrust) -> None:
         self._candidates = [address] if address else default_addresses()
         self._token = token
         self._context: ssl.SSLContext | None = None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._base_array import BaseArray
 from ._host import Layout, from_host
-from ._kept import Kept
+from ._kept_tensor import KeptTensor
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -48,7 +48,7 @@ class Array(BaseArray):
     def __float__(self) -> float:
         return float(self.item())
 
-    def _await_layout(self, kept: Kept) -> Layout:
+    def _await_layout(self, kept: KeptTensor) -> Layout:
         call = kept.call or self._client._start_describe(kept.name)
         return kept.learn_layout(self._client._wait(call))
 
@@ -85,12 +85,12 @@ class AsyncArray(BaseArray):
     def __bool__(self) -> bool:
         raise TypeError("the value of an AsyncArray comes from 'await array.item()'")
 
-    async def _arrival(self, kept: Kept) -> None:
+    async def _arrival(self, kept: KeptTensor) -> None:
         if kept.call is not None or kept.known_layout is None:
             call = kept.call or self._client._start_describe(kept.name)
             kept.learn_layout(await self._client._wait(call))
 
-    def _await_layout(self, kept: Kept) -> Layout:
+    def _await_layout(self, kept: KeptTensor) -> Layout:
         if kept.call is not None and kept.call.done:
             kept.call.outcome()
         raise RuntimeError("the array's shape and dtype have not arrived: 'await array' first")

@@ -12,13 +12,13 @@ from ._array import AsyncArray
 from ._async_calls import AsyncPending, AsyncStream
 from ._async_connection import AsyncConnection
 from ._async_score_many import AsyncScoresMany
-from ._forward import Forward, ForwardOptions, passing_over_a_restart, start_forward
+from ._forward import Forward, ForwardOptions, start_forward, suppress_restart
 from ._options import CallOptions, GenerateOptions, Prompt, ScoreOptions, generate_args
-from ._outage import RECONNECT_TIMEOUT, RETRIES, Patience
+from ._reconnect import RECONNECT_TIMEOUT, RETRIES, WaitSettings
 from ._results import Detokenized, Generation, Info, Score, Tokenized
 from ._session import Call
 from ._tensors import Tensors
-from ._tls import Trust
+from ._tls import TlsTrust
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -41,11 +41,11 @@ class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
         token: str | None = None,
         *,
         timeout: float | None = None,
-        tls: Trust = None,
+        tls: TlsTrust = None,
         retries: int = RETRIES,
         reconnect_timeout: float = RECONNECT_TIMEOUT,
     ) -> None:
-        self._patience = Patience(timeout, retries, reconnect_timeout)
+        self._settings = WaitSettings(timeout, retries, reconnect_timeout)
         self._destination = (address, token, tls)
 
     def __await__(self) -> Generator[Any, None, AsyncClient]:
@@ -56,8 +56,8 @@ class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
             return self
         dialer = await asyncio.to_thread(Dialer, *self._destination)  # it may load certificates
         token = dialer.token()
-        wire = await asyncio.to_thread(dialer.dial, self._patience.timeout)
-        self._attach(AsyncConnection(wire, dialer, self._patience))
+        wire = await asyncio.to_thread(dialer.dial, self._settings.timeout)
+        self._attach(AsyncConnection(wire, dialer, self._settings))
         if token:
             try:
                 await self.call("auth", token=token)
@@ -173,7 +173,7 @@ class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
         With keep=True they stay on the device, as arrays that ops take.
         """
         for _ in range(self._connection.retries):
-            with passing_over_a_restart():
+            with suppress_restart():
                 return await self._forward(prompt, keep, options)
         return await self._forward(prompt, keep, options)
 

@@ -7,25 +7,25 @@ from contextlib import suppress
 from typing import Any
 
 from ._address import Dialer
-from ._channel import DOWN, GREETING, Channel, Steps, Tenure
+from ._channel import DOWN, HANDSHAKE, Channel, Epoch, Steps
 from ._errors import Error
-from ._outage import Patience
+from ._reconnect import WaitSettings
 from ._session import Call
 from ._wire import Wire
 
 
 class AsyncConnection(Channel):
-    def __init__(self, wire: Wire, dialer: Dialer, patience: Patience) -> None:
-        super().__init__(wire, dialer, patience)
+    def __init__(self, wire: Wire, dialer: Dialer, settings: WaitSettings) -> None:
+        super().__init__(wire, dialer, settings)
         self._loop = asyncio.get_running_loop()
         self._awaits_room = False
         self._is_dialling = False  # from the pause before an attempt until it has its outcome
-        self._timer: asyncio.TimerHandle | None = None  # of that pause, or of the greeting
+        self._timer: asyncio.TimerHandle | None = None  # of that pause, or of the handshake
         self._loop.add_reader(wire.socket, self._on_readable)
 
     def send(self, method: str, args: Mapping[str, Any]) -> Call:
         """Opens a call. What the socket does not take at once goes out as the loop runs."""
-        self._look_before(method)
+        self._check_hangup_before(method)
         call = self._submit(method, args)
         self._watch()
         return call
@@ -35,15 +35,15 @@ class AsyncConnection(Channel):
         self._watch()
         return call
 
-    def run(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
-        self._enqueue(tenure, steps, call)
+    def run(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
+        self._enqueue(epoch, steps, call)
         if len(self._queue) == 1:
             self._advance()
 
-    def run_soon(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
-        if tenure.loss is None:
+    def run_soon(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
+        if epoch.loss is None:
             with suppress(RuntimeError):  # the loop is closed
-                self._loop.call_soon_threadsafe(self._run_unless_lost, tenure, steps, call)
+                self._loop.call_soon_threadsafe(self._run_unless_lost, epoch, steps, call)
 
     async def wait(
         self, call: Call, timeout: float | None = None, *, for_chunk: bool = False
@@ -62,7 +62,7 @@ class AsyncConnection(Channel):
                 ready.set_exception(self._timed_out())
 
         if timeout is None:
-            timeout = self._patience.timeout
+            timeout = self._settings.timeout
         timer = None if timeout is None else self._loop.call_later(timeout, expire)
         call.watchers.append(watch)
         try:
@@ -77,9 +77,9 @@ class AsyncConnection(Channel):
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._advance)
 
-    def _run_unless_lost(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
-        if tenure.loss is None:
-            self.run(tenure, steps, call)
+    def _run_unless_lost(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
+        if epoch.loss is None:
+            self.run(epoch, steps, call)
 
     def _on_readable(self) -> None:
         self._read()
@@ -116,15 +116,15 @@ class AsyncConnection(Channel):
 
     def _on_dial(self, attempt: asyncio.Future[tuple[Wire, str | None]]) -> None:
         self._is_dialling = False
-        self._greet(attempt.result)
-        if self._phase is GREETING:
+        self._start_handshake(attempt.result)
+        if self._phase is HANDSHAKE:
             self._loop.add_reader(self._wire.socket, self._on_readable)
-            self._set_timer(self._greeting_deadline, self._on_greeting_deadline)
+            self._set_timer(self._handshake_deadline, self._on_handshake_deadline)
         self._watch()
 
-    def _on_greeting_deadline(self) -> None:
-        if self._phase is GREETING:
-            self._expire_greeting()
+    def _on_handshake_deadline(self) -> None:
+        if self._phase is HANDSHAKE:
+            self._expire_handshake()
             self._watch()
 
     def _disconnect(self, cause: Error, *, is_drop: bool) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ._host import DType, numpy_dtype
 from ._indexing import as_basic, index_array, normal_axes
-from ._kept import MASK_OPERATORS
+from ._kept_tensor import MASK_OPERATORS
 from ._variable import Variable
 
 if TYPE_CHECKING:
@@ -111,10 +111,10 @@ class BaseArray(Variable):
 
     def __repr__(self) -> str:
         """It never waits."""
-        kept = self._kept.standing()
+        kept = self._kept.effective()
         if kept.call is not None and kept.call.error is not None:
             state = f"failed: {kept.call.error.message}"
-        elif kept.call is not None and kept.call.transfers.tenure.loss is not None:
+        elif kept.call is not None and kept.call.transfers.epoch.loss is not None:
             state = "lost with its connection"
         elif layout := kept.layout_if_known():
             state = f"{layout.dtype} {list(layout.shape)}"

@@ -9,17 +9,17 @@ from typing import Any, TypeAlias, TypeVar
 
 from ._address import Dialer
 from ._errors import Error, Unavailable
-from ._outage import Outage, Patience
+from ._reconnect import Outage, WaitSettings
 from ._session import Call, Session, lost_with
 from ._wire import Wire
 
-LOOK_INTERVAL = 0.001  # seconds; no daemon restarts faster
+HANGUP_CHECK_INTERVAL = 0.001  # seconds; no daemon restarts faster
 
 # The phases, in their order.
 SERVING = "serving"
-LEAVING = "leaving"  # the daemon is exiting: open calls finish, and new ones are held
+DRAINING = "leaving"  # the daemon is exiting: open calls finish, and new ones are held
 DOWN = "down"  # there is no connection
-GREETING = "greeting"  # there is a new one, on which no daemon has answered yet
+HANDSHAKE = "handshake"  # there is a new one, on which no daemon has answered yet
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 Steps: TypeAlias = Generator[None, None, T]
 
 
-class Tenure:
+class Epoch:
     """The time for which a daemon keeps the tensors of one connection."""
 
     def __init__(self) -> None:
@@ -35,22 +35,22 @@ class Tenure:
 
 
 class Channel(ABC):
-    def __init__(self, wire: Wire, dialer: Dialer, patience: Patience) -> None:
+    def __init__(self, wire: Wire, dialer: Dialer, settings: WaitSettings) -> None:
         self.address = wire.address
         self.is_local = wire.address.startswith("unix:")
-        self.retries = patience.retries if patience.reconnect_timeout else 0
+        self.retries = settings.retries if settings.reconnect_timeout else 0
         self.session = Session(self.retries)
-        self.tenure = Tenure()  # of this connection, or of the next while this does not serve
+        self.epoch = Epoch()  # of this connection, or of the next while this does not serve
         self.failure: Error | None = None  # once there will be no other connection
         self._wire = wire
         self._dialer = dialer
-        self._patience = patience
+        self._settings = settings
         self._phase = SERVING
         self._outage: Outage  # in every other phase
-        self._greeting = Call()
-        self._greeting_deadline = 0.0
-        self._next_look = 0.0
-        self._queue: deque[tuple[Tenure, Steps[None], Call]] = deque()
+        self._handshake = Call()
+        self._handshake_deadline = 0.0
+        self._next_hangup_check = 0.0
+        self._queue: deque[tuple[Epoch, Steps[None], Call]] = deque()
         self._abandoned: deque[Call] = deque()
 
     @abstractmethod
@@ -62,11 +62,11 @@ class Channel(ABC):
         """Cancels `call` without waiting. Finalizers call this, from any thread."""
 
     @abstractmethod
-    def run(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
+    def run(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
         """Runs `steps` after all earlier ones. They end `call`, or send it, or else raise."""
 
     @abstractmethod
-    def run_soon(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
+    def run_soon(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
         """Like `run`, for finalizers: it never waits or raises, and any thread may call it."""
 
     @property
@@ -81,15 +81,15 @@ class Channel(ABC):
         self._wire.write()
         return call
 
-    def look(self) -> None:
+    def check_hangup(self) -> None:
         """Notices a connection that ended while nobody read it, so that no call is sent there."""
-        if (now := time.monotonic()) >= self._next_look:
-            self._next_look = now + LOOK_INTERVAL
+        if (now := time.monotonic()) >= self._next_hangup_check:
+            self._next_hangup_check = now + HANGUP_CHECK_INTERVAL
             self._read_if_ended()
 
-    def _look_before(self, method: str) -> None:
+    def _check_hangup_before(self, method: str) -> None:
         if method != "auth":  # a first connection that is refused fails at once
-            self.look()
+            self.check_hangup()
 
     def close(self) -> None:
         self._fail(Unavailable("the client is closed"), is_drop=False)
@@ -104,7 +104,7 @@ class Channel(ABC):
             self._cancel_abandoned()
         call = Call(streams=bool(args.get("stream")))
         request = self.session.repeatable_request(call, method, args)
-        if self._phase is SERVING or (self._phase is LEAVING and method == "cancel"):
+        if self._phase is SERVING or (self._phase is DRAINING and method == "cancel"):
             self._wire.outbox.append((memoryview(request), None))
             self._wire.write()
         else:
@@ -131,10 +131,10 @@ class Channel(ABC):
             if notification := self.session.cancel(self._abandoned.popleft()):
                 self._wire.outbox.append((memoryview(notification), None))
 
-    def _enqueue(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
-        if tenure.loss is not None:
-            raise copy(tenure.loss)
-        self._queue.append((tenure, steps, call))
+    def _enqueue(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
+        if epoch.loss is not None:
+            raise copy(epoch.loss)
+        self._queue.append((epoch, steps, call))
 
     def _timed_out(self) -> TimeoutError:
         return TimeoutError(f"the daemon at {self.address} did not answer in time")
@@ -147,10 +147,10 @@ class Channel(ABC):
             self._cancel_abandoned()
         self._wire.write()
         while self._queue and self._phase is SERVING:
-            tenure, steps, call = self._queue[0]
+            epoch, steps, call = self._queue[0]
             try:
-                if tenure.loss is not None:
-                    raise copy(tenure.loss)
+                if epoch.loss is not None:
+                    raise copy(epoch.loss)
                 next(steps)
                 return
             except StopIteration:
@@ -180,10 +180,10 @@ class Channel(ABC):
         except Error as error:
             self._lose(error.with_traceback(None), is_drop=False)
             return
-        if self._phase is GREETING:
-            self._check_greeting()
-        elif self.session.farewell is not None and self._patience.reconnect_timeout:
-            self._leave(self.session.farewell)
+        if self._phase is HANDSHAKE:
+            self._check_handshake()
+        elif self.session.exit_notice is not None and self._settings.reconnect_timeout:
+            self._drain(self.session.exit_notice)
 
     def _read_if_ended(self) -> None:
         if self._phase is not DOWN and self._wire.has_ended():
@@ -197,35 +197,35 @@ class Channel(ABC):
     def _needs_dial(self) -> bool:
         return self._phase is DOWN and bool(self.session.held or self._queue)
 
-    def _leave(self, farewell: Error) -> None:
+    def _drain(self, exit_notice: Error) -> None:
         if self._phase is SERVING:
-            self._begin_outage(farewell)
-            self._phase = LEAVING
+            self._begin_outage(exit_notice)
+            self._phase = DRAINING
         if self.session.open_count == 0:  # the daemon may keep other clients for a long time yet
-            self._disconnect(farewell, is_drop=True)
+            self._disconnect(exit_notice, is_drop=True)
 
     def _lose(self, cause: Error, *, is_drop: bool) -> None:
         """A drop is an end that no call brought about, unlike a refusal or a garbled reply."""
-        if not self._patience.reconnect_timeout:
+        if not self._settings.reconnect_timeout:
             self._fail(cause, is_drop=is_drop)
             return
         phase = self._phase
         if phase is SERVING:
             self._begin_outage(cause)
         self._disconnect(cause, is_drop=is_drop)
-        if phase is GREETING:
-            self._miss(cause)
+        if phase is HANDSHAKE:
+            self._fail_attempt(cause)
 
     def _begin_outage(self, cause: Error) -> None:
-        self._outage = Outage(cause, self._patience.reconnect_timeout)
-        self._renew_tenure(lost_with(cause))
+        self._outage = Outage(cause, self._settings.reconnect_timeout)
+        self._renew_epoch(lost_with(cause))
 
-    def _renew_tenure(self, loss: Error) -> None:
-        self._end_tenure(loss)
-        self.tenure = Tenure()
+    def _renew_epoch(self, loss: Error) -> None:
+        self._end_epoch(loss)
+        self.epoch = Epoch()
 
-    def _end_tenure(self, loss: Error) -> None:
-        self.tenure.loss = loss
+    def _end_epoch(self, loss: Error) -> None:
+        self.epoch.loss = loss
         while self._queue:
             self._queue.popleft()[2].finish(loss)
 
@@ -236,47 +236,47 @@ class Channel(ABC):
 
     def _begin_attempt(self) -> tuple[Wire, str | None]:
         """It blocks, and may run on another thread while the phase is DOWN."""
-        self._greeting_deadline = self._outage.begin_attempt()
-        return self._dialer.redial(self._patience.dial_timeout)
+        self._handshake_deadline = self._outage.begin_attempt()
+        return self._dialer.redial(self._settings.dial_timeout)
 
-    def _greet(self, attempt: Callable[[], tuple[Wire, str | None]]) -> None:
+    def _start_handshake(self, attempt: Callable[[], tuple[Wire, str | None]]) -> None:
         """A proxy, or a socket that systemd holds, accepts with no daemon behind it. So held calls
         stay held, and spend no retry, until one has answered.
         """
         try:
             wire, token = attempt()
         except Error as error:
-            self._miss(error)
+            self._fail_attempt(error)
             return
         if self.failure is not None:
             wire.close()
             return
-        self._wire, self._phase = wire, GREETING
+        self._wire, self._phase = wire, HANDSHAKE
         method, args = ("auth", {"token": token}) if token else ("ping", {})
-        self._greeting = self.open(Call(), method, args)
+        self._handshake = self.open(Call(), method, args)
 
-    def _check_greeting(self) -> None:
-        if self._greeting.error is not None:
-            self._lose(self._greeting.error, is_drop=False)
-        elif self._greeting.done:
+    def _check_handshake(self) -> None:
+        if self._handshake.error is not None:
+            self._lose(self._handshake.error, is_drop=False)
+        elif self._handshake.done:
             self._phase = SERVING
             self._wire.outbox.extend((memoryview(it), None) for it in self.session.release_held())
 
-    def _expire_greeting(self) -> None:
+    def _expire_handshake(self) -> None:
         self._lose(Unavailable("it took the connection, but did not answer"), is_drop=False)
 
-    def _miss(self, reason: Error) -> None:
+    def _fail_attempt(self, reason: Error) -> None:
         """An attempt has failed."""
         is_final = reason.code == "unauthenticated"
         if self.failure is None and (is_final or not self._outage.back_off()):
             error = reason if is_final else self._outage.error(reason)
             self.session.fail_held(error)
-            self._renew_tenure(error)
+            self._renew_epoch(error)
 
     def _fail(self, error: Error, *, is_drop: bool) -> None:
         if self.failure is None:
             self.failure = error
-            self._end_tenure(lost_with(error) if is_drop else error)
+            self._end_epoch(lost_with(error) if is_drop else error)
             self._disconnect(error, is_drop=is_drop)
             self.session.fail_held(error)
 

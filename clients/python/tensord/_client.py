@@ -10,14 +10,14 @@ from ._address import Dialer
 from ._array import Array
 from ._calls import Pending, Stream
 from ._connection import Connection
-from ._forward import Forward, ForwardOptions, passing_over_a_restart, start_forward
+from ._forward import Forward, ForwardOptions, start_forward, suppress_restart
 from ._options import CallOptions, GenerateOptions, Prompt, ScoreOptions, generate_args
-from ._outage import RECONNECT_TIMEOUT, RETRIES, Patience
+from ._reconnect import RECONNECT_TIMEOUT, RETRIES, WaitSettings
 from ._results import Detokenized, Generation, Info, Score, Tokenized
 from ._score_many import ScoresMany
 from ._session import Call
 from ._tensors import Tensors
-from ._tls import Trust
+from ._tls import TlsTrust
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -47,14 +47,14 @@ class Client(Tensors[Array], ScoresMany):
         token: str | None = None,
         *,
         timeout: float | None = None,
-        tls: Trust = None,
+        tls: TlsTrust = None,
         retries: int = RETRIES,
         reconnect_timeout: float = RECONNECT_TIMEOUT,
     ) -> None:
-        patience = Patience(timeout, retries, reconnect_timeout)
+        settings = WaitSettings(timeout, retries, reconnect_timeout)
         dialer = Dialer(address, token, tls)
         token = dialer.token()
-        self._connection = Connection(dialer.dial(timeout), dialer, patience)
+        self._connection = Connection(dialer.dial(timeout), dialer, settings)
         self._attach(self._connection)
         if token:
             try:
@@ -173,7 +173,7 @@ class Client(Tensors[Array], ScoresMany):
         if keep:
             return start_forward(self, prompt, options)[1]
         for _ in range(self._connection.retries):
-            with passing_over_a_restart():
+            with suppress_restart():
                 return self._fetch_forward(prompt, options)
         return self._fetch_forward(prompt, options)
 

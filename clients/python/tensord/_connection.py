@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ._address import Dialer
-from ._channel import DOWN, GREETING, Channel, Steps, Tenure
-from ._outage import Patience
+from ._channel import DOWN, HANDSHAKE, Channel, Epoch, Steps
+from ._reconnect import WaitSettings
 from ._session import Call
 from ._wire import Wire
 
@@ -16,13 +16,13 @@ LONGEST_POLL = 86400.0  # seconds; poll counts milliseconds in 32 bits
 
 
 class Connection(Channel):
-    def __init__(self, wire: Wire, dialer: Dialer, patience: Patience) -> None:
-        super().__init__(wire, dialer, patience)
+    def __init__(self, wire: Wire, dialer: Dialer, settings: WaitSettings) -> None:
+        super().__init__(wire, dialer, settings)
         self._lock = threading.Lock()
 
     def send(self, method: str, args: Mapping[str, Any]) -> Call:
         """Opens a call, and returns once its request is written or it has failed."""
-        self._look_before(method)
+        self._check_hangup_before(method)
         with self._lock:
             call = self._submit(method, args)
             deadline = self._deadline(None)
@@ -38,18 +38,18 @@ class Connection(Channel):
         with self._lock:
             return self._submit_cancel(target)
 
-    def run(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
+    def run(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
         """Returns once the steps are over, so they may borrow the caller's memory."""
         with self._lock:
-            self._enqueue(tenure, steps, call)
+            self._enqueue(epoch, steps, call)
             self._advance()
             deadline = self._deadline(None)
             while self._queue or self._wire.outbox:
                 self._exchange(deadline)
 
-    def run_soon(self, tenure: Tenure, steps: Steps[None], call: Call) -> None:
-        if tenure.loss is None:
-            self._queue.append((tenure, steps, call))
+    def run_soon(self, epoch: Epoch, steps: Steps[None], call: Call) -> None:
+        if epoch.loss is None:
+            self._queue.append((epoch, steps, call))
             self._advance_if_idle()
 
     def wait(self, call: Call, timeout: float | None = None, *, for_chunk: bool = False) -> None:
@@ -82,7 +82,7 @@ class Connection(Channel):
 
     def _deadline(self, timeout: float | None) -> float:
         if timeout is None:
-            timeout = self._patience.timeout
+            timeout = self._settings.timeout
         return math.inf if timeout is None else time.monotonic() + timeout
 
     def _exchange(self, deadline: float) -> None:
@@ -99,7 +99,7 @@ class Connection(Channel):
             self._redial(deadline)
             return
 
-        limit = min(deadline, self._greeting_deadline) if self._phase is GREETING else deadline
+        limit = min(deadline, self._handshake_deadline) if self._phase is HANDSHAKE else deadline
         left = None if limit == math.inf else min(max(limit - time.monotonic(), 0), LONGEST_POLL)
         if self._wire.wait(left and left * 1e3):
             self._read()
@@ -107,7 +107,7 @@ class Connection(Channel):
         elif left == LONGEST_POLL:
             return
         elif limit < deadline:
-            self._expire_greeting()
+            self._expire_handshake()
         else:
             raise self._timed_out()
 
@@ -117,4 +117,4 @@ class Connection(Channel):
         time.sleep(max(min(self._outage.next_attempt, deadline) - time.monotonic(), 0))
         if time.monotonic() < self._outage.next_attempt:
             raise self._timed_out()
-        self._greet(self._begin_attempt)
+        self._start_handshake(self._begin_attempt)

@@ -13,9 +13,9 @@ from ._base_array import A, BaseArray, Operand
 from ._channel import Channel
 from ._errors import Error, Unavailable
 from ._host import as_number, to_host
-from ._kept import Kept, TensorCall, note_raised
+from ._kept_tensor import KeptTensor, TensorCall, note_raised
 from ._session import Call
-from ._traced_number import Number
+from ._traced_number import TracedNumber
 from ._transfer import Transfers
 from ._variable import Owner, Variable
 
@@ -44,7 +44,7 @@ class Dispatcher(Owner, Generic[A]):
         tensor = to_host(data, borrow=self._borrows_memory)
         transfers = self._transfers()
         call, name = TensorCall("put", [], transfers), transfers.new_name()
-        array = self._array(Kept(name, call, layout=tensor.layout))
+        array = self._array(KeptTensor(name, call, layout=tensor.layout))
         transfers.run(transfers.put(call, name, tensor), call)
         return array
 
@@ -57,15 +57,15 @@ class Dispatcher(Owner, Generic[A]):
     def _transfers(self) -> Transfers:
         """Those of the connection that the next call will use. Take them before any `_value_of`."""
         channel = self._channel
-        channel.look()
-        if self._latest.tenure is not channel.tenure:
+        channel.check_hangup()
+        if self._latest.epoch is not channel.epoch:
             with self._renewal:
-                if self._latest.tenure is not channel.tenure:
+                if self._latest.epoch is not channel.epoch:
                     self._unraised_before = self._unraised_before or self._latest.unraised
                     self._latest = Transfers(channel, self._numbers, self._is_op)
         return self._latest
 
-    def _value_of(self, array: Variable) -> Kept:
+    def _value_of(self, array: Variable) -> KeptTensor:
         if array._client is not self:
             raise ValueError("the array belongs to another client: pass its numpy() instead")
         kept = array._current()
@@ -73,7 +73,7 @@ class Dispatcher(Owner, Generic[A]):
             kept.call.transfers.require_kept()
         return kept
 
-    def _array(self, kept: Kept) -> A:
+    def _array(self, kept: KeptTensor) -> A:
         return self._array_type(self, kept)
 
     def _launch_op(
@@ -96,7 +96,7 @@ class Dispatcher(Owner, Generic[A]):
         args["inputs"] = [self._input(label, value, sources) for value in inputs]
         args["keep"] = names = [transfers.new_name() for _ in range(outputs)]
         call = TensorCall(label, sources, transfers)
-        results = [self._array(Kept(name, call, index)) for index, name in enumerate(names)]
+        results = [self._array(KeptTensor(name, call, index)) for index, name in enumerate(names)]
         transfers.run(transfers.apply(call, method, args), call)
         return results
 
@@ -108,7 +108,7 @@ class Dispatcher(Owner, Generic[A]):
             return kept.name
         if value is None or isinstance(value, str):
             return value
-        if isinstance(value, Number):
+        if isinstance(value, TracedNumber):
             return value.fixed()
         if (number := as_number(value)) is not None:
             return number

@@ -10,9 +10,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from ._base_array import A
 from ._errors import Error, OpError, TensorsLost
-from ._kept import Kept, TensorCall
+from ._kept_tensor import KeptTensor, TensorCall
 from ._options import CallOptions, Prompt
-from ._session import FAREWELLS, Call
+from ._session import SHUTDOWN_CODES, Call
 from ._tensors import Tensors
 
 T = TypeVar("T")
@@ -62,14 +62,14 @@ def _layer_list(layers: Any) -> list[int]:
 
 
 @contextmanager
-def passing_over_a_restart() -> Iterator[None]:
+def suppress_restart() -> Iterator[None]:
     """The caller has not seen the arrays that a `forward` loses, so it can simply go again."""
     try:
         yield
     except TensorsLost:
         pass
     except OpError as error:
-        if error.code not in FAREWELLS:
+        if error.code not in SHUTDOWN_CODES:
             raise
 
 
@@ -82,7 +82,7 @@ def start_forward(
     names = [transfers.new_name() for _ in range(len(layers) + has_logits)]
 
     call = _ForwardCall("forward", [], transfers)
-    arrays = [client._array(Kept(name, call, index)) for index, name in enumerate(names)]
+    arrays = [client._array(KeptTensor(name, call, index)) for index, name in enumerate(names)]
     args = {**options, "prompt": prompt, "layers": layers, "keep": names}
     transfers.run(transfers.send(call, "forward", args), call)
     return call, Forward(arrays[: len(layers)], arrays[-1] if has_logits else None)

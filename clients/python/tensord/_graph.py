@@ -13,7 +13,7 @@ from ._dispatch import Dispatcher
 from ._host import as_number, is_tensor, to_host
 from ._session import Call
 from ._trace import Trace
-from ._traced_number import Number, Source
+from ._traced_number import Source, TracedNumber
 from ._transfer import Transfers
 from ._variable import Variable, active_trace, tracing
 
@@ -22,7 +22,7 @@ MOST_GRAPHS = 16  # for one function
 
 def flatten(value: Any, leaves: list[Any]) -> Hashable:
     """Appends the arrays and numbers in nested lists, tuples and dicts, and returns the rest."""
-    if isinstance(value, (BaseArray, Number)) or is_tensor(value):
+    if isinstance(value, (BaseArray, TracedNumber)) or is_tensor(value):
         leaves.append(value)
         return ("leaf", "array")
     if isinstance(value, (list, tuple)):
@@ -85,7 +85,7 @@ class Graph:
 
     def _plan(self, trace: Trace, leaf: Any) -> int | Source:
         """The index of the output that gives a result, or else how to get it from the arguments."""
-        if isinstance(leaf, Number):
+        if isinstance(leaf, TracedNumber):
             return leaf.source
         if not isinstance(leaf, BaseArray) or leaf._client is not self._client:
             return lambda _: leaf
@@ -153,8 +153,8 @@ class Graph:
 
 def _source_of(trace: Trace, array: Variable) -> Source:
     """For an array that the function did not make."""
-    if id(array) in trace.stand_ins:
-        return operator.itemgetter(trace.stand_ins[id(array)][1])
+    if id(array) in trace.placeholders:
+        return operator.itemgetter(trace.placeholders[id(array)][1])
     return lambda _: array
 
 
@@ -191,7 +191,7 @@ def _needed(
 
 
 @dataclass
-class Dependence:
+class Guards:
     """What a function has been seen to look at, besides the structure of its arguments."""
 
     numbers: set[int] = field(default_factory=set)
@@ -213,7 +213,7 @@ class TracedFunction:
         self._client = client
         self._function = function
         self._label = getattr(function, "__name__", "graph")
-        self._dependences: dict[Hashable, Dependence] = {}
+        self._guards: dict[Hashable, Guards] = {}
         self._graphs: OrderedDict[tuple[Hashable, Hashable], Graph] = OrderedDict()
 
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -223,21 +223,21 @@ class TracedFunction:
         arguments: list[Any] = []
         structure = flatten((args, kwargs), arguments)
         try:
-            dependence = self._dependences.get(structure) or Dependence()
+            guards = self._guards.get(structure) or Guards()
         except TypeError as error:
             raise TypeError(
                 f"{self._label}: an argument that is not an array or a number selects a graph, "
                 f"so it must be hashable ({error})"
             ) from None
 
-        key = (structure, dependence.key(arguments))
+        key = (structure, guards.key(arguments))
         graph = self._graphs.get(key)
         if graph is None or not graph.serves(self._client._transfers()):
-            return self._trace(structure, arguments, dependence)
+            return self._trace(structure, arguments, guards)
         self._graphs.move_to_end(key)
         return graph.run(arguments)
 
-    def _trace(self, structure: Hashable, arguments: list[Any], dependence: Dependence) -> Any:
+    def _trace(self, structure: Hashable, arguments: list[Any], guards: Guards) -> Any:
         """Runs the function op by op, which gives this call's result and the next one's graph."""
         transfers = self._client._transfers()
         placed = [self._client.put(each) if is_tensor(each) else each for each in arguments]
@@ -253,17 +253,17 @@ class TracedFunction:
         # A function that leaves itself an array to change, such as a state that it makes on its
         # first call, does something else on the next.
         if not trace.changed_locals:
-            self._remember(graph, structure, placed, dependence, trace)
+            self._remember(graph, structure, placed, guards, trace)
         return graph.finish_call(placed, outputs)
 
     def _record(self, trace: Trace, structure: Hashable) -> Any:
-        stand_ins = (
-            trace.stand_in(each, index)
+        placeholders = (
+            trace.placeholder(each, index)
             if isinstance(each, BaseArray)
-            else Number(trace.arguments, operator.itemgetter(index), frozenset([index]))
+            else TracedNumber(trace.arguments, operator.itemgetter(index), frozenset([index]))
             for index, each in enumerate(trace.arguments.values)
         )
-        args, kwargs = unflatten(structure, stand_ins)
+        args, kwargs = unflatten(structure, placeholders)
         with tracing(trace):
             result = self._function(*args, **kwargs)
             leaves: list[Any] = []
@@ -278,14 +278,14 @@ class TracedFunction:
         graph: Graph,
         structure: Hashable,
         arguments: list[Any],
-        dependence: Dependence,
+        guards: Guards,
         trace: Trace,
     ) -> None:
-        dependence.numbers |= trace.arguments.fixed
-        dependence.shapes |= trace.reads_shapes
-        self._dependences[structure] = dependence
-        self._graphs[structure, dependence.key(arguments)] = graph
+        guards.numbers |= trace.arguments.fixed
+        guards.shapes |= trace.reads_shapes
+        self._guards[structure] = guards
+        self._graphs[structure, guards.key(arguments)] = graph
         if len(self._graphs) > MOST_GRAPHS:
             (oldest, _), _ = self._graphs.popitem(last=False)
             if all(each != oldest for each, _ in self._graphs):
-                del self._dependences[oldest]
+                del self._guards[oldest]

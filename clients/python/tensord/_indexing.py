@@ -12,7 +12,7 @@ from itertools import dropwhile
 from typing import Any, NamedTuple, TypeVar
 
 from ._host import Layout, as_number, to_numpy
-from ._traced_number import Number
+from ._traced_number import TracedNumber
 from ._variable import Variable
 
 S = TypeVar("S", bound=Variable)
@@ -64,7 +64,7 @@ class BasicKey(NamedTuple):
 def as_basic(key: Any) -> BasicKey | None:
     items = key if isinstance(key, tuple) else (key,)
     picks = [item for item in items if _picks(item)]
-    if not all(isinstance(item, Number) or type(as_number(item)) is int for item in picks):
+    if not all(isinstance(item, TracedNumber) or type(as_number(item)) is int for item in picks):
         return None
     first, *later = [*dropwhile(_picks, (item for item in items if item is not None)), None]
     is_contiguous = getattr(first, "step", None) is None and all(
@@ -78,7 +78,7 @@ def _is_whole(item: object) -> bool:
 
 
 def _is_integer(item: object) -> bool:
-    return isinstance(item, (int, Number))
+    return isinstance(item, (int, TracedNumber))
 
 
 def _picks(item: object) -> bool:
@@ -87,7 +87,7 @@ def _picks(item: object) -> bool:
 
 def _read(item: Any) -> list[Any]:
     """One item of a key. A mask becomes an array of indices for each of its axes."""
-    if not _picks(item) or isinstance(item, Number):
+    if not _picks(item) or isinstance(item, TracedNumber):
         return [item]
     if isinstance(item, Variable):
         if (layout := item._layout_if_known()) and layout.dtype == "bool":

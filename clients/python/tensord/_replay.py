@@ -22,7 +22,7 @@ def with_seed(args: Mapping[str, Any]) -> Mapping[str, Any]:
 
 class Replay:
     def __init__(self) -> None:
-        self.has_strayed = False
+        self.has_diverged = False
         self._fingerprint: str | None = None  # of the model that began it
         self._has_other_model = False
         self._text = ""  # all that the stream has been given
@@ -38,16 +38,16 @@ class Replay:
         if fingerprint := chunk.get("fingerprint"):  # in the first chunk of each attempt
             self._fingerprint = self._fingerprint or fingerprint
             if fingerprint != self._fingerprint:
-                self.has_strayed = self._has_other_model = True
-        if self.has_strayed or ((self._tokens_due or self._text_due) and not self._trim(chunk)):
+                self.has_diverged = self._has_other_model = True
+        if self.has_diverged or ((self._tokens_due or self._text_due) and not self._trim(chunk)):
             return False
         self._text += chunk["text"]
         self._tokens += chunk["tokens"]
         return True
 
-    def verdict(self, error: Error | None) -> Error | None:
+    def final_error(self, error: Error | None) -> Error | None:
         """How the stream ends, given how its last attempt did."""
-        if self.has_strayed or (error is None and (self._tokens_due or self._text_due)):
+        if self.has_diverged or (error is None and (self._tokens_due or self._text_due)):
             reason = "has another model" if self._has_other_model else "did not repeat its start"
             return Unavailable(
                 f"the connection ended in the middle of the stream, and the next daemon {reason}, "
@@ -62,7 +62,7 @@ class Replay:
             chunk["tokens"][:count] != self._tokens_due[:count]
             or chunk["text"][:size] != self._text_due[:size]
         ):
-            self.has_strayed = True
+            self.has_diverged = True
             return False
         self._text_due, self._tokens_due = self._text_due[size:], self._tokens_due[count:]
         chunk["text"] = chunk["text"][size:]

@@ -17,12 +17,14 @@ ID_COUNT = 1 << 32
 # The methods that change nothing in the daemon, and read nothing that a connection keeps.
 REPEATABLE = frozenset(["ping", "info", "describe", "tokenize", "detokenize", "generate", "score"])
 STATELESS = REPEATABLE | {"auth", "cancel", "load", "unload"}
-FAREWELLS = frozenset(["shutting_down", "device_error"])  # the codes of a daemon that is exiting
+SHUTDOWN_CODES = frozenset(
+    ["shutting_down", "device_error"]
+)  # the codes of a daemon that is exiting
 UNKNOWN_NAME = "this connection has no "  # how the daemon says that it lacks a tensor or a graph
 
 
 @dataclass(slots=True)
-class Repeat:
+class Retry:
     """What it takes to send a call again."""
 
     request: bytes
@@ -34,14 +36,14 @@ class Call:
     """What has arrived for one request."""
 
     __slots__ = (
-        *("chunks", "done", "error", "id", "is_cancelled", "is_cut_off", "method", "repeat"),
+        *("chunks", "done", "error", "id", "is_cancelled", "is_cut_off", "method", "retry"),
         *("value", "watchers"),
     )
 
     def __init__(self, streams: bool = False) -> None:
         self.id = -1  # until it is sent
         self.method = ""
-        self.repeat: Repeat | None = None
+        self.retry: Retry | None = None
         self.is_cancelled = False
         self.is_cut_off = False  # its error is the connection's, and not its own
         self.chunks: deque[dict[str, Any]] | None = deque() if streams else None
@@ -54,7 +56,7 @@ class Call:
         self.error = error
         self.value = value
         self.done = True
-        self.repeat = None
+        self.retry = None
         self.wake()
 
     def wake(self) -> None:
@@ -103,7 +105,9 @@ class Session:
 
     def __init__(self, retries: int) -> None:
         self.held: dict[int, bytes] = {}  # the requests that wait for the next connection
-        self.farewell: Error | None = None  # with which this connection's daemon said it is exiting
+        self.exit_notice: Error | None = (
+            None  # with which this connection's daemon said it is exiting
+        )
         self._retries = retries
         self._packer = msgpack.Packer(default=_plain)
         self._unpacker = self._new_unpacker()
@@ -141,7 +145,7 @@ class Session:
             return self.request(call, method, args)
         replay = None if call.chunks is None else Replay()
         message = self.request(call, method, args if replay is None else with_seed(args))
-        call.repeat = Repeat(message, self._retries, replay)
+        call.retry = Retry(message, self._retries, replay)
         return message
 
     def cancel(self, call: Call) -> bytes | None:
@@ -162,29 +166,29 @@ class Session:
 
         Raises Error if the connection cannot go on.
         """
-        strays: list[Call] = []
+        diverged: list[Call] = []
         try:
             self._unpacker.feed(data)
             for message in self._unpacker:
                 if message[0] != NOTIFICATION:
                     self._take_response(*message)
                 elif message[1] == "chunk":
-                    self._take_chunk(message[2][0], strays)
+                    self._take_chunk(message[2][0], diverged)
         except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
             raise Unavailable("the peer does not speak tensord's protocol") from error
-        return strays
+        return diverged
 
-    def _take_chunk(self, chunk: dict[str, Any], strays: list[Call]) -> None:
+    def _take_chunk(self, chunk: dict[str, Any], diverged: list[Call]) -> None:
         call = self._calls.get(chunk["id"])
         if call is None or call.chunks is None:
             return
-        replay = call.repeat.replay if call.repeat else None
+        replay = call.retry.replay if call.retry else None
         if replay is None or replay.admit(chunk):
             call.chunks.append(chunk)
             call.wake()
-        elif replay.has_strayed and not call.is_cancelled:
+        elif replay.has_diverged and not call.is_cancelled:
             call.is_cancelled = True
-            strays.append(call)
+            diverged.append(call)
 
     def _take_response(self, kind: int, id: int, sent: Any, value: Any) -> None:
         if kind != RESPONSE:
@@ -193,8 +197,8 @@ class Session:
         if (call := self._calls.get(id)) is None:
             if error is not None:
                 raise error  # the daemon answers no call when it refuses the connection itself
-        elif error is not None and error.code in FAREWELLS:
-            self.farewell = self.farewell or error
+        elif error is not None and error.code in SHUTDOWN_CODES:
+            self.exit_notice = self.exit_notice or error
             self._hold_or_end(call, error)
         else:
             self._end(call, error and self._explain(error), value)
@@ -206,21 +210,21 @@ class Session:
 
     def _end(self, call: Call, error: Error | None, value: Any = None) -> None:
         del self._calls[call.id]
-        if call.repeat and (replay := call.repeat.replay) and call.chunks is not None:
-            error = replay.verdict(error)
+        if call.retry and (replay := call.retry.replay) and call.chunks is not None:
+            error = replay.final_error(error)
         call.finish(error, value)
 
     # ---- The end of a connection ----
 
     def _hold_or_end(self, call: Call, error: Error) -> None:
-        repeat = call.repeat
-        if repeat and call.is_cancelled:
+        retry = call.retry
+        if retry and call.is_cancelled:
             self._end(call, Error("cancelled", "the call was cancelled"))
-        elif repeat and repeat.retries:
-            repeat.retries -= 1
-            self.held[call.id] = repeat.request
-            if repeat.replay:
-                repeat.replay.rewind()
+        elif retry and retry.retries:
+            retry.retries -= 1
+            self.held[call.id] = retry.request
+            if retry.replay:
+                retry.replay.rewind()
         else:
             call.is_cut_off = True
             self._end(call, error)
@@ -236,7 +240,7 @@ class Session:
                 self._end(call, cause)
         if self._may_keep:
             self._may_keep, self._loss = False, loss
-        self.farewell = None
+        self.exit_notice = None
         self._unpacker = self._new_unpacker()
 
     def release_held(self) -> list[bytes]:

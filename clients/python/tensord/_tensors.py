@@ -11,7 +11,7 @@ from ._dispatch import Dispatcher
 from ._graph import TracedFunction
 from ._host import dtype_name
 from ._image_ops import ImageOps
-from ._kept import Kept
+from ._kept_tensor import KeptTensor
 from ._variable import active_trace
 
 P = ParamSpec("P")
@@ -23,7 +23,7 @@ class Tensors(Dispatcher[A], ImageOps[A]):
         """A loaded model's weight, such as "gpt2:wte.weight", as its checkpoint lays it out."""
         if ":" not in name:
             raise ValueError(f"a weight's name starts with its model's, as in 'gpt2:{name}'")
-        return self._array(Kept(name, None))
+        return self._array(KeptTensor(name, None))
 
     def op(self, name: str, /, *inputs: Operand | None, outputs: int = 1, **attrs: Any) -> list[A]:
         """Runs any op by its name, even one that is newer than this package."""

@@ -9,13 +9,13 @@ from typing import TypeAlias
 from ._errors import Error
 
 # Whom a client trusts: a file of CA certificates, a context of the caller's own, or the system.
-Trust: TypeAlias = str | os.PathLike[str] | ssl.SSLContext | None
+TlsTrust: TypeAlias = str | os.PathLike[str] | ssl.SSLContext | None
 
 SEND_SIZE = 1 << 18  # of the bytes that are encrypted together
 RECORD_SIZE = 18 << 10  # more than any record holds
 
 
-def make_context(trust: Trust) -> ssl.SSLContext:
+def make_context(trust: TlsTrust) -> ssl.SSLContext:
     """Unless it is the caller's own, the context verifies the certificate and the host's name."""
     if isinstance(trust, ssl.SSLContext):
         return trust

@@ -9,8 +9,8 @@ from typing import Any
 
 from ._dispatch import Dispatcher
 from ._host import as_number
-from ._kept import Kept
-from ._traced_number import Arguments, Number, Source, fixed_value
+from ._kept_tensor import KeptTensor
+from ._traced_number import Arguments, Source, TracedNumber, fixed_value
 from ._variable import Variable
 
 # The attributes that a graph can take from its inputs.
@@ -34,27 +34,27 @@ class Trace:
         self._varying: set[str] = set()  # the labels that differ from call to call
 
         # These are by the id of an array.
-        self.stand_ins: dict[int, tuple[Variable, int]] = {}  # with its index in the arguments
+        self.placeholders: dict[int, tuple[Variable, int]] = {}  # with its index in the arguments
         self.captured: dict[int, tuple[Variable, str]] = {}  # an input, with its label
         self.fetched: dict[int, tuple[Variable, str]] = {}  # with the name of the value read
-        self.changed: dict[int, tuple[Variable, Kept]] = {}  # with its value before the call
+        self.changed: dict[int, tuple[Variable, KeptTensor]] = {}  # with its value before the call
         self.changed_locals: weakref.WeakValueDictionary[int, Variable]
         self.changed_locals = weakref.WeakValueDictionary()
 
-    def stand_in(self, array: Variable, index: int) -> Variable:
+    def placeholder(self, array: Variable, index: int) -> Variable:
         """An argument, under a label of its own: it may also be another argument, or a constant."""
         label = f"argument{index}"
-        stand_in = array._holding(self.client._value_of(array).alias(label))
-        self.stand_ins[id(stand_in)] = stand_in, index
+        placeholder = array._holding(self.client._value_of(array).alias(label))
+        self.placeholders[id(placeholder)] = placeholder, index
         self.inputs[label] = operator.itemgetter(index)
         self._varying.add(label)
-        return stand_in
+        return placeholder
 
     def finish(self) -> None:
         """Lets go of the first call's arrays, which the graph's numbers would otherwise keep."""
         self.arguments.values = [as_number(each) for each in self.arguments.values]
 
-    def varies(self, kept: Kept) -> bool:
+    def varies(self, kept: KeptTensor) -> bool:
         return kept.label in self._varying
 
     def is_local(self, array: Variable) -> bool:
@@ -87,7 +87,7 @@ class Trace:
         """Adds a node, and runs its op."""
         recorded_attrs, attrs_now = {}, {}
         for name, value in attrs.items():
-            if isinstance(value, Number) and (op, name) in MAY_BE_INPUT:
+            if isinstance(value, TracedNumber) and (op, name) in MAY_BE_INPUT:
                 input_label, attrs_now[name] = self._input(value)
                 recorded_attrs[name] = {"input": input_label}
             else:
@@ -102,7 +102,7 @@ class Trace:
 
     def _input(self, value: Any) -> tuple[object, object]:
         """What stands for an input in the graph, and its value now."""
-        if isinstance(value, Number):
+        if isinstance(value, TracedNumber):
             label = f"number{len(self.inputs)}"
             self.inputs[label] = value.source
             return label, value.source(self.arguments.values)

@@ -24,21 +24,23 @@ class Arguments:
 def fixed_value(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [fixed_value(item) for item in value]
-    return value.fixed() if isinstance(value, Number) else value
+    return value.fixed() if isinstance(value, TracedNumber) else value
 
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
     def combine(left: Any, right: Any) -> Any:
         if is_tensor(left) or is_tensor(right):
             return function(fixed_value(left), fixed_value(right))
-        numbers = [each for each in (left, right) if isinstance(each, Number)]
-        if any(not isinstance(each, Number) and as_number(each) is None for each in (left, right)):
+        numbers = [each for each in (left, right) if isinstance(each, TracedNumber)]
+        if any(
+            not isinstance(each, TracedNumber) and as_number(each) is None for each in (left, right)
+        ):
             return NotImplemented
 
         def value(each: Any, arguments: Sequence[Any]) -> Any:
-            return each.source(arguments) if isinstance(each, Number) else each
+            return each.source(arguments) if isinstance(each, TracedNumber) else each
 
-        return Number(
+        return TracedNumber(
             numbers[0].arguments,
             lambda arguments: function(value(left, arguments), value(right, arguments)),
             frozenset().union(*(number.indices for number in numbers)),
@@ -48,7 +50,7 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any]
 
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def compare(left: Number, right: Any) -> Any:
+    def compare(left: TracedNumber, right: Any) -> Any:
         if hasattr(right, "_kept"):
             return NotImplemented
         return function(left.fixed(), fixed_value(right))
@@ -56,7 +58,7 @@ def _comparison(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return compare
 
 
-class Number:
+class TracedNumber:
     """Stands for a number among a traced function's arguments, or for arithmetic on such numbers.
 
     It stays an input of the graph until Python needs its value, as for a branch or a shape.
@@ -85,11 +87,13 @@ class Number:
     __gt__ = _comparison(operator.gt)
     __ge__ = _comparison(operator.ge)
 
-    def __neg__(self) -> Number:
-        return Number(self.arguments, lambda arguments: -self.source(arguments), self.indices)
+    def __neg__(self) -> TracedNumber:
+        return TracedNumber(self.arguments, lambda arguments: -self.source(arguments), self.indices)
 
-    def __abs__(self) -> Number:
-        return Number(self.arguments, lambda arguments: abs(self.source(arguments)), self.indices)
+    def __abs__(self) -> TracedNumber:
+        return TracedNumber(
+            self.arguments, lambda arguments: abs(self.source(arguments)), self.indices
+        )
 
     def __bool__(self) -> bool:
         return bool(self.fixed())

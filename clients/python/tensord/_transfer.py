@@ -27,7 +27,7 @@ class Transfers:
         self, channel: Channel, numbers: Iterator[int], is_op: Callable[[str], bool]
     ) -> None:
         self.is_op = is_op  # whether a word in an error's message names an op
-        self.tenure = channel.tenure
+        self.epoch = channel.epoch
         self.unraised: list[Error] = []  # the failures that `sync` has yet to report
         self._channel = channel
         self._numbers = numbers
@@ -41,24 +41,24 @@ class Transfers:
 
     def require_kept(self) -> None:
         """Raises if the connection has ended, which accounts for all else that failed on it."""
-        if self.tenure.loss is not None:
+        if self.epoch.loss is not None:
             self.unraised.clear()
-            raise copy(self.tenure.loss)
+            raise copy(self.epoch.loss)
 
     def run(self, steps: Steps[None], call: Call) -> Call:
-        self._channel.run(self.tenure, steps, call)
+        self._channel.run(self.epoch, steps, call)
         return call
 
     def send_soon(self, method: str, args: Mapping[str, Any]) -> None:
         """For finalizers."""
         call = Call()
-        self._channel.run_soon(self.tenure, self.send(call, method, args), call)
+        self._channel.run_soon(self.epoch, self.send(call, method, args), call)
 
     def send(
         self, call: Call, method: str, args: Mapping[str, Any], uses: Staging | None = None
     ) -> Steps[None]:
         """Waits for room, which leaves half of the daemon's open calls to other methods."""
-        yield from self._greet()
+        yield from self._set_up()
         channel, window = self._channel, max(1, min(self._call_limit // 2, MOST_OPEN))
         while True:
             while self._open and self._open[0].done:
@@ -73,7 +73,7 @@ class Transfers:
 
     def apply(self, call: Call, method: str, args: dict[str, Any]) -> Steps[None]:
         """Sends an op or a graph's run. Inputs that are too large to go inline are put first."""
-        yield from self._greet()
+        yield from self._set_up()
         inputs = args["inputs"]
         room = self._message_room - INPUT_OVERHEAD * len(inputs)
         temporaries: list[str] = []
@@ -95,7 +95,7 @@ class Transfers:
                 self.send_soon("free", {"names": temporaries})
 
     def put(self, call: Call, name: str, tensor: HostTensor) -> Steps[None]:
-        yield from self._greet()
+        yield from self._set_up()
         size = len(tensor.data)
         staging = self._staging if size > MOST_INLINE else None
         step = SLOT_SIZE if staging else self._socket_range
@@ -127,7 +127,7 @@ class Transfers:
 
     def get(self, call: Call, name: str, layout: Layout | None) -> Steps[None]:
         """Ends `call` with a HostTensor. Where its size is not known, one call is tried first."""
-        yield from self._greet()
+        yield from self._set_up()
         is_small = layout is not None and layout.nbytes <= min(MOST_INLINE, self._message_room)
         staging = None if is_small else self._staging
         if staging:
@@ -189,7 +189,7 @@ class Transfers:
     def _socket_range(self) -> int:
         return min(SOCKET_RANGE, self._message_room)
 
-    def _greet(self) -> Steps[None]:
+    def _set_up(self) -> Steps[None]:
         """Before the first tensor call, learns the limits and offers shared memory."""
         if self._call_limit:
             return

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ._host import Layout
-from ._kept import Kept
+from ._kept_tensor import KeptTensor
 from ._session import Call
 from ._views import View, ViewGroup
 
@@ -50,7 +50,7 @@ class Tracer(Protocol):
         self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int, label: str
     ) -> list[Any]: ...
 
-    def varies(self, kept: Kept) -> bool: ...
+    def varies(self, kept: KeptTensor) -> bool: ...
 
     def read_values(self, array: Variable) -> None: ...
 
@@ -72,7 +72,7 @@ def tracing(trace: Tracer | None) -> Iterator[None]:
 class Variable(ABC):
     __slots__ = ("__weakref__", "_client", "_group", "_kept", "_made_in", "_view")
 
-    def __init__(self, client: Owner, kept: Kept) -> None:
+    def __init__(self, client: Owner, kept: KeptTensor) -> None:
         self._client = client
         self._kept = kept  # which may be out of date: see `_current`
         self._group: ViewGroup | None = None  # once it is a view, or has had one
@@ -81,7 +81,7 @@ class Variable(ABC):
         self._made_in = trace and trace.id
 
     @abstractmethod
-    def _await_layout(self, kept: Kept) -> Layout:
+    def _await_layout(self, kept: KeptTensor) -> Layout:
         """Finds out a layout that has not arrived."""
 
     @abstractmethod
@@ -92,7 +92,7 @@ class Variable(ABC):
         result: Self = self._client._apply(op, inputs, attrs)[0]
         return result
 
-    def _holding(self, kept: Kept) -> Self:
+    def _holding(self, kept: KeptTensor) -> Self:
         """Another array of the same client."""
         return type(self)(self._client, kept)
 
@@ -103,10 +103,10 @@ class Variable(ABC):
 
     # ---- Its value ----
 
-    def _current(self) -> Kept:
+    def _current(self) -> KeptTensor:
         view = self._view
         if view is None:
-            self._kept = self._kept.standing()
+            self._kept = self._kept.effective()
         elif self._group and (whole := self._group.latest()) and whole.name != view.taken_from:
             self._take_again(view, whole)
         return self._kept
@@ -117,7 +117,7 @@ class Variable(ABC):
     @property
     def _layout(self) -> Layout:
         # No change in place alters a layout, so that of an older value will do.
-        kept = self._kept.standing()
+        kept = self._kept.effective()
         if (trace := self._trace) and trace.varies(kept):
             trace.reads_shapes = True
         return kept.layout_if_known() or self._await_layout(kept)
@@ -166,7 +166,7 @@ class Variable(ABC):
             del self._group.arrays[id(self)]
         self._group = self._view = None
 
-    def _take_again(self, view: View, whole: Kept) -> None:
+    def _take_again(self, view: View, whole: KeptTensor) -> None:
         if self._is_element(view):
             self._leave_group()
             return
@@ -203,11 +203,11 @@ class Variable(ABC):
         self._replace(result._kept)
         return self
 
-    def _replace(self, kept: Kept) -> None:
+    def _replace(self, kept: KeptTensor) -> None:
         kept.replace(self._current())
         self._set(kept)
 
-    def _set(self, kept: Kept) -> None:
+    def _set(self, kept: KeptTensor) -> None:
         self._kept = kept
         if self._view is not None:
             self._leave_group()

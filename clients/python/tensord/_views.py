@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._host import Layout
-from ._kept import Kept
+from ._kept_tensor import KeptTensor
 
 
 class ViewGroup:
@@ -23,10 +23,10 @@ class ViewGroup:
     def __init__(self, whole: object) -> None:
         self.whole = weakref.ref(whole)
         self.arrays = weakref.WeakValueDictionary({id(whole): whole})
-        self.changed_to: Kept | None = None  # the whole's value, once it has changed in place
+        self.changed_to: KeptTensor | None = None  # the whole's value, once it has changed in place
 
-    def latest(self) -> Kept | None:
-        return self.changed_to and self.changed_to.standing()
+    def latest(self) -> KeptTensor | None:
+        return self.changed_to and self.changed_to.effective()
 
 
 @dataclass(slots=True)

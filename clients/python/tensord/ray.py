@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ._client import Client
 from ._errors import Error, Unavailable
 from ._options import ScoreOptions
-from ._outage import RECONNECT_TIMEOUT
+from ._reconnect import RECONNECT_TIMEOUT
 from ._results import Score
 from ._score_queue import require_same_model
 

@@ -22,7 +22,7 @@ def note_raised(error: Error) -> None:
     error._raised_at = next(_clock)
 
 
-def _blame(error: Error, label: str, is_op: Callable[[str], bool]) -> OpError:
+def _as_op_error(error: Error, label: str, is_op: Callable[[str], bool]) -> OpError:
     """The daemon's message names the op where that is not the call's own: in a graph, or late."""
     parts = error.message.split(": ")
     if parts[0].startswith("graph ~"):
@@ -50,7 +50,7 @@ class TensorCall(Call):
         super().__init__()
         self.transfers = transfers  # of the connection that keeps its results
         # Until it succeeds: by output, the value that this replaces in an array, and since when.
-        self.replaced: dict[int, tuple[Kept, int]] | None = None
+        self.replaced: dict[int, tuple[KeptTensor, int]] | None = None
         self._op = op
         self._sources = sources  # the calls that make its inputs
 
@@ -62,9 +62,9 @@ class TensorCall(Call):
         elif error is not None:
             cause = next((source.error for source in self._sources if source.error), None)
             if self._op == MASK_OPERATORS:
-                error = cause or _blame(_explain_mask(error), "where", self.transfers.is_op)
+                error = cause or _as_op_error(_explain_mask(error), "where", self.transfers.is_op)
             else:
-                error = cause or _blame(error, self._op, self.transfers.is_op)
+                error = cause or _as_op_error(error, self._op, self.transfers.is_op)
             if cause is None and len(unraised) < MOST_UNRAISED:
                 unraised.append(error)
         else:
@@ -75,14 +75,14 @@ class TensorCall(Call):
     def outcome(self) -> Any:
         if self.error is not None:
             note_raised(self.error)
-            if isinstance(self.error, Unavailable) and self.transfers.tenure.loss is not None:
+            if isinstance(self.error, Unavailable) and self.transfers.epoch.loss is not None:
                 self.transfers.unraised.clear()
             elif self.error in self.transfers.unraised:
                 self.transfers.unraised.remove(self.error)
         return super().outcome()
 
 
-class Kept:
+class KeptTensor:
     """One tensor in the daemon. It never changes, and is freed when its last reference goes.
 
     An array holds one of these at a time, and an in-place operator gives it another.
@@ -97,14 +97,14 @@ class Kept:
         self.call = call  # what makes it; None for a model's weight
         self.index = index  # among that call's outputs
         self.known_layout = layout
-        self._owner: Kept | None = None  # of the name, if that is another
+        self._owner: KeptTensor | None = None  # of the name, if that is another
 
     def __del__(self) -> None:
         if self.call is not None and self._owner is None:
             self.call.transfers.send_soon("free", {"names": [self.name]})
 
-    def alias(self, label: str) -> Kept:
-        alias = Kept(self.name, self.call, self.index, self.known_layout)
+    def alias(self, label: str) -> KeptTensor:
+        alias = KeptTensor(self.name, self.call, self.index, self.known_layout)
         alias._owner, alias.label = self, label
         return alias
 
@@ -120,7 +120,7 @@ class Kept:
         self.known_layout = self.layout_if_known() or Layout.from_wire(result)
         return self.known_layout
 
-    def replace(self, earlier: Kept) -> None:
+    def replace(self, earlier: KeptTensor) -> None:
         """Takes the place of `earlier`, which stays on the device until this one is sure."""
         assert self.call is not None
         self.known_layout = self.known_layout or earlier.layout_if_known()
@@ -128,7 +128,7 @@ class Kept:
             self.call.replaced = self.call.replaced or {}
             self.call.replaced[self.index] = earlier, next(_clock)
 
-    def standing(self) -> Kept:
+    def effective(self) -> KeptTensor:
         """Itself, or what it replaced if it has failed and the program has been told since."""
         kept = self
         while (call := kept.call) and call.error and kept.index in (call.replaced or ()):

@@ -15,7 +15,7 @@ _jitter = random.SystemRandom()  # which leaves the program's own seeded sequenc
 
 
 @dataclass(frozen=True, slots=True)
-class Patience:
+class WaitSettings:
     """A client's settings for waiting. Times are in seconds."""
 
     timeout: float | None
