@@ -1,11 +1,10 @@
-// The life of a call: waiting for it, cancelling it, and using it again.
+// The life of a call: opening it, ending or cancelling it, and using it again.
 #include "clients/c/call.h"
 
-#include "clients/c/client.h"
 #include "clients/c/errors.h"
 #include "proto/core/alloc.h"
 
-static tensord_status outcome(const tensord_call *call, tensord_error *error)
+tensord_status td_call_outcome(const tensord_call *call, tensord_error *error)
 {
     if (call->response) {
         return td_reply_status(call->response, error);
@@ -32,7 +31,7 @@ static void recycle(tensord_call *call)
     tensord_client *client = call->client;
 
     if (call->is_tensor && !call->is_collected && client->uncollected.status == TENSORD_OK) {
-        outcome(call, &client->uncollected);
+        td_call_outcome(call, &client->uncollected);
     }
     td_call_drop_replies(call);
     call->next_spare = client->spare;
@@ -57,7 +56,7 @@ void td_call_open(tensord_call *call, bool is_tensor)
 void td_call_end(tensord_call *call)
 {
     td_call_unhold(call);
-    td_repeat_free(&call->repeat);
+    td_retry_free(&call->retry);
     call->is_open = false;
     call->client->open_calls--;
     call->client->open_tensor_calls -= call->is_tensor;
@@ -93,56 +92,9 @@ void td_call_unhold(tensord_call *call)
     td_list_remove(&call->held);
 }
 
-td_ticket td_call_ticket(tensord_call *call)
+td_call_ref td_call_ref_of(tensord_call *call)
 {
-    return (td_ticket){.call = call, .use = call->uses};
-}
-
-tensord_status td_ticket_wait(td_ticket ticket, tensord_error *error)
-{
-    const tensord_call *call = ticket.call;
-    const int64_t deadline = call ? td_channel_deadline(&call->client->channel) : 0;
-
-    while (call && call->is_open && call->uses == ticket.use) {
-        TD_CLIENT_TRY(td_client_advance(call->client, deadline, error));
-    }
-    return TENSORD_OK;
-}
-
-tensord_status tensord_next(const tensord_result **chunk, tensord_call *call, tensord_error *error)
-{
-    const int64_t deadline = td_channel_deadline(&call->client->channel);
-
-    *chunk = NULL;
-    td_reply_free(call->chunk);
-    call->chunk = NULL;
-    while (call->is_open && td_list_is_empty(&call->chunks)) {
-        TD_CLIENT_TRY(td_client_advance(call->client, deadline, error));
-    }
-    if (td_list_is_empty(&call->chunks)) {
-        return outcome(call, error);
-    }
-
-    td_reply *first = TD_CONTAINER_OF(call->chunks.next, td_reply, link);
-    TD_CLIENT_TRY(td_reply_result(chunk, first, error));
-    td_list_remove(&first->link);
-    call->chunk = first;
-    return TENSORD_OK;
-}
-
-tensord_status tensord_wait(const tensord_result **result, tensord_call *call, tensord_error *error)
-{
-    const int64_t deadline = td_channel_deadline(&call->client->channel);
-
-    if (result) {
-        *result = NULL;
-    }
-    while (call->is_open) {
-        TD_CLIENT_TRY(td_client_advance(call->client, deadline, error));
-    }
-    call->is_collected = true;
-    TD_CLIENT_TRY(outcome(call, error));
-    return result ? td_reply_result(result, call->response, error) : TENSORD_OK;
+    return (td_call_ref){.call = call, .use = call->uses};
 }
 
 void tensord_cancel(tensord_call *call)

@@ -86,10 +86,10 @@ bool td_channel_has_ended(td_channel *channel)
     struct pollfd watched = {.fd = channel->socket, .events = POLLRDHUP};
     const int64_t now = td_now_ms();
 
-    if (now < channel->next_look_ms) {
+    if (now < channel->next_check_ms) {
         return false;
     }
-    channel->next_look_ms = now + 1;
+    channel->next_check_ms = now + 1;
     return poll(&watched, 1, 0) > 0;
 }
 

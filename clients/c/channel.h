@@ -17,7 +17,7 @@ typedef struct {
     int64_t timeout_ms;
     int64_t spin_ns;
     bool is_quick; // the last wait was short enough to make spinning worthwhile
-    int64_t next_look_ms;
+    int64_t next_check_ms;
     td_buffer out;  // the owner appends whole messages; empty once they are all written
     size_t written; // bytes of `out`
     td_text tail;   // borrowed bytes that end the last message in `out`

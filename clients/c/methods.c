@@ -5,6 +5,7 @@
 #include "clients/c/client.h"
 #include "clients/c/dial.h"
 #include "clients/c/errors.h"
+#include "clients/c/reconnect.h"
 #include "clients/c/tensor.h"
 #include "proto/core/alloc.h"
 
@@ -17,7 +18,8 @@ const char *tensord_version(void)
 
 // Copies the caller's options over the defaults in `ours`. A program that was built with an older
 // header passes a shorter struct. A longer one is fine as long as it sets nothing that we lack.
-static tensord_status adopt(void *ours, size_t our_size, const void *theirs, tensord_error *error)
+static tensord_status copy_options(void *ours, size_t our_size, const void *theirs,
+                                   tensord_error *error)
 {
     size_t size;
 
@@ -58,7 +60,7 @@ tensord_status tensord_connect(tensord_client **client, const tensord_connect_op
     char *token;
 
     *client = NULL;
-    TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
     if (given.reconnect_timeout_ms < 0 || given.retries < 0) {
         return td_client_fail(
             error, TENSORD_INVALID_ARGUMENT,
@@ -194,7 +196,7 @@ tensord_status tensord_generate(tensord_call **call, tensord_client *client, ten
     tensord_generate_options given = TENSORD_GENERATE_DEFAULTS;
 
     *call = NULL;
-    TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(prompt, error));
     if (given.stream && !given.has_seed && client->reconnection.retries > 0) {
         choose_seed(&given);
@@ -241,7 +243,7 @@ tensord_status tensord_score(tensord_call **call, tensord_client *client, tensor
     tensord_score_options given = TENSORD_SCORE_DEFAULTS;
 
     *call = NULL;
-    TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(prompt, error));
     TD_CLIENT_TRY(check_length(given.context, error));
     if (given.stats >> TD_COUNT(stat_names)) {
@@ -270,7 +272,7 @@ tensord_status tensord_tokenize(tensord_call **call, tensord_client *client, con
     tensord_text_options given = TENSORD_TEXT_DEFAULTS;
 
     *call = NULL;
-    TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(input, error));
 
     td_record args = start(client, "tokenize");
@@ -289,7 +291,7 @@ tensord_status tensord_detokenize(tensord_call **call, tensord_client *client,
     tensord_text_options given = TENSORD_TEXT_DEFAULTS;
 
     *call = NULL;
-    TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(input, error));
 
     td_record args = start(client, "detokenize");
@@ -305,7 +307,7 @@ tensord_status tensord_forward(tensord_call **call, tensord_client *client, tens
     td_record args;
 
     td_call_clear(call);
-    TD_CLIENT_TRY(adopt(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
     TD_CLIENT_TRY(check_length(prompt, error));
     TD_CLIENT_TRY(td_tensor_request(&args, client, "forward", error));
 
@@ -342,36 +344,5 @@ tensord_status tensord_unload(tensord_call **call, tensord_client *client, const
     td_record args = start(client, "unload");
 
     add_string(&args, "name", name);
-    return td_client_send(call, client, error);
-}
-
-// Bytes that are more or less than one value would garble the requests after them.
-static bool is_one_map(const char *args, size_t size)
-{
-    msgpack_unpacked unpacked;
-    size_t end = 0;
-
-    msgpack_unpacked_init(&unpacked);
-    const bool valid = msgpack_unpack_next(&unpacked, args, size, &end) == MSGPACK_UNPACK_SUCCESS &&
-                       end == size && unpacked.data.type == MSGPACK_OBJECT_MAP;
-    msgpack_unpacked_destroy(&unpacked);
-    return valid;
-}
-
-tensord_status tensord_submit(tensord_call **call, tensord_client *client, const char *method,
-                              const void *args, size_t size, tensord_error *error)
-{
-    *call = NULL;
-    if (args && !is_one_map(args, size)) {
-        return td_client_fail(error, TENSORD_INVALID_ARGUMENT,
-                              "the arguments of %s are not one MessagePack map", method);
-    }
-
-    td_buffer *out = td_client_request(client, method);
-    if (args) {
-        td_buffer_append(out, args, size);
-    } else {
-        td_pack_map(out, 0);
-    }
     return td_client_send(call, client, error);
 }

@@ -3,6 +3,7 @@
 
 #include "clients/c/client.h"
 #include "clients/c/errors.h"
+#include "clients/c/region.h"
 #include "clients/c/tensor.h"
 
 #define INPUT_OVERHEAD 128 // what an input needs in a message besides its bytes
@@ -240,7 +241,7 @@ static tensord_status launch(tensord_call **call, tensord_client *client, const 
 
     td_call_clear(call);
     TD_CLIENT_TRY(check_inputs(operation, error));
-    TD_CLIENT_TRY(td_tensor_greet(client, error));
+    TD_CLIENT_TRY(td_tensor_fetch_limits(client, error));
 
     tensord_status status = put_temporaries(&temporaries, client, operation, error);
     if (status == TENSORD_OK) {

@@ -3,7 +3,7 @@
 
 #include <sys/random.h>
 
-#include "clients/c/client.h"
+#include "clients/c/call.h"
 #include "clients/c/dial.h"
 #include "clients/c/errors.h"
 #include "proto/core/alloc.h"
@@ -56,19 +56,19 @@ static void begin_outage(tensord_client *client, const tensord_error *cause)
     }
 }
 
-void td_reconnect_leave(tensord_client *client, const tensord_error *farewell)
+void td_reconnect_drain(tensord_client *client, const tensord_error *reason)
 {
     td_reconnection *state = &client->reconnection;
 
     if (state->phase == TD_PHASE_SERVING && state->timeout_ms > 0) {
-        begin_outage(client, farewell);
-        state->phase = TD_PHASE_LEAVING;
+        begin_outage(client, reason);
+        state->phase = TD_PHASE_DRAINING;
     }
 }
 
 bool td_reconnect_hold_again(tensord_call *call)
 {
-    if (call->is_cancelled || call->is_released || !td_repeat_rewind(&call->repeat)) {
+    if (call->is_cancelled || call->is_released || !td_retry_rewind(&call->retry)) {
         return false;
     }
     td_call_hold(call);
@@ -79,7 +79,7 @@ static void cut_off(tensord_call *call, const tensord_error *cause, bool is_drop
 {
     const tensord_error *loss = &call->client->loss;
 
-    if (is_drop && call->is_cancelled && call->repeat.retries > 0) {
+    if (is_drop && call->is_cancelled && call->retry.retries > 0) {
         td_call_fail_cancelled(call);
     } else if (!is_drop || !td_reconnect_hold_again(call)) {
         td_call_fail(call, is_drop && call->is_tensor && loss->status ? loss : cause);
@@ -102,7 +102,7 @@ static bool back_off(td_reconnection *state)
 }
 
 // An attempt has failed.
-static void miss(tensord_client *client, const tensord_error *reason)
+static void handle_failed_attempt(tensord_client *client, const tensord_error *reason)
 {
     td_reconnection *state = &client->reconnection;
     tensord_error error = *reason;
@@ -137,8 +137,8 @@ void td_reconnect_lose(tensord_client *client, const tensord_error *cause, bool 
             cut_off(call, cause, is_drop);
         }
     }
-    if (phase == TD_PHASE_GREETING) {
-        miss(client, cause);
+    if (phase == TD_PHASE_HANDSHAKE) {
+        handle_failed_attempt(client, cause);
     }
 }
 
@@ -152,7 +152,7 @@ static int64_t dial_timeout(const tensord_client *client)
 
 // A proxy, or a socket that systemd holds, accepts with no daemon behind it. So held calls stay
 // held, and spend no retry, until one has answered this.
-static tensord_status greet(td_channel *channel, const char *token, tensord_error *error)
+static tensord_status start_handshake(td_channel *channel, const char *token, tensord_error *error)
 {
     td_pack_request(&channel->out, 0, token ? "auth" : "ping");
     td_record args = td_pack_record(&channel->out);
@@ -173,7 +173,7 @@ static tensord_status attempt(tensord_client *client, tensord_error *error)
     TD_CLIENT_TRY(td_dial_token(&token, &options, error));
     tensord_status status = td_channel_reopen(&client->channel, dial_timeout(client), error);
     if (status == TENSORD_OK) {
-        status = greet(&client->channel, token, error);
+        status = start_handshake(&client->channel, token, error);
     }
     td_free(token);
     return status;
@@ -181,7 +181,7 @@ static tensord_status attempt(tensord_client *client, tensord_error *error)
 
 int64_t td_reconnect_wake_time(const td_reconnection *state)
 {
-    const bool waits = state->phase == TD_PHASE_DOWN || state->phase == TD_PHASE_GREETING;
+    const bool waits = state->phase == TD_PHASE_DOWN || state->phase == TD_PHASE_HANDSHAKE;
     return waits ? state->wake_at : TD_NO_DEADLINE;
 }
 
@@ -191,7 +191,7 @@ void td_reconnect_wake(tensord_client *client)
     const int64_t now = td_now_ms();
     tensord_error reason;
 
-    if (state->phase == TD_PHASE_GREETING) {
+    if (state->phase == TD_PHASE_HANDSHAKE) {
         td_client_error_set(&reason, TENSORD_UNAVAILABLE,
                             "it took the connection, but did not answer");
         td_reconnect_lose(client, &reason, false);
@@ -203,7 +203,7 @@ void td_reconnect_wake(tensord_client *client)
         state->give_up_at = now + state->timeout_ms;
     }
     state->wake_at = now < state->give_up_at ? state->give_up_at : now + state->timeout_ms;
-    state->phase = TD_PHASE_GREETING;
+    state->phase = TD_PHASE_HANDSHAKE;
     if (attempt(client, &reason) != TENSORD_OK) {
         td_reconnect_lose(client, &reason, false);
     }
@@ -220,7 +220,7 @@ void td_reconnect_resume(tensord_client *client)
         const size_t start = out->size;
 
         td_call_unhold(call);
-        td_buffer_append(out, call->repeat.request.data, call->repeat.request.size);
+        td_buffer_append(out, call->retry.request.data, call->retry.request.size);
         if (out->failed) {
             td_buffer_truncate(out, start);
             (void)td_client_fail_memory(&no_memory);
@@ -234,14 +234,4 @@ void td_reconnect_resume(tensord_client *client)
 bool tensord_tensors_lost(const tensord_client *client)
 {
     return client->loss.status != TENSORD_OK;
-}
-
-void tensord_accept_loss(tensord_client *client)
-{
-    if (tensord_tensors_lost(client)) {
-        td_shares_forget(client);
-        client->call_limit = 0;
-        client->uncollected.status = TENSORD_OK;
-        client->loss.status = TENSORD_OK;
-    }
 }

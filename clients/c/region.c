@@ -58,7 +58,7 @@ static tensord_status offer(td_share *region, tensord_client *client, int memfd,
     }
 
     client->channel.descriptor = memfd;
-    status = td_ticket_wait(td_call_ticket(call), error);
+    status = td_call_ref_wait(td_call_ref_of(call), error);
     if (status != TENSORD_OK) {
         withdraw(client, region->name);
     } else if (tensord_wait(NULL, call, NULL) != TENSORD_OK) {
@@ -76,7 +76,7 @@ tensord_status tensord_share(void **memory, tensord_client *client, size_t size,
 
     *memory = NULL;
     if (regions->may_share) {
-        TD_CLIENT_TRY(td_tensor_greet(client, error));
+        TD_CLIENT_TRY(td_tensor_fetch_limits(client, error));
     }
     if (!td_reserve(&regions->items, &regions->capacity, regions->count + 1, sizeof region)) {
         return td_client_fail_memory(error);
@@ -120,24 +120,23 @@ void tensord_unshare(tensord_client *client, void *memory)
     }
 }
 
-void td_shares_close(td_shares *regions)
-{
-    for (size_t i = 0; i < regions->count; i++) {
-        munmap(regions->items[i].memory, regions->items[i].size);
-    }
-    td_free(regions->items);
-}
-
-void td_shares_forget(tensord_client *client)
+// The program's blocks become ordinary memory, and staging starts anew.
+void tensord_accept_loss(tensord_client *client)
 {
     td_shares *regions = &client->regions;
 
+    if (!tensord_tensors_lost(client)) {
+        return;
+    }
     for (size_t i = 0; i < regions->count; i++) {
         regions->items[i].name[0] = '\0';
     }
     tensord_unshare(client, regions->staging);
     regions->staging = NULL;
     regions->has_tried_staging = false;
+    client->call_limit = 0;
+    client->uncollected.status = TENSORD_OK;
+    client->loss.status = TENSORD_OK;
 }
 
 bool td_shares_find(td_payload *span, const td_shares *regions, const void *data, size_t size)

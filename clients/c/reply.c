@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "clients/c/errors.h"
-#include "clients/c/tensor.h"
+#include "clients/c/tensor_value.h"
 #include "proto/core/alloc.h"
 
 #define ZONE_BLOCK 960 // holds a chunk, and is small enough for malloc's per-thread cache

@@ -1,21 +1,15 @@
-// What all tensor calls share: their values, and a way to send them within the daemon's limits.
+// What all tensor calls share: a way to send them within the daemon's limits.
 #ifndef TD_CLIENT_TENSOR_H
 #define TD_CLIENT_TENSOR_H
 
-#include "clients/c/tensord.h"
-#include "proto/wire/tensor.h"
+#include "clients/c/tensor_value.h"
 
 #define TD_MOST_INLINE ((size_t)64 << 10) // a larger tensor is worth calls of its own
-
-// Checks the dtype and the shape. Its data, if it has any, is an inline payload.
-tensord_status td_tensor_to_wire(td_wire_tensor *wire, const tensord_tensor *tensor,
-                                 tensord_error *error);
-tensord_tensor td_tensor_from_wire(const td_wire_tensor *wire); // with no data
 
 void td_pack_names(td_buffer *out, const char *const *names, size_t count); // nil for NULL
 
 // Learns the daemon's limits, unless they are known. It fails while tensors are lost.
-tensord_status td_tensor_greet(tensord_client *client, tensord_error *error);
+tensord_status td_tensor_fetch_limits(tensord_client *client, tensord_error *error);
 
 // Waits until the daemon has room for another call, and starts a request. Pack its arguments, then
 // call td_tensor_send.

@@ -3,6 +3,7 @@
 
 #include "clients/c/client.h"
 #include "clients/c/errors.h"
+#include "clients/c/region.h"
 #include "clients/c/tensor.h"
 
 #define SLOT_SIZE ((size_t)4 << 20)
@@ -22,7 +23,7 @@ static tensord_status choose_range(size_t *range, tensord_client *client, tensor
 
 // A turn to have a range in flight. Over the socket it has no memory, and only sets the pace.
 typedef struct {
-    td_ticket *user;
+    td_call_ref *user;
     char *memory;
     td_payload span;
 } slot;
@@ -32,7 +33,7 @@ static tensord_status take_slot(slot *taken, tensord_client *client, size_t size
 {
     const size_t index = client->next_slot;
 
-    TD_CLIENT_TRY(td_ticket_wait(client->slots[index], error));
+    TD_CLIENT_TRY(td_call_ref_wait(client->slots[index], error));
     client->next_slot = (index + 1) % TD_SLOT_COUNT;
     *taken = (slot){.user = &client->slots[index]};
     if (client->regions.staging) {
@@ -47,7 +48,7 @@ static tensord_status send_in_slot(tensord_call **call, tensord_client *client, 
                                    td_text tail, tensord_error *error)
 {
     TD_CLIENT_TRY(td_client_commit(call, client, true, error));
-    *used->user = td_call_ticket(*call);
+    *used->user = td_call_ref_of(*call);
     return td_client_write(call, tail, error);
 }
 
@@ -124,7 +125,7 @@ tensord_status tensord_put(tensord_call **call, tensord_client *client, const ch
 
     td_call_clear(call);
     TD_CLIENT_TRY(td_tensor_to_wire(&wire, tensor, error));
-    TD_CLIENT_TRY(td_tensor_greet(client, error));
+    TD_CLIENT_TRY(td_tensor_fetch_limits(client, error));
     if (td_shares_find(&wire.data, &client->regions, tensor->data, wire.data.size) ||
         fits_inline(client, wire.data.size)) {
         return put_whole(call, client, name, &wire, error);
@@ -288,7 +289,7 @@ tensord_status tensord_get(tensord_tensor *tensor, tensord_client *client, const
     if (!buffer) {
         return get_whole(tensor, client, name, NULL, 0, error);
     }
-    TD_CLIENT_TRY(td_tensor_greet(client, error));
+    TD_CLIENT_TRY(td_tensor_fetch_limits(client, error));
 
     if (fits_inline(client, capacity) ||
         td_shares_find(&(td_payload){0}, &client->regions, buffer, capacity)) {

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "clients/cli/output.h"
 #include "proto/core/utf8.h"
 
 #define MAX_TEXT ((size_t)1 << 30) // the default limit of a message
@@ -41,11 +42,6 @@ td_status td_input_bytes(td_buffer *text, const char *path, td_error *error)
     const td_status status = read_all(text, file, path, error);
     fclose(file);
     return status;
-}
-
-static bool starts_with(const td_buffer *text, const char *prefix)
-{
-    return text->size >= strlen(prefix) && memcmp(text->data, prefix, strlen(prefix)) == 0;
 }
 
 static td_status convert_utf16(td_buffer *text, const char *name, td_error *error)
@@ -128,9 +124,12 @@ td_status td_input_read(td_buffer *text, td_input input, td_error *error)
 
 td_status td_input_decode(td_buffer *text, const char *name, bool tidy, td_error *error)
 {
-    if (starts_with(text, "\xFF\xFE") || starts_with(text, "\xFE\xFF")) {
+    const td_text start = {text->data, text->size};
+
+    if (td_starts_with(start, td_text_from("\xFF\xFE")) ||
+        td_starts_with(start, td_text_from("\xFE\xFF"))) {
         TD_TRY(convert_utf16(text, name, error));
-    } else if (starts_with(text, "\uFEFF")) {
+    } else if (td_starts_with(start, td_text_from("\uFEFF"))) {
         text->size -= strlen("\uFEFF");
         memmove(text->data, text->data + strlen("\uFEFF"), text->size);
     }

@@ -54,6 +54,12 @@ td_text td_text_from(const char *string)
     return (td_text){string, strlen(string)};
 }
 
+bool td_starts_with(td_text text, td_text prefix)
+{
+    return prefix.size == 0 ||
+           (text.size >= prefix.size && memcmp(text.data, prefix.data, prefix.size) == 0);
+}
+
 static json_t *to_json(const tensord_value *value);
 
 static json_t *container_to_json(const tensord_value *value)

@@ -21,6 +21,7 @@ int td_report_failure(const tensord_error *error);
 // A string or bytes; empty for any other value.
 td_text td_text_of(const tensord_value *value);
 td_text td_text_from(const char *string);
+bool td_starts_with(td_text text, td_text prefix);
 
 // Each prints one line of JSON on stdout, with controls escaped, and returns the status to exit
 // with. A NULL document is a failure.

@@ -11,14 +11,10 @@
 td_character td_take_character(td_text *text)
 {
     td_character taken = {.code = 0xFFFD, .shown = {REPLACEMENT, strlen(REPLACEMENT)}};
-    const unsigned char *bytes = (const unsigned char *)text->data;
     size_t size;
 
     if (td_utf8_next(text->data, text->size, &size) == TD_UTF8_VALID) {
-        taken.code = size == 1 ? bytes[0] : bytes[0] & (0x7FU >> size);
-        for (size_t i = 1; i < size; i++) {
-            taken.code = taken.code << 6 | (bytes[i] & 0x3FU);
-        }
+        taken.code = td_utf8_code_point(text->data, size);
         if (!td_utf8_is_control(text->data, size)) {
             taken.shown = (td_text){text->data, size};
             taken.is_plain = true;

@@ -24,7 +24,7 @@ TARGETS = {
     "connection": Target(call_seeds.connection, ("server/rpc/*.c", *_OPS)),
     "http": Target(http_seeds.http, ("server/http/*.c", "server/rpc/methods.c")),
     "op": Target(call_seeds.op, _OPS, max_size=2048),
-    "npy": Target(file_seeds.npy, ("clients/cli/npy.c",), max_size=1024),
+    "npy": Target(file_seeds.npy, ("clients/cli/op/npy.c",), max_size=1024),
     "config_file": Target(
         file_seeds.config_file, ("server/config/*.c", "proto/wire/address.c"), max_size=2048
     ),

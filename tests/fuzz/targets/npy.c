@@ -1,6 +1,6 @@
 // A .npy file. Each element of one that loads must be where its header says, and the tensor must
 // survive being saved and loaded again.
-#include "clients/cli/npy.h"
+#include "clients/cli/op/npy.h"
 
 #include "proto/core/alloc.h"
 #include "tests/fuzz/fuzz.h"

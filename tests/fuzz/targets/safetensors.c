@@ -2,7 +2,7 @@
 // tensorctl must load each one or say why not.
 #include "proto/core/safetensors.h"
 
-#include "clients/cli/load.h"
+#include "clients/cli/op/read_tensor.h"
 #include "proto/core/tensor.h"
 #include "tests/fuzz/files.h"
 
@@ -48,10 +48,10 @@ static void check_layout(const td_safetensors *file, const char *bytes, size_t s
 // `expected` is NULL to load a file without naming a tensor.
 static void check_load(const char *path, const td_safetensor *expected)
 {
-    td_loaded loaded = {0};
+    td_file_tensor loaded = {0};
     td_error error;
     const td_status status =
-        td_load(&loaded, path, expected ? expected->name : NULL, (td_text){"x", 1}, &error);
+        td_read_tensor(&loaded, path, expected ? expected->name : NULL, (td_text){"x", 1}, &error);
 
     if (fuzz_accepted(status, &error) && expected) {
         const tensord_tensor *tensor = &loaded.tensor;
@@ -62,7 +62,7 @@ static void check_load(const char *path, const td_safetensor *expected)
                 ((td_dtype)tensor->dtype == expected->dtype &&
                  memcmp(tensor->data, expected->data, expected->size) == 0));
     }
-    td_unload(&loaded);
+    td_file_tensor_free(&loaded);
 }
 
 static void check_file(const char *bytes, size_t size)
