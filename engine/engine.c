@@ -160,6 +160,11 @@ bool td_engine_cancel(td_engine *engine, td_job *job)
     return true;
 }
 
+bool td_job_uses_spans(const td_job *job)
+{
+    return td_tensor_uses_spans(job->tensor_task);
+}
+
 void td_engine_pause(td_engine *engine, td_job *job, bool paused)
 {
     if (job->tensor_task) {

@@ -31,6 +31,9 @@ td_status td_engine_submit(td_engine *engine, td_job *job, td_error *error);
 // job ends as usual.
 bool td_engine_cancel(td_engine *engine, td_job *job);
 
+// Whether a tensor job that has been cancelled may still read or write its client's shared memory.
+bool td_job_uses_spans(const td_job *job);
+
 // A paused job takes no more steps. If it has started, it keeps its memory. A client's tensor jobs
 // wait behind a paused one, and also while many bytes of its results wait for td_engine_next.
 void td_engine_pause(td_engine *engine, td_job *job, bool paused);

@@ -144,6 +144,8 @@ typedef struct {
     uint64_t client_memory; // max_connection_tensor_memory
     uint64_t names;         // max_tensors: of one client, failed names included
     uint64_t nodes;         // max_graph_nodes: in all the graphs of one client
+    uint64_t metadata;      // max_metadata_memory: bytes of the host, for all clients
+    uint64_t op_ms;         // max_op_ms: the estimate for one op on a GPU
 } td_tensor_limits;
 
 // Up to date whenever a job has finished. A client's end shows a little later.
@@ -152,6 +154,7 @@ typedef struct {
     uint64_t memory_used;     // by tensors, graphs and running ops; what the limits count
     uint64_t memory_reserved; // taken from the device. The surplus goes back after an idle second
     uint64_t pinned_memory;   // of the host: staging, and clients' regions
+    uint64_t metadata_memory; // of the host: names, marks of failure, graphs and their plans
     uint64_t tensors;         // names, failed ones included
     uint64_t graphs;
     uint64_t clients;

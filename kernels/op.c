@@ -54,16 +54,20 @@ td_status td_op_check(td_op_call *call, td_error *error)
     return check(call, op, error) == TD_OK ? TD_OK : td_error_prefix(error, "%s", op->name);
 }
 
+bool td_op_has_work(const td_op_call *call)
+{
+    for (int i = 0; i < td_op_at(call->op)->output_count; i++) {
+        if (td_element_count(&call->outputs[i]) > 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
 td_status td_op_run(td_op_call *call, td_op_function *function, td_error *error)
 {
-    const td_op *op = td_op_at(call->op);
-    bool has_work = false;
-
-    for (int i = 0; i < op->output_count; i++) {
-        has_work = has_work || td_element_count(&call->outputs[i]) > 0;
-    }
-    if (has_work && function(call, error) != TD_OK) {
-        return td_error_prefix(error, "%s", op->name);
+    if (td_op_has_work(call) && function(call, error) != TD_OK) {
+        return td_error_prefix(error, "%s", td_op_at(call->op)->name);
     }
     return TD_OK;
 }

@@ -207,6 +207,7 @@ struct td_op_call {
         const struct td_cuda_lane *cuda;
     };
     td_fault *fault;
+    double seconds; // that it should take (cost.h). A launcher may find it longer
 
     // Device memory, aligned to 256 bytes and not zeroed, that the caller takes back after the op.
     // The same shapes and attributes must ask for the same sizes in the same order.
@@ -269,6 +270,9 @@ td_status td_op_replace_attribute(td_attributes *attributes, const td_op *op,
 // Checks which inputs are there, runs the shape rule, and checks the outputs' sizes. The caller
 // pads `inputs` with absent ones, to the number that the op declares.
 td_status td_op_check(td_op_call *call, td_error *error);
+
+// Whether any output of a checked call has elements.
+bool td_op_has_work(const td_op_call *call);
 
 td_status td_op_run_on_cpu(td_op_call *call, td_error *error);
 td_status td_op_run_on_cuda(td_op_call *call, td_error *error);

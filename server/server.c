@@ -186,6 +186,8 @@ static td_status open_engine(td_server *server, td_error *error)
                 .client_memory = options->limits.max_connection_tensor_memory,
                 .names = options->limits.max_tensors,
                 .nodes = options->limits.max_graph_nodes,
+                .metadata = options->limits.max_metadata_memory,
+                .op_ms = options->limits.max_op_ms,
             },
         .conv_workspace = options->conv_workspace,
         .wake = wake,

@@ -5,6 +5,7 @@
 #define TD_BACKEND_LANE_H
 
 #include "engine/backend/backend.h"
+#include "kernels/cost.h"
 #include "kernels/cpu/team.h"
 
 #define TD_LANE_MARKS 16
@@ -16,6 +17,8 @@ typedef struct {
     const td_lane_backend *backend;
     td_team *team; // for copies on the host
     char *staging; // [TD_LANE_MARKS, TD_STAGING_BYTES], pinned; kernels can read and write it
+    td_device_speed speed;
+    double max_op_seconds; // by estimate, or 0 for no limit. Its user sets this
 } td_lane;
 
 // Work that was captured, to be queued again as a whole.
@@ -28,6 +31,10 @@ struct td_lane_backend {
     // `run`.
     bool is_host;
     double default_memory_share; // of the memory that the models leave free
+
+    // Work that is estimated to take more is long. The host runs that in slices. A GPU is given no
+    // more while it has that much to do.
+    double long_seconds;
 
     td_status (*open)(td_lane **lane, const td_device *device, int threads, td_error *error);
     void (*close)(td_lane *lane);

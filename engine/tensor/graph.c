@@ -29,11 +29,25 @@ td_text td_live_attribute_name(int index)
     return (td_text){names[index], strlen(names[index])};
 }
 
-// With no data in `name`, the value has none.
+td_status td_graph_charge(td_graph *graph, td_session *session, uint64_t bytes, td_error *error)
+{
+    TD_TRY(td_session_charge(session, bytes, error));
+    graph->bytes += bytes;
+    return TD_OK;
+}
+
+// With no data in `name`, the value has none. Arrays that grow may be half empty.
 static td_status add_value(builder *build, size_t *index, int kind, td_text name, td_error *error)
 {
     td_graph *graph = build->graph;
+    const size_t name_bytes = name.data ? sizeof(value_name) + name.size + TD_BLOCK_OVERHEAD : 0;
+    const size_t operand_bytes =
+        kind == TD_VALUE_INPUT || kind == TD_VALUE_NAMED || kind == TD_VALUE_SEED
+            ? sizeof(td_operand)
+            : 0;
 
+    TD_TRY(td_graph_charge(graph, build->session,
+                           2 * (sizeof(td_value) + operand_bytes) + name_bytes, error));
     if (!td_reserve(&graph->values, &graph->value_capacity, graph->value_count + 1,
                     sizeof(td_value))) {
         return td_fail_memory(error);
@@ -122,6 +136,7 @@ static td_status read_inputs(builder *build, td_graph_node *node, td_inputs inpu
     }
     node->first_edge = graph->edge_count;
     node->input_count = TD_MAX((int)inputs.count, op->input_count);
+    TD_TRY(td_graph_charge(graph, build->session, 2 * sizeof(size_t) * node->input_count, error));
     if (!td_reserve(&graph->edges, &graph->edge_capacity, graph->edge_count + node->input_count,
                     sizeof(size_t))) {
         return td_fail_memory(error);
@@ -242,6 +257,10 @@ td_status td_graph_build(td_graph *graph, td_session *session, const td_graph_de
     graph->input_count = definition->inputs.count;
     graph->node_count = definition->nodes.count;
     graph->output_count = definition->outputs.count;
+    TD_TRY(td_graph_charge(graph, session,
+                           graph->node_count * sizeof(td_graph_node) +
+                               graph->output_count * (sizeof(size_t) + 2 * sizeof(td_operand)),
+                           error));
     graph->nodes = TD_NEW(td_graph_node, graph->node_count);
     graph->outputs = TD_NEW(size_t, graph->output_count);
     if (!graph->nodes || !graph->outputs) {
@@ -271,5 +290,6 @@ void td_graph_free(td_graph *graph, td_session *session)
     td_free(graph->nodes);
     td_free(graph->edges);
     td_free(graph->outputs);
+    td_session_refund(session, graph->bytes);
     td_free(graph);
 }

@@ -51,13 +51,17 @@ typedef struct td_graph {
     size_t edge_capacity;
     size_t *outputs; // values
     size_t output_count;
-    size_t size; // as max_graph_nodes counts it
+    size_t size;    // as max_graph_nodes counts it
+    uint64_t bytes; // as max_metadata_memory does
     bool may_fault;
     bool inputs_feed_attributes;
 } td_graph;
 
 td_number *td_live_attribute(td_attributes *attributes, int index);
 td_text td_live_attribute_name(int index);
+
+// Counts host memory as the graph's, until that is freed.
+td_status td_graph_charge(td_graph *graph, td_session *session, uint64_t bytes, td_error *error);
 
 // Checks the definition. Each constant becomes an operand of the running job, in the values' order.
 // Free the graph even if this fails.

@@ -20,13 +20,19 @@ static td_status find(td_session *session, graph_name **found, td_text name, td_
                             TD_NAME_TEXT(name));
 }
 
+static uint64_t bytes_of_name(td_text name)
+{
+    return sizeof(graph_name) + name.size + TD_BLOCK_OVERHEAD;
+}
+
 static void release(void *item, void *context)
 {
     const graph_name *named = item;
     td_session *session = context;
 
     if (!named->graph) {
-        td_free(named->message);
+        td_session_free_message(session, named->message);
+        td_session_refund(session, bytes_of_name(named->named.name));
         session->failed_graphs--;
         return;
     }
@@ -47,14 +53,17 @@ void td_session_fail_graph(td_session *session, td_text name, const td_error *er
         td_names_remove(&session->graphs, named);
     }
     if (td_check_name(name, &ignored) != TD_OK ||
-        session->failed_graphs >= session->workshop->memory.limits.nodes) {
+        session->failed_graphs >= session->workshop->memory.limits.nodes ||
+        td_session_charge(session, bytes_of_name(name), &ignored) != TD_OK) {
         return;
     }
     named = td_names_add(&session->graphs, name, sizeof *named);
     if (named) {
         named->failure = error->status;
-        named->message = td_format("%s", error->message);
+        named->message = td_session_new_message(session, error);
         session->failed_graphs++;
+    } else {
+        td_session_refund(session, bytes_of_name(name));
     }
 }
 
@@ -94,19 +103,24 @@ static td_status prepare_define(td_session *session, const td_job *job, td_error
 
         edges += inputs.count;
         for (size_t j = 0; j < inputs.count; j++) {
-            constants += inputs.items[j].form != TD_INPUT_NAME;
+            constants +=
+                inputs.items[j].form != TD_INPUT_NAME && inputs.items[j].form != TD_INPUT_ABSENT;
         }
     }
     const size_t size = TD_MAX(TD_MAX(definition->nodes.count, edges / EDGES_PER_NODE), 1);
 
     TD_TRY(td_check_name(definition->name, error));
     TD_TRY(check_size(session, definition->name, size, error));
-    TD_TRY(td_work_reserve(work, constants, error));
     work->graph = TD_NEW(td_graph, 1);
     if (!work->graph) {
         return td_fail_memory(error);
     }
     work->graph->size = size;
+    TD_TRY(td_graph_charge(work->graph, session,
+                           bytes_of_name(definition->name) + sizeof(td_graph) +
+                               2 * constants * sizeof(td_operand),
+                           error));
+    TD_TRY(td_work_reserve(work, constants, error));
     if (td_graph_build(work->graph, session, definition, error) != TD_OK) {
         return td_error_prefix(error, "graph %.*s", TD_NAME_TEXT(definition->name));
     }
@@ -205,6 +219,7 @@ static td_status prepare_run(td_session *session, const td_job *job, td_error *e
         td_plan_check_numbers(work->plan, run->inputs, error) != TD_OK) {
         return td_error_prefix(error, "graph %.*s", TD_NAME_TEXT(run->name));
     }
+    work->seconds = work->plan->seconds;
     for (size_t i = 0; i < graph->output_count; i++) {
         TD_TRY(
             td_work_add_output(session, &work->plan->values[graph->outputs[i]], &run->to, error));

@@ -1,6 +1,5 @@
 // A client's names for its tensors.
 #include "engine/tensor/session.h"
-#include "proto/core/alloc.h"
 
 bool td_is_weight_name(td_text name)
 {
@@ -40,6 +39,11 @@ td_status td_session_read(td_session *session, td_tensor *tensor, td_text name, 
     return TD_OK;
 }
 
+static uint64_t bytes_of_name(td_text name)
+{
+    return sizeof(td_kept) + name.size + TD_BLOCK_OVERHEAD;
+}
+
 static td_status find_or_add(td_session *session, td_kept **kept, td_text name, td_error *error)
 {
     td_workshop *workshop = session->workshop;
@@ -54,8 +58,10 @@ static td_status find_or_add(td_session *session, td_kept **kept, td_text name, 
                        "this connection has %s tensors, the limit (max_tensors); free some",
                        td_count_text((int64_t)session->kept.count).text);
     }
+    TD_TRY(td_session_charge(session, bytes_of_name(name), error));
     *kept = td_names_add(&session->kept, name, sizeof(td_kept));
     if (!*kept) {
+        td_session_refund(session, bytes_of_name(name));
         return td_fail_memory(error);
     }
     workshop->info.tensors++;
@@ -73,17 +79,18 @@ td_status td_session_claim(td_session *session, td_kept **claimed, td_text name,
     return TD_OK;
 }
 
-static void set_failure(td_kept *kept, td_status failure, char *message)
+// With no error, it clears the mark.
+static void set_failure(td_session *session, td_kept *kept, const td_error *error)
 {
-    td_free(kept->message);
-    kept->failure = failure;
-    kept->message = message;
+    td_session_free_message(session, kept->message);
+    kept->failure = error ? error->status : TD_OK;
+    kept->message = error ? td_session_new_message(session, error) : NULL;
     kept->claimed = false;
 }
 
 void td_session_bind(td_session *session, td_kept *kept, const td_tensor *tensor, td_block *block)
 {
-    set_failure(kept, TD_OK, NULL);
+    set_failure(session, kept, NULL);
     td_block_free(&kept->block, &session->account);
     kept->tensor = *tensor;
     kept->block = *block;
@@ -98,7 +105,7 @@ void td_session_fail_tensor(td_session *session, td_text name, const td_error *e
     td_kept *kept;
 
     if (find_or_add(session, &kept, name, &ignored) == TD_OK) {
-        set_failure(kept, error->status, td_format("%s", error->message));
+        set_failure(session, kept, error);
     }
 }
 
@@ -115,7 +122,7 @@ static void fail_if_unchecked(void *item, void *context)
     if (kept->awaits_check > late->session->fault_checks) {
         td_block_free(&kept->block, &late->session->account);
         kept->tensor = (td_tensor){0};
-        set_failure(kept, late->error->status, td_format("%s", late->error->message));
+        set_failure(late->session, kept, late->error);
     }
 }
 
@@ -126,7 +133,7 @@ void td_session_fail_unchecked(td_session *session, const td_error *error)
 
 void td_session_restore(td_session *session, td_kept *kept)
 {
-    set_failure(kept, TD_OK, NULL);
+    set_failure(session, kept, NULL);
     if (!kept->tensor.data) {
         td_session_forget(session, kept);
     }
@@ -138,17 +145,18 @@ static void release(void *item, void *context)
     td_session *session = context;
 
     td_block_free(&kept->block, &session->account);
-    td_free(kept->message);
+    td_session_free_message(session, kept->message);
+    td_session_refund(session, bytes_of_name(kept->named.name));
+    session->workshop->info.tensors--;
 }
 
 void td_session_forget(td_session *session, td_kept *kept)
 {
     release(kept, session);
     td_names_remove(&session->kept, kept);
-    session->workshop->info.tensors--;
 }
 
-void td_session_forget_all(td_session *session, td_names *table)
+void td_session_forget_tensors(td_session *session)
 {
-    td_names_clear(table, release, session);
+    td_names_clear(&session->kept, release, session);
 }

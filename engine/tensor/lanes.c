@@ -8,6 +8,8 @@
 #define DEFAULT_CLIENT_SHARE 0.75
 #define DEFAULT_NAMES (1 << 16)
 #define DEFAULT_NODES (1 << 16)
+#define DEFAULT_METADATA ((uint64_t)1 << 30)
+#define DEFAULT_OP_MS 5000
 #define SETTLE_NAP_MICROSECONDS 200
 
 static td_tensor_limits choose_limits(const td_worker *host, td_tensor_limits given)
@@ -27,6 +29,8 @@ static td_tensor_limits choose_limits(const td_worker *host, td_tensor_limits gi
         .client_memory = TD_MIN(client_memory, memory),
         .names = given.names ? given.names : DEFAULT_NAMES,
         .nodes = given.nodes ? given.nodes : DEFAULT_NODES,
+        .metadata = given.metadata ? given.metadata : DEFAULT_METADATA,
+        .op_ms = given.op_ms ? given.op_ms : DEFAULT_OP_MS,
     };
 }
 
@@ -40,6 +44,9 @@ static td_status open_workshop(td_workshop *workshop, const td_worker *host, int
     }
     TD_TRY(backend->lane->open(&workshop->lane, host->device, threads, error));
     td_memory_init(&workshop->memory, workshop->lane, choose_limits(host, limits));
+    if (!backend->lane->is_host) {
+        workshop->lane->max_op_seconds = (double)workshop->memory.limits.op_ms / 1000;
+    }
     workshop->info.pinned_memory = workshop->lane->staging ? TD_LANE_MARKS * TD_STAGING_BYTES : 0;
     return TD_OK;
 }
@@ -57,7 +64,8 @@ static td_status start_worker(td_tensor_worker *worker, const td_worker *host, i
     td_list_init(&worker->finished);
     TD_TRY(open_workshop(workshop, host, threads, limits, error));
     for (int i = 0; i < TD_LANE_MARKS; i++) {
-        td_turn_init(&worker->turns[i], workshop->lane, i, &workshop->info.pinned_memory);
+        td_turn_init(&worker->turns[i], workshop->lane, i, &workshop->info.pinned_memory,
+                     &worker->bell);
     }
     worker->gauges.pinned_memory = workshop->info.pinned_memory;
     worker->started = pthread_create(&worker->thread, NULL, td_tensor_worker_run, worker) == 0;
@@ -88,6 +96,7 @@ td_status td_tensor_service_start(td_tensor_service *service, const td_pool *poo
                                   const td_engine_config *config, td_error *error)
 {
     td_list_init(&service->collected);
+    service->metadata.limit = choose_limits(pool->workers, config->tensors).metadata;
     service->news.wake = config->wake;
     service->news.wake_context = config->wake_context;
     service->workers = TD_NEW(td_tensor_worker, pool->worker_count);
@@ -99,6 +108,7 @@ td_status td_tensor_service_start(td_tensor_service *service, const td_pool *poo
 
         worker->news = &service->news;
         worker->workshop.device = i;
+        worker->workshop.metadata = &service->metadata;
         if (start_worker(worker, &pool->workers[i], pool->threads, config->tensors, error)) {
             return td_error_prefix(error, "%s", worker->device_name);
         }
@@ -136,6 +146,7 @@ td_tensor_info td_tensor_service_info(td_tensor_service *service, size_t device)
         .memory_used = worker->gauges.memory_used,
         .memory_reserved = worker->gauges.memory_reserved,
         .pinned_memory = worker->gauges.pinned_memory,
+        .metadata_memory = worker->gauges.metadata_memory,
         .tensors = worker->gauges.tensors,
         .graphs = worker->gauges.graphs,
         .clients = worker->gauges.clients,

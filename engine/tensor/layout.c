@@ -1,67 +1,142 @@
-// Gives each value, in order, the smallest gap among the live ones that holds it.
+// Gives each value, in order, a tight gap among the live ones that holds it.
+//
+// Gaps are listed by class of size, so the time for a value does not grow with how many are live.
 #include "engine/tensor/layout.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 #include "proto/core/alloc.h"
+#include "proto/core/list.h"
 
 #define MAX_TOTAL ((uint64_t)1 << 62)
 
+// Each power of two has four classes.
+#define CLASSES 256
+
+// The gaps of one class that are compared.
+#define MAX_TRIES 16
+
 // Bytes that are taken until node `last` has run.
 typedef struct {
+    td_link by_address;
+    td_link by_gap; // while there is a gap before it
     uint64_t start;
     uint64_t end;
+    uint64_t gap;
     size_t last;
 } extent;
 
-static size_t drop_dead(extent *live, size_t count, size_t node)
-{
-    size_t kept = 0;
+typedef struct {
+    td_link live;
+    td_link gaps[CLASSES];
+    int classes; // none from here on has had a gap
+} arena;
 
-    for (size_t i = 0; i < count; i++) {
-        if (live[i].last >= node) {
-            live[kept++] = live[i];
-        }
-    }
-    return kept;
+static int class_of(uint64_t size)
+{
+    const int shift = 61 - __builtin_clzll(size | 4);
+
+    return 4 * shift + (int)(size >> shift);
 }
 
-// The index of the extent that follows the best gap, or `count` for the room after them all.
-static size_t find_gap(const extent *live, size_t count, uint64_t size)
+static uint64_t end_before(const arena *self, const td_link *place)
 {
-    uint64_t best_gap = UINT64_MAX;
-    size_t best = count;
+    return place->previous == &self->live
+               ? 0
+               : TD_CONTAINER_OF(place->previous, extent, by_address)->end;
+}
 
-    for (size_t i = 0; i < count; i++) {
-        const uint64_t gap = live[i].start - (i > 0 ? live[i - 1].end : 0);
+static void measure_gap(arena *self, td_link *place)
+{
+    if (place == &self->live) {
+        return;
+    }
+    extent *own = TD_CONTAINER_OF(place, extent, by_address);
 
-        if (gap >= size && gap < best_gap) {
-            best_gap = gap;
-            best = i;
+    own->gap = own->start - end_before(self, place);
+    td_list_remove(&own->by_gap);
+    if (own->gap > 0) {
+        td_list_append(&self->gaps[class_of(own->gap)], &own->by_gap);
+        self->classes = TD_MAX(self->classes, class_of(own->gap) + 1);
+    }
+}
+
+static void release(arena *self, extent *dead)
+{
+    td_link *next = dead->by_address.next;
+
+    td_list_remove(&dead->by_address);
+    td_list_remove(&dead->by_gap);
+    measure_gap(self, next);
+}
+
+// The extent that follows the best gap, or the list's head for the room after them all.
+static td_link *find_gap(arena *self, uint64_t size)
+{
+    extent *best = NULL;
+
+    for (int index = class_of(size); index < self->classes && !best; index++) {
+        td_link *list = &self->gaps[index];
+        td_link *link = list->next;
+
+        for (int tries = 0; link != list && tries < MAX_TRIES; tries++, link = link->next) {
+            extent *each = TD_CONTAINER_OF(link, extent, by_gap);
+
+            if (each->gap >= size && (!best || each->gap < best->gap)) {
+                best = each;
+            }
         }
     }
-    return best;
+    return best ? &best->by_address : &self->live;
+}
+
+static void place(arena *self, extent *own, td_span *span)
+{
+    td_link *next = find_gap(self, span->size);
+
+    span->offset = end_before(self, next);
+    own->start = span->offset;
+    own->end = TD_MIN(span->offset + span->size, MAX_TOTAL);
+    td_list_append(next, &own->by_address);
+    td_list_init(&own->by_gap);
+    measure_gap(self, next);
+}
+
+static int compare_ends(const void *first, const void *second)
+{
+    const extent *a = *(extent *const *)first;
+    const extent *b = *(extent *const *)second;
+
+    return a->last != b->last ? (a->last > b->last) - (a->last < b->last) : (a > b) - (a < b);
 }
 
 bool td_lay_out(td_span *spans, size_t count, uint64_t *total)
 {
-    extent *live = TD_NEW(extent, count); // by address
-    size_t live_count = 0;
+    extent *extents = td_alloc(count, sizeof(extent) + sizeof(extent *));
+    arena self = {.classes = 0};
 
-    if (!live) {
+    if (!extents) {
         return false;
     }
-    *total = 0;
-    for (td_span *span = spans; span < spans + count; span++) {
-        live_count = drop_dead(live, live_count, span->first);
+    extent **dying = (extent **)(extents + count); // in the order in which they do
 
-        const size_t place = find_gap(live, live_count, span->size);
-        span->offset = place > 0 ? live[place - 1].end : 0;
-        memmove(&live[place + 1], &live[place], (live_count++ - place) * sizeof *live);
-        live[place] =
-            (extent){span->offset, TD_MIN(span->offset + span->size, MAX_TOTAL), span->last};
-        *total = TD_MAX(*total, live[place].end);
+    td_list_init(&self.live);
+    for (int i = 0; i < CLASSES; i++) {
+        td_list_init(&self.gaps[i]);
     }
-    td_free(live);
+    for (size_t i = 0; i < count; i++) {
+        extents[i].last = spans[i].last;
+        dying[i] = &extents[i];
+    }
+    qsort(dying, count, sizeof(extent *), compare_ends);
+    *total = 0;
+    for (size_t i = 0; i < count; i++) {
+        while ((*dying)->last < spans[i].first) {
+            release(&self, *dying++);
+        }
+        place(&self, &extents[i], &spans[i]);
+        *total = TD_MAX(*total, extents[i].end);
+    }
+    td_free(extents);
     return true;
 }

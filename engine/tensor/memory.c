@@ -1,6 +1,9 @@
 // Quotas, and each client's spare blocks.
 #include "engine/tensor/memory.h"
 
+// The host's new pages are zeros for nothing, where clearing a larger spare would hold the lane.
+#define MAX_CLEARED_BYTES ((uint64_t)64 << 20)
+
 void td_memory_init(td_memory *memory, td_lane *lane, td_tensor_limits limits)
 {
     *memory = (td_memory){.lane = lane, .limits = limits};
@@ -113,7 +116,8 @@ td_status td_block_allocate(td_block *block, td_account *account, uint64_t bytes
 {
     td_memory *memory = account->memory;
     const uint64_t size = td_block_size(bytes);
-    int spare = account->spare_count - 1;
+    const bool wants_new = zeroed && memory->lane->backend->is_host && size > MAX_CLEARED_BYTES;
+    int spare = wants_new ? -1 : account->spare_count - 1;
     void *data;
 
     TD_TRY(check_quotas(account, size, error));
@@ -123,14 +127,18 @@ td_status td_block_allocate(td_block *block, td_account *account, uint64_t bytes
     if (spare < 0) {
         TD_TRY(allocate_new(memory, &data, size, error));
     } else {
-        data = account->spares[spare].data;
-        TD_TRY(zeroed ? memory->lane->backend->zero(memory->lane, data, size, error) : TD_OK);
-        take_spare(account, spare);
+        data = take_spare(account, spare).data;
     }
     *block = (td_block){data, size};
     account->used += size;
     memory->used += size;
     memory->peak = TD_MAX(memory->peak, memory->used);
+
+    // This comes last, since a coroutine may pause in it.
+    if (zeroed && spare >= 0 && memory->lane->backend->zero(memory->lane, data, size, error)) {
+        td_block_free(block, account);
+        return error->status;
+    }
     return TD_OK;
 }
 

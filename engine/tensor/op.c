@@ -30,6 +30,7 @@ bool td_op_may_fault(const td_op *op, const td_attributes *attributes)
 
 td_status td_check_call(td_session *session, td_op_call *call, td_error *error)
 {
+    const td_lane *lane = session->workshop->lane;
     const td_resident *resident;
 
     if (TD_HAS_ATTRIBUTE(&call->attributes, model)) {
@@ -38,7 +39,12 @@ td_status td_check_call(td_session *session, td_op_call *call, td_error *error)
         }
         call->model = &resident->view;
     }
-    return td_op_check(call, error);
+    TD_TRY(td_op_check(call, error));
+    call->seconds = td_op_seconds(call, &lane->speed);
+    if (td_check_op_seconds(call->seconds, lane->max_op_seconds, error) != TD_OK) {
+        return td_error_prefix(error, "%s", td_op_at(call->op)->name);
+    }
+    return TD_OK;
 }
 
 typedef struct {
@@ -117,6 +123,7 @@ td_status td_run_call(td_session *session, td_op_call *call, td_scratch *scratch
         td_block_free(&work->borrowed[--work->borrowed_count], &session->account);
     }
     td_turn_charge(work->turn, bytes_touched(call) + scratch->used);
+    work->turn->seconds += call->seconds;
     return status;
 }
 
@@ -191,6 +198,7 @@ static td_status prepare(td_session *session, const td_job *job, td_error *error
     }
     work->may_be_direct = true;
     work->subject = op->name;
+    work->seconds = work->call.seconds;
     return status == TD_OK ? TD_OK : td_error_prefix(error, "%s", op->name);
 }
 

@@ -196,6 +196,16 @@ static bool is_small(const td_work *work)
     return bytes <= DIRECT_BYTES;
 }
 
+// The owner cancels and then reads `span_turn`, so one of the two threads sees the other's write.
+td_status td_work_use_host_bytes(td_work *work, const td_host_bytes *bytes, td_error *error)
+{
+    if (!bytes->region) {
+        return TD_OK;
+    }
+    work->task->span_turn = work->turn->number;
+    return work->task->fate == TD_TASK_CANCELLED ? td_fail_cancelled(error) : TD_OK;
+}
+
 // An output is filled first, as the memory has held other clients' bytes.
 static td_status stage(td_work *work, td_operand *operand, td_error *error)
 {
@@ -207,6 +217,7 @@ static td_status stage(td_work *work, td_operand *operand, td_error *error)
     if (size == 0) {
         return TD_OK;
     }
+    TD_TRY(td_work_use_host_bytes(work, &transfer->host, error));
     if (operand->uploads) {
         memcpy(operand->tensor.data, transfer->host.data, size);
         return TD_OK;

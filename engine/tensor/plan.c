@@ -5,20 +5,33 @@
 #include "proto/core/alloc.h"
 
 #define MAX_PLANS 64
+#define RECORDED_NODE_BYTES 4096
 
-void td_plan_forget_takes(td_plan *plan, const td_lane *lane)
+uint64_t td_plan_recording_bytes(const td_plan *plan)
 {
-    for (td_take *take = plan->takes; take < plan->takes + TD_PLAN_TAKES; take++) {
-        if (take->recording) {
-            lane->backend->forget(take->recording);
-        }
-        *take = (td_take){.addresses = take->addresses};
+    return plan->graph->size * RECORDED_NODE_BYTES;
+}
+
+void td_plan_forget_take(td_session *session, const td_plan *plan, td_take *take)
+{
+    if (take->recording) {
+        session->workshop->lane->backend->forget(take->recording);
+        td_session_refund(session, td_plan_recording_bytes(plan));
+    }
+    *take = (td_take){.addresses = take->addresses};
+}
+
+void td_plan_forget_takes(td_session *session, td_plan *plan)
+{
+    for (int i = 0; i < TD_PLAN_TAKES; i++) {
+        td_plan_forget_take(session, plan, &plan->takes[i]);
     }
 }
 
 static void drop(td_session *session, td_plan *plan)
 {
-    td_plan_forget_takes(plan, session->workshop->lane);
+    td_plan_forget_takes(session, plan);
+    td_session_refund(session, plan->bytes);
     for (size_t i = 0; plan->ports && i < plan->operand_count; i++) {
         td_block_free(&plan->ports[i].fixed, &session->account);
     }
@@ -109,6 +122,7 @@ static td_status check_node(td_session *session, td_plan *plan, size_t index, td
     };
     TD_TRY(link_live_attributes(plan, index, error));
     TD_TRY(td_check_call(session, call, error));
+    plan->seconds += call->seconds;
     memcpy(&plan->values[node->first_output], call->outputs,
            node->op->output_count * sizeof(td_tensor));
     return TD_OK;
@@ -158,6 +172,13 @@ static td_status fill(td_session *session, td_plan *plan, td_error *error)
     const td_graph *graph = plan->graph;
 
     plan->operand_count = graph->source_count + graph->output_count;
+
+    const uint64_t bytes =
+        sizeof *plan + (graph->value_count + graph->edge_count) * sizeof(td_tensor) +
+        graph->node_count * sizeof(td_op_call) +
+        plan->operand_count * (sizeof(td_port) + (1 + TD_PLAN_TAKES) * sizeof(void *));
+    TD_TRY(td_session_charge(session, bytes, error));
+    plan->bytes = bytes;
     plan->values = TD_NEW(td_tensor, graph->value_count);
     plan->edges = TD_NEW(td_tensor, graph->edge_count);
     plan->calls = TD_NEW(td_op_call, graph->node_count);
@@ -182,6 +203,10 @@ static td_status fill(td_session *session, td_plan *plan, td_error *error)
     for (size_t i = 0; i < graph->output_count; i++) {
         if (plan->values[graph->outputs[i]].dtype == TD_DTYPE_NONE) {
             return td_fail(error, TD_INVALID_ARGUMENT, "output %zu is an input that is nil", i);
+        }
+        if (graph->values[graph->outputs[i]].operand != graph->source_count + i) { // it is a copy
+            plan->seconds += 2 * (double)td_tensor_bytes(&plan->values[graph->outputs[i]]) /
+                             session->workshop->lane->speed.bytes;
         }
     }
     return place_intermediates(session, plan, error);

@@ -2,7 +2,8 @@
 //
 // The first run walks the calls, which loads their kernels and shows how much workspace they need.
 // On a GPU, later runs are recorded, and a recording reads and writes the run's own tensors with no
-// copy. So it is good for one set of addresses, and a plan keeps a few.
+// copy. So it is good for one set of addresses, and a plan keeps a few. A long run is always
+// walked, since nothing can come between the nodes of a recording.
 #ifndef TD_TENSOR_PLAN_H
 #define TD_TENSOR_PLAN_H
 
@@ -33,6 +34,8 @@ typedef struct td_plan {
     td_block workspace;
     uint64_t workspace_bytes; // the most that a call has asked for
     uint64_t cost;            // of a run, as turns count it
+    double seconds;           // that a run should take
+    uint64_t bytes;           // as max_metadata_memory counts it, without its recordings
     bool has_run;
     bool cannot_record;
 
@@ -59,7 +62,10 @@ void td_session_drop_plans(td_session *session, const td_graph *graph);
 // A plan is not kept for a job that failed before it had ever run.
 void td_plan_abandon(td_session *session);
 
-void td_plan_forget_takes(td_plan *plan, const td_lane *lane);
+// A driver does not say how much host memory a recording takes, so this is an allowance.
+uint64_t td_plan_recording_bytes(const td_plan *plan);
+void td_plan_forget_take(td_session *session, const td_plan *plan, td_take *take);
+void td_plan_forget_takes(td_session *session, td_plan *plan);
 
 // The `run` step of graph_run (replay.c).
 td_status td_plan_run(td_session *session, td_error *error);

@@ -43,9 +43,12 @@ static td_status run_node(td_session *session, size_t index, bool recording, td_
     for (int i = 0; i < node->op->output_count; i++) {
         call->outputs[i].data = plan->values[node->first_output + i].data;
     }
+
+    const double estimate = call->seconds;
     if (td_run_call(session, call, &scratch, error) != TD_OK) {
         return td_error_prefix(error, "node %zu", index);
     }
+    plan->seconds += call->seconds - estimate;
     plan->workspace_bytes = TD_MAX(plan->workspace_bytes, scratch.used);
     return TD_OK;
 }
@@ -101,8 +104,12 @@ static void record(td_session *session, td_take *take)
     td_plan *plan = session->work.plan;
     td_turn *turn = session->work.turn;
     const uint64_t cost_before = turn->cost;
+    const double seconds_before = turn->seconds;
     td_error ignored;
 
+    if (td_session_charge(session, td_plan_recording_bytes(plan), &ignored) != TD_OK) {
+        return;
+    }
     point_at_operands(plan);
 
     const td_status status =
@@ -110,6 +117,10 @@ static void record(td_session *session, td_take *take)
     plan->cannot_record = status != TD_OK && status != TD_BUSY;
     plan->cost = turn->cost - cost_before;
     turn->cost = cost_before;
+    turn->seconds = seconds_before;
+    if (status != TD_OK) {
+        td_session_refund(session, td_plan_recording_bytes(plan));
+    }
     session->workshop->info.graph_captures += status == TD_OK;
 }
 
@@ -160,14 +171,11 @@ static td_take *choose_take(td_session *session)
     const bool trusted = ++plan->misses <= TRUSTED_MISSES;
 
     if (!trusted && fix_movers(session)) {
-        td_plan_forget_takes(plan, session->workshop->lane);
+        td_plan_forget_takes(session, plan);
         gather_addresses(plan, session->work.operands);
     }
-    if (stalest->recording) {
-        session->workshop->lane->backend->forget(stalest->recording);
-    }
+    td_plan_forget_take(session, plan, stalest);
     memcpy(stalest->addresses, plan->addresses, size);
-    stalest->recording = NULL;
     stalest->last_run = plan->runs;
     return trusted ? stalest : NULL;
 }
@@ -202,7 +210,8 @@ static td_status begin(td_session *session, td_error *error)
         TD_TRY(td_session_allocate(session, &plan->workspace, plan->workspace_bytes, false, error));
     }
     gather_addresses(plan, session->work.operands);
-    if (plan->has_run && lane->backend->capture && !plan->cannot_record) {
+    if (plan->has_run && lane->backend->capture && !plan->cannot_record &&
+        plan->seconds <= lane->backend->long_seconds) {
         take = choose_take(session);
     }
     if (take && !take->recording) {
@@ -216,6 +225,7 @@ static td_status begin(td_session *session, td_error *error)
     session->may_have_fault |= plan->graph->may_fault;
     session->work.unchecked |= plan->graph->may_fault;
     td_turn_charge(session->work.turn, plan->cost);
+    session->work.turn->seconds += plan->seconds;
     return lane->backend->replay(lane, take->recording, error);
 }
 

@@ -3,8 +3,6 @@
 
 #include "proto/core/alloc.h"
 
-#define MAX_NOTE_BYTES ((uint64_t)64 << 20)
-
 typedef struct {
     td_named named; // the bytes of its id
     td_session *session;
@@ -107,13 +105,10 @@ bool td_tensor_refuse(td_tensor_service *service, uint64_t client, td_name_kind 
         return true;
     }
     const client_record *record = find_or_add_client(service, client);
+    td_tensor_task *refusal =
+        record ? td_session_new_refusal(record->session, kind, keep, error) : NULL;
 
-    if (!record || record->session->note_bytes > MAX_NOTE_BYTES) {
-        return false;
-    }
-    td_tensor_task *refusal = td_refusal_new(record->session, kind, keep, error);
     if (refusal) {
-        record->session->note_bytes += refusal->note_size;
         post(refusal);
     }
     return refusal != NULL;
@@ -161,9 +156,15 @@ bool td_tensor_cancel(td_tensor_task *task)
     if (!td_tensor_task_cancel(task)) {
         return false;
     }
+    task->session->has_cancellations = true;
     worker->has_cancellations = true;
     td_bell_ring(&worker->bell);
     return true;
+}
+
+bool td_tensor_uses_spans(const td_tensor_task *task)
+{
+    return task->span_turn > worker_of(task->session)->gauges.turns_landed;
 }
 
 void td_tensor_pause(td_tensor_task *task, bool paused)

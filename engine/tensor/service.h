@@ -10,6 +10,7 @@ typedef struct {
     td_tensor_worker *workers; // in the order of the pool's
     size_t worker_count;
     td_tensor_news news;
+    td_budget metadata;
     td_link collected;
     td_names clients;
     size_t open_jobs;
@@ -33,6 +34,7 @@ const td_error *td_tensor_service_failure(td_tensor_service *service);
 
 td_status td_tensor_submit(td_tensor_service *service, td_job *job, td_error *error);
 bool td_tensor_cancel(td_tensor_task *task);
+bool td_tensor_uses_spans(const td_tensor_task *task);
 void td_tensor_pause(td_tensor_task *task, bool paused);
 td_job *td_tensor_next(td_tensor_service *service);
 bool td_tensor_await(td_tensor_service *service, int microseconds);

@@ -4,6 +4,7 @@
 #define TD_TENSOR_SESSION_H
 
 #include "engine/pool/model_snapshot.h"
+#include "engine/tensor/budget.h"
 #include "engine/tensor/names.h"
 #include "engine/tensor/results.h"
 #include "engine/tensor/work.h"
@@ -12,6 +13,7 @@
 typedef struct {
     td_lane *lane;
     td_memory memory;
+    td_budget *metadata;
     td_results results;
     size_t device;                     // its place in the pool
     const td_model_snapshot *snapshot; // of the job that is running
@@ -43,13 +45,15 @@ struct td_session {
     // Both threads change these.
     _Atomic uint64_t uncollected_bytes; // of results
     _Atomic uint64_t note_bytes;        // of refusals in the queue
+    atomic_bool has_cancellations;
 
     bool is_open;
     td_link in_all;
     td_link in_line; // while its queue has tasks
     td_link queue;
     int turns_in_flight;
-    td_work work; // on the first task of the queue
+    int64_t yields_until; // to short work, after long work of its own; or 0
+    td_work work;         // on the first task of the queue
     uint64_t jobs_ended;
 
     td_account account;
@@ -87,6 +91,20 @@ void td_session_tidy(td_session *session);
 td_status td_session_allocate(td_session *session, td_block *block, uint64_t bytes, bool zeroed,
                               td_error *error);
 
+// Counts host memory towards max_metadata_memory. When that is short, it first drops idle plans.
+td_status td_session_charge(td_session *session, uint64_t bytes, td_error *error);
+void td_session_refund(td_session *session, uint64_t bytes);
+
+// A copy of an error's message that is counted so, or NULL if there is no room for one.
+char *td_session_new_message(td_session *session, const td_error *error);
+void td_session_free_message(td_session *session, char *message);
+
+// So is a refusal while it waits in the queue. Either thread may make one. NULL if there is no
+// room.
+td_tensor_task *td_session_new_refusal(td_session *session, td_name_kind kind, td_texts keep,
+                                       const td_error *error);
+void td_session_free_refusal(td_tensor_task *refusal);
+
 // ---- Names (kept.c) ----
 
 // Whether a client may choose this name, for a tensor, a graph or a graph's value.
@@ -106,7 +124,7 @@ void td_session_fail_unchecked(td_session *session, const td_error *error);
 
 void td_session_restore(td_session *session, td_kept *kept);
 void td_session_forget(td_session *session, td_kept *kept);
-void td_session_forget_all(td_session *session, td_names *table);
+void td_session_forget_tensors(td_session *session);
 
 // ---- Weights (weights.c) ----
 
@@ -116,5 +134,6 @@ td_status td_session_read_weight(td_session *session, td_tensor *tensor, td_text
 // Drops the copy that has gone unread the longest, unless the running job reads it. Returns whether
 // it did.
 bool td_session_drop_a_weight(td_session *session);
+void td_session_forget_weights(td_session *session);
 
 #endif

@@ -2,7 +2,6 @@
 #include "engine/tensor/turn.h"
 
 #include "engine/backend/cpu/pages.h"
-#include "engine/tensor/mailbox.h"
 #include "proto/core/alloc.h"
 
 // Work on a GPU is only queued, so the clock cannot tell how much there is, and bytes stand in.
@@ -11,12 +10,16 @@
 #define LAUNCH_COST (MAX_COST / 32)
 #define BUS_COST 32 // of a byte between host and device
 
+// A slice of long work on the host, and how many may follow each other while nothing else is due.
+#define SLICE_MICROSECONDS 1000
+#define MAX_SLICES 50
+
 #define HOST_PIECE_BYTES ((size_t)8 << 20)
 #define WORTH_PINNING_BYTES ((size_t)256 << 10)
 
-void td_turn_init(td_turn *turn, td_lane *lane, int mark, uint64_t *pinned)
+void td_turn_init(td_turn *turn, td_lane *lane, int mark, uint64_t *pinned, td_bell *bell)
 {
-    *turn = (td_turn){.lane = lane, .mark = mark, .pinned = pinned};
+    *turn = (td_turn){.lane = lane, .mark = mark, .pinned = pinned, .bell = bell};
     td_list_init(&turn->tasks);
 }
 
@@ -25,19 +28,34 @@ void td_turn_destroy(td_turn *turn)
     td_free(turn->deliveries);
 }
 
-void td_turn_begin(td_turn *turn, td_session *session)
+void td_turn_begin(td_turn *turn, td_session *session, uint64_t number, bool is_contested)
 {
     turn->session = session;
+    turn->number = number;
+    turn->is_contested = is_contested;
     turn->began = td_microseconds();
     turn->cost = 0;
+    turn->seconds = 0;
     turn->staged = 0;
     turn->delivery_count = 0;
 }
 
 bool td_turn_is_over(const td_turn *turn)
 {
-    return turn->cost >= MAX_COST || turn->staged > TD_STAGING_BYTES - TD_TURN_MIN_ROOM ||
+    return turn->cost >= MAX_COST || turn->seconds >= turn->lane->backend->long_seconds ||
+           turn->staged > TD_STAGING_BYTES - TD_TURN_MIN_ROOM ||
            td_microseconds() - turn->began > MAX_MICROSECONDS;
+}
+
+bool td_turn_run_slice(td_turn *turn, td_coroutine *work)
+{
+    td_coroutine_resume(work);
+    for (int slices = 1; !td_coroutine_wait(work, SLICE_MICROSECONDS); slices++) {
+        if (turn->is_contested || turn->bell->rung || slices == MAX_SLICES) {
+            return td_coroutine_pause(work);
+        }
+    }
+    return true;
 }
 
 void td_turn_charge(td_turn *turn, uint64_t bytes)

@@ -6,7 +6,9 @@
 #ifndef TD_TENSOR_TURN_H
 #define TD_TENSOR_TURN_H
 
+#include "engine/tensor/mailbox.h"
 #include "engine/tensor/region.h"
+#include "kernels/cpu/coroutine.h"
 
 // A turn that is not over has this much staging memory left.
 #define TD_TURN_MIN_ROOM ((size_t)128 << 10)
@@ -22,22 +24,29 @@ typedef struct {
     td_lane *lane;
     int mark;
     uint64_t *pinned; // counts the bytes of regions that it pins
+    td_bell *bell;    // of the lane's thread
 
     td_session *session;
-    td_link tasks; // that finish on landing
+    uint64_t number;   // that the lane's count of landed turns reaches with this one
+    bool is_contested; // other clients have work
+    td_link tasks;     // that finish on landing
     int64_t began;
     uint64_t cost;
+    double seconds; // that its ops should take
     size_t staged;
     td_delivery *deliveries;
     size_t delivery_count;
     size_t delivery_capacity;
 } td_turn;
 
-void td_turn_init(td_turn *turn, td_lane *lane, int mark, uint64_t *pinned);
+void td_turn_init(td_turn *turn, td_lane *lane, int mark, uint64_t *pinned, td_bell *bell);
 void td_turn_destroy(td_turn *turn);
 
-void td_turn_begin(td_turn *turn, td_session *session);
+void td_turn_begin(td_turn *turn, td_session *session, uint64_t number, bool is_contested);
 bool td_turn_is_over(const td_turn *turn);
+
+// Gives the rest of the turn to long work on the host. Returns whether that has ended.
+bool td_turn_run_slice(td_turn *turn, td_coroutine *work);
 
 // Notes that work was queued which reads and writes this many bytes of device memory.
 void td_turn_charge(td_turn *turn, uint64_t bytes);

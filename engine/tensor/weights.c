@@ -107,3 +107,13 @@ bool td_session_drop_a_weight(td_session *session)
     td_names_remove(&session->weights, stalest);
     return true;
 }
+
+static void release(void *item, void *context)
+{
+    td_block_free(&((td_kept *)item)->block, context);
+}
+
+void td_session_forget_weights(td_session *session)
+{
+    td_names_clear(&session->weights, release, &session->account);
+}

@@ -26,11 +26,62 @@ static void enter(td_work *work, td_stage stage)
     work->cursor = 0;
 }
 
+static bool is_long(const td_session *session)
+{
+    return session->work.seconds > session->workshop->lane->backend->long_seconds;
+}
+
+bool td_work_starts_long_run(const td_session *session)
+{
+    return session->work.stage == TD_STAGE_RUN && session->work.cursor == 0 && is_long(session);
+}
+
+static void run_to_the_end(void *context)
+{
+    td_session *session = context;
+    td_work *work = &session->work;
+
+    do {
+        work->more = false;
+        work->outcome.status = steps_of(work->task)->run(session, &work->outcome);
+    } while (work->outcome.status == TD_OK && work->more && td_keep_going());
+}
+
+static void end_coroutine(td_work *work)
+{
+    if (work->coroutine) {
+        td_coroutine_free(work->coroutine);
+        work->coroutine = NULL;
+    }
+}
+
+static td_status run_a_slice(td_session *session, td_error *error)
+{
+    td_work *work = &session->work;
+
+    if (!work->coroutine) {
+        TD_TRY(td_coroutine_new(&work->coroutine, run_to_the_end, session, error));
+    }
+    if (!td_turn_run_slice(work->turn, work->coroutine)) {
+        return TD_OK;
+    }
+    end_coroutine(work);
+    if (work->outcome.status != TD_OK) {
+        *error = work->outcome;
+        return error->status;
+    }
+    enter(work, TD_STAGE_DOWNLOAD);
+    return TD_OK;
+}
+
 static td_status run(td_session *session, td_error *error)
 {
     td_work *work = &session->work;
     const td_job_steps *steps = steps_of(work->task);
 
+    if (session->workshop->lane->backend->is_host && is_long(session)) {
+        return run_a_slice(session, error);
+    }
     work->more = false;
     TD_TRY(steps->run ? steps->run(session, error) : TD_OK);
     if (!work->more) {
@@ -45,6 +96,7 @@ static td_status prepare(td_session *session, td_error *error)
     bool direct;
 
     TD_TRY(steps_of(work->task)->prepare(session, work->task->job, error));
+    work->may_be_direct &= !is_long(session);
     if (td_work_place(session, &direct, error) != TD_OK) {
         return work->subject ? td_error_prefix(error, "%s", work->subject) : error->status;
     }
@@ -65,6 +117,8 @@ static td_status transfer(td_work *work, td_error *error)
         td_transfer *bytes = &operand->transfer;
 
         if ((up ? operand->uploads : operand->returned) && bytes->moved < bytes->host.size) {
+            TD_TRY(td_work_use_host_bytes(work, &bytes->host, error));
+
             const td_status status = up ? td_turn_upload(work->turn, bytes, error)
                                         : td_turn_download(work->turn, bytes, error);
 
@@ -178,6 +232,7 @@ static void reset(td_session *session)
     work->may_be_direct = false;
     work->unchecked = false;
     work->subject = NULL;
+    work->seconds = 0;
     work->first_output = 0;
     work->graph = NULL;
     work->plan = NULL;
@@ -185,6 +240,7 @@ static void reset(td_session *session)
 
 void td_work_abandon(td_session *session, td_tensor_task *task)
 {
+    end_coroutine(&session->work);
     if (steps_of(task)->abandon) {
         steps_of(task)->abandon(session);
     }
@@ -227,7 +283,7 @@ bool td_work_advance(td_session *session, td_tensor_task *task, td_turn *turn, b
             reset(session);
             return true;
         }
-        if (work->stage == TD_STAGE_AWAIT ||
+        if (work->stage == TD_STAGE_AWAIT || td_work_starts_long_run(session) ||
             (has_more_to_queue(session) && td_turn_is_over(turn))) {
             return false;
         }

@@ -7,6 +7,8 @@
 //   verify    looks for a late error, if the client is about to see a result
 //   commit    binds the names
 //
+// On the host, a long `run` is a coroutine, which may also stop inside a kernel.
+//
 // So a job that fails has changed nothing, and inputs are read before names bind.
 #ifndef TD_TENSOR_WORK_H
 #define TD_TENSOR_WORK_H
@@ -51,6 +53,9 @@ typedef struct {
     bool may_be_direct;  // if it is small, its kernel may use the staging memory in place
     bool unchecked;      // its results may stem from an error that the device has yet to report
     const char *subject; // the name of the op, for errors in placing
+    double seconds;      // that `run` should take, by `prepare`'s estimate
+    td_coroutine *coroutine;
+    td_error outcome; // of the coroutine
 
     td_operand *operands; // inputs, and then outputs
     size_t operand_count;
@@ -85,6 +90,10 @@ extern const td_job_steps td_put_steps, td_get_steps, td_free_steps, td_restore_
 // `waits` then says whether it must wait for the turn to land.
 bool td_work_advance(td_session *session, td_tensor_task *task, td_turn *turn, bool *waits);
 
+// Whether the job is about to start long work. That waits for its client's earlier turns to land,
+// so that what they hold does not wait for it.
+bool td_work_starts_long_run(const td_session *session);
+
 // Ends a task that will not run any further, whose error is set.
 void td_work_abandon(td_session *session, td_tensor_task *task);
 void td_work_destroy(td_work *work);
@@ -104,6 +113,9 @@ td_status td_work_add_output(td_session *session, const td_tensor *tensor,
 // Makes the operand come back: `size` bytes, in the reply unless `into` has data.
 td_status td_operand_return(td_operand *operand, size_t size, td_host_bytes into, td_error *error);
 
+// Comes before any use of the bytes in this turn. It fails if the job may have been answered.
+td_status td_work_use_host_bytes(td_work *work, const td_host_bytes *bytes, td_error *error);
+
 td_status td_work_place(td_session *session, bool *direct, td_error *error);
 
 // ---- For `run` (op.c) ----
@@ -115,7 +127,7 @@ typedef struct {
     uint64_t used; // the result
 } td_scratch;
 
-// Finds the model that a call names, and runs its shape rule.
+// Finds the model that a call names, runs its shape rule, and refuses it if it is too long.
 td_status td_check_call(td_session *session, td_op_call *call, td_error *error);
 td_status td_run_call(td_session *session, td_op_call *call, td_scratch *scratch, td_error *error);
 

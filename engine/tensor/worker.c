@@ -6,6 +6,9 @@
 // Enough to keep the device busy, and few enough that another client's work soon gets its place.
 #define MAX_TURNS_OF_ONE 3
 
+// A client whose short work landed this recently is taken to have more.
+#define ACTIVE_MICROSECONDS 5000
+
 // A client that waits for each reply is back within the first. Waking a thread takes longer than
 // most ops, so it also spins for the device, and naps only when that is slow.
 #define IDLE_SPIN_MICROSECONDS 200
@@ -37,6 +40,7 @@ static void publish_gauges(td_tensor_worker *worker)
     PUBLISH(memory_used);
     PUBLISH(memory_reserved);
     PUBLISH(pinned_memory);
+    PUBLISH(metadata_memory);
     PUBLISH(tensors);
     PUBLISH(graphs);
     PUBLISH(clients);
@@ -116,12 +120,11 @@ static void remove_cancelled(td_tensor_worker *worker, td_session *session)
         (void)td_fail_cancelled(&task->error);
         if (task->keep.count > 0) {
             td_tensor_task *refusal =
-                td_refusal_new(session, task->keep_kind, task->keep, &task->error);
+                td_session_new_refusal(session, task->keep_kind, task->keep, &task->error);
 
             if (!refusal) {
                 continue;
             }
-            session->note_bytes += refusal->note_size;
             td_list_append(link, &refusal->link);
         }
         td_list_remove(link);
@@ -145,8 +148,52 @@ static bool can_go_on(const td_tensor_worker *worker, const td_session *session)
     if (session->work.stage == TD_STAGE_AWAIT || worker->gauges.failed) {
         return session->turns_in_flight == 0;
     }
-    return task == session->work.task || task->fate == TD_TASK_CANCELLED ||
-           (!task->paused && session->uncollected_bytes <= TD_MAX_UNCOLLECTED_BYTES);
+    if (task->fate == TD_TASK_CANCELLED) {
+        return true;
+    }
+    if (task == session->work.task) {
+        return session->turns_in_flight == 0 || !td_work_starts_long_run(session);
+    }
+    return !task->paused && session->uncollected_bytes <= TD_MAX_UNCOLLECTED_BYTES;
+}
+
+// What is queued on a GPU cannot be taken back or overtaken, so it is kept short.
+static bool has_room(const td_tensor_worker *worker)
+{
+    double seconds = 0;
+
+    for (int i = 0; i < worker->turn_count; i++) {
+        seconds += worker->turns[(worker->oldest_turn + i) % TD_LANE_MARKS].seconds;
+    }
+    return worker->turn_count < TD_LANE_MARKS &&
+           seconds < worker->workshop.lane->backend->long_seconds;
+}
+
+// After a long turn on a GPU, clients with short work may have the lane for as long as that took.
+static bool holds_back(td_tensor_worker *worker, const td_session *session)
+{
+    if (session->work.stage != TD_STAGE_RUN || session->yields_until == 0) {
+        return false;
+    }
+    const int64_t now = td_microseconds();
+    const bool holds =
+        now < session->yields_until && now - worker->short_work_at < ACTIVE_MICROSECONDS;
+
+    worker->has_held_back |= holds;
+    return holds;
+}
+
+static void note_landing(td_tensor_worker *worker, const td_turn *turn)
+{
+    const td_lane_backend *backend = worker->workshop.lane->backend;
+    const int64_t now = td_microseconds();
+
+    if (!backend->is_host && turn->seconds >= backend->long_seconds) {
+        turn->session->yields_until = now + (now - turn->began);
+    } else if (now >= turn->session->yields_until) {
+        turn->session->yields_until = 0;
+        worker->short_work_at = now;
+    }
 }
 
 // ---- Turns ----
@@ -184,9 +231,8 @@ static bool work_on_first(td_tensor_worker *worker, td_turn *turn)
     }
     if (task->kind == TD_TASK_REFUSAL) {
         td_session_mark_failed(session, task);
-        session->note_bytes -= task->note_size;
         td_list_remove(&task->link);
-        td_tensor_task_free(task);
+        td_session_free_refusal(task);
         return true;
     }
     return false;
@@ -198,7 +244,8 @@ static void run_turn(td_tensor_worker *worker, td_session *session)
     td_turn *turn = &worker->turns[(worker->oldest_turn + worker->turn_count) % TD_LANE_MARKS];
     td_error error;
 
-    td_turn_begin(turn, session);
+    td_turn_begin(turn, session, worker->gauges.turns_queued + 1,
+                  worker->line.next != worker->line.previous);
     while (work_on_first(worker, turn) && can_go_on(worker, session) && !td_turn_is_over(turn)) {
     }
     if (turn->cost == 0 && td_list_is_empty(&turn->tasks)) {
@@ -234,14 +281,16 @@ static void take_apart(td_tensor_worker *worker, td_session *session, td_tensor_
 // Serves the first session in line that can go on, and sends it to the back.
 static bool serve_next(td_tensor_worker *worker)
 {
-    if (worker->turn_count == TD_LANE_MARKS) {
+    worker->has_held_back = false;
+    if (!has_room(worker)) {
         return false;
     }
     TD_LIST_EACH (link, &worker->line) {
         td_session *session = TD_CONTAINER_OF(link, td_session, in_line);
         td_tensor_task *first = task_at(session->queue.next);
 
-        if (session->turns_in_flight == MAX_TURNS_OF_ONE || !can_go_on(worker, session)) {
+        if (session->turns_in_flight == MAX_TURNS_OF_ONE || !can_go_on(worker, session) ||
+            holds_back(worker, session)) {
             continue;
         }
         td_list_remove(link);
@@ -284,6 +333,7 @@ static bool land_oldest(td_tensor_worker *worker)
         td_list_remove(link);
         td_list_append(&worker->finished, link);
     }
+    note_landing(worker, turn);
     turn->session->turns_in_flight--;
     worker->oldest_turn = (worker->oldest_turn + 1) % TD_LANE_MARKS;
     worker->turn_count--;
@@ -302,7 +352,11 @@ static bool do_a_round(td_tensor_worker *worker)
 
     if (cancellations) {
         TD_LIST_EACH (link, &worker->line) {
-            remove_cancelled(worker, TD_CONTAINER_OF(link, td_session, in_line));
+            td_session *session = TD_CONTAINER_OF(link, td_session, in_line);
+
+            if (atomic_exchange(&session->has_cancellations, false)) {
+                remove_cancelled(worker, session);
+            }
         }
     }
     busy |= serve_next(worker);
@@ -358,7 +412,7 @@ void *td_tensor_worker_run(void *argument)
             tidy_rounds = TIDY_ROUNDS;
         } else if (now - busy_at < (in_flight ? BUSY_SPIN_MICROSECONDS : IDLE_SPIN_MICROSECONDS)) {
             td_spin(round);
-        } else if (in_flight) {
+        } else if (in_flight || worker->has_held_back) {
             td_bell_wait(&worker->bell, now + NAP_MICROSECONDS);
         } else {
             publish_progress(worker, 0);

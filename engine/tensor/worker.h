@@ -20,6 +20,7 @@ typedef struct {
     _Atomic uint64_t memory_used;
     _Atomic uint64_t memory_reserved;
     _Atomic uint64_t pinned_memory;
+    _Atomic uint64_t metadata_memory;
     _Atomic uint64_t tensors;
     _Atomic uint64_t graphs;
     _Atomic uint64_t clients;
@@ -56,6 +57,8 @@ typedef struct {
     td_turn turns[TD_LANE_MARKS]; // a ring of those in flight
     int oldest_turn;
     int turn_count;
+    int64_t short_work_at; // when a turn of short work last landed
+    bool has_held_back;    // a session, in this round, for the sake of short work
 } td_tensor_worker;
 
 // The thread's body. It takes the worker, and returns once that is closing and has no sessions.

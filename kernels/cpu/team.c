@@ -1,24 +1,36 @@
 // A step is some sixty short loops, so members spin between them, and sleep only when idle.
 // A loop waits for its items and not for its members: one that is descheduled holds nothing up.
+//
+// A coroutine that pauses takes its unclaimed items back. Members finish those that they have
+// begun, while the rest of the team serves other loops.
 #include "kernels/cpu/team.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 
+#include "kernels/cpu/coroutine.h"
 #include "proto/core/alloc.h"
 
 #define SPINS_PER_YIELD 256
 #define SPINS_BEFORE_SLEEP (64 * SPINS_PER_YIELD)
 
-struct td_team {
-    // The loop. It stays in place while any item is claimed and unfinished.
+typedef struct {
+    td_team *team;
     td_team_work *work;
     const void *context;
     int items;
-    atomic_int unclaimed;
     atomic_int unfinished;
+
+    // Only a coroutine's loop has these.
+    td_coroutine *coroutine;
+    atomic_int begun;
+    atomic_bool has_advanced; // a member has called td_keep_going
+} loop;
+
+struct td_team {
+    loop *offered; // it stays in place while any of its items is claimed and not begun
+    atomic_int unclaimed;
 
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -28,6 +40,9 @@ struct td_team {
     int size;
     pthread_t threads[];
 };
+
+// The loop of a coroutine that this thread has a part in.
+static _Thread_local loop *joined;
 
 static void relax(unsigned spins)
 {
@@ -41,6 +56,23 @@ static void relax(unsigned spins)
 #endif
 }
 
+static void do_item(loop *own, int item, int member)
+{
+    if (own->coroutine) {
+        loop *const outer = joined;
+
+        own->begun++;
+        joined = own;
+        if (td_keep_going()) {
+            own->work(own->context, item, member);
+        }
+        joined = outer;
+    } else {
+        own->work(own->context, item, member);
+    }
+    own->unfinished--;
+}
+
 // Returns whether there was anything to do.
 static bool take_items(td_team *team, int member)
 {
@@ -48,8 +80,7 @@ static bool take_items(td_team *team, int member)
 
     for (int left = team->unclaimed; left > 0;) {
         if (atomic_compare_exchange_weak(&team->unclaimed, &left, left - 1)) {
-            team->work(team->context, team->items - left, member);
-            team->unfinished--;
+            do_item(team->offered, team->offered->items - left, member);
             worked = true;
             left = team->unclaimed;
         }
@@ -132,22 +163,69 @@ int td_team_size(const td_team *team)
     return team->size;
 }
 
+static void offer(loop *own, int unclaimed)
+{
+    own->team->offered = own;
+    own->team->unclaimed = unclaimed;
+    if (own->team->sleepers > 0) {
+        wake_all(own->team);
+    }
+}
+
+// Returns how many items no one had claimed.
+static int withdraw(loop *own)
+{
+    const int unclaimed = atomic_exchange(&own->team->unclaimed, 0);
+
+    for (unsigned spins = 1; own->begun < own->items - unclaimed; spins++) {
+        relax(spins);
+    }
+    return unclaimed;
+}
+
+bool td_keep_going(void)
+{
+    td_coroutine *coroutine = td_coroutine_self();
+
+    if (!coroutine) {
+        if (joined && !joined->has_advanced) {
+            joined->has_advanced = true;
+        }
+        return !joined || !td_coroutine_is_cancelled(joined->coroutine);
+    }
+    if (td_coroutine_should_yield(coroutine)) {
+        const int unclaimed = joined ? withdraw(joined) : 0;
+
+        td_coroutine_yield(coroutine);
+        if (unclaimed > 0) {
+            offer(joined, unclaimed);
+        }
+    }
+    return !td_coroutine_is_cancelled(coroutine);
+}
+
 void td_team_run(td_team *team, int items, td_team_work *work, const void *context)
 {
+    if (!td_keep_going()) {
+        return;
+    }
     if (items == 1) {
         work(context, 0, 0);
         return;
     }
-    team->work = work;
-    team->context = context;
-    team->items = items;
-    team->unfinished = items;
-    team->unclaimed = items;
-    if (team->sleepers > 0) {
-        wake_all(team);
-    }
+    loop own = {team, work, context, items, items, .coroutine = td_coroutine_self()};
+
+    offer(&own, items);
     take_items(team, 0);
-    for (unsigned spins = 1; team->unfinished > 0; spins++) {
+
+    // A pause counts as progress, so there is none while the members make none.
+    joined = own.coroutine ? &own : NULL;
+    for (unsigned spins = 1; own.unfinished > 0; spins++) {
         relax(spins);
+        if (own.has_advanced) {
+            own.has_advanced = false;
+            td_keep_going();
+        }
     }
+    joined = NULL;
 }

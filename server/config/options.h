@@ -28,6 +28,8 @@ typedef struct {
     uint64_t max_connection_tensor_memory;
     uint64_t max_tensors;
     uint64_t max_graph_nodes;
+    uint64_t max_metadata_memory;
+    uint64_t max_op_ms;
     uint64_t max_regions;
     uint64_t max_shared_memory;
     uint64_t max_models;

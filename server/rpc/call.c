@@ -8,6 +8,7 @@
 #include "server/rpc/info.h"
 
 #define LONGEST_TIMEOUT_MS 0x1p53
+#define GRACE_MS 10 // for a tensor job to end, after its deadline
 
 void td_calls_init(td_calls *calls, uv_loop_t *loop, const td_limits *limits)
 {
@@ -188,9 +189,30 @@ static td_status submit(td_call *call, td_error *error)
     return td_engine_submit(call->set->engine, &call->order.job, error);
 }
 
+// A job may be stuck behind a kernel, which nothing interrupts. Its call is then answered without
+// it.
+static void on_overdue(uv_timer_t *timer)
+{
+    td_call *call = timer->data;
+
+    if (!call->caller || call->order.job.finished) {
+        uv_timer_stop(timer);
+    } else if (!td_job_uses_spans(&call->order.job)) {
+        explain_stop(call);
+        call->is_overdue = true;
+        call->caller->report(call);
+        detach(call);
+    }
+}
+
 static void on_deadline(uv_timer_t *timer)
 {
-    td_call_stop(timer->data, TD_DEADLINE_EXCEEDED);
+    td_call *call = timer->data;
+
+    td_call_stop(call, TD_DEADLINE_EXCEEDED);
+    if (call->stopped != TD_OK && td_is_tensor_job(&call->order.job)) {
+        uv_timer_start(timer, on_overdue, GRACE_MS, GRACE_MS);
+    }
 }
 
 static void start_deadline(td_call *call)

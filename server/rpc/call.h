@@ -29,8 +29,8 @@ typedef struct {
 
 typedef struct td_call td_call;
 
-// A call has streamed more, or its job has finished. After that, the handler must see to it that
-// td_call_end is called.
+// A call has streamed more, is overdue, or its job has finished. After that last, the handler
+// must see to it that td_call_end is called.
 typedef void td_call_handler(td_call *call);
 
 // Whoever makes calls, such as a connection. The engine knows only its id, which is never reused.
@@ -69,6 +69,7 @@ struct td_call {
     td_call *next_in_bucket;
     td_timeout *deadline;
     td_status stopped; // why, if td_call_stop ended it
+    bool is_overdue;   // its job's error is to be sent now, and the job will end unreported
 
     // How much of the result the handler has streamed.
     size_t sent_tokens;

@@ -56,6 +56,7 @@ static void pack_devices(td_buffer *out, td_engine *engine)
         td_pack_uint(td_pack_key(&fields, "tensor_memory_reserved"),
                      device.tensors.memory_reserved);
         td_pack_uint(td_pack_key(&fields, "pinned_memory"), device.tensors.pinned_memory);
+        td_pack_uint(td_pack_key(&fields, "metadata_memory"), device.tensors.metadata_memory);
         td_pack_uint(td_pack_key(&fields, "tensors"), device.tensors.tensors);
         td_pack_uint(td_pack_key(&fields, "graphs"), device.tensors.graphs);
         td_pack_uint(td_pack_key(&fields, "ops"), device.tensors.ops);

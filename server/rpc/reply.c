@@ -150,7 +150,9 @@ void td_reply_to_call(td_call *call)
     if (job->kind == TD_JOB_GENERATE && job->generate.stream && !has_failed) {
         send_chunk(call);
     }
-    if (job->finished && call->caller) {
+    if (call->is_overdue) {
+        td_reply_with_error(connection_of(call), call->order.id, &job->error);
+    } else if (job->finished && call->caller) {
         respond(call);
     } else if (job->finished) { // sending the chunk closed the connection
         td_call_end(call);

@@ -182,7 +182,7 @@ def test_no_client_sees_bytes_that_another_left(daemon, kept, size):
 
 
 def test_a_long_queue_holds_up_no_other_client(daemon, kept, wire, device):
-    side, count = 512 if device == "cpu" else 4096, 4000
+    side, count = 2048 if device == "cpu" else 16384, 4000  # minutes, which hanging up ends
     wire.call("put", name="a", tensor={"dtype": "f32", "shape": [side, side]})
     before = state(daemon)["ops"]
     wire.send(*(op(i, "gemm", "a", "a", keep=["b"]) for i in range(count)))

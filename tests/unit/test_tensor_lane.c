@@ -1,13 +1,15 @@
 // Tensor jobs on a lane that behaves like a GPU's: it stages and pins, its marks can be held back,
 // it reports a bad index late, and it can break. Its memory and its kernels are the CPU's.
+#include <sched.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "engine/engine.h"
 #include "engine/tensor/service.h"
 #include "proto/core/alloc.h"
 #include "tests/unit/suite.h"
 
 #define LARGE ((size_t)11 << 20)
+#define ROUNDS 32 // more than it takes the lane to queue all that it may
 
 static td_lane_backend lane_backend;
 static td_tensor_service service;
@@ -15,11 +17,14 @@ static atomic_bool held;
 static atomic_bool broken;
 static atomic_bool refuses_pins;
 static atomic_int pins;
+static atomic_int polls;
+static atomic_int ops;
 
 static td_status open_lane(td_lane **lane, const td_device *device, int threads, td_error *error)
 {
     TD_TRY(td_cpu_lane_backend.open(lane, device, threads, error));
     (*lane)->backend = &lane_backend;
+    (*lane)->speed.elements = 1000; // so that small tensors make long ops
     (*lane)->staging = td_alloc_raw(TD_LANE_MARKS, TD_STAGING_BYTES);
     return TD_OK;
 }
@@ -39,6 +44,7 @@ static td_status check(td_lane *lane, td_error *error)
 static td_status poll_mark(td_lane *lane, int mark, bool *reached, td_error *error)
 {
     (void)mark;
+    polls++;
     *reached = !held;
     return check(lane, error);
 }
@@ -60,6 +66,7 @@ static td_status run_op(td_lane *lane, td_op_call *call, td_error *error)
 {
     const td_status status = td_cpu_lane_backend.run(lane, call, error);
 
+    ops++;
     if (status != TD_OK && call->op == TD_OP_gather) {
         *call->fault = (td_fault){.raised = 1, .op = TD_OP_gather, .index = 9, .size = 4};
         return TD_OK;
@@ -82,6 +89,7 @@ static void start(void)
 
     lane_backend = td_cpu_lane_backend;
     lane_backend.is_host = false;
+    lane_backend.long_seconds = 0.25;
     lane_backend.open = open_lane;
     lane_backend.close = close_lane;
     lane_backend.poll = poll_mark;
@@ -89,6 +97,7 @@ static void start(void)
     lane_backend.run = run_op;
     lane_backend.pin = pin;
     lane_backend.unpin = unpin;
+    ops = 0;
     held = broken = refuses_pins = false;
     service = (td_tensor_service){0};
     ck_assert_int_eq(
@@ -133,9 +142,12 @@ static td_status run(td_job job)
     return finish_and_release(&job);
 }
 
+// While a mark is held back, the lane polls it once in each of its rounds.
 static void assert_stays_open(const td_job *job)
 {
-    usleep(20000);
+    for (const int before = polls; polls < before + ROUNDS;) {
+        sched_yield();
+    }
     while (td_tensor_next(&service)) {
     }
     ck_assert(!job->finished);
@@ -301,6 +313,78 @@ START_TEST(a_late_error_marks_what_may_stem_from_it)
 }
 END_TEST
 
+static const td_input twice_x[] = {{TD_INPUT_NAME, .name = {"x", 1}},
+                                   {TD_INPUT_NAME, .name = {"x", 1}}};
+
+// It is estimated at a millisecond for each byte of "x".
+static td_job add_and_keep(void)
+{
+    static const td_text keep = {"y", 1};
+
+    return (td_job){TD_JOB_OP, .op = {text("add"), {twice_x, 2}, .to.keep = {&keep, 1}}};
+}
+
+START_TEST(an_op_past_the_limit_is_refused)
+{
+    td_job refused = add_and_keep();
+
+    ck_assert_int_eq(run(put((td_host_bytes){.size = 4900})), TD_OK);
+    ck_assert_int_eq(run(add_and_keep()), TD_OK);
+    ck_assert_int_eq(run(put((td_host_bytes){.size = 5100})), TD_OK);
+    submit(&refused);
+    ck_assert_int_eq(finish(&refused), TD_TOO_LARGE);
+    ck_assert_ptr_nonnull(
+        strstr(refused.error.message, "5,101 ms, and the limit is 5,000 (max_op_ms)"));
+    ck_assert_int_eq(ops, 1);
+    td_job_release(&refused);
+}
+END_TEST
+
+START_TEST(nothing_is_queued_behind_a_long_op)
+{
+    td_job first = add_and_keep();
+    td_job second = add_and_keep();
+    td_job other = put((td_host_bytes){.size = 1});
+
+    ck_assert_int_eq(run(put((td_host_bytes){.size = 300})), TD_OK);
+    ck_assert_int_eq(run((td_job){.kind = TD_JOB_SYNC}), TD_OK);
+    held = true;
+    submit(&first);
+    submit(&second);
+    ck_assert_int_eq(finish_and_release(&first), TD_OK);
+    other.client = 1;
+    submit(&other);
+    assert_stays_open(&other);
+    ck_assert_int_eq(ops, 1);
+
+    ck_assert(td_tensor_cancel(second.tensor_task));
+    ck_assert_int_eq(finish_and_release(&second), TD_CANCELLED);
+    held = false;
+    ck_assert_int_eq(finish_and_release(&other), TD_OK);
+    ck_assert_int_eq(ops, 1);
+}
+END_TEST
+
+START_TEST(a_long_op_does_not_hold_the_span_that_it_was_sent_in)
+{
+    const td_host_bytes shared = share();
+    const td_input input = {TD_INPUT_INLINE, .dtype = TD_U8, .shape = {1, {300}},
+                            .bytes = {shared.data, 300, shared.region}};
+    const td_input inputs[] = {input, input};
+    td_job job = {TD_JOB_OP, .op = {text("add"), {inputs, 2}}};
+
+    held = true;
+    submit(&job);
+    assert_stays_open(&job);
+    ck_assert(td_tensor_uses_spans(job.tensor_task));
+    ck_assert_int_eq(ops, 0);
+    held = false;
+    ck_assert_int_eq(finish(&job), TD_OK);
+    ck_assert(!td_tensor_uses_spans(job.tensor_task));
+    td_job_release(&job);
+}
+END_TEST
+
 Suite *td_test_suite(void)
 {
     Suite *suite = suite_create("tensor lane");
@@ -313,6 +397,9 @@ Suite *td_test_suite(void)
     tcase_add_test(cases, a_put_that_is_cancelled_half_way_binds_nothing);
     tcase_add_test(cases, a_broken_device_fails_every_open_and_later_job);
     tcase_add_loop_test(cases, a_late_error_marks_what_may_stem_from_it, 0, 2);
+    tcase_add_test(cases, an_op_past_the_limit_is_refused);
+    tcase_add_test(cases, nothing_is_queued_behind_a_long_op);
+    tcase_add_test(cases, a_long_op_does_not_hold_the_span_that_it_was_sent_in);
     suite_add_tcase(suite, cases);
     return suite;
 }

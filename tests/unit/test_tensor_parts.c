@@ -3,6 +3,7 @@
 
 #include "engine/tensor/layout.h"
 #include "engine/tensor/names.h"
+#include "proto/core/alloc.h"
 #include "tests/unit/suite.h"
 
 typedef struct {
@@ -114,6 +115,24 @@ START_TEST(the_total_cannot_wrap)
 }
 END_TEST
 
+// Comparing each with all that live would take many minutes.
+START_TEST(a_million_values_may_live_together)
+{
+    const size_t count = (size_t)1 << 20;
+    td_span *spans = TD_NEW(td_span, count);
+
+    // Every other one of the first half dies, and the second half fits in none of those gaps.
+    for (size_t i = 0; i < count; i++) {
+        const bool is_early = i < count / 2;
+
+        spans[i] =
+            (td_span){is_early ? 4096 : 4352, i, is_early && i % 2 ? count / 2 - 1 : count, 0};
+    }
+    ck_assert_uint_eq(total_of(spans, count), count / 2 * (4096 + 4352) - 4096);
+    td_free(spans);
+}
+END_TEST
+
 static size_t draw(uint64_t *state, size_t below)
 {
     *state = *state * 6364136223846793005 + 1442695040888963407;
@@ -153,11 +172,13 @@ Suite *td_test_suite(void)
     Suite *suite = suite_create("tensor parts");
     TCase *cases = tcase_create("tensor parts");
 
+    tcase_set_timeout(cases, 60);
     tcase_add_test(cases, items_stay_in_place_while_the_table_grows_and_shrinks);
     tcase_add_test(cases, a_name_is_all_of_its_bytes);
     tcase_add_test(cases, a_chain_needs_room_for_two);
     tcase_add_test(cases, a_value_takes_the_tightest_gap);
     tcase_add_test(cases, the_total_cannot_wrap);
+    tcase_add_test(cases, a_million_values_may_live_together);
     tcase_add_loop_test(cases, values_that_live_together_never_overlap, 0, 20);
     suite_add_tcase(suite, cases);
     return suite;

@@ -31,6 +31,7 @@ static td_status open_lane(td_lane **opened, const td_device *device, int thread
         .vector = td_best_vector_kernels(),
         .has_blas = td_blas_open() != NULL,
     };
+    lane->base.speed = td_cpu_speed(lane->kernels.has_blas);
     *opened = &lane->base;
     return TD_OK;
 }
@@ -114,6 +115,7 @@ static td_status run(td_lane *lane, td_op_call *call, td_error *error)
 const td_lane_backend td_cpu_lane_backend = {
     .is_host = true,
     .default_memory_share = 0.5,
+    .long_seconds = 0.02,
     .open = open_lane,
     .close = close_lane,
     .enter = enter,

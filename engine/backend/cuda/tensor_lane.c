@@ -42,8 +42,12 @@ static td_status start(cuda_lane *lane, size_t conv_workspace, int threads, td_e
     };
     uint64_t never = UINT64_MAX;
     int lowest;
+    int double_ratio;
 
     TD_CUDA_TRY(cudaSetDevice(lane->ordinal));
+    TD_CUDA_TRY(cudaDeviceGetAttribute(&double_ratio, cudaDevAttrSingleToDoublePrecisionPerfRatio,
+                                       lane->ordinal));
+    lane->base.speed = td_gpu_speed(lane->kernels.multiprocessors, TD_MAX(double_ratio, 2));
     TD_CUDA_TRY(cudaDeviceGetStreamPriorityRange(&lowest, NULL));
     TD_CUDA_TRY(cudaStreamCreateWithPriority(&lane->kernels.stream, cudaStreamNonBlocking, lowest));
     TD_TRY(td_gemm_open(&lane->kernels.gemm, error));
@@ -188,7 +192,13 @@ static td_status copy(td_lane *lane, void *to, const void *from, size_t size, td
 static td_status run(td_lane *lane, td_op_call *call, td_error *error)
 {
     call->cuda = &((cuda_lane *)lane)->kernels;
-    return td_op_run_on_cuda(call, error);
+
+    td_plain_time *plain = &call->cuda->images->plain_time;
+    *plain = (td_plain_time){&lane->speed, .limit = lane->max_op_seconds};
+
+    const td_status status = td_op_run_on_cuda(call, error);
+    call->seconds = TD_MAX(call->seconds, plain->seconds);
+    return status;
 }
 
 static td_status mark(td_lane *lane, int index, td_error *error)
@@ -236,6 +246,7 @@ static void forget(td_recording *recording)
 
 const td_lane_backend td_cuda_lane_backend = {
     .default_memory_share = 0.9,
+    .long_seconds = 0.25,
     .open = open_lane,
     .close = close_lane,
     .enter = enter,

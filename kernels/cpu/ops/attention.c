@@ -48,7 +48,7 @@ static double share_doubles(double *scores, int64_t count, double scale)
         scores[i] *= scale;
         best = fmax(best, scores[i]);
     }
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < count && td_keep_going_at(i); i++) {
         scores[i] = exp(scores[i] - best);
         total += scores[i];
     }
@@ -127,7 +127,7 @@ static void attend_strips(const void *context, int64_t from, int64_t to, int mem
 {
     const strip_plan *job = context;
 
-    for (int64_t strip = from; strip < to; strip++) {
+    for (int64_t strip = from; strip < to && td_keep_going(); strip++) {
         attend_strip(job, strip / job->strips, strip % job->strips * job->rows,
                      job->scratch + member * job->member_bytes);
     }

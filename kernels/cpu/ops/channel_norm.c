@@ -65,7 +65,7 @@ static bool next_run(cursor *at, double *x, double *grad)
         at->planes_left--;
         at->done = 0;
     }
-    if (at->planes_left <= 0 || norm->plane == 0) {
+    if (at->planes_left <= 0 || norm->plane == 0 || !td_keep_going()) {
         return false;
     }
     at->first = at->plane * norm->plane + at->done;
@@ -182,7 +182,7 @@ static void normalize_sets(const void *context, int64_t from, int64_t to, int me
     double x[TD_RUN];
 
     (void)member;
-    for (int64_t set = from; set < to; set++) {
+    for (int64_t set = from; set < to && td_keep_going(); set++) {
         const statistics of_set = statistics_of(job, set);
         const moments own = moments_of(job, of_set);
 
@@ -257,7 +257,7 @@ static void differentiate_sets(const void *context, int64_t from, int64_t to, in
     const norm_job *job = context;
 
     (void)member;
-    for (int64_t set = from; set < to; set++) {
+    for (int64_t set = from; set < to && td_keep_going(); set++) {
         job->of_sets[set] = moments_of(job, statistics_of(job, set));
         differentiate_set(job, set, job->of_sets[set]);
     }

@@ -44,7 +44,7 @@ static void copy_lower(const void *context, int64_t from, int64_t to, int member
     const factoring *job = context;
 
     (void)member;
-    for (int64_t row = from; row < to; row++) {
+    for (int64_t row = from; row < to && td_keep_going(); row++) {
         memcpy(corner(&job->l, row, 0).data, corner(&job->a, row, 0).data,
                (size_t)(row + 1) * td_dtype_size(job->l.dtype));
     }
@@ -54,7 +54,7 @@ static void copy_lower(const void *context, int64_t from, int64_t to, int member
 // So that a caller who forgets `info` cannot take half a factor for a result.
 static void spoil(const factoring *job)
 {
-    for (int64_t row = 0; row < job->n; row++) {
+    for (int64_t row = 0; row < job->n && td_keep_going(); row++) {
         void *values = corner(&job->l, row, 0).data;
 
         for (int64_t i = 0; i <= row; i++) {
@@ -69,7 +69,7 @@ static void spoil(const factoring *job)
 
 static void factor_whole(const void *context, int64_t from, int64_t to, int member)
 {
-    for (int64_t index = from; index < to; index++) {
+    for (int64_t index = from; index < to && td_keep_going(); index++) {
         const factoring job = one_of(context, index);
 
         copy_lower(&job, 0, job.n, member);
@@ -118,7 +118,7 @@ static void solve_panel(const void *context, int64_t from, int64_t to, int membe
 static int factor_shared(factoring *job)
 {
     td_parallel_for(job->lane, job->n, td_grain_for(job->n), copy_lower, job);
-    for (job->column = 0; job->column < job->n; job->column += PANEL) {
+    for (job->column = 0; job->column < job->n && td_keep_going(); job->column += PANEL) {
         const td_matrix diagonal = corner(&job->l, job->column, job->column);
         const int rows = job->n - job->column;
 
@@ -154,7 +154,7 @@ td_status td_cholesky_on_cpu(td_op_call *call, td_error *error)
         td_parallel_for(call->cpu, count, td_grain_for(n * n), factor_whole, &batch);
         return TD_OK;
     }
-    for (int64_t index = 0; index < count; index++) {
+    for (int64_t index = 0; index < count && td_keep_going(); index++) {
         factoring job = one_of(&batch, index);
 
         batch.info[index] = factor_shared(&job);

@@ -204,7 +204,7 @@ static int64_t add_input(const tile *part, const td_tensor *x, int64_t skipped)
     const int64_t columns = td_range_length(part->positions);
     char *gathered = part->scratch + job->patches_offset;
 
-    for (int64_t index = 0; index * TILE_DEPTH < depth; index++) {
+    for (int64_t index = 0; index * TILE_DEPTH < depth && td_keep_going(); index++) {
         const td_patches patches = {
             .sweeps = part->sweeps,
             .x = x,
@@ -311,7 +311,7 @@ static void convolve_tile(const tile *part)
 
 static void convolve_tiles(const void *context, int64_t from, int64_t to, int member)
 {
-    for (int64_t index = from; index < to; index++) {
+    for (int64_t index = from; index < to && td_keep_going(); index++) {
         const tile part = tile_at(context, index, member);
 
         // A later phase may have fewer tiles than the first.

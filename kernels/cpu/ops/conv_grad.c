@@ -39,7 +39,7 @@ static void add_image(const tiling *job, char *scratch, const tile *part, int64_
     const int64_t first = (image * grad->shape.dims[1] + part->channels.from) * positions;
     char *gathered = scratch + job->patches_offset;
 
-    for (int64_t index = 0; index * TILE_POSITIONS < positions; index++) {
+    for (int64_t index = 0; index * TILE_POSITIONS < positions && td_keep_going(); index++) {
         const td_patches patches = {
             .sweeps = job->sweeps,
             .x = x,
@@ -70,7 +70,7 @@ static void sum_tiles(const void *context, int64_t from, int64_t to, int member)
     const tiling *job = context;
     char *scratch = job->scratch + member * job->member_bytes;
 
-    for (int64_t index = from; index < to; index++) {
+    for (int64_t index = from; index < to && td_keep_going(); index++) {
         const int64_t group = index / job->depth_tiles / job->channel_tiles;
         const td_range own = td_tile_range(index / job->depth_tiles % job->channel_tiles,
                                            TILE_CHANNELS, job->channels);
@@ -83,7 +83,8 @@ static void sum_tiles(const void *context, int64_t from, int64_t to, int member)
         const size_t row_bytes = td_strip_stride(columns) * td_dtype_size(job->dtype);
 
         memset(scratch, 0, td_range_length(own) * row_bytes);
-        for (int64_t image = 0; image < job->convolution.x.shape.dims[0]; image++) {
+        for (int64_t image = 0; image < job->convolution.x.shape.dims[0] && td_keep_going();
+             image++) {
             add_image(job, scratch, &part, image);
         }
         for (int64_t row = 0; row < td_range_length(own); row++) {

@@ -87,7 +87,7 @@ TD_INLINE void fold_band_as(td_fold_kind kind, const folding *job, const band *a
     if (kind == TD_FOLD_MOMENTS && end > 0) {
         read_terms(job, pivots, at->start, at->lines);
     }
-    for (int64_t place = at->part * job->part_size; place < end; place += step) {
+    for (int64_t place = at->part * job->part_size; place < end && td_keep_going(); place += step) {
         const int places = (int)TD_MIN(end - place, step);
         const int64_t first = at->start + place * inner;
 

@@ -49,7 +49,7 @@ static void multiply_tiles(const void *context, int64_t from, int64_t to, int me
     const td_matmul *product = job->product;
     char *scratch = job->scratch + member * job->member_bytes;
 
-    for (int64_t tile = from; tile < to; tile++) {
+    for (int64_t tile = from; tile < to && td_keep_going(); tile++) {
         const int64_t column = tile % job->column_tiles * TILE_COLUMNS;
         const int64_t first = tile / job->column_tiles % job->row_tiles * TILE_ROWS;
         const int64_t index = tile / job->column_tiles / job->row_tiles;

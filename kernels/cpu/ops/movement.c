@@ -98,8 +98,11 @@ td_status td_gather_on_cpu(td_op_call *call, td_error *error)
     int64_t *places;
 
     TD_TRY(call->workspace(call, &places, (size_t)plan.blocks * sizeof *places, error));
-    td_read_run(call->cpu, places, &call->inputs[1], 0, plan.blocks);
-    for (int64_t i = 0; i < plan.blocks; i++) {
+    for (int64_t i = 0; i < plan.blocks && td_keep_going_at(i); i++) {
+        if (i % TD_RUN == 0) {
+            td_read_run(call->cpu, places + i, &call->inputs[1], i,
+                        TD_MIN(plan.blocks - i, TD_RUN));
+        }
         if (places[i] < -size || places[i] >= size) {
             return td_fail_index(error, places[i], size);
         }

@@ -19,12 +19,13 @@ TD_INLINE double pool_window(const pooling_job *job, const void *plane, td_cover
     double greatest = -INFINITY;
     double sum = 0;
     bool has_nan = false;
+    const bool is_large = z.count * y.count * x.count > TD_RUN;
 
     for (int64_t i = 0; i < z.count; i++) {
-        for (int64_t j = 0; j < y.count; j++) {
+        for (int64_t j = 0; j < y.count && (!is_large || td_keep_going()); j++) {
             const int64_t line = (z.first + i * z.step) * job->sizes[1] + y.first + j * y.step;
 
-            for (int64_t k = 0; k < x.count; k++) {
+            for (int64_t k = 0; k < x.count && td_keep_going_at(k); k++) {
                 const double value =
                     td_load_real(plane, line * job->sizes[2] + x.first + k * x.step, dtype);
 
@@ -50,7 +51,7 @@ TD_INLINE void pool_line(const pooling_job *job, int64_t index, td_dtype dtype)
     const td_cover y = cover_of(job, 1, line.y);
     double values[TD_RUN];
 
-    for (int64_t first = 0; first < width; first += TD_RUN) {
+    for (int64_t first = 0; first < width && td_keep_going(); first += TD_RUN) {
         const int64_t count = TD_MIN(width - first, TD_RUN);
 
         for (int64_t i = 0; i < count; i++) {

@@ -28,7 +28,7 @@ static double scale_of(const rotation *job, int64_t head)
     double values[TD_RUN];
     double squares = 0;
 
-    for (int64_t column = 0; column < size; column += TD_RUN) {
+    for (int64_t column = 0; column < size && td_keep_going(); column += TD_RUN) {
         const int64_t count = TD_MIN(size - column, TD_RUN);
 
         td_read_run(job->call->cpu, values, &job->terms.x, head * size + column, count);
@@ -50,7 +50,7 @@ static void rotate_head(const rotation *job, int64_t head)
     pairs cosine;
     pairs sine;
 
-    for (int64_t column = 0; column < half; column += PAIRS) {
+    for (int64_t column = 0; column < half && td_keep_going(); column += PAIRS) {
         const int64_t count = TD_MIN(half - column, PAIRS);
         const int64_t first = head * terms->size + column;
 

@@ -101,6 +101,9 @@ void td_run_rows(const td_op_call *call, const td_row_op *op, const void *terms)
     loop.part_width = TD_ROUND_UP(TD_DIVIDE_UP(width, MAX_PARTS), TD_GRAIN);
     for (; loop.row < rows; loop.row++) {
         td_parallel_for(call->cpu, width, loop.part_width, summarize_part, &loop);
+        if (!td_keep_going()) {
+            return; // some parts have no summary
+        }
         loop.total = (td_row_summary){0};
         for (int64_t part = 0; part * loop.part_width < width; part++) {
             add_summary(&loop, &loop.total, &parts[part]);

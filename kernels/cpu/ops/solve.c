@@ -23,7 +23,7 @@ static void solve_strips(const void *context, int64_t from, int64_t to, int memb
     const td_triangular_system *all = &job->system;
 
     (void)member;
-    for (int64_t item = from; item < to; item++) {
+    for (int64_t item = from; item < to && td_keep_going(); item++) {
         const int64_t index = item / job->strips;
         const int64_t column = item % job->strips * STRIP;
         const td_matrix b = part_of(&all->b, &all->batch, index, column);

@@ -38,20 +38,20 @@ static void insertion_sort(entry *entries, int64_t count)
 // Returns whichever of the two arrays has the result.
 static entry *radix_sort(entry *entries, entry *spare, int64_t count, int key_bits)
 {
-    for (int shift = 0; shift < key_bits; shift += DIGIT_BITS) {
+    for (int shift = 0; shift < key_bits && td_keep_going(); shift += DIGIT_BITS) {
         int64_t starts[DIGITS + 1] = {0};
         entry *const sorted = spare;
 
-        for (int64_t i = 0; i < count; i++) {
+        for (int64_t i = 0; i < count && td_keep_going_at(i); i++) {
             starts[(entries[i].key >> shift) % DIGITS + 1]++;
         }
-        if (starts[(entries[0].key >> shift) % DIGITS + 1] == count) {
+        if (starts[(entries[0].key >> shift) % DIGITS + 1] == count || !td_keep_going()) {
             continue;
         }
         for (int digit = 1; digit < DIGITS; digit++) {
             starts[digit] += starts[digit - 1];
         }
-        for (int64_t i = 0; i < count; i++) {
+        for (int64_t i = 0; i < count && td_keep_going_at(i); i++) {
             sorted[starts[(entries[i].key >> shift) % DIGITS]++] = entries[i];
         }
         spare = entries;
@@ -66,7 +66,7 @@ static const entry *order_line(const ordering *job, entry *room, int64_t start)
     const uint64_t flip = td_key_flip(job->call->op, x->dtype);
     const int64_t size = job->view.size;
 
-    for (int64_t i = 0; i < size; i++) {
+    for (int64_t i = 0; i < size && td_keep_going_at(i); i++) {
         room[i] = (entry){td_key_at(x->data, x->dtype, start + i * job->view.inner) ^ flip, i};
     }
     if (size > LONGEST_INSERTION) {
@@ -100,7 +100,9 @@ static void write_order(const ordering *job, int64_t line, int64_t start, const 
     td_axis_view kept = job->view;
 
     kept.size = call->op == TD_OP_topk ? call->attributes.k : kept.size;
-    for (int64_t rank = 0, to = td_line_start(&kept, line); rank < kept.size; rank++) {
+
+    int64_t to = td_line_start(&kept, line);
+    for (int64_t rank = 0; rank < kept.size && td_keep_going_at(rank); rank++) {
         if (values) {
             memcpy(values + to * bytes, x + (start + order[rank].place * kept.inner) * bytes,
                    bytes);
@@ -125,6 +127,9 @@ static void work_in_room(const void *context, int room, int member)
             const int64_t start = td_line_start(&job->view, line);
             const entry *order = order_line(job, job->rooms + 2 * job->view.size * room, start);
 
+            if (!td_keep_going()) {
+                return; // the order is unfinished, and its places may be any
+            }
             (job->call->op == TD_OP_median ? write_median : write_order)(job, line, start, order);
         }
     }

@@ -130,6 +130,9 @@ void td_accumulate_strip(const td_cpu_lane *lane, const td_strip *strip, void *s
                 .columns = TD_MIN(strip->columns - column, TILE_COLUMNS),
             };
 
+            if (!td_keep_going()) {
+                return;
+            }
             add_tile(lane, &tile, stride, scratch);
         }
     }

@@ -1,6 +1,8 @@
 // Calls OpenBLAS, or on a machine that lacks it the textbook's loops.
 #include "kernels/cpu/ops/triangle.h"
 
+#define BAND 256 // rows of a system that OpenBLAS solves in one call
+
 static double get(const td_matrix *matrix, int64_t row, int64_t column)
 {
     const int64_t index = row * matrix->row_stride + column * matrix->column_stride;
@@ -22,7 +24,7 @@ static void set(const td_matrix *matrix, int64_t row, int64_t column, double val
 
 static void factor_plainly(const td_matrix *a, int n)
 {
-    for (int row = 0; row < n; row++) {
+    for (int row = 0; row < n && td_keep_going(); row++) {
         for (int column = 0; column <= row; column++) {
             double rest = get(a, row, column);
 
@@ -60,7 +62,7 @@ static void substitute_plainly(const td_blas_system *system)
     const int n = system->rows;
 
     for (int column = 0; column < system->columns; column++) {
-        for (int step = 0; step < n; step++) {
+        for (int step = 0; step < n && td_keep_going(); step++) {
             const int row = backwards ? n - 1 - step : step;
             const int first = backwards ? row + 1 : 0;
             double rest = get(&system->b, row, column);
@@ -73,10 +75,52 @@ static void substitute_plainly(const td_blas_system *system)
     }
 }
 
+// Subtracts from a band of rows what the `solved` rows from `known` on give it, and solves it.
+static void substitute_band(const td_blas_system *system, int first, int rows, int known,
+                            int solved)
+{
+    const td_matrix *stored = &system->triangle;
+    const td_matrix a = system->transposed ? td_transposed(*stored) : *stored;
+    const td_matrix *b = &system->b;
+    td_blas_system band = *system;
+
+    band.b = td_matrix_at(*b, first * b->row_stride);
+    band.triangle = td_matrix_at(*stored, first * (stored->row_stride + 1));
+    band.rows = rows;
+    if (solved > 0) {
+        td_blas_accumulate(&(td_blas_product){
+            .sums = band.b.data,
+            .stride = (int)b->row_stride,
+            .dtype = b->dtype,
+            .a = {td_matrix_at(a, first * a.row_stride + known * a.column_stride).data,
+                  (int)stored->row_stride, system->transposed},
+            .b = {td_matrix_at(*b, known * b->row_stride).data, (int)b->row_stride},
+            .rows = rows,
+            .depth = solved,
+            .columns = system->columns,
+            .subtracts = true,
+        });
+    }
+    td_blas_solve(&band);
+}
+
+static void substitute_in_bands(const td_blas_system *system)
+{
+    const bool backwards = system->upper != system->transposed;
+    const int n = system->rows;
+
+    for (int solved = 0; solved < n && td_keep_going(); solved += BAND) {
+        const int rows = TD_MIN(n - solved, BAND);
+
+        substitute_band(system, backwards ? n - solved - rows : solved, rows,
+                        backwards ? n - solved : 0, solved);
+    }
+}
+
 void td_substitute(const td_cpu_lane *lane, const td_blas_system *system)
 {
     if (lane->has_blas) {
-        td_blas_solve(system);
+        substitute_in_bands(system);
     } else {
         substitute_plainly(system);
     }

@@ -72,7 +72,7 @@ td_status td_unet_on_cpu(td_op_call *call, td_error *error)
     TD_TRY(call->workspace(call, &pass.block, plan.bytes, error));
     TD_TRY(td_unet_run(&pass, &kernels, &self, error));
     TD_TRY(call->workspace(call, &self.scratch, self.scratch_bytes, error));
-    for (int64_t index = 0; index < x->shape.dims[0]; index++) {
+    for (int64_t index = 0; index < x->shape.dims[0] && td_keep_going(); index++) {
         pass.x = image_at(x, index);
         pass.out = image_at(out, index);
         TD_TRY(td_unet_run(&pass, &kernels, &self, error));

@@ -63,7 +63,7 @@ static void resample_lines(const void *context, int64_t from, int64_t to, int me
     double values[TD_RUN];
 
     (void)member;
-    for (int64_t first = 0; first < width; first += TD_RUN) {
+    for (int64_t first = 0; first < width && td_keep_going(); first += TD_RUN) {
         const int64_t count = TD_MIN(width - first, TD_RUN);
 
         for (int64_t i = 0; i < count; i++) {

@@ -11,6 +11,11 @@
 #define FEW_PRODUCTS 2e10
 #define REPEATS 4
 
+// Timing a plan of more 16-bit products would hold the lane too long. Then the first right one
+// wins.
+#define MANY_PRODUCTS 2e12
+#define FEW_CANDIDATES 3
+
 #define BIT(note) (1u << TD_DNN_##note)
 
 typedef struct {
@@ -26,6 +31,7 @@ typedef struct {
     td_dnn_probe probe;
     candidate candidates[TD_DNN_CANDIDATES];
     int count;
+    bool is_timed;
     cudaEvent_t marks[TD_DNN_CANDIDATES + 1]; // before, between and after them
     td_error trouble;                         // why one failed, other than by being declined
 } contest;
@@ -102,14 +108,28 @@ static td_status build_plan(contest *self, candidate *entrant, td_error *error)
 
 // ---- Entering ----
 
+static double products_of(const td_cuda_convolution *convolution)
+{
+    const td_view *response = &convolution->views[TD_RESPONSE];
+
+    return (double)(response->images * response->image_stride) *
+           (double)convolution->views[TD_FILTER].image_stride;
+}
+
+// Wider types and groups are many times slower.
+static bool is_worth_timing(const td_cuda_convolution *convolution)
+{
+    const bool is_wide = td_dtype_size(convolution->views[TD_IMAGE].dtype) > 2;
+
+    return products_of(convolution) * (is_wide ? 16 : 1) * (convolution->groups > 1 ? 16 : 1) <
+           MANY_PRODUCTS;
+}
+
 static td_status run_entrant(void *context, td_error *error)
 {
     const contest *self = context;
-    const td_view *response = &self->convolution->views[TD_RESPONSE];
-    const double products = (double)(response->images * response->image_stride) *
-                            (double)self->convolution->views[TD_FILTER].image_stride;
 
-    for (int i = 0; i < (products < FEW_PRODUCTS ? REPEATS : 1); i++) {
+    for (int i = 0; i < (products_of(self->convolution) < FEW_PRODUCTS ? REPEATS : 1); i++) {
         TD_TRY(td_dnn_execute(self->dnn, self->candidates[self->count].plan, self->convolution,
                               error));
     }
@@ -149,7 +169,9 @@ static td_status gather(contest *self, td_descriptor graph, int mode, td_error *
     }
     TD_TRY(TD_DNN_CALL(self->dnn, BackendGetAttribute, heuristics, TD_DNN_ATTR_ENGINEHEUR_RESULTS,
                        TD_DNN_TYPE_BACKEND_DESCRIPTOR, MAX_CONFIGURATIONS, &count, configurations));
-    for (int i = 0; i < TD_MIN(count, MAX_CONFIGURATIONS) && self->count < TD_DNN_CANDIDATES; i++) {
+
+    const int wanted = self->is_timed ? TD_DNN_CANDIDATES : FEW_CANDIDATES;
+    for (int i = 0; i < TD_MIN(count, MAX_CONFIGURATIONS) && self->count < wanted; i++) {
         if (enter(self, configurations[i], error) != TD_OK && error->status != TD_UNSUPPORTED) {
             self->trouble = *error;
         }
@@ -186,6 +208,17 @@ static td_status race(const candidate **winner, contest *self, td_error *error)
     return TD_OK;
 }
 
+static td_status take_first(const candidate **winner, contest *self, td_error *error)
+{
+    bool passed[TD_DNN_CANDIDATES];
+
+    TD_TRY(td_dnn_probe_judge(passed, &self->probe, error));
+    for (int i = 0; i < self->count && !*winner; i++) {
+        *winner = passed[i] ? &self->candidates[i] : NULL;
+    }
+    return TD_OK;
+}
+
 static td_status hold(const candidate **winner, contest *self, td_descriptor graph, td_error *error)
 {
     static const int modes[] = {TD_DNN_HEUR_MODE_A, TD_DNN_HEUR_MODE_FALLBACK};
@@ -196,7 +229,7 @@ static td_status hold(const candidate **winner, contest *self, td_descriptor gra
             return error->status;
         }
     }
-    TD_TRY(self->count > 0 ? race(winner, self, error) : TD_OK);
+    TD_TRY(self->count > 0 ? (self->is_timed ? race : take_first)(winner, self, error) : TD_OK);
     if (!*winner) {
         *error = self->trouble;
         return error->status;
@@ -223,6 +256,7 @@ td_status td_dnn_choose(td_descriptor *plan, td_dnn_bag *bag, td_descriptor grap
                         const td_cuda_convolution *convolution, td_error *error)
 {
     contest self = {bag->dnn, convolution, .bag = {.dnn = bag->dnn},
+                    .is_timed = is_worth_timing(convolution),
                     .trouble = {TD_UNSUPPORTED, "cuDNN has no plan"}};
     const candidate *winner = NULL;
     const td_status status = hold(&winner, &self, graph, error);

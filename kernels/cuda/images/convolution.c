@@ -64,6 +64,28 @@ td_status td_cuda_try_convolution(const td_cuda_lane *lane, const td_cuda_convol
     return TD_OK;
 }
 
+// A thread sums one result. Finding each of its places takes about three steps.
+static td_status count_plain_time(td_plain_time *time, const td_cuda_convolution *convolution,
+                                  td_error *error)
+{
+    const td_view *filter = &convolution->views[TD_FILTER];
+    const td_view *response = &convolution->views[TD_RESPONSE];
+    const td_view *result = &convolution->views[convolution->result];
+    const double results = (double)(result->images * result->channels * td_view_pixels(result));
+    const int64_t places = td_view_pixels(convolution->result == TD_FILTER ? response : filter);
+    const int64_t depths[] = {
+        [TD_RESPONSE] = filter->channels,
+        [TD_IMAGE] = filter->images / convolution->groups,
+        [TD_FILTER] = response->images,
+    };
+    const double steps = (double)places * (double)(depths[convolution->result] + 3);
+
+    if (time->speed && results > 0) {
+        time->seconds += td_plain_seconds(results * steps, steps, time->speed);
+    }
+    return td_check_op_seconds(time->seconds, time->limit, error);
+}
+
 td_status td_cuda_convolve(const td_cuda_lane *lane, const td_cuda_convolution *convolution,
                            td_error *error)
 {
@@ -71,6 +93,7 @@ td_status td_cuda_convolve(const td_cuda_lane *lane, const td_cuda_convolution *
 
     TD_TRY(td_cuda_try_convolution(lane, convolution, &ran, error));
     if (!ran) {
+        TD_TRY(count_plain_time(&lane->images->plain_time, convolution, error));
         td_cuda_convolve_plainly(lane, convolution);
     }
     return TD_OK;

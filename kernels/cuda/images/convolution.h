@@ -34,7 +34,7 @@ typedef struct {
 td_status td_cuda_try_convolution(const td_cuda_lane *lane, const td_cuda_convolution *convolution,
                                   bool *ran, td_error *error);
 
-// By cuDNN or else slowly. It takes no bias.
+// By cuDNN or else slowly, unless that would take too long. It takes no bias.
 td_status td_cuda_convolve(const td_cuda_lane *lane, const td_cuda_convolution *convolution,
                            td_error *error);
 

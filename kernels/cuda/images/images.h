@@ -2,12 +2,21 @@
 #ifndef TD_CUDA_IMAGES_IMAGES_H
 #define TD_CUDA_IMAGES_IMAGES_H
 
+#include "kernels/cost.h"
 #include "kernels/cuda/cudnn/cudnn.h"
 #include "kernels/cuda/images/unet_graphs.h"
+
+// What the op that is being queued has given to the plain convolution.
+typedef struct {
+    const td_device_speed *speed; // NULL if none is counted
+    double seconds;
+    double limit;
+} td_plain_time;
 
 typedef struct td_cuda_images {
     td_cudnn *cudnn;
     td_unet_graphs unet_graphs;
+    td_plain_time plain_time;
 } td_cuda_images;
 
 // It takes nothing from the device yet. A convolution may use `workspace_bytes` there.
