@@ -129,10 +129,10 @@ static void before_wait(uv_prepare_t *handle)
     }
 }
 
-static void on_accept(td_listeners *listeners, int descriptor, const char *peer)
+static void on_accept(td_listeners *listeners, int descriptor)
 {
     td_connections_accept(&TD_CONTAINER_OF(listeners, td_server, listeners)->connections,
-                          descriptor, peer);
+                          descriptor);
 }
 
 // ---- Starting ----

@@ -1,7 +1,11 @@
 // Gives each error code its HTTP status and its type.
 #include "server/http/failure.h"
 
+#include <microhttpd.h>
+
 #include "server/http/write.h"
+#include "server/log.h"
+#include "server/net/bind.h"
 
 // Clients repeat a request after 408, 409, 429 and 5xx, so bad input must get none of those.
 static const struct {
@@ -34,4 +38,27 @@ void td_write_failure(td_buffer *out, const td_error *error)
     td_write_string(out, td_text_of(error->message));
     td_write_format(out, ",\"type\":\"%s\",\"param\":null,\"code\":\"%s\"}}",
                     failures[error->status].type, td_status_name(error->status));
+}
+
+// The close that follows is a reset if a request has arrived, so the client needs the body's length
+// to stop reading before that.
+void td_send_http_refusal(td_calls *calls, int descriptor, const td_error *error)
+{
+    const unsigned status = td_http_status_of(error->status);
+    td_buffer body = {0};
+    td_buffer response = {0};
+
+    td_log_as(TD_LOG_WARNING, "refused %s: %s", td_peer_text(descriptor).text, error->message);
+    calls->errors[error->status]++;
+    td_write_failure(&body, error);
+    td_write_format(&response,
+                    "HTTP/1.1 %u %s\r\nConnection: close\r\n"
+                    "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n",
+                    status, MHD_get_reason_phrase_for(status), body.size);
+    td_buffer_append(&response, body.data, body.size);
+    if (!body.failed && !response.failed) {
+        send(descriptor, response.data, response.size, MSG_NOSIGNAL);
+    }
+    td_buffer_free(&body);
+    td_buffer_free(&response);
 }

@@ -3,9 +3,13 @@
 #define TD_SERVER_HTTP_FAILURE_H
 
 #include "proto/wire/pack.h"
+#include "server/rpc/call.h"
 
 unsigned td_http_status_of(td_status status);
 
 void td_write_failure(td_buffer *out, const td_error *error);
+
+// Logs the error and sends it as a whole response, past the library. It leaves the socket open.
+void td_send_http_refusal(td_calls *calls, int descriptor, const td_error *error);
 
 #endif

@@ -4,57 +4,17 @@
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "server/http/failure.h"
+#include "server/http/accept.h"
 #include "server/http/request.h"
-#include "server/http/write.h"
-#include "server/log.h"
 
 enum {
     RUNS_PER_TURN = 8, // a run takes each connection through one read or write
 };
 
-// The library would close it without a word. The close is a reset if a request has arrived, so the
-// client needs the body's length to stop reading before that.
-static void turn_away(td_http *http, int descriptor, const char *peer)
+static void on_accept(td_listeners *listeners, int descriptor)
 {
-    td_buffer body = {0};
-    td_buffer response = {0};
-    td_error error;
-
-    td_error_set(&error, TD_BUSY, "the daemon has %s HTTP connections, the limit (max_connections)",
-                 td_count_text((int64_t)http->peer_count).text);
-    td_log_as(TD_LOG_WARNING, "refused %s: %s", peer, error.message);
-    http->calls->errors[error.status]++;
-    td_write_failure(&body, &error);
-    td_write_format(&response,
-                    "HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\n"
-                    "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n",
-                    body.size);
-    td_buffer_append(&response, body.data, body.size);
-    if (!body.failed && !response.failed) {
-        send(descriptor, response.data, response.size, MSG_NOSIGNAL);
-    }
-    td_buffer_free(&body);
-    td_buffer_free(&response);
-    close(descriptor);
-}
-
-static void on_accept(td_listeners *listeners, int descriptor, const char *peer)
-{
-    td_http *http = TD_CONTAINER_OF(listeners, td_http, listeners);
-    struct sockaddr_storage place;
-    socklen_t size = sizeof place;
-
-    if (http->peer_count >= http->calls->limits->max_connections) {
-        turn_away(http, descriptor, peer);
-    } else if (getpeername(descriptor, (struct sockaddr *)&place, &size) != 0) {
-        close(descriptor);
-    } else if (!MHD_add_connection(http->daemon, descriptor, (struct sockaddr *)&place, size)) {
-        td_log_as(TD_LOG_WARNING, "dropped %s: %s", peer, strerror(errno));
-    }
-    http->has_news = true;
+    td_http_accept(TD_CONTAINER_OF(listeners, td_http, listeners), descriptor);
 }
 
 void td_http_init(td_http *http, td_calls *calls, bool needs_auth)
@@ -62,6 +22,7 @@ void td_http_init(td_http *http, td_calls *calls, bool needs_auth)
     *http = (td_http){.calls = calls, .needs_auth = needs_auth};
     td_list_init(&http->peers);
     td_list_init(&http->requests);
+    td_quota_init(&http->quota, calls->limits->max_connections, td_peer_evict);
     td_listeners_init(&http->listeners, calls->loop, on_accept, " for HTTP");
     uv_idle_init(calls->loop, &http->unfinished);
 }
@@ -139,6 +100,7 @@ void td_http_hang_up(td_http *http)
 void td_http_close(td_http *http)
 {
     td_listeners_close(&http->listeners);
+    td_http_close_unclaimed(http);
     if (uv_is_active((uv_handle_t *)&http->poll)) {
         uv_poll_stop(&http->poll);
     }

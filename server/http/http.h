@@ -3,6 +3,7 @@
 #define TD_SERVER_HTTP_H
 
 #include "server/net/listener.h"
+#include "server/net/quota.h"
 #include "server/rpc/call.h"
 
 // Its memory and its connections are held to the same limits as RPC's, but counted apart.
@@ -12,6 +13,7 @@ typedef struct {
     td_listeners listeners;
     td_link peers;
     size_t peer_count;
+    td_quota quota;
     td_link requests;
     size_t open; // requests that have arrived whole, and are not yet answered
     uint64_t receive_memory;

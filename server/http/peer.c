@@ -2,6 +2,7 @@
 #include "server/http/peer.h"
 
 #include "proto/core/alloc.h"
+#include "server/http/failure.h"
 #include "server/log.h"
 #include "server/net/bind.h"
 #include "server/net/identity.h"
@@ -82,35 +83,46 @@ void td_peer_abandon(td_peer *peer)
     peer->http->has_news = true;
 }
 
-static td_peer *open_peer(td_http *http, struct MHD_Connection *connection)
+void td_peer_evict(td_quota_slot *slot, const td_error *reason)
 {
-    const int descriptor =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    const struct sockaddr *place =
-        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
-    td_peer *peer = TD_NEW(td_peer, 1);
+    td_peer *peer = TD_CONTAINER_OF(slot, td_peer, slot);
 
-    if (!peer || uv_poll_init(http->calls->loop, &peer->poll, descriptor) != 0) {
-        td_log_as(TD_LOG_WARNING, "dropped %s: out of host memory",
-                  td_peer_text(descriptor, place).text);
-        shutdown(descriptor, SHUT_RDWR);
-        td_free(peer);
-        return NULL;
+    td_log_as(TD_LOG_WARNING, "dropped %s: %s", peer->name.text, reason->message);
+    td_peer_close(peer);
+}
+
+static td_status start_watching(td_peer *peer, td_http *http, int descriptor, td_error *error)
+{
+    peer->identity = http->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
+    TD_TRY(td_quota_take(&http->quota, &peer->slot, peer->identity, error));
+    if (uv_poll_init(http->calls->loop, &peer->poll, descriptor) != 0) {
+        td_quota_release(&http->quota, &peer->slot);
+        return td_fail_memory(error);
     }
     peer->http = http;
-    peer->connection = connection;
     peer->descriptor = descriptor;
-    peer->name = td_peer_text(descriptor, place);
-    peer->identity = http->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
-    peer->is_tcp = place->sa_family != AF_UNIX;
+    peer->name = td_peer_text(descriptor);
+    peer->is_tcp = !td_is_unix_socket(descriptor);
     peer->references = 2; // the poll and the timer
     uv_timer_init(http->calls->loop, &peer->timeout.timer);
     peer->timeout.timer.data = peer;
     peer->poll.data = peer;
     td_list_append(&http->peers, &peer->link);
     http->peer_count++;
-    uv_poll_start(&peer->poll, UV_DISCONNECT, on_hang_up);
     td_peer_await(peer, NULL);
+    return TD_OK;
+}
+
+td_peer *td_peer_open(td_http *http, int descriptor)
+{
+    td_peer *peer = TD_NEW(td_peer, 1);
+    td_error error;
+
+    if ((peer ? start_watching(peer, http, descriptor, &error) : td_fail_memory(&error)) != TD_OK) {
+        td_send_http_refusal(http->calls, descriptor, &error);
+        td_free(peer);
+        return NULL;
+    }
     return peer;
 }
 
@@ -123,18 +135,37 @@ static void on_handle_closed(uv_handle_t *handle)
     }
 }
 
+void td_peer_free(td_peer *peer)
+{
+    td_list_remove(&peer->link);
+    peer->http->peer_count--;
+    td_quota_release(&peer->http->quota, &peer->slot);
+    uv_close((uv_handle_t *)&peer->timeout.timer, on_handle_closed);
+    uv_close((uv_handle_t *)&peer->poll, on_handle_closed);
+}
+
+static td_peer *open_for_library(td_http *http, struct MHD_Connection *connection)
+{
+    const int descriptor =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    td_peer *peer = td_peer_open(http, descriptor);
+
+    if (peer) {
+        peer->connection = connection;
+        uv_poll_start(&peer->poll, UV_DISCONNECT, on_hang_up);
+    } else {
+        shutdown(descriptor, SHUT_RDWR);
+    }
+    return peer;
+}
+
 void td_peer_on_change(void *http, struct MHD_Connection *connection, void **context,
                        enum MHD_ConnectionNotificationCode change)
 {
-    td_peer *peer = *context;
-
     if (change == MHD_CONNECTION_NOTIFY_STARTED) {
-        *context = open_peer(http, connection);
-    } else if (peer) {
-        td_list_remove(&peer->link);
-        peer->http->peer_count--;
-        uv_close((uv_handle_t *)&peer->timeout.timer, on_handle_closed);
-        uv_close((uv_handle_t *)&peer->poll, on_handle_closed);
+        *context = open_for_library(http, connection);
+    } else if (*context) {
+        td_peer_free(*context);
     }
 }
 

@@ -7,12 +7,12 @@
 
 #include "server/http/http.h"
 
-// It lives as long as the library's connection.
 typedef struct {
     td_http *http;
     td_link link;
-    struct MHD_Connection *connection;
+    struct MHD_Connection *connection; // NULL before the library has the socket
     int descriptor;
+    td_quota_slot slot;
     td_address_string name; // for the log
     uint64_t identity;      // of its uid, unless each request shows a token
     bool is_tcp;
@@ -26,11 +26,19 @@ typedef struct {
     int references;
 } td_peer;
 
-// For MHD_OPTION_NOTIFY_CONNECTION.
+// If there is no room for the connection, the client is told so and this returns NULL. Neither of
+// these closes the socket.
+td_peer *td_peer_open(td_http *http, int descriptor);
+void td_peer_free(td_peer *peer);
+
+td_eviction_handler td_peer_evict;
+
+// For MHD_OPTION_NOTIFY_CONNECTION. The peer that it opens lives as long as the library's
+// connection.
 void td_peer_on_change(void *http, struct MHD_Connection *connection, void **context,
                        enum MHD_ConnectionNotificationCode change);
 
-td_peer *td_peer_of(struct MHD_Connection *connection); // NULL if memory was short
+td_peer *td_peer_of(struct MHD_Connection *connection); // NULL if it was refused
 
 // Gives the client stall_timeout_ms from now to do something, such as "read the response". With
 // NULL the connection is idle, and its end is not worth a line in the log.

@@ -52,14 +52,18 @@ static uint64_t declared_size(const td_peer *peer)
 
 static td_status check_access(td_http_request *request, td_error *error)
 {
-    if (td_check_not_from_page(request->peer, error) != TD_OK) {
+    td_peer *peer = request->peer;
+
+    if (td_check_not_from_page(peer, error) != TD_OK) {
         request->http_status = MHD_HTTP_FORBIDDEN;
         return error->status;
     }
-    return request->route && request->route->needs_no_token
-               ? TD_OK
-               : td_identify_request(&request->caller.identity, request->peer,
-                                     &request->server->token_file, error);
+    if (request->route && request->route->needs_no_token) {
+        return TD_OK;
+    }
+    TD_TRY(
+        td_identify_request(&request->caller.identity, peer, &request->server->token_file, error));
+    return td_quota_take(&peer->http->quota, &peer->slot, request->caller.identity, error);
 }
 
 static td_status check_method(td_http_request *request, const char *method, td_error *error)

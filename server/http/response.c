@@ -92,8 +92,8 @@ static bool add_headers(struct MHD_Response *response, const td_http_request *re
                         unsigned status)
 {
     // As over RPC, each guess at the token costs a connection.
-    const bool closes =
-        request->error.status == TD_UNAUTHENTICATED || request->server->phase != TD_SERVING;
+    const bool closes = request->error.status == TD_UNAUTHENTICATED || !request->peer->slot.user ||
+                        request->server->phase != TD_SERVING;
     const struct {
         const char *name;
         const char *value;

@@ -175,6 +175,11 @@ td_status td_bind_adopt(td_address *address, bool *is_local, int descriptor, td_
     return TD_OK;
 }
 
+bool td_is_unix_socket(int descriptor)
+{
+    return option_of(descriptor, SO_DOMAIN) == AF_UNIX;
+}
+
 bool td_is_loopback(const struct sockaddr *place)
 {
     if (place->sa_family == AF_INET) {
@@ -190,16 +195,19 @@ td_address_string td_tcp_text(const struct sockaddr *place)
     return td_address_text(&address);
 }
 
-td_address_string td_peer_text(int descriptor, const struct sockaddr *place)
+td_address_string td_peer_text(int descriptor)
 {
+    struct sockaddr_storage place;
     struct ucred peer = {0};
-    socklen_t size = sizeof peer;
-    td_address_string result;
+    td_address_string result = {"a client that has gone"};
 
-    if (place->sa_family != AF_UNIX) {
-        return td_tcp_text(place);
+    memset(&place, 0, sizeof place);
+    if (td_is_unix_socket(descriptor)) {
+        getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+        snprintf(result.text, sizeof result.text, "pid %d", (int)peer.pid);
+    } else if (getpeername(descriptor, (struct sockaddr *)&place, &(socklen_t){sizeof place}) ==
+               0) {
+        result = td_tcp_text((struct sockaddr *)&place);
     }
-    getsockopt(descriptor, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-    snprintf(result.text, sizeof result.text, "pid %d", (int)peer.pid);
     return result;
 }

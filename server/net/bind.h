@@ -16,12 +16,13 @@ td_status td_bind_tcp(int *descriptor, const struct sockaddr *place, socklen_t s
 // Takes a socket that listens already, and gives it the settings that the others have.
 td_status td_bind_adopt(td_address *address, bool *is_local, int descriptor, td_error *error);
 
+bool td_is_unix_socket(int descriptor);
 bool td_is_loopback(const struct sockaddr *place);
 
 // An IPv4 or IPv6 address as "tcp:HOST:PORT".
 td_address_string td_tcp_text(const struct sockaddr *place);
 
-// The other end of a connected socket, which is at `place`: its address, or "pid N".
-td_address_string td_peer_text(int descriptor, const struct sockaddr *place);
+// The other end of a connected socket: its address, or "pid N".
+td_address_string td_peer_text(int descriptor);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "proto/core/alloc.h"
 #include "server/log.h"
+#include "server/net/bind.h"
 #include "server/net/connection_parts.h"
 #include "server/net/policy.h"
 
@@ -85,6 +86,7 @@ void td_connection_close(td_connection *connection)
     td_list_remove(&connection->in_changed);
     td_list_remove(&connection->in_all);
     connection->set->count--;
+    td_quota_release(&connection->set->quota, &connection->slot);
 
     uv_close((uv_handle_t *)&connection->timeout.timer, on_handle_closed);
     uv_close((uv_handle_t *)&connection->poll, on_handle_closed);
@@ -288,7 +290,7 @@ bool td_connection_push(td_connection *connection, td_buffer *message)
 // TCP sizes its own buffers, and would stop doing so.
 static void widen(td_connection *connection)
 {
-    if (!connection->is_wide && td_connection_is_local(connection)) {
+    if (!connection->is_wide && td_is_unix_socket(connection->descriptor)) {
         setsockopt(connection->descriptor, SOL_SOCKET, SO_SNDBUF, &(int){WIDE_SOCKET}, sizeof(int));
     }
     connection->is_wide = true;
@@ -306,15 +308,39 @@ void td_connection_lend(td_connection *connection, td_loan loan)
     }
 }
 
-bool td_connection_is_local(const td_connection *connection)
+td_status td_connection_identify(td_connection *connection, uint64_t identity, td_error *error)
 {
-    int family = AF_UNSPEC;
+    connection->caller.identity = identity;
+    return td_quota_take(&connection->set->quota, &connection->slot, identity, error);
+}
 
-    getsockopt(connection->descriptor, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){sizeof family});
-    return family == AF_UNIX;
+// It is told why if its socket has room. No limit counts it now, so it may not linger.
+static void turn_away(td_connection *connection, const td_error *error)
+{
+    td_connection_refuse(connection, NULL, error);
+    td_outbox_write(&connection->outbox, connection->descriptor);
+    td_connection_close(connection);
+}
+
+void td_send_rpc_refusal(td_calls *calls, int descriptor, const td_error *error)
+{
+    td_buffer message = {0};
+
+    td_log_as(TD_LOG_WARNING, "refused %s: %s", td_peer_text(descriptor).text, error->message);
+    calls->errors[error->status]++;
+    td_pack_failure(&message, NULL, error);
+    if (!message.failed) {
+        send(descriptor, message.data, message.size, MSG_NOSIGNAL);
+    }
+    td_buffer_free(&message);
 }
 
 // ---- The set ----
+
+static void evict(td_quota_slot *slot, const td_error *reason)
+{
+    turn_away(TD_CONTAINER_OF(slot, td_connection, slot), reason);
+}
 
 void td_connections_init(td_connections *set, td_calls *calls, td_message_handler *on_message,
                          td_call_handler *on_report, bool needs_auth)
@@ -328,33 +354,17 @@ void td_connections_init(td_connections *set, td_calls *calls, td_message_handle
     };
     td_list_init(&set->all);
     td_list_init(&set->changed);
+    td_quota_init(&set->quota, calls->limits->max_connections, evict);
     td_spares_init(&set->spares, calls->loop, calls->limits->max_spare_memory);
 }
 
-static void turn_away(int descriptor, const char *peer, const td_error *error)
+static td_connection *open_connection(td_connections *set, int descriptor)
 {
-    td_buffer message = {0};
-
-    td_log_as(TD_LOG_WARNING, "refused %s: %s", peer, error->message);
-    td_pack_failure(&message, NULL, error);
-    if (!message.failed) {
-        send(descriptor, message.data, message.size, MSG_NOSIGNAL);
-    }
-    td_buffer_free(&message);
-    close(descriptor);
-}
-
-static td_status open_connection(td_connections *set, int descriptor, const char *peer,
-                                 td_error *error)
-{
-    if (set->count >= set->limits->max_connections) {
-        return td_fail(error, TD_BUSY, "the daemon has %s connections, the limit (max_connections)",
-                       td_count_text((int64_t)set->count).text);
-    }
     td_connection *connection = TD_NEW(td_connection, 1);
+
     if (!connection || uv_poll_init(set->calls->loop, &connection->poll, descriptor) != 0) {
         td_free(connection);
-        return td_fail_memory(error);
+        return NULL;
     }
     connection->set = set;
     connection->descriptor = descriptor;
@@ -363,10 +373,8 @@ static td_status open_connection(td_connections *set, int descriptor, const char
     connection->intake_descriptor = -1;
     connection->unread_descriptor = -1;
     connection->opened_at = td_now_ms();
-    snprintf(connection->peer, sizeof connection->peer, "%s", peer);
+    snprintf(connection->peer, sizeof connection->peer, "%.63s", td_peer_text(descriptor).text);
     td_caller_init(&connection->caller, set->calls, set->on_report);
-    connection->caller.identity =
-        set->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
     td_regions_init(&connection->regions, set->calls, connection->caller.id, &set->shared_memory);
     td_outbox_init(&connection->outbox);
     uv_timer_init(set->calls->loop, &connection->timeout.timer);
@@ -375,17 +383,23 @@ static td_status open_connection(td_connections *set, int descriptor, const char
     td_list_init(&connection->in_changed);
     td_list_append(&set->all, &connection->in_all);
     set->count++;
-    watch(connection);
-    return TD_OK;
+    return connection;
 }
 
-void td_connections_accept(td_connections *set, int descriptor, const char *peer)
+void td_connections_accept(td_connections *set, int descriptor)
 {
+    const uint64_t identity = set->needs_auth ? TD_NO_IDENTITY : td_identity_of_peer(descriptor);
+    td_connection *connection = open_connection(set, descriptor);
     td_error error;
 
-    if (open_connection(set, descriptor, peer, &error) != TD_OK) {
-        set->calls->errors[error.status]++;
-        turn_away(descriptor, peer, &error);
+    if (!connection) {
+        td_error_set(&error, TD_OUT_OF_MEMORY, "out of host memory for a connection");
+        td_send_rpc_refusal(set->calls, descriptor, &error);
+        close(descriptor);
+    } else if (td_connection_identify(connection, identity, &error) != TD_OK) {
+        turn_away(connection, &error);
+    } else {
+        watch(connection);
     }
 }
 

@@ -8,6 +8,7 @@
 #include "server/net/identity.h"
 #include "server/net/intake.h"
 #include "server/net/outbox.h"
+#include "server/net/quota.h"
 #include "server/net/regions.h"
 #include "server/rpc/call.h"
 
@@ -36,6 +37,7 @@ typedef struct {
     td_link changed; // those that td_connections_flush must visit
     size_t count;
     size_t held;
+    td_quota quota;
     uint64_t receive_memory;
     uint64_t send_memory;
     uint64_t shared_memory;
@@ -55,6 +57,7 @@ struct td_connection {
     td_connections *set;
     td_connection_state state;
     td_caller caller;
+    td_quota_slot slot;
     bool refused;
     bool peer_is_done; // it has shut its side
     bool is_wide;      // its socket's buffer has been enlarged
@@ -91,7 +94,7 @@ void td_connections_init(td_connections *set, td_calls *calls, td_message_handle
                          td_call_handler *on_report, bool needs_auth);
 
 // Takes over a connected, non-blocking socket.
-void td_connections_accept(td_connections *set, int descriptor, const char *peer);
+void td_connections_accept(td_connections *set, int descriptor);
 
 // Writes to each connection that has news. Call it once before the loop waits.
 void td_connections_flush(td_connections *set);
@@ -109,7 +112,8 @@ static inline bool td_connection_is_authenticated(const td_connection *connectio
     return connection->caller.identity != TD_NO_IDENTITY;
 }
 
-bool td_connection_is_local(const td_connection *connection); // on a Unix socket
+// Makes it that user's. If there is no room for it, it must be refused.
+td_status td_connection_identify(td_connection *connection, uint64_t identity, td_error *error);
 
 // To send a message, pack it into the output and then commit it.
 td_buffer *td_connection_output(td_connection *connection);
@@ -124,5 +128,8 @@ bool td_connection_push(td_connection *connection, td_buffer *message);
 
 // Logs the error and sends it, as the answer to `id` if that is not NULL, and then closes.
 void td_connection_refuse(td_connection *connection, const uint64_t *id, const td_error *error);
+
+// Logs the error and sends it, on a socket that is no connection. It leaves the socket open.
+void td_send_rpc_refusal(td_calls *calls, int descriptor, const td_error *error);
 
 #endif

@@ -41,6 +41,11 @@ uint64_t td_identity_of_token(size_t index)
     return identity_from(BY_TOKEN, index);
 }
 
+bool td_identity_is_unknown(uint64_t identity)
+{
+    return identity >> KIND_SHIFT == BY_CONNECTION;
+}
+
 static bool find_unix_uid(uid_t *uid, int descriptor)
 {
     struct ucred peer = {0};

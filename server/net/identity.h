@@ -12,5 +12,6 @@ uint64_t td_identity_of_token(size_t index);
 // The uid at the other end of a connected socket, Unix or loopback TCP. If the kernel cannot tell,
 // it is an identity that no other connection has. On the loop's thread.
 uint64_t td_identity_of_peer(int descriptor);
+bool td_identity_is_unknown(uint64_t identity); // whether it is one of those
 
 #endif

@@ -63,18 +63,14 @@ static void on_connection(uv_poll_t *poll, int status, int events)
         return;
     }
     for (int i = 0; i < ACCEPTS_PER_WAKE; i++) {
-        struct sockaddr_storage storage = {0};
-        struct sockaddr *place = (struct sockaddr *)&storage;
-        socklen_t size = sizeof storage;
-
         if (!td_clients_have_descriptors(self->descriptor)) {
             back_off(self, EMFILE);
             return;
         }
-        const int client = accept4(self->descriptor, place, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        const int client = accept4(self->descriptor, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (client >= 0) {
-            self->set->accept(self->set, client, td_peer_text(client, place).text);
+            self->set->accept(self->set, client);
         } else if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
             back_off(self, errno);
             return;

@@ -9,8 +9,8 @@
 
 typedef struct td_listeners td_listeners;
 
-// Takes over a connected, non-blocking socket. `peer` names its other end for the log.
-typedef void td_accept_handler(td_listeners *listeners, int descriptor, const char *peer);
+// Takes over a connected, non-blocking socket.
+typedef void td_accept_handler(td_listeners *listeners, int descriptor);
 
 struct td_listeners {
     td_link all;

@@ -149,7 +149,7 @@ static void answer(const td_request *request, const td_method *method)
         return;
     }
     td_buffer_truncate(out, start);
-    if (error.status == TD_UNAUTHENTICATED) { // each guess at the token costs a connection
+    if (method->before_auth) { // each guess at the token costs a connection
         td_connection_refuse(connection, &request->order.id, &error);
     } else {
         td_reply_with_error(connection, request->order.id, &error);

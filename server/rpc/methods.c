@@ -119,7 +119,7 @@ static td_status answer_auth(td_buffer *out, const td_request *request, td_error
 
     if (tokens->count > 0) {
         TD_TRY(td_token_find(&index, tokens, request->token, error));
-        request->connection->caller.identity = td_identity_of_token(index);
+        TD_TRY(td_connection_identify(request->connection, td_identity_of_token(index), error));
     }
     td_pack_nil(out);
     return TD_OK;

@@ -1,4 +1,5 @@
 // The methods for tensors, graphs and shared memory, and their parameters.
+#include "server/net/bind.h"
 #include "server/rpc/methods.h"
 
 #define NAME(text) TD_PARAM_TEXT(td_tensor_arguments, name, .required = true, .help = text)
@@ -157,7 +158,7 @@ static td_status answer_region_define(td_buffer *out, const td_request *request,
 {
     uint64_t size;
 
-    if (!td_connection_is_local(request->connection)) {
+    if (!td_is_unix_socket(request->connection->descriptor)) {
         return td_fail(error, TD_UNSUPPORTED, "region_define: shared memory needs a Unix socket");
     }
     if (td_region_define(&size, &request->connection->regions, request->tensors.name,

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from tests.support.daemon import failed_start, wait_until
-from tests.support.http import HTTP, Http, read_to_end, strict_json
+from tests.support.http import HTTP, Http, read_to_end, stalled_seconds, strict_json
 from tests.support.texts import AWKWARD
 
 LONG = {"prompt": "a", "max_tokens": 200, "ignore_eos": True}
@@ -266,12 +266,16 @@ def test_a_token_is_sent_as_soon_as_it_is_made_and_a_late_failure_is_an_event(st
     assert daemon.wait_for_exit() == 0
 
 
-def test_a_request_is_never_refused_for_waiting_on_its_own_prompts(start):
-    daemon = start("--max-batch", 1, "--kv-wait-ms", 1)
+def test_a_request_is_never_refused_for_waiting_on_its_own_prompts(start, faults):
+    daemon = start("--max-batch", 1, "--kv-wait-ms", 20)
+    fields = {"prompt": [[1]] * 100, "max_tokens": 10, "ignore_eos": True}
 
     with Http(daemon) as web:
-        result = web.complete(prompt=[[1]] * 100, max_tokens=20, ignore_eos=True).result
-    assert result["usage"]["completion_tokens"] == 100 * 20
+        with faults.step.stalled(15):
+            web.send("POST", "/v1/completions", fields)
+            faults.step.wait_for_stall()
+            wait_until(lambda: stalled_seconds(daemon) > 0.02)
+        assert web.receive().result["usage"]["completion_tokens"] == 100 * 10
 
 
 def test_a_timeout_is_a_504(web):

@@ -1,6 +1,5 @@
 """The prefix cache is shared within one user, and within one salt, and no further."""
 
-import contextlib
 import os
 import socket
 import subprocess
@@ -9,13 +8,12 @@ import pytest
 
 from tests.support.daemon import PATIENCE, WRAPPER, wait_until
 from tests.support.http import HTTP, Http
+from tests.support.users import acting_as, needs_root, open_to_all
 from tests.support.wire import Wire, request
 
 PROMPT = list(range(100))
 HIT = 96
 ALICE, BOB, NOBODY = 1001, 1002, 65534
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 
 
 @pytest.fixture
@@ -28,21 +26,6 @@ def token_file(tmp_path):
     path = tmp_path / "tokens"
     path.write_bytes(b"# Alice\r\nfirst-token\r\n\r\n  second-token \r\n#revoked\r\nfirst")
     return path
-
-
-@contextlib.contextmanager
-def acting_as(uid):
-    """A socket belongs to the user who made it, and who connected it."""
-    os.seteuid(uid)
-    try:
-        yield
-    finally:
-        os.seteuid(os.getuid())
-
-
-def open_to_all(daemon):
-    daemon.path.parent.chmod(0o755)
-    daemon.path.chmod(0o666)
 
 
 def counters(daemon):

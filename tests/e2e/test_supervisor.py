@@ -6,13 +6,12 @@ import signal
 import socket
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
 
 from tests.support.daemon import PATIENCE, WRAPPER, failed_start, wait_until
-from tests.support.http import Http, read_to_end
+from tests.support.http import HTTP, Http, read_to_end, stalled_seconds
 from tests.support.wire import Wire, request
 
 pytestmark = pytest.mark.skipif(bool(WRAPPER), reason="the process is the wrapper's")
@@ -46,6 +45,10 @@ class Supervisor:
             return self.socket.recv(4096).decode().splitlines()[0]
         except (TimeoutError, BlockingIOError):
             return None
+
+    def discard(self):
+        while self.receive(0):
+            pass
 
     def skip_feeds(self):
         while (message := self.receive()) == "WATCHDOG=1":
@@ -104,22 +107,25 @@ def test_the_watchdog_stops_with_a_worker(
     start_daemon, tiny_checkpoint, supervisor, point, call, faults
 ):
     faults.env |= {"NOTIFY_SOCKET": supervisor.path, "WATCHDOG_USEC": f"{WATCHDOG_S * 1e6:.0f}"}
-    daemon = start_daemon("--model", tiny_checkpoint, **faults.options)
+    daemon = start_daemon("--model", tiny_checkpoint, *HTTP, **faults.options)
     assert [supervisor.receive() for _ in range(2)] == ["READY=1", "WATCHDOG=1"]
 
     with Wire(daemon.address) as wire:
         with getattr(faults, point).stalled():
             wire.send(call)
-            daemon.wait_for_log("the watchdog is not fed")
-            while supervisor.receive(0):
-                pass
-            time.sleep(WATCHDOG_S)
+            getattr(faults, point).wait_for_stall()
+            wait_until(lambda: stalled_seconds(daemon) > WATCHDOG_S / 4)
+            supervisor.discard()
+            since = stalled_seconds(daemon)
+            wait_until(lambda: stalled_seconds(daemon) > since + WATCHDOG_S)
             wire.assert_usable()  # so a feed from the loop alone would have come
             assert supervisor.receive(0) is None
+            assert "the watchdog is not fed" in daemon.log
         assert supervisor.receive() == "WATCHDOG=1"
         assert wire.responses(1)[1][0] is None
-    while supervisor.receive(0):
-        pass
+    daemon.process.terminate()
+    assert supervisor.skip_feeds() == "STOPPING=1"
+    assert daemon.wait_for_exit() == 0
 
 
 def test_it_is_not_ready_until_its_models_are(start_daemon, tiny_checkpoint, faults):

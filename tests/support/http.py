@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 from dataclasses import dataclass
 
@@ -105,3 +106,10 @@ class Http:
 def read_to_end(connection):
     with connection, connection.makefile("rb") as stream:
         return stream.read()
+
+
+def stalled_seconds(daemon):
+    """For how long the first device has had work and finished none, by the daemon's clock."""
+    with Http(daemon) as web:
+        metrics = web.get("/metrics").body.decode()
+    return float(re.findall(r"^tensord_stalled_seconds\S* (\S+)", metrics, re.MULTILINE)[0])
