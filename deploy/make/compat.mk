@@ -4,5 +4,5 @@
 
 test: PYTEST += tests/compat
 
-freeze: programs $(TEST_ENVIRONMENT) ## Add this build's interfaces to those that must keep working
+freeze: programs $(TEST_ENVIRONMENT) ## Add what the user docs show to the interfaces that must keep working
 	@$(WITH_BUILD) $(TEST_PYTHON) -m tests.compat

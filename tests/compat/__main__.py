@@ -1,4 +1,4 @@
-"""Adds what this build promises to the frozen facts. `make freeze` runs it."""
+"""Adds what the user docs show of this build to the frozen facts. `make freeze` runs it."""
 
 import sys
 

@@ -26,6 +26,12 @@ RULES: dict[str, Callable[[Any, Any], bool]] = {
     IN_ORDER: lambda old, new: new[: len(old)] == old,
 }
 
+# The clients' settings whose defaults only tune, and so are not frozen. flags.py has the daemon's.
+TUNING = {
+    *("retries", "reconnect_timeout", "reconnect_timeout_ms", "timeout_ms", "spin_us"),
+    *("max_calls", "in_flight", "interval", "streams", "duration", "warmup"),
+}
+
 # Of f32 arithmetic on another processor. It is both relative and absolute.
 TOLERANCE = 1e-4
 

@@ -4,7 +4,12 @@ import re
 from pathlib import Path
 
 from deploy.manuals.help import Command, Flag, read_help
-from tests.compat.facts import MAY_BE, Facts
+from tests.compat.facts import MAY_BE, TUNING, Facts
+
+
+def _only_tunes(flag: Flag) -> bool:
+    """The daemon's sizes, counts and times do: all its defaults but those among a few choices."""
+    return bool(flag.default and not flag.choices) or flag.name.replace("-", "_") in TUNING
 
 
 def _flag(flag: Flag) -> Facts:
@@ -12,7 +17,7 @@ def _flag(flag: Flag) -> Facts:
     in_prose = re.search(r"\(default: (\S+)\)", flag.help)
     extras = {
         "letter": flag.letter,
-        "default": flag.default or (in_prose and in_prose[1]),
+        "default": not _only_tunes(flag) and (flag.default or (in_prose and in_prose[1])),
         "repeats": flag.repeats or "may be repeated" in flag.help,
         MAY_BE: flag.choices,
     }

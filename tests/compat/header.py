@@ -6,10 +6,11 @@ import subprocess
 from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
 
-from tests.compat.facts import IN_ORDER, Facts
+from tests.compat.facts import IN_ORDER, TUNING, Facts
 
 # The parser needs to know only that these are types.
 _STANDARD_TYPES = re.compile(r"\b(?:bool|size_t|u?int\d+_t)\b")
+_HELPER_MACROS = ("TENSORD_H", "TENSORD_API", "TENSORD_ITEMS")
 _MACRO = re.compile(r"^#define (TENSORD_\w+)(.*)$", re.MULTILINE)
 
 
@@ -40,10 +41,13 @@ def _struct(name: str, struct: c_ast.Struct) -> Facts:
     return {IN_ORDER if may_grow else "fields": fields}
 
 
-def _macro(name: str, body: str) -> Facts | str:
+def _macro(name: str, body: str, types: Facts) -> Facts | str:
     if name.endswith("_DEFAULTS"):
-        return {IN_ORDER: re.findall(r"[^\s{},]+", body)}
-    return " ".join(body.split())
+        fields = types[name.lower().removesuffix("defaults") + "options"][IN_ORDER]
+        values = re.findall(r"{[^{}]*}|[^\s{},]+", body.strip()[1:-1])
+        pairs = zip((field.partition(":")[0] for field in fields), values, strict=False)
+        return {field: value for field, value in pairs if field not in TUNING}
+    return body[: body.index(")") + 1] if body.startswith("(") else " ".join(body.split())
 
 
 def header_facts(header: str) -> Facts:
@@ -66,6 +70,6 @@ def header_facts(header: str) -> Facts:
         elif node.name.startswith("tensord_"):
             facts["types"][node.name] = _type_of(node)
 
-    macros = {name: _macro(name, body) for name, body in _MACRO.findall(text)}
-    del macros["TENSORD_H"], macros["TENSORD_API"]
+    public = (each for each in _MACRO.findall(text) if each[0] not in _HELPER_MACROS)
+    macros = {name: _macro(name, body, facts["types"]) for name, body in public}
     return facts | {"macros": macros}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tensord
 from tests.compat.calls import call_facts
+from tests.compat.documented import documented
 from tests.compat.facts import Facts
 from tests.compat.flags import flag_facts
 from tests.compat.header import header_facts
@@ -43,11 +44,12 @@ def _daemon_facts() -> Facts:
 
 
 def present_facts() -> Facts:
-    return _daemon_facts() | {
+    facts = _daemon_facts() | {
         "flags": flag_facts(BUILD / "tensord", BUILD / "tensorctl"),
         "c": _c_facts(),
         "python": package_facts(tensord),
     }
+    return documented(facts)
 
 
 def frozen_facts() -> Facts:

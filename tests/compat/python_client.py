@@ -7,7 +7,7 @@ from inspect import Parameter
 from types import ModuleType
 from typing import Any, is_typeddict
 
-from tests.compat.facts import IN_ORDER, MAY_BE, MUST_HAVE, Facts
+from tests.compat.facts import IN_ORDER, MAY_BE, MUST_HAVE, TUNING, Facts
 
 # Programs get the other classes from the client, and never make them.
 _CONSTRUCTED = ("Client", "AsyncClient", "Error")
@@ -23,10 +23,11 @@ def _function(function: Callable[..., Any]) -> Facts:
     by_position = [each for each in parameters if each.kind <= Parameter.VAR_POSITIONAL]
     by_name = [each for each in parameters if each.kind >= Parameter.KEYWORD_ONLY]
     by_name += [each for each in named if each.kind == Parameter.POSITIONAL_OR_KEYWORD]
+    optional = [each for each in named if each.default is not each.empty]
     extras = {
         IN_ORDER: [marks.get(each.kind, each.name) for each in by_position],
         MAY_BE: [marks.get(each.kind, each.name) for each in by_name],
-        "defaults": {each.name: repr(each.default) for each in named if each.default != each.empty},
+        "defaults": {each.name: repr(each.default) for each in optional if each.name not in TUNING},
     }
     return {
         "is": "async def" if inspect.iscoroutinefunction(function) else "def",

@@ -1,4 +1,4 @@
-"""This build keeps all that earlier releases promised."""
+"""This build keeps all that the user docs have promised."""
 
 import pytest
 
@@ -20,7 +20,7 @@ def test_every_interface_is_frozen(present):
 @pytest.mark.parametrize("name", FROZEN)
 def test_nothing_is_removed_or_changed(present, name):
     broken = list(breaks(FROZEN[name], present[name]))
-    assert not broken, "\n".join(broken)
+    assert not broken, "\n".join([*broken, "A name is also gone once no user doc shows it."])
 
 
 def test_the_call_of_every_op_succeeds(present):

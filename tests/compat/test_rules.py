@@ -3,12 +3,15 @@
 Each case edits the text of a small interface, and says what the complaint must name.
 """
 
+import functools
 import json
+import operator
 import types
 
 import pytest
 
 from tests.compat import __main__ as freeze
+from tests.compat.documented import documented, members_in, names_in
 from tests.compat.facts import NEAR, breaks, extended, to_text
 from tests.compat.flags import flag_facts
 from tests.compat.header import header_facts
@@ -84,6 +87,8 @@ HELP = """Usage: program
 Options:
   -n, --count N  How many (default: 8)
       --cut none|left  (default none)
+      --pool SIZE  (default 4KiB)
+      --in-flight N  How many at once (default: 64)
       --quiet"""
 
 
@@ -92,6 +97,9 @@ Options:
     [
         ("--quiet", "-q, --quiet\n  --loud", PASSES),
         ("left", "left|right", PASSES),
+        ("4KiB", "8KiB", PASSES),
+        (": 64", ": 32", PASSES),
+        ("--pool", "--heap", "--pool: is gone"),
         ("--quiet", "--silent", "--quiet: is gone"),
         ("--quiet", "--quiet LEVEL", "--quiet > takes a value"),
         ("-n,", "-c,", "--count > letter"),
@@ -113,9 +121,9 @@ def test_flags(tmp_path, old, new, named):
 HEADER = """#define TENSORD_H
 #define TENSORD_API
 #define TENSORD_RANK 8
-#define TENSORD_RUN_DEFAULTS {sizeof(tensord_run_options), 128}
+#define TENSORD_RUN_DEFAULTS {sizeof(tensord_run_options), 128, 100}
 typedef enum { TENSORD_OK, TENSORD_BUSY } tensord_status;
-typedef struct { size_t size; int64_t count; } tensord_run_options;
+typedef struct { size_t size; int64_t count; int64_t spin_us; } tensord_run_options;
 typedef struct { int64_t shape[TENSORD_RANK]; } tensord_tensor;
 TENSORD_API tensord_status tensord_run(const tensord_tensor *x, int32_t times);
 """
@@ -125,8 +133,9 @@ TENSORD_API tensord_status tensord_run(const tensord_tensor *x, int32_t times);
     ("old", "new", "named"),
     [
         ("times);", "repeats); void tensord_stop(void);", PASSES),
-        ("count;", "count; bool fast;", PASSES),
-        ("128}", "128, false}", PASSES),
+        ("spin_us;", "spin_us; bool fast;", PASSES),
+        ("100}", "100, false}", PASSES),
+        ("100", "50", PASSES),
         ("TENSORD_BUSY", "TENSORD_BUSY, TENSORD_LATE", PASSES),
         ("tensord_run(", "tensord_go(", "tensord_run: is gone"),
         ("int32_t", "int64_t", "functions > tensord_run"),
@@ -148,6 +157,7 @@ class Error(OSError):
         self.code = self._hidden = code
 class Client:
     def __enter__(self): ...
+    def dial(self, retries=5): ...
     def run(self, x, times=1, *, fast=False): ...
 """
 
@@ -156,6 +166,7 @@ class Client:
     ("old", "new", "named"),
     [
         ("_hidden", "_private", PASSES),
+        ("retries=5", "retries=3", PASSES),
         ("*, fast=False", "fast=False, more=0", PASSES),
         ("x, ", "x=None, ", PASSES),
         ("(OSError)", "(ConnectionError)", PASSES),
@@ -177,6 +188,38 @@ def test_the_python_package(old, new, named):
         return package_facts(module)
 
     check(facts_of, PACKAGE, old, new, named)
+
+
+PAGE = """A client has an address. `load(source)` takes `--max-models`.
+
+```python
+total = client.score(text)
+```
+"""
+
+
+def test_only_code_shows_a_name():
+    assert {"load", "source", "max_models", "score", "total"} <= names_in(PAGE)
+    assert "address" not in names_in(PAGE)
+    assert members_in(PAGE) & {"load", "score", "source", "total", "address"} == {"load", "score"}
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "describe methods",
+        "describe methods generate",
+        "describe ops",
+        "calls info stats",
+        "routes metrics",
+        "python",
+        "python Client",
+    ],
+)
+def test_a_name_that_the_docs_do_not_show_is_not_frozen(path):
+    facts = frozen_facts()
+    functools.reduce(operator.getitem, path.split(), facts)["in_no_doc"] = {}
+    assert documented(facts) == frozen_facts()
 
 
 def test_facts_are_written_whole():
