@@ -13,7 +13,7 @@ enum {
     IDLE_CAPACITY = 4 << 10,      // of output, that a connection with no calls may keep
     EARLY_FLUSH_SIZE = 256 << 10, // one wake-up packs no more than this before it writes
     WIDE_SOCKET = 1 << 20,        // what a Unix socket holds, once it has carried a large tensor
-    LINGER_MS = 2000,
+    LINGER_MS = 2000,             // after the last byte from a refused client
 };
 
 void td_connection_changed(td_connection *connection)
@@ -166,12 +166,19 @@ static void on_ready(uv_poll_t *poll, int status, int events)
 
 static void on_timer(uv_timer_t *timer);
 
+static uint64_t linger_deadline(const td_connection *connection)
+{
+    const uint64_t latest = connection->written_at + connection->set->limits->stall_timeout_ms;
+
+    return TD_MAX(connection->written_at, TD_MIN(connection->read_at, latest)) + LINGER_MS;
+}
+
 static void watch(td_connection *connection)
 {
     const int events = (is_reading(connection) ? UV_READABLE : 0) |
                        (connection->outbox.unsent > 0 ? UV_WRITABLE : 0);
     const uint64_t deadline = connection->state == TD_CONNECTION_LINGERING
-                                  ? connection->written_at + LINGER_MS
+                                  ? linger_deadline(connection)
                                   : td_policy_deadline(connection, td_now_ms());
 
     if (events != connection->events) {

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from tests.support.daemon import Daemon, failed_start
+from tests.support.process import suspended
 from tests.support.wire import Wire, request
 
 TOKEN = "correct-horse-battery"
@@ -58,11 +59,15 @@ def test_a_wrong_token_closes_the_connection(wire, token):
 
 
 def test_a_connection_has_limited_time_to_authenticate(start_daemon, token_file):
-    daemon = start_daemon("--token-file", token_file, "--stall-timeout-ms", 1000, device="cpu")
+    daemon = start_daemon("--token-file", token_file, "--stall-timeout-ms", 400, device="cpu")
 
-    with daemon.client(token=TOKEN) as client, Wire(daemon.address) as silent:
+    with suspended(daemon):
+        prompt, silent = Wire(daemon.address), Wire(daemon.address)
+        prompt.send(request(1, "auth", token=TOKEN))
+    with prompt, silent:
         assert "stall_timeout_ms" in silent.refusal(None, "unauthenticated")
-        assert client.ping() == "pong"
+        assert prompt.receive() == [1, 1, None, None]
+        prompt.assert_usable()
 
 
 def test_any_token_will_do_where_none_is_set(client):

@@ -19,13 +19,21 @@ from tests.support.load import (
 from tests.support.wire import Wire, request
 
 
-def test_streams_pause_while_others_go_on_and_then_resume(start_daemon, tiny_checkpoint):
-    daemon = start_daemon("--model", tiny_checkpoint, "--max-batch", 8, "--max-backlog", "16K")
+def test_streams_pause_while_others_go_on_and_then_resume(start_daemon, tiny_checkpoint, faults):
+    flags = ["--max-batch", 8, "--max-backlog", "16K"]
+    daemon = start_daemon("--model", tiny_checkpoint, *flags, **faults.options)
     count, length = 64, 100
     args = {"max_tokens": length, "ignore_eos": True, "top_logprobs": 64, "stream": True}
 
+    def is_behind():
+        return state(daemon)["send_memory"] > 16 << 10
+
     with Wire(daemon.address) as wire:
-        wire.send(*(request(id, "generate", **args) for id in range(count)))
+        with faults.step.stalled():  # one step at a time, or the device could outrun the loop
+            wire.send(*(request(id, "generate", **args) for id in range(count)))
+            while not is_behind():
+                wait_until(lambda: faults.step.is_stalled or is_behind())
+                faults.step.stall()
         paused = settled_state(daemon)
         assert paused["generated_tokens"] < count * length / 2
 
@@ -76,14 +84,23 @@ def test_a_client_that_never_reads_is_dropped_in_time(start_daemon):
 
 
 def test_a_slow_reader_is_not_a_stalled_one(start_daemon):
+    """It reads for twice the timeout. If this process is itself held up, it starts again."""
     daemon = start_daemon("--stall-timeout-ms", 1000, device="cpu")
 
-    with Wire(daemon.address) as wire:
-        fill_backlog(wire)
-        for _ in range(25):
-            wire.responses(20)
-            time.sleep(0.08)
-        wire.assert_usable()
+    def read_slowly():
+        with Wire(daemon.address) as wire:
+            times = [time.monotonic()]
+            fill_backlog(wire)
+            for _ in range(25):
+                replies = [wire.receive() for _ in range(20)]
+                time.sleep(0.08)
+                times.append(time.monotonic())
+                if times[-1] - times[-3:][0] >= 1:
+                    return False
+                assert None not in replies
+            return True
+
+    wait_until(read_slowly)
 
 
 def test_the_client_with_the_most_unread_is_dropped_at_the_cap(start_daemon):

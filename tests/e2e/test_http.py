@@ -3,13 +3,15 @@
 import json
 import signal
 import socket
-import time
 
 import pytest
 
 from tests.support.daemon import failed_start, wait_until
 from tests.support.http import HTTP, Http, read_to_end, stalled_seconds, strict_json
+from tests.support.load import ONE_SLOT, hold_the_slot
+from tests.support.process import suspended
 from tests.support.texts import AWKWARD
+from tests.support.wire import Wire
 
 LONG = {"prompt": "a", "max_tokens": 200, "ignore_eos": True}
 HUGE_RESULT = {"prompt": [[1] * 250] * 64, "echo": True, "logprobs": 20, "max_tokens": 0}
@@ -205,17 +207,21 @@ def test_clients_that_stall_are_dropped_but_not_one_that_waits(start, faults):
 
     with Http(daemon) as web:
         with faults.step.stalled():
-            web.send("POST", "/v1/completions", LONG)
+            with suspended(daemon):
+                web.send("POST", "/v1/completions", LONG)
             faults.step.wait_for_stall()
-            idle, in_headers, in_body = web.socket(), web.socket(), web.socket()
-            in_headers.sendall(b"GET /health HT")
-            in_body.sendall(raw_post("/tokenize", {"prompt": "a"})[:-1])
+            with suspended(daemon):
+                idle, in_headers, in_body = web.socket(), web.socket(), web.socket()
+                in_headers.sendall(b"GET /health HT")
+                in_body.sendall(raw_post("/tokenize", {"prompt": "a"})[:-1])
             assert [read_to_end(one) for one in (idle, in_headers, in_body)] == [b""] * 3
         assert web.receive().result["usage"]["completion_tokens"] == 200
         assert "did not send more of its body in 400 ms" in daemon.log
 
-        with web.socket() as deaf:
+        with suspended(daemon):
+            deaf = web.socket()
             deaf.sendall(raw_post("/v1/completions", HUGE_RESULT | {"n": 4}))
+        with deaf:
             daemon.wait_for_log("did not read its response")
             wait_for_rest(daemon)
 
@@ -226,11 +232,10 @@ def test_a_hang_up_that_comes_with_half_a_request_is_noticed(start):
 
     with Http(daemon) as web, web.socket() as half, web.socket() as whole:
         wait_until(lambda: stats_of(daemon)["connections"] == 3)
-        daemon.process.send_signal(signal.SIGSTOP)  # so that the bytes and the end come together
-        for connection, sent in ((half, request[:-1]), (whole, b"GET /health HTTP/1.0\r\n\r\n")):
-            connection.sendall(sent)
-            connection.shutdown(socket.SHUT_WR)
-        daemon.process.send_signal(signal.SIGCONT)
+        with suspended(daemon):  # so that the bytes and the end come together
+            for each, sent in ((half, request[:-1]), (whole, b"GET /health HTTP/1.0\r\n\r\n")):
+                each.sendall(sent)
+                each.shutdown(socket.SHUT_WR)
 
         assert read_to_end(half) == b""
         assert read_to_end(whole).startswith(b"HTTP/1.1 200")
@@ -278,23 +283,33 @@ def test_a_request_is_never_refused_for_waiting_on_its_own_prompts(start, faults
         assert web.receive().result["usage"]["completion_tokens"] == 100 * 10
 
 
-def test_a_timeout_is_a_504(web):
-    assert web.complete(**LONG, n=64, timeout_ms=0.001).failure[:2] == (504, "deadline_exceeded")
+def test_a_timeout_is_a_504(start):
+    daemon = start(*ONE_SLOT)
+
+    with hold_the_slot(daemon), Http(daemon) as web:
+        assert web.complete(timeout_ms=0.001).failure[:2] == (504, "deadline_exceeded")
 
 
 def test_a_timeout_counts_from_the_request_for_choices_that_start_late(start, faults):
-    daemon = start("--max-batch", 256, "--step-tokens", 256)
+    daemon = start("--max-batch", 256, "--step-tokens", 256, "--stall-timeout-ms", 400)
     fields = {"prompt": [[1]] * 257, "max_tokens": 1, "timeout_ms": 700}
+
+    def let_400_ms_pass():
+        with Wire(daemon.address) as wire:
+            wire.send(b"\x94")
+            wire.refusal(None, "deadline_exceeded")
 
     with Http(daemon) as web, Http(daemon) as first:
         with faults.step.stalled():
-            first.send("POST", "/v1/completions", {"max_tokens": 1})
+            with suspended(daemon):
+                first.send("POST", "/v1/completions", {"max_tokens": 1})
             faults.step.wait_for_stall()
-            web.send("POST", "/v1/completions", fields)
+            with suspended(daemon):
+                web.send("POST", "/v1/completions", fields)
             wait_until(lambda: stats_of(daemon)["open_calls"] == 1 + 256)
-            time.sleep(0.4)
+            let_400_ms_pass()
             faults.step.stall(2)  # one step ends those 256, and the next is the last choice's
-            time.sleep(0.4)
+            let_400_ms_pass()
         status, _, message = web.receive().failure
 
     assert status == 504
@@ -332,6 +347,7 @@ def test_health_fails_while_a_device_hangs(start, faults):
     with Http(daemon) as web, Http(daemon) as probe:
         with faults.step.stalled():
             web.send("POST", "/v1/completions", {"max_tokens": 1})
+            faults.step.wait_for_stall()
             wait_until(lambda: probe.get("/health").status != 200)
             status, code, message = probe.get("/health").failure
         assert (status, code) == (503, "device_error")

@@ -1,7 +1,6 @@
 """Each limit is listed by info, and named in its refusal."""
 
 import resource
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -151,7 +150,6 @@ def test_a_stalled_message_closes_its_connection_and_idling_does_not(start_daemo
         idle.assert_usable()
         stalled.send(PING_WITH)
         assert "stall_timeout_ms" in stalled.refusal(7, "deadline_exceeded")
-        time.sleep(0.1)
         idle.assert_usable()
         wait_for_state(daemon, connections=2)  # though the refused one never hangs up
 

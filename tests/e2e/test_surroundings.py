@@ -8,14 +8,13 @@ import signal
 import socket
 import stat
 import time
-from pathlib import Path
 
 import pytest
 
 from tests.support.daemon import PATIENCE, wait_until
 from tests.support.http import HTTP, Http, read_to_end
 from tests.support.load import ONE_SLOT, hold_the_slot, start_endless, wait_for_state
-from tests.support.process import needs_own_process
+from tests.support.process import needs_own_process, suspended
 from tests.support.wire import Wire, request
 
 pytestmark = needs_own_process
@@ -122,10 +121,11 @@ def half_a_message(start):
 def half_a_request(start):
     daemon = start("--stall-timeout-ms", TIMEOUT_MS, *HTTP)
     began = time.monotonic()
-    connection = Http(daemon).socket()
-    connection.sendall(
-        b"POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
-    )
+    with suspended(daemon):
+        connection = Http(daemon).socket()
+        connection.sendall(
+            b"POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\nExpect: 100-continue\r\n\r\n"
+        )
     connection.recv(1)
     yield daemon, began
     read_to_end(connection)
@@ -170,14 +170,11 @@ def test_a_suspension_is_not_charged_to_clients(start_daemon, tiny_checkpoint, w
     """It bounds the time from below only, so a busy machine cannot fail it."""
     steps = wait(lambda *args: start_daemon("--model", tiny_checkpoint, *args))
     daemon, began = next(steps)
-    status = Path(f"/proc/{daemon.process.pid}/status")
 
-    daemon.process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: daemon.process.poll() is not None or "T (stopped)" in status.read_text())
-    left = TIMEOUT_MS / 1000 - (time.monotonic() - began) - MOST_CHARGED
-    time.sleep(TIMEOUT_MS / 1000)
-    resumed = time.monotonic()
-    daemon.process.send_signal(signal.SIGCONT)
+    with suspended(daemon):
+        left = TIMEOUT_MS / 1000 - (time.monotonic() - began) - MOST_CHARGED
+        time.sleep(TIMEOUT_MS / 1000)
+        resumed = time.monotonic()
 
     assert next(steps, None) is None
     assert time.monotonic() - resumed >= left

@@ -6,12 +6,13 @@ import contextlib
 import os
 import re
 import resource
+import signal
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from tests.support.daemon import WRAPPER, Daemon
+from tests.support.daemon import WRAPPER, Daemon, wait_until
 
 TICK = 1 / os.sysconf("SC_CLK_TCK")
 CPU_ROUNDING = 2 * TICK
@@ -42,6 +43,19 @@ def cpu_seconds(daemon: Daemon, *, loop_only: bool = False) -> float:
 def is_asleep(daemon: Daemon) -> bool:
     """Whether none of its threads is running, or waiting for a processor."""
     return all(fields[0] == "S" for fields in _statuses(daemon))
+
+
+@contextlib.contextmanager
+def suspended(daemon: Daemon) -> Iterator[None]:
+    """All that a test sends meanwhile arrives at once, and no timeout runs between its parts."""
+    daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        wait_until(
+            lambda: all(fields[0] in "TZ" for fields in _statuses(daemon)), "the daemon to stop"
+        )
+        yield
+    finally:
+        daemon.process.send_signal(signal.SIGCONT)
 
 
 def descriptors(daemon: Daemon) -> int:
