@@ -60,6 +60,11 @@ bool td_starts_with(td_text text, td_text prefix)
            (text.size >= prefix.size && memcmp(text.data, prefix.data, prefix.size) == 0);
 }
 
+bool td_is_one_of(char byte, const char *bytes)
+{
+    return byte != '\0' && strchr(bytes, byte);
+}
+
 static json_t *to_json(const tensord_value *value);
 
 static json_t *container_to_json(const tensord_value *value)

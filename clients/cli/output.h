@@ -22,6 +22,7 @@ int td_report_failure(const tensord_error *error);
 td_text td_text_of(const tensord_value *value);
 td_text td_text_from(const char *string);
 bool td_starts_with(td_text text, td_text prefix);
+bool td_is_one_of(char byte, const char *bytes); // false for NUL
 
 // Each prints one line of JSON on stdout, with controls escaped, and returns the status to exit
 // with. A NULL document is a failure.

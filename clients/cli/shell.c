@@ -2,14 +2,13 @@
 #include "clients/cli/shell.h"
 
 #include <ctype.h>
-#include <string.h>
 
-#include "clients/cli/plain_text.h"
+#include "clients/cli/output.h"
 
 static bool is_bare(td_text word)
 {
     for (size_t i = 0; i < word.size; i++) {
-        if (!isalnum((unsigned char)word.data[i]) && !memchr("_-./:,", word.data[i], 6)) {
+        if (!isalnum((unsigned char)word.data[i]) && !td_is_one_of(word.data[i], "_-./:,")) {
             return false;
         }
     }

@@ -10,6 +10,7 @@
 #include "clients/cli/corpus/file_kinds.h"
 #include "clients/cli/corpus/suggest.h"
 #include "clients/cli/input.h"
+#include "clients/cli/output.h"
 #include "proto/core/alloc.h"
 #include "proto/core/utf8.h"
 
@@ -93,7 +94,7 @@ bool td_corpus_suggest_encoding(td_corpus *corpus)
 static bool is_blank(td_text text)
 {
     for (size_t i = 0; i < text.size; i++) {
-        if (!memchr(" \t\f\v", text.data[i], 4)) {
+        if (!td_is_one_of(text.data[i], " \t\f\v")) {
             return false;
         }
     }

@@ -213,7 +213,7 @@ td_status td_refuse_binary(td_buffer *command, td_text start, const td_corpus_op
 
 static td_text without_space(td_text text)
 {
-    while (text.size > 0 && memchr(" \t\r\n", text.data[0], 4)) {
+    while (text.size > 0 && td_is_one_of(text.data[0], " \t\r\n")) {
         text = (td_text){text.data + 1, text.size - 1};
     }
     return text;
@@ -227,7 +227,7 @@ static bool opens_with(td_text text, char opening, const char *next)
         return false;
     }
     text = without_space((td_text){text.data + 1, text.size - 1});
-    return text.size > 0 && memchr(next, text.data[0], strlen(next));
+    return text.size > 0 && td_is_one_of(text.data[0], next);
 }
 
 bool td_starts_as_record(td_text line)

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "clients/cli/output.h"
 #include "proto/wire/message.h"
 
 #define MOST_ROWS 32
@@ -137,7 +138,7 @@ static bool is_name(td_text cell)
     }
     return cell.size > 0 && cell.size <= LONGEST_NAME && spaces <= MOST_SPACES_IN_NAME &&
            cell.data[0] != ' ' && !isdigit((unsigned char)cell.data[0]) &&
-           !memchr(".!?", cell.data[cell.size - 1], 3);
+           !td_is_one_of(cell.data[cell.size - 1], ".!?");
 }
 
 // The column of an index has no name.
