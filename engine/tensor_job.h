@@ -6,7 +6,7 @@
 #ifndef TD_ENGINE_TENSOR_JOB_H
 #define TD_ENGINE_TENSOR_JOB_H
 
-#include "kernels/op.h" // td_given_attribute, and the table of ops: td_op_at, up to TD_OP_COUNT
+#include "kernels/ops/op.h" // td_given_attribute, and the table of ops: td_op_at, up to TD_OP_COUNT
 
 #define TD_MAX_NAME_BYTES 255
 

@@ -1,7 +1,7 @@
 // Walks a block's ops, and gives each to a back end's kernels.
 #include "kernels/block.h"
 
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 // Each tensor is [batch, time, features], and is absent until an op writes it.
 typedef struct {

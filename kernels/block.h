@@ -5,7 +5,7 @@
 #ifndef TD_KERNELS_BLOCK_H
 #define TD_KERNELS_BLOCK_H
 
-#include "kernels/matrix.h"
+#include "kernels/ops/matrix.h"
 
 #ifdef __cplusplus
 extern "C" {

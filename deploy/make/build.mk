@@ -29,8 +29,8 @@ gencode = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=sm_$(arch)) \
     -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
 
 # Hopper's warpgroup instructions exist only in the target 90a.
-HOPPER_SOURCES := $(addprefix kernels/cuda/,images/pointwise.cu images/strips.cu ops/flash.cu \
-    step/attend_tiles.cu step/slim_hopper.cu step/wide_hopper.cu triangular/tiles.cu)
+HOPPER_SOURCES := $(addprefix kernels/cuda/,images/direct/pointwise.cu images/direct/strips.cu \
+    ops/flash.cu step/attend_tiles.cu step/slim_hopper.cu step/wide_hopper.cu triangular/tiles.cu)
 archs_of = $(if $(filter $(HOPPER_SOURCES),$(1)),$(patsubst 90,90a,$(CUDA_ARCHS)),$(CUDA_ARCHS))
 
 ifeq ($(WERROR),1)
@@ -46,7 +46,8 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(wildcard $(1)))
 
 PROTO_OBJECTS := $(call objects,proto/*/*.c)
 ENGINE_OBJECTS := $(call objects,engine/*.c engine/*/*.c engine/model/*/*.c engine/text/*/*.c \
-    engine/backend/cpu/*.c kernels/*.c kernels/shapes/*.c kernels/cpu/*.c kernels/cpu/*/*.c)
+    engine/backend/cpu/*.c kernels/*.c kernels/step/*.c kernels/ops/*.c kernels/ops/*/*.c \
+    kernels/cpu/*.c kernels/cpu/*/*.c)
 SERVER_OBJECTS := $(call objects,server/*.c server/*/*.c)
 CLIENT_OBJECTS := $(call objects,clients/c/*.c)
 CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c)
@@ -58,7 +59,7 @@ ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl
 ifeq ($(CUDA),1)
 CUDA_ROOT := $(abspath $(dir $(realpath $(NVCC)))..)
 ENGINE_OBJECTS += $(call objects,engine/backend/cuda/*.c \
-    $(foreach folder,kernels/cuda kernels/cuda/*,$(folder)/*.c $(folder)/*.cu))
+    $(foreach folder,kernels/cuda kernels/cuda/* kernels/cuda/*/*,$(folder)/*.c $(folder)/*.cu))
 TD_CPPFLAGS += $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_ROOT)/include))
 ENGINE_LIBS += -L$(CUDA_ROOT)/lib64 -lcudart_static -lstdc++ -lrt
 endif
@@ -68,7 +69,8 @@ all: $(BUILD)/tensord $(BUILD)/tensorctl $(BUILD)/libtensord.a $(BUILD)/$(SONAME
     $(BUILD)/libtensord.so $(BUILD)/tensord.pc
 
 # These let the compiler vectorize the ops' loops, and change no result.
-$(BUILD)/obj/kernels/cpu/ops/%: private TD_CFLAGS += -fopenmp-simd -fno-math-errno -fno-trapping-math
+$(foreach folder,ops images triangular,$(BUILD)/obj/kernels/cpu/$(folder)/%): private TD_CFLAGS += \
+    -fopenmp-simd -fno-math-errno -fno-trapping-math
 
 $(BUILD)/obj/kernels/cpu/%: private override CFLAGS += $(KERNEL_CFLAGS)
 

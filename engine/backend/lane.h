@@ -5,8 +5,8 @@
 #define TD_BACKEND_LANE_H
 
 #include "engine/backend/backend.h"
-#include "kernels/cost.h"
 #include "kernels/cpu/team.h"
+#include "kernels/ops/cost.h"
 
 #define TD_LANE_MARKS 16
 #define TD_STAGING_BYTES ((size_t)2 << 20)

@@ -1,7 +1,7 @@
 // Answers questions about a model that is open.
 #include "engine/model/model.h"
 
-#include "kernels/unet.h"
+#include "kernels/ops/unet_plan.h"
 
 td_status td_require_language(const td_model *model, td_error *error)
 {

@@ -3,7 +3,7 @@
 // It runs one layer at a time, so that other clients get their turns in between, and stops after
 // the last one that is needed.
 #include "engine/tensor/forward.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 // It holds the first failure, after which `compute` does nothing.
 typedef struct {

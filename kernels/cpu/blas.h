@@ -3,7 +3,7 @@
 #define TD_CPU_BLAS_H
 
 #include "kernels/cpu/vector.h"
-#include "kernels/matrix.h"
+#include "kernels/ops/matrix.h"
 
 // Returns the name of the kernels that OpenBLAS runs, or NULL if it is not installed. The first
 // call sets environment variables, so no other thread may be reading them.

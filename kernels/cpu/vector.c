@@ -1,71 +1,16 @@
-// The inner loops for any processor, and the choice among instruction sets.
+// Chooses the vector kernels that suit this processor.
 #include "kernels/cpu/vector.h"
 
-#define TARGET
-#define LANES 4
-#define BLOCK_ROWS 3
-
-typedef float vec __attribute__((vector_size(4 * LANES)));
-typedef uint32_t words __attribute__((vector_size(4 * LANES)));
-typedef uint16_t half_words __attribute__((vector_size(2 * LANES)));
-
-static bool is_supported(void)
-{
-    return true;
-}
-
-static inline vec multiply_add(vec a, vec b, vec c)
-{
-    return a * b + c;
-}
-
-static inline words load_halves(const void *in)
-{
-    half_words halves;
-
-    memcpy(&halves, in, sizeof halves);
-    return __builtin_convertvector(halves, words);
-}
-
-// Moved into place, the bits are a float 2^112 times too small, subnormal or not.
-static inline vec load_f16(const void *in)
-{
-    const words halves = load_halves(in);
-    const words magnitude = (words)((vec)((halves & 0x7FFF) << 13) * 0x1p112f);
-    const words not_finite = (words)((halves & 0x7C00) == 0x7C00);
-
-    return (vec)((halves & 0x8000) << 16 | magnitude | (not_finite & 0x7F800000));
-}
-
-static inline vec load_bf16(const void *in)
-{
-    return (vec)(load_halves(in) << 16);
-}
-
-static inline void store_f16(uint16_t *out, vec value)
-{
-    for (int lane = 0; lane < LANES; lane++) {
-        out[lane] = td_float_to_f16(value[lane]);
-    }
-}
-
-static inline float sum_lanes(vec value)
-{
-    return (value[0] + value[2]) + (value[1] + value[3]);
-}
-
-#include "kernels/cpu/vector_body.h"
-
-static const td_vector_kernels portable_kernels = VECTOR_KERNELS("portable");
+extern const td_vector_kernels td_portable_kernels;
 
 #ifdef __x86_64__
 extern const td_vector_kernels td_avx512_kernels;
 extern const td_vector_kernels td_avx2_kernels;
 
 const td_vector_kernels *const td_vector_sets[] = {&td_avx512_kernels, &td_avx2_kernels,
-                                                   &portable_kernels, NULL};
+                                                   &td_portable_kernels, NULL};
 #else
-const td_vector_kernels *const td_vector_sets[] = {&portable_kernels, NULL};
+const td_vector_kernels *const td_vector_sets[] = {&td_portable_kernels, NULL};
 #endif
 
 const td_vector_kernels *td_best_vector_kernels(void)
@@ -75,5 +20,5 @@ const td_vector_kernels *td_best_vector_kernels(void)
             return td_vector_sets[i];
         }
     }
-    return &portable_kernels;
+    return &td_portable_kernels;
 }

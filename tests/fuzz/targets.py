@@ -18,7 +18,12 @@ class Target:
     max_size: int = 4096
 
 
-_OPS = ("kernels/ops.def", "kernels/attributes.c", "proto/core/dtype.c", "proto/wire/tensor.c")
+_OPS = (
+    "kernels/ops/ops.def",
+    "kernels/ops/attributes.c",
+    "proto/core/dtype.c",
+    "proto/wire/tensor.c",
+)
 
 TARGETS = {
     "connection": Target(call_seeds.connection, ("server/rpc/*.c", *_OPS)),
@@ -31,7 +36,9 @@ TARGETS = {
     "safetensors": Target(file_seeds.safetensors, ("proto/core/safetensors.h",)),
     "checkpoint": Target(file_seeds.checkpoint, ("engine/model/*.c",), max_size=16384),
     "unet": Target(
-        file_seeds.unet, ("engine/model/arch/unet.c", "kernels/shapes/unet.c"), max_size=8192
+        file_seeds.unet,
+        ("engine/model/arch/unet.c", "kernels/ops/shapes/unet_layers.c"),
+        max_size=8192,
     ),
     "tokenizer": Target(file_seeds.tokenizer, ("engine/text/*.c",), max_size=8192),
 }

@@ -9,7 +9,7 @@ from typing import Any
 from tests.ops.harness import ROOT, Runner
 
 PAGE = ROOT / "docs" / "ops.md"
-BEGIN = "<!-- Generated from kernels/ops.def by tests/ops/manual.py -->\n"
+BEGIN = "<!-- Generated from kernels/ops/ops.def by tests/ops/manual.py -->\n"
 END = "<!-- End of what is generated -->\n"
 
 # In ops.def, a comment straight before a row is a heading.

@@ -1,6 +1,6 @@
 // Estimates of ops on an A100: the largest documented calls pass the default limit, and calls that
 // take a slow path for minutes do not.
-#include "kernels/cost.h"
+#include "kernels/ops/cost.h"
 #include "tests/unit/suite.h"
 
 #define LIMIT 5.0

@@ -9,7 +9,7 @@
 #include "engine/model/arch/unet_fold.h"
 #include "engine/model/checkpoint/fingerprint.h"
 #include "engine/model/checkpoint/scan.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 #define SUFFIX ".safetensors"
 #define DEFAULT_EPSILON 1e-5

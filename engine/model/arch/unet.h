@@ -4,7 +4,7 @@
 
 #include "engine/job.h"
 #include "engine/model/parallel.h"
-#include "kernels/unet.h"
+#include "kernels/ops/unet_plan.h"
 
 // Whether a model's source names such a file, and not a checkpoint folder or a hub id.
 bool td_is_unet_source(const char *source);

@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 #include "proto/core/alloc.h"
 
 static double value_at(const td_tensor *tensor, int64_t index, double fallback)

@@ -2,7 +2,7 @@
 #ifndef TD_MODEL_UNET_FOLD_H
 #define TD_MODEL_UNET_FOLD_H
 
-#include "kernels/unet.h"
+#include "kernels/ops/unet_plan.h"
 
 // A batch norm. Without one, all of these are absent. With one, gamma and beta may be.
 typedef struct {

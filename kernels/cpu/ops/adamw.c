@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 typedef struct {
     const td_op_call *call;

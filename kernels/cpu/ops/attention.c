@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/matrix.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 #include "kernels/step/sampling.h"
 
 #define STRIP_ROWS 64

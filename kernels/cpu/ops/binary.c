@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 // An input, read as `dtype` in the order of the output's elements.
 typedef struct {

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/matrix.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 typedef struct {
     const td_cpu_lane *lane;

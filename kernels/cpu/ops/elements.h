@@ -3,8 +3,8 @@
 #ifndef TD_CPU_OPS_ELEMENTS_H
 #define TD_CPU_OPS_ELEMENTS_H
 
-#include "kernels/convert.h"
 #include "kernels/cpu/lane.h"
+#include "kernels/ops/convert.h"
 
 // A length for buffers on the stack, of which several fit in the L1 cache.
 #define TD_RUN 1024
@@ -27,7 +27,7 @@ static inline void *td_element_at(const td_tensor *tensor, int64_t index)
     return (char *)tensor->data + index * (int64_t)td_dtype_size(tensor->dtype);
 }
 
-// From any dtype to any other, by the rules of kernels/convert.h.
+// From any dtype to any other, by the rules of kernels/ops/convert.h.
 void td_convert_run(const td_cpu_lane *lane, void *out, td_dtype to, const void *in, td_dtype from,
                     int64_t count);
 

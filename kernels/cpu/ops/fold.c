@@ -2,10 +2,10 @@
 //
 // A thread takes a band of neighbouring lines, or a part of one where there are too few bands to
 // share out. The shape alone decides the parts, so a result never depends on the threads.
-#include "kernels/fold.h"
+#include "kernels/ops/fold.h"
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
-#include "kernels/shapes/lines.h"
+#include "kernels/ops/shapes/lines.h"
 
 #define BAND 256         // lines, at the most
 #define ENOUGH_ITEMS 256 // to keep any team busy

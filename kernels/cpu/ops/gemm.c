@@ -2,7 +2,7 @@
 // activation, while it is still in its cache.
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/matrix.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 #define TILE_ROWS 256
 #define TILE_COLUMNS 128

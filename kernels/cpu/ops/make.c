@@ -1,6 +1,6 @@
 // full, arange, rand and randn, on the CPU.
 #include "kernels/cpu/ops/elements.h"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 static void full_range(const void *context, int64_t from, int64_t to, int member)
 {

@@ -3,7 +3,7 @@
 #define TD_CPU_OPS_MATRIX_H
 
 #include "kernels/cpu/lane.h"
-#include "kernels/matrix.h"
+#include "kernels/ops/matrix.h"
 
 td_status td_cpu_multiply(td_op_call *call, const td_matmul *product, td_error *error);
 td_status td_cpu_attend(td_op_call *call, const td_attention *attention, td_error *error);

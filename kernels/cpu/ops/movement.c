@@ -1,5 +1,5 @@
 // reshape, slice, concat and gather, on the CPU.
-#include "kernels/shapes/movement.h"
+#include "kernels/ops/shapes/movement.h"
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
 

@@ -1,5 +1,5 @@
 // layer_norm and the RMS norms. A summary is a mean, and the sum of squared distances from it.
-#include "kernels/shapes/norm.h"
+#include "kernels/ops/shapes/norm.h"
 #include "kernels/cpu/ops/rows.h"
 
 static void merge(td_row_summary *total, const td_row_summary *part)

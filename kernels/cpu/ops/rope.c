@@ -1,6 +1,6 @@
 // qk_norm_rope: the RMS norm of each head, and then a rotation of its halves.
 #include "kernels/cpu/ops/elements.h"
-#include "kernels/shapes/norm.h"
+#include "kernels/ops/shapes/norm.h"
 
 #define PAIRS 256 // at a time
 

@@ -11,7 +11,7 @@ __attribute__((simd("notinbranch"))) double exp(double);
 #include <tgmath.h>
 
 #include "kernels/cpu/ops/rows.h"
-#include "kernels/shapes/softmax.h"
+#include "kernels/ops/shapes/softmax.h"
 
 // What the summary's terms are multiplied by, to be measured from a maximum that is no less.
 static double rescaling(const td_row_summary *summary, double maximum)

@@ -2,8 +2,8 @@
 #include <stdatomic.h>
 
 #include "kernels/cpu/ops/elements.h"
-#include "kernels/order.h"
-#include "kernels/shapes/lines.h"
+#include "kernels/ops/order.h"
+#include "kernels/ops/shapes/lines.h"
 
 #define LONGEST_INSERTION 48
 #define DIGIT_BITS 8

@@ -1,5 +1,5 @@
 // transpose: whole runs where the innermost axis stays, and else tiles that fit the L1 cache.
-#include "kernels/shapes/transpose.h"
+#include "kernels/ops/shapes/transpose.h"
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
 

@@ -18,7 +18,7 @@ HAS_VECTOR_FORM(erf);
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 // A function's scalar form may differ from its vector form in the last bit. Runs are padded to
 // this, so that an element's result does not depend on its place.

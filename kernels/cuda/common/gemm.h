@@ -3,7 +3,7 @@
 #define TD_CUDA_GEMM_H
 
 #include "kernels/cuda/common/lane.h"
-#include "kernels/matrix.h"
+#include "kernels/ops/matrix.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -125,7 +125,7 @@ static td_status make_plan(entry *self, const td_cuda_convolution *convolution, 
     td_descriptor graph;
 
     TD_TRY(td_dnn_describe(&graph, &self->bag, convolution, error));
-    return td_dnn_choose(&self->plan, &self->bag, graph, convolution, error);
+    return td_dnn_autotune(&self->plan, &self->bag, graph, convolution, error);
 }
 
 // That cuDNN has no plan is worth keeping too.

@@ -39,11 +39,11 @@ td_status td_dnn_probe_run(const td_dnn_probe *probe, td_descriptor plan, int in
 // Waits for the stream, and gives a verdict for each index.
 td_status td_dnn_probe_judge(bool *passed, const td_dnn_probe *probe, td_error *error);
 
-// ---- contest.c ----
+// ---- autotune.c ----
 
-// Times the candidates on the convolution's data, and puts the winner in the graph's bag. Fails
+// Times the candidates on the convolution's data, and puts the best in the graph's bag. Fails
 // with TD_UNSUPPORTED if there are none.
-td_status td_dnn_choose(td_descriptor *plan, td_dnn_bag *bag, td_descriptor graph,
-                        const td_cuda_convolution *convolution, td_error *error);
+td_status td_dnn_autotune(td_descriptor *plan, td_dnn_bag *bag, td_descriptor graph,
+                          const td_cuda_convolution *convolution, td_error *error);
 
 #endif

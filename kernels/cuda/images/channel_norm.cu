@@ -1,7 +1,7 @@
 // batch_norm, group_norm and their gradients: sums over pieces of x in f64, then each set's
 // statistics from its pieces, and then a pass over the elements. Every sum has a fixed order.
 #include "kernels/cuda/images/bundles.cuh"
-#include "kernels/shapes/channel_norm.h"
+#include "kernels/ops/shapes/channel_norm.h"
 
 namespace
 {

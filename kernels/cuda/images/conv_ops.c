@@ -1,8 +1,9 @@
 // conv, conv_transpose and conv_grad_weight. For cuDNN, this interleaves the operands and makes the
 // result planar.
-#include "kernels/cuda/images/direct.h"
+#include "kernels/cuda/images/convolve.h"
+#include "kernels/cuda/images/direct/direct.h"
 #include "kernels/cuda/images/images.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 // A call, with its planar tensors in their roles.
 typedef struct {

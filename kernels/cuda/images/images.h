@@ -2,9 +2,9 @@
 #ifndef TD_CUDA_IMAGES_IMAGES_H
 #define TD_CUDA_IMAGES_IMAGES_H
 
-#include "kernels/cost.h"
 #include "kernels/cuda/cudnn/cudnn.h"
 #include "kernels/cuda/images/unet_graphs.h"
+#include "kernels/ops/cost.h"
 
 // What the op that is being queued has given to the plain convolution.
 typedef struct {

@@ -1,7 +1,7 @@
 // Moves images from one order of their elements to another.
 #include "kernels/cuda/images/bundles.cuh"
 #include "kernels/cuda/step/sink.cuh"
-#include "kernels/matrix.h"
+#include "kernels/ops/matrix.h"
 
 namespace
 {

@@ -3,7 +3,7 @@
 #define TD_CUDA_IMAGES_UNET_GRAPHS_H
 
 #include "kernels/cuda/common/capture.h"
-#include "kernels/unet.h"
+#include "kernels/ops/unet_plan.h"
 
 #define TD_UNET_GRAPHS 32
 

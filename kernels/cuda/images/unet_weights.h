@@ -9,7 +9,7 @@
 #define TD_CUDA_IMAGES_UNET_WEIGHTS_H
 
 #include "kernels/cuda/images/view.h"
-#include "kernels/unet.h"
+#include "kernels/ops/unet_plan.h"
 
 // Gives `packed` its shapes, and returns the bytes that it needs.
 size_t td_cuda_shape_packed_unet(td_unet *packed, const td_unet *net, td_dtype dtype);

@@ -1,7 +1,7 @@
 // Makes views.
 #include "kernels/cuda/images/view.h"
 
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 td_view td_planar_view(const td_tensor *image)
 {

@@ -6,7 +6,7 @@
 #define TD_CUDA_IMAGES_VIEW_H
 
 #include "kernels/cuda/common/lane.h"
-#include "kernels/image.h"
+#include "kernels/ops/image.h"
 
 #ifdef __cplusplus
 extern "C" {

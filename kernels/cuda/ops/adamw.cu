@@ -1,7 +1,7 @@
 // AdamW, on the GPU.
 #include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/ops/packets.cuh"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 namespace
 {

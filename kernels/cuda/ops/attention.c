@@ -2,7 +2,7 @@
 // a part at a time so that the scores held are bounded.
 #include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/ops/matrix.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 #define PART_SCORES ((int64_t)1 << 24)
 

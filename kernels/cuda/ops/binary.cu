@@ -3,7 +3,7 @@
 // Each type has two kernels, which switch on the op. Only the GENERAL one has scattered inputs and
 // pow, so that the other needs few registers, and has threads enough to keep memory busy.
 #include "kernels/cuda/ops/packets.cuh"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 namespace
 {

@@ -4,8 +4,8 @@
 
 #include <type_traits>
 
-#include "kernels/convert.h"
 #include "kernels/cuda/common/launch.cuh"
+#include "kernels/ops/convert.h"
 
 // ---- Types ----
 
@@ -87,7 +87,7 @@ __host__ void with_size(size_t bytes, Function function)
 
 // ---- Elements ----
 
-// By the rules of kernels/convert.h.
+// By the rules of kernels/ops/convert.h.
 template <typename To, typename From>
 __device__ inline To convert(From value)
 {

@@ -5,8 +5,8 @@
 // device they are cut into parts, whose totals a first kernel finds. Every order of adding is
 // fixed.
 #include "kernels/cuda/ops/elements.cuh"
-#include "kernels/fold.h"
-#include "kernels/shapes/lines.h"
+#include "kernels/ops/fold.h"
+#include "kernels/ops/shapes/lines.h"
 
 namespace
 {

@@ -2,7 +2,7 @@
 #include "kernels/cuda/common/gemm.h"
 
 #include "kernels/cuda/ops/matrix.h"
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 
 // The fast tensor-core kernels need rows of a multiple of 16 bytes, and like whole cache lines.
 #define ALIGNMENT 16

@@ -1,6 +1,6 @@
 // full, arange, rand and randn, on the GPU.
 #include "kernels/cuda/ops/packets.cuh"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 namespace
 {

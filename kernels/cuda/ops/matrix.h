@@ -4,7 +4,7 @@
 #define TD_CUDA_OPS_MATRIX_H
 
 #include "kernels/cuda/common/lane.h"
-#include "kernels/matrix.h"
+#include "kernels/ops/matrix.h"
 
 #ifdef __cplusplus
 extern "C" {

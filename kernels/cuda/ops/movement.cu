@@ -1,6 +1,6 @@
 // reshape, slice, concat and gather, on the GPU.
 #include "kernels/cuda/ops/packets.cuh"
-#include "kernels/shapes/movement.h"
+#include "kernels/ops/shapes/movement.h"
 
 namespace
 {

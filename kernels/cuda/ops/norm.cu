@@ -1,7 +1,7 @@
 // layer_norm and the RMS norms.
 #include "kernels/cuda/ops/column_values.cuh"
 #include "kernels/cuda/ops/rows.cuh"
-#include "kernels/shapes/norm.h"
+#include "kernels/ops/shapes/norm.h"
 
 namespace
 {

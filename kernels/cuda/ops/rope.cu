@@ -1,7 +1,7 @@
 // qk_norm_rope: the RMS norm of each head, and then a rotation of its halves.
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/row_exchange.cuh"
-#include "kernels/shapes/norm.h"
+#include "kernels/ops/shapes/norm.h"
 
 namespace
 {

@@ -1,10 +1,10 @@
 // Hands a checked call to its family's launcher.
 #include "kernels/cuda/common/lane.h"
-#include "kernels/op_table.h"
+#include "kernels/ops/table.h"
 
 static td_op_function *const launchers[] = {
 #define TD_OP(name, family, ...) td_##family##_on_cuda,
-#include "kernels/ops.def"
+#include "kernels/ops/ops.def"
 #undef TD_OP
 };
 

@@ -1,6 +1,6 @@
 // softmax and log_softmax.
 #include "kernels/cuda/ops/rows.cuh"
-#include "kernels/shapes/softmax.h"
+#include "kernels/ops/shapes/softmax.h"
 
 namespace
 {

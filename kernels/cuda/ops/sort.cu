@@ -7,8 +7,8 @@
 #include <cub/device/device_radix_sort.cuh>
 
 #include "kernels/cuda/ops/elements.cuh"
-#include "kernels/order.h"
-#include "kernels/shapes/lines.h"
+#include "kernels/ops/order.h"
+#include "kernels/ops/shapes/lines.h"
 
 namespace
 {

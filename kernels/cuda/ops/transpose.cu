@@ -4,7 +4,7 @@
 #include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/lookahead.cuh"
-#include "kernels/shapes/transpose.h"
+#include "kernels/ops/shapes/transpose.h"
 
 namespace
 {

@@ -1,7 +1,7 @@
 // The unary ops and cast, on the GPU.
 #include "kernels/cuda/ops/packets.cuh"
 #include "kernels/cuda/step/sink.cuh"
-#include "kernels/formulas.h"
+#include "kernels/ops/formulas.h"
 
 namespace
 {

@@ -3,7 +3,7 @@
 #define TD_CUDA_TRIANGULAR_FACTORING_CUH
 
 #include "kernels/cuda/common/launch.cuh"
-#include "kernels/op.h"
+#include "kernels/ops/op.h"
 
 template <typename T>
 struct factoring {

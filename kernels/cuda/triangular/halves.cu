@@ -28,14 +28,14 @@ triangular_system below_square(const factoring<double> &batch, int first, int en
 
 // The columns before `first` have been subtracted from these.
 td_status factor_columns(const td_cuda_lane *lane, const factoring<double> &batch, int first,
-                         int end, void *mailbox, td_error *error)
+                         int end, void *exchange, td_error *error)
 {
     const int width = end - first;
 
     if (width <= LARGEST_IN_SHARED) {
         factor_in_shared(lane, batch, first, width);
         if (end < batch.n) {
-            solve_directly(lane, below_square(batch, first, end), mailbox);
+            solve_directly(lane, below_square(batch, first, end), exchange);
         }
         return TD_OK;
     }
@@ -51,9 +51,9 @@ td_status factor_columns(const td_cuda_lane *lane, const factoring<double> &batc
     between.depth = middle - first;
     between.columns = end - middle;
     between.dtype = TD_F64;
-    TD_TRY(factor_columns(lane, batch, first, middle, mailbox, error));
+    TD_TRY(factor_columns(lane, batch, first, middle, exchange, error));
     TD_TRY(td_gemm_subtract(lane->gemm, between, lane->stream, error));
-    return factor_columns(lane, batch, middle, end, mailbox, error);
+    return factor_columns(lane, batch, middle, end, exchange, error);
 }
 
 __global__ void clear_upper(factoring<double> batch)
@@ -71,14 +71,14 @@ __global__ void clear_upper(factoring<double> batch)
 td_status factor_blocked(td_op_call *call, factoring<double> batch, td_error *error)
 {
     const td_cuda_lane *lane = call->cuda;
-    const size_t bytes = mailbox_bytes(below_square(batch, 0, LARGEST_IN_SHARED));
-    void *mailbox;
+    const size_t bytes = exchange_bytes(below_square(batch, 0, LARGEST_IN_SHARED));
+    void *exchange;
 
-    TD_TRY(call->workspace(call, &mailbox, bytes, error));
+    TD_TRY(call->workspace(call, &exchange, bytes, error));
     TD_CUDA_TRY(cudaMemcpyAsync(batch.l, batch.a, batch.offset(batch.count) * sizeof(double),
                                 cudaMemcpyDeviceToDevice, lane->stream));
     batch.a = batch.l;
-    TD_TRY(factor_columns(lane, batch, 0, batch.n, mailbox, error));
+    TD_TRY(factor_columns(lane, batch, 0, batch.n, exchange, error));
     launch(lane, clear_upper, {dim3(batch.count * batch.n), THREADS}, batch);
     return TD_OK;
 }

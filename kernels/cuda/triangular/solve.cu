@@ -41,11 +41,11 @@ td_matmul shaped_like(const triangular_system &system)
     return product;
 }
 
-td_status solve(const td_cuda_lane *lane, const triangular_system &system, void *mailbox,
+td_status solve(const td_cuda_lane *lane, const triangular_system &system, void *exchange,
                 td_error *error)
 {
     if (system.n == most_rows_at_once(system)) {
-        solve_directly(lane, system, mailbox);
+        solve_directly(lane, system, exchange);
         return TD_OK;
     }
     if (system.b.data != system.out.data) {
@@ -65,9 +65,9 @@ td_status solve(const td_cuda_lane *lane, const triangular_system &system, void 
     between.a = corner_of(system.triangle, upper ? 0 : middle, upper ? middle : 0);
     between.b = early.out;
     between.depth = early.n;
-    TD_TRY(solve(lane, early, mailbox, error));
+    TD_TRY(solve(lane, early, exchange, error));
     TD_TRY(td_gemm_subtract(lane->gemm, between, lane->stream, error));
-    return solve(lane, late, mailbox, error);
+    return solve(lane, late, exchange, error);
 }
 
 } // namespace
@@ -77,16 +77,16 @@ td_status td_solve_on_cuda(td_op_call *call, td_error *error)
     const bool is_cholesky = call->op == TD_OP_cholesky_solve;
     triangular_system system = {td_triangular_system_of(call), call->attributes.upper};
     const triangular_system largest_part = rows_of(system, 0, most_rows_at_once(system));
-    void *mailbox;
+    void *exchange;
 
-    TD_TRY(call->workspace(call, &mailbox, mailbox_bytes(largest_part), error));
+    TD_TRY(call->workspace(call, &exchange, exchange_bytes(largest_part), error));
     if (is_cholesky) {
-        TD_TRY(solve(call->cuda, system, mailbox, error));
+        TD_TRY(solve(call->cuda, system, exchange, error));
         system.b = system.out;
     }
     if (is_cholesky || call->attributes.trans) {
         system.triangle = td_transposed(system.triangle);
         system.upper = !system.upper;
     }
-    return solve(call->cuda, system, mailbox, error);
+    return solve(call->cuda, system, exchange, error);
 }

@@ -20,7 +20,7 @@ constexpr int PARTS = THREADS / BAND;
 // A value is its own flag: it has come when its bits are no longer all ones, which is a NaN that
 // nobody sends. So it takes one trip through memory, where a value and a flag would take three.
 template <typename T>
-struct letter {
+struct slot {
     using word = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
     using atomic = cuda::atomic_ref<word, cuda::thread_scope_device>;
 
@@ -45,7 +45,7 @@ struct letter {
 };
 
 // It starts with every bit set.
-struct mailbox_header {
+struct exchange_header {
     unsigned long long last_ticket;
 };
 
@@ -79,7 +79,7 @@ template <typename T>
 struct band_solver {
     band_memory<T> &shared;
     view<const T> triangle;
-    letter<T> *letters; // of this warp's column
+    slot<T> *slots; // of this warp's column
     int top;
     int rows;
     int columns;
@@ -117,8 +117,7 @@ struct band_solver {
         T upper;
         T lower;
 
-        while (
-            !(letters[first + lane].receive(upper) & letters[first + WARP + lane].receive(lower))) {
+        while (!(slots[first + lane].receive(upper) & slots[first + WARP + lane].receive(lower))) {
         }
         values[lane][warp] = upper;
         values[WARP + lane][warp] = lower;
@@ -192,29 +191,29 @@ struct band_solver {
 };
 
 // Blocks take bands in the order that they start, so none waits for one that is not running.
-__device__ int64_t take_ticket(mailbox_header *mailbox)
+__device__ int64_t take_ticket(exchange_header *exchange)
 {
     __shared__ int64_t ticket;
 
     if (threadIdx.x == 0) {
-        ticket = atomicAdd(&mailbox->last_ticket, 1) + 1;
+        ticket = atomicAdd(&exchange->last_ticket, 1) + 1;
     }
     __syncthreads();
     return ticket;
 }
 
-// `strips` counts those of the whole batch. Systems of one band have no mailbox.
+// `strips` counts those of the whole batch. Systems of one band have no exchange.
 template <typename T>
 __global__
 __launch_bounds__(THREADS) void solve_band(const __grid_constant__ td_triangular_system system,
-                                           mailbox_header *mailbox, int64_t strips,
+                                           exchange_header *exchange, int64_t strips,
                                            int64_t first_block)
 {
     __shared__ band_memory<T> shared;
 
     take_turn();
 
-    const int64_t ticket = mailbox ? take_ticket(mailbox) : first_block + blockIdx.x;
+    const int64_t ticket = exchange ? take_ticket(exchange) : first_block + blockIdx.x;
     const int64_t strips_each = TD_DIVIDE_UP(system.columns, STRIP);
     const int64_t index = ticket % strips / strips_each;
     const int64_t first_column = ticket % strips % strips_each * STRIP;
@@ -224,7 +223,7 @@ __launch_bounds__(THREADS) void solve_band(const __grid_constant__ td_triangular
     const band_solver<T> band = {
         shared,
         {system.triangle, system.batch, index},
-        (letter<T> *)(mailbox + 1) + (index * system.columns + column) * system.n,
+        (slot<T> *)(exchange + 1) + (index * system.columns + column) * system.n,
         top,
         (int)TD_MIN(system.n - top, BAND),
         (int)TD_MIN(system.columns - first_column, STRIP),
@@ -258,14 +257,14 @@ __launch_bounds__(THREADS) void solve_band(const __grid_constant__ td_triangular
         band.substitute(x, inverses);
         for_own_rows([&](int half, int row) {
             if (top + BAND < system.n) {
-                band.letters[top + row].send(x[half]);
+                band.slots[top + row].send(x[half]);
             }
             out(top + row, column) = x[half];
         });
     }
 }
 
-__global__ void empty_mailbox(int32_t *words, int64_t count)
+__global__ void reset_exchange(int32_t *words, int64_t count)
 {
     const int64_t index = (int64_t)blockIdx.x * THREADS + threadIdx.x;
 
@@ -297,27 +296,27 @@ td_triangular_system as_lower(triangular_system system)
 
 } // namespace
 
-size_t mailbox_bytes(const triangular_system &system)
+size_t exchange_bytes(const triangular_system &system)
 {
-    const int64_t letters =
+    const int64_t slots =
         system.n > BAND ? td_batch_count(&system.batch) * system.columns * system.n : 0;
 
-    return sizeof(mailbox_header) + letters * td_dtype_size(system.out.dtype);
+    return sizeof(exchange_header) + slots * td_dtype_size(system.out.dtype);
 }
 
-void solve_directly(const td_cuda_lane *lane, const triangular_system &system, void *mailbox)
+void solve_directly(const td_cuda_lane *lane, const triangular_system &system, void *exchange)
 {
     const auto kernel = system.out.dtype == TD_F64 ? solve_band<double> : solve_band<float>;
     const int64_t strips = td_batch_count(&system.batch) * TD_DIVIDE_UP(system.columns, STRIP);
     const int64_t blocks = strips * TD_DIVIDE_UP(system.n, BAND);
-    const int64_t words = mailbox_bytes(system) / sizeof(int32_t);
+    const int64_t words = exchange_bytes(system) / sizeof(int32_t);
 
     if (system.n > BAND) {
-        launch(lane, empty_mailbox, {dim3(TD_DIVIDE_UP(words, THREADS)), THREADS},
-               (int32_t *)mailbox, words);
+        launch(lane, reset_exchange, {dim3(TD_DIVIDE_UP(words, THREADS)), THREADS},
+               (int32_t *)exchange, words);
     }
     for (int64_t first = 0; first < blocks; first += INT32_MAX) {
         launch(lane, kernel, {dim3(TD_MIN(blocks - first, INT32_MAX)), THREADS}, as_lower(system),
-               system.n > BAND ? (mailbox_header *)mailbox : nullptr, strips, first);
+               system.n > BAND ? (exchange_header *)exchange : nullptr, strips, first);
     }
 }

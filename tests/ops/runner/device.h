@@ -2,7 +2,7 @@
 #ifndef TD_TESTS_OPS_DEVICE_H
 #define TD_TESTS_OPS_DEVICE_H
 
-#include "kernels/op.h"
+#include "kernels/ops/op.h"
 
 typedef struct {
     void (*open)(void);

@@ -1,7 +1,7 @@
 // Guarded buffers, and the two runs of a trial.
 #include "tests/ops/runner/trial.h"
 
-#include "kernels/shapes/rules.h"
+#include "kernels/ops/shapes/rules.h"
 #include "proto/core/alloc.h"
 
 // Without ASan, the header makes these do nothing.

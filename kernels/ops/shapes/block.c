@@ -1,0 +1,249 @@
+// The shape rule of transformer_block, and its ops: a loaded model's, or those of twelve weights.
+#include "kernels/block.h"
+
+#include <assert.h>
+
+#include "kernels/ops/shapes/rules.h"
+
+#define DEFAULT_EPSILON 1e-5
+
+// The inputs after x. A bias follows its gain or its matrix, and matrices are [inputs, outputs].
+enum {
+    FIRST_NORM = 1,
+    QKV = 3,
+    PROJECTION = 5,
+    SECOND_NORM = 7,
+    UP = 9,
+    DOWN = 11,
+    INPUTS = 13
+};
+
+static const char *const input_names[INPUTS] = {
+    "x",
+    "ln_1.weight",
+    "ln_1.bias",
+    "attn.c_attn.weight",
+    "attn.c_attn.bias",
+    "attn.c_proj.weight",
+    "attn.c_proj.bias",
+    "ln_2.weight",
+    "ln_2.bias",
+    "mlp.c_fc.weight",
+    "mlp.c_fc.bias",
+    "mlp.c_proj.weight",
+    "mlp.c_proj.bias",
+};
+
+static int count_weights(const td_op_call *call)
+{
+    return call->input_count == 2 && !td_is_present(&call->inputs[1]) ? 0 : call->input_count - 1;
+}
+
+static td_status check_layer(const td_op_call *call, td_error *error)
+{
+    const td_attributes *attributes = &call->attributes;
+    const td_tensor *x = &call->inputs[0];
+
+    if (TD_HAS_ATTRIBUTE(attributes, heads) || TD_HAS_ATTRIBUTE(attributes, eps)) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "heads and eps go with twelve weights; a model has its own");
+    }
+    if (!call->model || !TD_HAS_ATTRIBUTE(attributes, layer)) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "give model and layer, or else twelve weights after x, and heads");
+    }
+    if (call->model->unet) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%.*s is a U-Net, expected a language model",
+                       (int)attributes->model.size, attributes->model.data);
+    }
+
+    const td_model_shape *shape = call->model->shape;
+    if (attributes->layer < 0 || attributes->layer >= shape->layers) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "layer is %lld, expected 0 to %d",
+                       (long long)attributes->layer, shape->layers - 1);
+    }
+    if (td_last_dim(x) != shape->width) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "x has shape %s, and the model's width is %d",
+                       td_shape_text(&x->shape).text, shape->width);
+    }
+    return TD_OK;
+}
+
+static td_status check_weight(const td_op_call *call, int input, td_shape shape, td_error *error)
+{
+    if (!td_is_present(&call->inputs[input])) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s is missing", input_names[input]);
+    }
+    TD_TRY(td_check_has_shape(&call->inputs[input], input_names[input], &shape, error));
+    return td_check_float(&call->inputs[input], input_names[input], error);
+}
+
+static td_status check_norm(const td_op_call *call, int gain, int64_t width, td_error *error)
+{
+    TD_TRY(check_weight(call, gain, (td_shape){1, {width}}, error));
+    return check_weight(call, gain + 1, (td_shape){1, {width}}, error);
+}
+
+static td_status check_linear(const td_op_call *call, int matrix, int64_t inputs, int64_t outputs,
+                              td_error *error)
+{
+    TD_TRY(check_weight(call, matrix, (td_shape){2, {inputs, outputs}}, error));
+    return check_weight(call, matrix + 1, (td_shape){1, {outputs}}, error);
+}
+
+static td_status check_weights(const td_op_call *call, td_error *error)
+{
+    const td_attributes *attributes = &call->attributes;
+    const int64_t width = td_last_dim(&call->inputs[0]);
+
+    if (TD_HAS_ATTRIBUTE(attributes, model) || TD_HAS_ATTRIBUTE(attributes, layer)) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "give either model and layer, or twelve weights, but not both");
+    }
+    if (call->input_count != INPUTS) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "got %d weights, expected 12: the weight and the bias of ln_1, attn.c_attn, "
+                       "attn.c_proj, ln_2, mlp.c_fc and mlp.c_proj",
+                       count_weights(call));
+    }
+    if (!TD_HAS_ATTRIBUTE(attributes, heads)) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "heads is required with twelve weights");
+    }
+    if (attributes->heads < 1 || width % attributes->heads != 0) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "heads is %lld, expected a divisor of the width, %lld",
+                       (long long)attributes->heads, (long long)width);
+    }
+
+    const td_tensor *up = &call->inputs[UP];
+    const int64_t hidden_width = td_is_present(up) ? td_last_dim(up) : 0;
+    TD_TRY(check_norm(call, FIRST_NORM, width, error));
+    TD_TRY(check_linear(call, QKV, width, 3 * width, error));
+    TD_TRY(check_linear(call, PROJECTION, width, width, error));
+    TD_TRY(check_norm(call, SECOND_NORM, width, error));
+    TD_TRY(check_linear(call, UP, width, hidden_width, error));
+    return check_linear(call, DOWN, hidden_width, width, error);
+}
+
+td_status td_block_shape(td_op_call *call, td_error *error)
+{
+    const td_tensor *x = &call->inputs[0];
+
+    if (x->shape.rank != 3) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "x has shape %s, expected [batch, time, width]",
+                       td_shape_text(&x->shape).text);
+    }
+    TD_TRY(td_check_float(x, "x", error));
+    if (x->shape.dims[1] > TD_MAX_MATRIX_SIDE) {
+        return td_fail(error, TD_UNSUPPORTED, "x has shape %s; time goes up to %s",
+                       td_shape_text(&x->shape).text, td_count_text(TD_MAX_MATRIX_SIDE).text);
+    }
+    TD_TRY((count_weights(call) == 0 ? check_layer : check_weights)(call, error));
+    td_set_output(call, 0, x->dtype, &x->shape);
+    return TD_OK;
+}
+
+// ---- A loaded model's layer ----
+
+static td_tensor model_vector(const td_model_view *model, int index)
+{
+    const td_weight *weight = &model->weights[index];
+
+    return (td_tensor){.dtype = TD_F32, .shape = {1, {weight->columns}}, .data = weight->data};
+}
+
+static td_block_op model_op(const td_model_view *model, const td_step_op *op)
+{
+    td_block_op result = {
+        .kind = op->kind,
+        .source = op->source,
+        .sink = op->sink,
+        .activation = op->activation,
+        .epsilon = op->norm.epsilon,
+        .scale = op->scale,
+    };
+
+    if (op->kind == TD_STEP_LINEAR) {
+        const td_weight *matrix = &model->weights[op->matrix];
+
+        result.matrix = (td_matrix){model->shape->dtype, matrix->data, 1, matrix->columns, {0}};
+        result.bias = model_vector(model, op->bias);
+        if (op->source == TD_FROM_RESIDUAL) {
+            result.gain = model_vector(model, op->norm.gain);
+            result.shift = model_vector(model, op->norm.bias);
+        }
+    }
+    return result;
+}
+
+// A layer begins with the op that makes its queries, keys and values.
+static void block_of_layer(td_block *block, const td_model_view *model, int64_t wanted)
+{
+    int layer = -1;
+
+    *block = (td_block){.heads = model->shape->heads, .hidden_width = model->shape->hidden_width};
+    for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
+        const bool is_linear = op->kind == TD_STEP_LINEAR;
+
+        layer = is_linear && op->sink == TD_TO_QKV ? op->layer : layer;
+        if (layer == wanted && (is_linear || op->kind == TD_STEP_ATTENTION)) {
+            assert(block->op_count < TD_MAX_BLOCK_OPS);
+            block->ops[block->op_count++] = model_op(model, op);
+        }
+    }
+}
+
+// ---- A client's weights ----
+
+static td_block_op given_linear(const td_op_call *call, int input, td_source source, td_sink sink)
+{
+    const td_tensor *matrix = &call->inputs[input];
+    td_block_op op = {
+        .kind = TD_STEP_LINEAR,
+        .source = source,
+        .sink = sink,
+        .activation = TD_GELU_TANH,
+        .matrix = {matrix->dtype, matrix->data, td_last_dim(matrix), 1, {0}},
+        .bias = matrix[1],
+    };
+
+    if (source == TD_FROM_RESIDUAL) {
+        op.gain = matrix[-2];
+        op.shift = matrix[-1];
+        op.epsilon =
+            TD_HAS_ATTRIBUTE(&call->attributes, eps) ? call->attributes.eps : DEFAULT_EPSILON;
+    }
+    return op;
+}
+
+static void block_of_weights(td_block *block, const td_op_call *call)
+{
+    const int64_t head_size = td_last_dim(&call->inputs[0]) / call->attributes.heads;
+
+    *block = (td_block){
+        .ops =
+            {
+                given_linear(call, QKV, TD_FROM_RESIDUAL, TD_TO_QKV),
+                {.kind = TD_STEP_ATTENTION, .scale = 1 / sqrt((double)head_size)},
+                given_linear(call, PROJECTION, TD_FROM_ATTENDED, TD_TO_RESIDUAL),
+                given_linear(call, UP, TD_FROM_RESIDUAL, TD_TO_HIDDEN),
+                given_linear(call, DOWN, TD_FROM_HIDDEN, TD_TO_RESIDUAL),
+            },
+        .op_count = 5,
+        .heads = call->attributes.heads,
+        .hidden_width = td_last_dim(&call->inputs[UP]),
+    };
+}
+
+void td_block_of(td_block *block, const td_op_call *call)
+{
+    if (count_weights(call) == 0) {
+        block_of_layer(block, call->model, call->attributes.layer);
+    } else {
+        block_of_weights(block, call);
+    }
+    block->dtype = call->inputs[0].dtype == TD_F64 ? TD_F64 : TD_DTYPE_NONE;
+    for (int i = 0; i < block->op_count; i++) {
+        block->dtype = td_promote(block->dtype, block->ops[i].matrix.dtype);
+    }
+}
