@@ -136,13 +136,13 @@ static td_status check(td_session *session, const td_job *job, td_error *error)
     const td_resident *resident;
     td_tokens tokens;
 
-    TD_TRY(td_find_resident(&resident, session->workshop, job->model, error));
+    TD_TRY(td_find_resident(&resident, session->device, job->model, error));
     TD_TRY(td_require_language(resident->model, error));
     session->work.call = (td_op_call){.model = &resident->view};
     TD_TRY(check_layers(&job->forward, resident->model, error));
     TD_TRY(read_prompt(&tokens, &session->work, resident->model, &job->forward, error));
     session->work.seconds = td_forward_seconds(&resident->model->shape, (int64_t)tokens.count,
-                                               &session->workshop->lane->speed);
+                                               &session->device->lane->speed);
     return add_operands(session, &job->forward, tokens, error);
 }
 

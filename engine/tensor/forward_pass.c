@@ -131,7 +131,7 @@ static void make_logits(pass *self, const td_step_op *head, td_tensor x)
         x = compute(self, TD_FORWARD_PADDED,
                     (formula){TD_OP_concat, {x, zeros}, {GIVEN(axis, INTEGER, .integer = -1)}});
     }
-    if (shape->dtype != TD_F32 && !self->session->workshop->lane->backend->is_host) {
+    if (shape->dtype != TD_F32 && !self->session->device->lane->backend->is_host) {
         x = compute(
             self, TD_FORWARD_NARROW,
             (formula){TD_OP_cast, {x}, {GIVEN(dtype, TEXT, .text = {dtype, strlen(dtype)})}});
@@ -163,7 +163,7 @@ static td_tensor run_head(pass *self, td_tensor x)
 td_status td_forward_advance(td_session *session, td_error *error)
 {
     td_work *work = &session->work;
-    td_lane *lane = session->workshop->lane;
+    td_lane *lane = session->device->lane;
     const td_forward *forward = &work->task->job->forward;
     pass self = {session, forward, work->call.model, work->operands, TD_OK, error};
     const int last = self.model->shape->layers;
@@ -181,7 +181,7 @@ td_status td_forward_advance(td_session *session, td_error *error)
 
         work->more |= wanted > index;
         if (wanted == index) {
-            td_turn_charge(work->turn, 2 * td_tensor_bytes(&state));
+            td_timeslice_charge(work->timeslice, 2 * td_tensor_bytes(&state));
             TD_TRY(lane->backend->copy(lane, work->operands[TD_FORWARD_INPUTS + i].tensor.data,
                                        state.data, td_tensor_bytes(&state), error));
         }

@@ -46,14 +46,14 @@ static uint64_t bytes_of_name(td_text name)
 
 static td_status find_or_add(td_session *session, td_kept **kept, td_text name, td_error *error)
 {
-    td_workshop *workshop = session->workshop;
+    td_tensor_device *device = session->device;
 
     *kept = td_names_find(&session->kept, name);
     if (*kept) {
         return TD_OK;
     }
     TD_TRY(td_check_name(name, error));
-    if (session->kept.count >= workshop->memory.limits.names) {
+    if (session->kept.count >= device->memory.limits.names) {
         return td_fail(error, TD_OUT_OF_MEMORY,
                        "this connection has %s tensors, the limit (max_tensors); free some",
                        td_count_text((int64_t)session->kept.count).text);
@@ -64,7 +64,7 @@ static td_status find_or_add(td_session *session, td_kept **kept, td_text name, 
         td_session_refund(session, bytes_of_name(name));
         return td_fail_memory(error);
     }
-    workshop->info.tensors++;
+    device->info.tensors++;
     return TD_OK;
 }
 
@@ -147,7 +147,7 @@ static void release(void *item, void *context)
     td_block_free(&kept->block, &session->account);
     td_session_free_message(session, kept->message);
     td_session_refund(session, bytes_of_name(kept->named.name));
-    session->workshop->info.tensors--;
+    session->device->info.tensors--;
 }
 
 void td_session_forget(td_session *session, td_kept *kept)

@@ -8,7 +8,16 @@
 // From here on, a result has a block of its own.
 #define LARGE_RESULT_BYTES ((size_t)64 << 10)
 
-_Static_assert(DIRECT_BYTES <= TD_TURN_MIN_ROOM, "a direct op must fit in any turn");
+_Static_assert(DIRECT_BYTES <= TD_TIMESLICE_MIN_ROOM, "a direct op must fit in any timeslice");
+
+void td_work_destroy(td_work *work)
+{
+    td_free(work->operands);
+    td_free(work->tensors);
+    td_free(work->borrowed);
+    td_free(work->ids);
+    *work = (td_work){0};
+}
 
 td_status td_work_reserve(td_work *work, size_t operands, td_error *error)
 {
@@ -170,8 +179,7 @@ static td_status place_reply(td_session *session, size_t small_bytes, td_error *
             host->data = small;
             small += host->size;
         } else if (is_in_reply(operand)) {
-            output->block =
-                td_result_block_new(&session->workshop->results, host->size, &host->data);
+            output->block = td_result_block_new(&session->device->results, host->size, &host->data);
             TD_TRY(output->block ? TD_OK : td_fail_memory(error));
         }
         output->dtype = operand->tensor.dtype;
@@ -196,13 +204,14 @@ static bool is_small(const td_work *work)
     return bytes <= DIRECT_BYTES;
 }
 
-// The owner cancels and then reads `span_turn`, so one of the two threads sees the other's write.
+// The owner cancels and then reads `span_timeslice`, so one of the two threads sees the other's
+// write.
 td_status td_work_use_host_bytes(td_work *work, const td_host_bytes *bytes, td_error *error)
 {
     if (!bytes->region) {
         return TD_OK;
     }
-    work->task->span_turn = work->turn->number;
+    work->task->span_timeslice = work->timeslice->number;
     return work->task->fate == TD_TASK_CANCELLED ? td_fail_cancelled(error) : TD_OK;
 }
 
@@ -212,7 +221,7 @@ static td_status stage(td_work *work, td_operand *operand, td_error *error)
     td_transfer *transfer = &operand->transfer;
     const size_t size = transfer->host.size;
 
-    operand->tensor.data = td_turn_stage(work->turn, size);
+    operand->tensor.data = td_timeslice_stage(work->timeslice, size);
     transfer->moved = size;
     if (size == 0) {
         return TD_OK;
@@ -224,7 +233,8 @@ static td_status stage(td_work *work, td_operand *operand, td_error *error)
     }
     memset(operand->tensor.data, 0xFF, size);
     work->waits = true;
-    return td_turn_deliver(work->turn, transfer->host.data, operand->tensor.data, size, error);
+    return td_timeslice_copy_later(work->timeslice, transfer->host.data, operand->tensor.data, size,
+                                   error);
 }
 
 static td_status allocate(td_session *session, td_operand *operand, td_error *error)
@@ -235,7 +245,7 @@ static td_status allocate(td_session *session, td_operand *operand, td_error *er
     operand->tensor.data = operand->block.data;
     operand->transfer.device = operand->block.data;
     if (operand->zeroed) {
-        td_turn_charge(session->work.turn, bytes);
+        td_timeslice_charge(session->work.timeslice, bytes);
     }
     return TD_OK;
 }
@@ -246,7 +256,7 @@ td_status td_work_place(td_session *session, bool *direct, td_error *error)
     size_t small_bytes;
 
     TD_TRY(measure_reply(work, &small_bytes, error));
-    *direct = work->may_be_direct && session->workshop->lane->staging && is_small(work);
+    *direct = work->may_be_direct && session->device->lane->staging && is_small(work);
 
     // The device's memory comes first, since it is the likelier to be refused.
     for (size_t i = 0; i < work->operand_count; i++) {

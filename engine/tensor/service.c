@@ -1,6 +1,7 @@
 // Passes each client's tasks to its lane, and brings finished jobs back.
 #include "engine/tensor/service.h"
 
+#include "kernels/cpu/spin.h"
 #include "proto/core/alloc.h"
 
 typedef struct {
@@ -13,15 +14,15 @@ typedef struct {
 
 static td_tensor_worker *worker_of(const td_session *session)
 {
-    return TD_CONTAINER_OF(session->workshop, td_tensor_worker, workshop);
+    return TD_CONTAINER_OF(session->device, td_tensor_worker, device);
 }
 
 static void post(td_tensor_task *task)
 {
     td_tensor_worker *worker = worker_of(task->session);
 
-    td_mailbox_post(&worker->arrivals, &task->link);
-    td_bell_ring(&worker->bell);
+    td_mpsc_push(&worker->arrivals, &task->link);
+    td_wakeup_signal(&worker->wakeup);
 }
 
 // ---- Clients ----
@@ -54,7 +55,7 @@ static client_record *find_or_add_client(td_tensor_service *service, uint64_t id
         }
     }
     worker->client_count++;
-    session->workshop = &worker->workshop;
+    session->device = &worker->device;
     session->end.session = session;
     session->end.kind = TD_TASK_END;
     client->session = session;
@@ -158,25 +159,25 @@ bool td_tensor_cancel(td_tensor_task *task)
     }
     task->session->has_cancellations = true;
     worker->has_cancellations = true;
-    td_bell_ring(&worker->bell);
+    td_wakeup_signal(&worker->wakeup);
     return true;
 }
 
 bool td_tensor_uses_spans(const td_tensor_task *task)
 {
-    return task->span_turn > worker_of(task->session)->gauges.turns_landed;
+    return task->span_timeslice > worker_of(task->session)->gauges.timeslices_completed;
 }
 
 void td_tensor_pause(td_tensor_task *task, bool paused)
 {
     task->paused = paused;
-    td_bell_ring(&worker_of(task->session)->bell);
+    td_wakeup_signal(&worker_of(task->session)->wakeup);
 }
 
 td_job *td_tensor_next(td_tensor_service *service)
 {
     if (td_list_is_empty(&service->collected)) {
-        td_mailbox_collect(&service->news.finished, &service->collected);
+        td_mpsc_drain(&service->news.finished, &service->collected);
     }
     if (td_list_is_empty(&service->collected)) {
         return NULL;
@@ -197,7 +198,7 @@ td_job *td_tensor_next(td_tensor_service *service)
     }
     if (atomic_fetch_sub(&task->session->uncollected_bytes, task->result_bytes) >
         TD_MAX_UNCOLLECTED_BYTES) {
-        td_bell_ring(&worker_of(task->session)->bell);
+        td_wakeup_signal(&worker_of(task->session)->wakeup);
     }
     service->open_jobs--;
     client->open_jobs--;
@@ -215,10 +216,10 @@ bool td_tensor_await(td_tensor_service *service, int microseconds)
     const int64_t deadline = td_microseconds() + microseconds;
 
     news->watched = true;
-    for (unsigned round = 0; !td_mailbox_has_mail(&news->finished) && td_microseconds() < deadline;
+    for (unsigned round = 0; !td_mpsc_has_items(&news->finished) && td_microseconds() < deadline;
          round++) {
-        td_spin(round);
+        td_spin(round, TD_SPINS_PER_YIELD);
     }
     news->watched = false;
-    return td_mailbox_has_mail(&news->finished);
+    return td_mpsc_has_items(&news->finished);
 }

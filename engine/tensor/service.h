@@ -16,7 +16,7 @@ typedef struct {
     size_t open_jobs;
 } td_tensor_service;
 
-// ---- lanes.c ----
+// ---- service_start.c ----
 
 // The pool outlives the service. Stop it, zeroed, even if this fails or was never called.
 td_status td_tensor_service_start(td_tensor_service *service, const td_pool *pool,

@@ -4,9 +4,9 @@
 #define TD_TENSOR_SESSION_H
 
 #include "engine/pool/model_snapshot.h"
-#include "engine/tensor/budget.h"
-#include "engine/tensor/names.h"
-#include "engine/tensor/results.h"
+#include "engine/tensor/memory/budget.h"
+#include "engine/tensor/memory/results.h"
+#include "engine/tensor/name_table.h"
 #include "engine/tensor/work.h"
 
 // What the sessions of one lane share.
@@ -15,14 +15,14 @@ typedef struct {
     td_memory memory;
     td_budget *metadata;
     td_results results;
-    size_t device;                     // its place in the pool
+    size_t index;                      // its place in the pool
     const td_model_snapshot *snapshot; // of the job that is running
     uint64_t random;                   // the state behind seeds and salts
     td_tensor_info info;
-} td_workshop;
+} td_tensor_device;
 
-uint64_t td_workshop_random(td_workshop *workshop);
-td_status td_find_resident(const td_resident **found, const td_workshop *workshop, td_text name,
+uint64_t td_device_random(td_tensor_device *device);
+td_status td_find_resident(const td_resident **found, const td_tensor_device *device, td_text name,
                            td_error *error);
 
 // A name of a tensor. While it is failed, `tensor` is what `restore` brings back.
@@ -39,7 +39,7 @@ struct td_kept {
 
 struct td_session {
     // The owner makes the session, zeroed but for these two.
-    td_workshop *workshop;
+    td_tensor_device *device;
     td_tensor_task end;
 
     // Both threads change these.
@@ -51,7 +51,7 @@ struct td_session {
     td_link in_all;
     td_link in_line; // while its queue has tasks
     td_link queue;
-    int turns_in_flight;
+    int timeslices_in_flight;
     int64_t yields_until; // to short work, after long work of its own; or 0
     td_work work;         // on the first task of the queue
     uint64_t jobs_ended;
@@ -67,24 +67,13 @@ struct td_session {
     td_link plans; // least recently used first
     size_t plan_count;
     size_t plan_nodes;
+    bool (*drop_a_plan)(td_session *session); // an idle one, when memory is short
 
     td_fault *fault;     // on the device
     td_fault seen_fault; // its copy
     bool may_have_fault;
     uint64_t fault_checks; // how often the flag has been looked at
 };
-
-void td_session_open(td_session *session, td_workshop *workshop);
-void td_session_close(td_session *session); // with no turn in flight
-
-// Comes before any work on a job. What the session made of a model that has gone is dropped unread.
-void td_session_take_snapshot(td_session *session, const td_model_snapshot *snapshot);
-
-// Marks the tensors or the graph that the task would have written, with its error.
-void td_session_mark_failed(td_session *session, const td_tensor_task *task);
-
-// Drops what is cheap to make again, if it has not been used since the last time.
-void td_session_tidy(td_session *session);
 
 // When memory is short, it first drops the plans and the copies of weights that no running job
 // uses: the session's own, and then those of others.

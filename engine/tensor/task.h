@@ -33,7 +33,8 @@ typedef struct td_tensor_task {
 
     _Atomic td_task_fate fate;
     atomic_bool paused;
-    _Atomic uint64_t span_turn; // the number of the last turn that uses its spans of shared memory
+    _Atomic uint64_t
+        span_timeslice; // the number of the last timeslice that uses its spans of shared memory
 
     // The result.
     td_output *outputs;

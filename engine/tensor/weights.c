@@ -54,7 +54,7 @@ static td_status add(td_session *session, td_kept **added, td_text name, td_erro
     const td_resident *resident;
     size_t index;
 
-    TD_TRY(td_find_resident(&resident, session->workshop, model, error));
+    TD_TRY(td_find_resident(&resident, session->device, model, error));
     TD_TRY(td_model_find_weight(&index, resident->model,
                                 (td_text){colon + 1, name.size - model.size - 1}, error));
 

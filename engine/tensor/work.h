@@ -1,20 +1,10 @@
-// The way of one job through a lane. Every kind of job goes through the same stages, and may stop
-// between or within them when its turn is over:
-//
-//   prepare   checks it, and lists its operands
-//   place     finds memory for them, and for the reply
-//   upload, run, download
-//   verify    looks for a late error, if the client is about to see a result
-//   commit    binds the names
-//
-// On the host, a long `run` is a coroutine, which may also stop inside a kernel.
-//
-// So a job that fails has changed nothing, and inputs are read before names bind.
+// The state of the job that a session is working on, and what each kind of job builds it with.
+// stages.h says how it advances.
 #ifndef TD_TENSOR_WORK_H
 #define TD_TENSOR_WORK_H
 
-#include "engine/tensor/memory.h"
-#include "engine/tensor/turn.h"
+#include "engine/tensor/memory/blocks.h"
+#include "engine/tensor/timeslice.h"
 
 typedef struct td_kept td_kept;
 
@@ -36,7 +26,7 @@ typedef enum {
     TD_STAGE_RUN,
     TD_STAGE_DOWNLOAD,
     TD_STAGE_VERIFY,
-    TD_STAGE_AWAIT, // the session's turns must land first
+    TD_STAGE_AWAIT, // the session's timeslices must complete first
     TD_STAGE_COMMIT,
     TD_STAGE_DONE,
 } td_stage;
@@ -44,12 +34,12 @@ typedef enum {
 // Zeroed, it is ready for a job.
 typedef struct {
     td_tensor_task *task;
-    td_turn *turn;
+    td_timeslice *timeslice;
     td_stage stage;
     size_t cursor;       // within the stage
     bool more;           // set by a `run` that wants to be called again
     bool observes;       // the client will learn that the device has come this far
-    bool waits;          // the task ends only when the turn lands
+    bool waits;          // the task ends only when the timeslice completes
     bool may_be_direct;  // if it is small, its kernel may use the staging memory in place
     bool unchecked;      // its results may stem from an error that the device has yet to report
     const char *subject; // the name of the op, for errors in placing
@@ -86,19 +76,9 @@ typedef struct {
 extern const td_job_steps td_put_steps, td_get_steps, td_free_steps, td_restore_steps, td_op_steps,
     td_sync_steps, td_graph_define_steps, td_graph_run_steps, td_graph_free_steps, td_forward_steps;
 
-// Works on the task until the turn is over. Returns true when the task has ended, well or badly.
-// `waits` then says whether it must wait for the turn to land.
-bool td_work_advance(td_session *session, td_tensor_task *task, td_turn *turn, bool *waits);
-
-// Whether the job is about to start long work. That waits for its client's earlier turns to land,
-// so that what they hold does not wait for it.
-bool td_work_starts_long_run(const td_session *session);
-
-// Ends a task that will not run any further, whose error is set.
-void td_work_abandon(td_session *session, td_tensor_task *task);
-void td_work_destroy(td_work *work);
-
 // ---- For `prepare` (operands.c) ----
+
+void td_work_destroy(td_work *work);
 
 // Call it first. Operands then stay in place.
 td_status td_work_reserve(td_work *work, size_t operands, td_error *error);
@@ -113,12 +93,12 @@ td_status td_work_add_output(td_session *session, const td_tensor *tensor,
 // Makes the operand come back: `size` bytes, in the reply unless `into` has data.
 td_status td_operand_return(td_operand *operand, size_t size, td_host_bytes into, td_error *error);
 
-// Comes before any use of the bytes in this turn. It fails if the job may have been answered.
+// Comes before any use of the bytes in this timeslice. It fails if the job may have been answered.
 td_status td_work_use_host_bytes(td_work *work, const td_host_bytes *bytes, td_error *error);
 
 td_status td_work_place(td_session *session, bool *direct, td_error *error);
 
-// ---- For `run` (op.c) ----
+// ---- For `run` (op_call.c) ----
 
 // An op's workspace. What does not fit in `planned` is borrowed from the pool for that one op.
 typedef struct {

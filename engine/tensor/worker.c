@@ -1,12 +1,15 @@
-// A lane's thread: takes tasks in, gives each client its turns, and reports what has finished.
+// A lane's thread: takes tasks in, gives each client its timeslices, and reports what has finished.
 #include "engine/tensor/worker.h"
 
+#include "engine/tensor/lifecycle.h"
+#include "engine/tensor/stages.h"
+#include "kernels/cpu/spin.h"
 #include "proto/core/alloc.h"
 
 // Enough to keep the device busy, and few enough that another client's work soon gets its place.
-#define MAX_TURNS_OF_ONE 3
+#define MAX_IN_FLIGHT_OF_ONE 3
 
-// A client whose short work landed this recently is taken to have more.
+// A client whose short work completed this recently is taken to have more.
 #define ACTIVE_MICROSECONDS 5000
 
 // A client that waits for each reply is back within the first. Waking a thread takes longer than
@@ -28,15 +31,15 @@ static td_tensor_task *task_at(td_link *link)
 
 static void publish_gauges(td_tensor_worker *worker)
 {
-    td_workshop *workshop = &worker->workshop;
+    td_tensor_device *device = &worker->device;
 
-    if (workshop->memory.changed) {
-        workshop->memory.changed = false;
-        workshop->info.memory_reserved = workshop->lane->backend->reserved(workshop->lane);
+    if (device->memory.changed) {
+        device->memory.changed = false;
+        device->info.memory_reserved = device->lane->backend->reserved(device->lane);
     }
-    workshop->info.memory_used = workshop->memory.used;
+    device->info.memory_used = device->memory.used;
 #define PUBLISH(name)                                                                              \
-    atomic_store_explicit(&worker->gauges.name, workshop->info.name, memory_order_relaxed)
+    atomic_store_explicit(&worker->gauges.name, device->info.name, memory_order_relaxed)
     PUBLISH(memory_used);
     PUBLISH(memory_reserved);
     PUBLISH(pinned_memory);
@@ -58,7 +61,7 @@ static void report(td_tensor_worker *worker)
         return;
     }
     TD_LIST_EACH (link, &worker->finished) {
-        td_mailbox_post(&news->finished, link);
+        td_mpsc_push(&news->finished, link);
     }
     td_list_init(&worker->finished);
     if (!news->watched) {
@@ -88,14 +91,14 @@ static bool take_arrivals(td_tensor_worker *worker)
     td_link arrivals;
 
     td_list_init(&arrivals);
-    td_mailbox_collect(&worker->arrivals, &arrivals);
+    td_mpsc_drain(&worker->arrivals, &arrivals);
 
     const bool any = !td_list_is_empty(&arrivals);
     TD_LIST_EACH (link, &arrivals) {
         td_session *session = task_at(link)->session;
 
         if (!session->is_open) {
-            td_session_open(session, &worker->workshop);
+            td_session_open(session, &worker->device);
             td_list_append(&worker->sessions, &session->in_all);
         }
         if (td_list_is_empty(&session->in_line)) {
@@ -143,16 +146,16 @@ static bool can_go_on(const td_tensor_worker *worker, const td_session *session)
     const td_tensor_task *task = task_at(session->queue.next);
 
     if (task->kind != TD_TASK_JOB) {
-        return task->kind == TD_TASK_REFUSAL || session->turns_in_flight == 0;
+        return task->kind == TD_TASK_REFUSAL || session->timeslices_in_flight == 0;
     }
     if (session->work.stage == TD_STAGE_AWAIT || worker->gauges.failed) {
-        return session->turns_in_flight == 0;
+        return session->timeslices_in_flight == 0;
     }
     if (task->fate == TD_TASK_CANCELLED) {
         return true;
     }
     if (task == session->work.task) {
-        return session->turns_in_flight == 0 || !td_work_starts_long_run(session);
+        return session->timeslices_in_flight == 0 || !td_work_starts_long_run(session);
     }
     return !task->paused && session->uncollected_bytes <= TD_MAX_UNCOLLECTED_BYTES;
 }
@@ -162,14 +165,15 @@ static bool has_room(const td_tensor_worker *worker)
 {
     double seconds = 0;
 
-    for (int i = 0; i < worker->turn_count; i++) {
-        seconds += worker->turns[(worker->oldest_turn + i) % TD_LANE_MARKS].seconds;
+    for (int i = 0; i < worker->timeslice_count; i++) {
+        seconds += worker->timeslices[(worker->oldest_timeslice + i) % TD_LANE_MARKS].seconds;
     }
-    return worker->turn_count < TD_LANE_MARKS &&
-           seconds < worker->workshop.lane->backend->long_seconds;
+    return worker->timeslice_count < TD_LANE_MARKS &&
+           seconds < worker->device.lane->backend->long_seconds;
 }
 
-// After a long turn on a GPU, clients with short work may have the lane for as long as that took.
+// After a long timeslice on a GPU, clients with short work may have the lane for as long as that
+// took.
 static bool holds_back(td_tensor_worker *worker, const td_session *session)
 {
     if (session->work.stage != TD_STAGE_RUN || session->yields_until == 0) {
@@ -183,32 +187,32 @@ static bool holds_back(td_tensor_worker *worker, const td_session *session)
     return holds;
 }
 
-static void note_landing(td_tensor_worker *worker, const td_turn *turn)
+static void note_completion(td_tensor_worker *worker, const td_timeslice *timeslice)
 {
-    const td_lane_backend *backend = worker->workshop.lane->backend;
+    const td_lane_backend *backend = worker->device.lane->backend;
     const int64_t now = td_microseconds();
 
-    if (!backend->is_host && turn->seconds >= backend->long_seconds) {
-        turn->session->yields_until = now + (now - turn->began);
-    } else if (now >= turn->session->yields_until) {
-        turn->session->yields_until = 0;
+    if (!backend->is_host && timeslice->seconds >= backend->long_seconds) {
+        timeslice->session->yields_until = now + (now - timeslice->began);
+    } else if (now >= timeslice->session->yields_until) {
+        timeslice->session->yields_until = 0;
         worker->short_work_at = now;
     }
 }
 
-// ---- Turns ----
+// ---- Timeslices ----
 
 // Returns whether the job has left the queue.
-static bool work_on_job(td_tensor_worker *worker, td_turn *turn, td_tensor_task *task)
+static bool work_on_job(td_tensor_worker *worker, td_timeslice *timeslice, td_tensor_task *task)
 {
-    td_lane *lane = worker->workshop.lane;
+    td_lane *lane = worker->device.lane;
     bool waits = false;
     td_error error;
 
     if (worker->gauges.failed) {
         task->error = worker->failure;
         td_work_abandon(task->session, task);
-    } else if (!td_work_advance(task->session, task, turn, &waits)) {
+    } else if (!td_work_advance(task->session, task, timeslice, &waits)) {
         return false;
     } else if (task->error.status == TD_DEVICE_ERROR && lane->backend->check &&
                lane->backend->check(lane, &error) != TD_OK) {
@@ -216,18 +220,18 @@ static bool work_on_job(td_tensor_worker *worker, td_turn *turn, td_tensor_task 
     }
     task->session->uncollected_bytes += task->result_bytes;
     td_list_remove(&task->link);
-    td_list_append(waits ? &turn->tasks : &worker->finished, &task->link);
+    td_list_append(waits ? &timeslice->tasks : &worker->finished, &task->link);
     return true;
 }
 
-// Returns whether the turn may go on to the next task.
-static bool work_on_first(td_tensor_worker *worker, td_turn *turn)
+// Returns whether the timeslice may go on to the next task.
+static bool work_on_first(td_tensor_worker *worker, td_timeslice *timeslice)
 {
-    td_session *session = turn->session;
+    td_session *session = timeslice->session;
     td_tensor_task *task = task_at(session->queue.next);
 
     if (task->kind == TD_TASK_JOB) {
-        return work_on_job(worker, turn, task);
+        return work_on_job(worker, timeslice, task);
     }
     if (task->kind == TD_TASK_REFUSAL) {
         td_session_mark_failed(session, task);
@@ -238,23 +242,25 @@ static bool work_on_first(td_tensor_worker *worker, td_turn *turn)
     return false;
 }
 
-static void run_turn(td_tensor_worker *worker, td_session *session)
+static void run_timeslice(td_tensor_worker *worker, td_session *session)
 {
-    td_lane *lane = worker->workshop.lane;
-    td_turn *turn = &worker->turns[(worker->oldest_turn + worker->turn_count) % TD_LANE_MARKS];
+    td_lane *lane = worker->device.lane;
+    td_timeslice *timeslice =
+        &worker->timeslices[(worker->oldest_timeslice + worker->timeslice_count) % TD_LANE_MARKS];
     td_error error;
 
-    td_turn_begin(turn, session, worker->gauges.turns_queued + 1,
-                  worker->line.next != worker->line.previous);
-    while (work_on_first(worker, turn) && can_go_on(worker, session) && !td_turn_is_over(turn)) {
+    td_timeslice_begin(timeslice, session, worker->gauges.timeslices_queued + 1,
+                       worker->line.next != worker->line.previous);
+    while (work_on_first(worker, timeslice) && can_go_on(worker, session) &&
+           !td_timeslice_is_over(timeslice)) {
     }
-    if (turn->cost == 0 && td_list_is_empty(&turn->tasks)) {
+    if (timeslice->cost == 0 && td_list_is_empty(&timeslice->tasks)) {
         return;
     }
-    worker->turn_count++;
-    worker->gauges.turns_queued++;
-    session->turns_in_flight++;
-    if (lane->backend->mark && lane->backend->mark(lane, turn->mark, &error) != TD_OK) {
+    worker->timeslice_count++;
+    worker->gauges.timeslices_queued++;
+    session->timeslices_in_flight++;
+    if (lane->backend->mark && lane->backend->mark(lane, timeslice->mark, &error) != TD_OK) {
         fail_device(worker, &error);
     }
 }
@@ -262,7 +268,7 @@ static void run_turn(td_tensor_worker *worker, td_session *session)
 // The device has finished with the session, so its regions and then the session itself can go.
 static void take_apart(td_tensor_worker *worker, td_session *session, td_tensor_task *note)
 {
-    td_workshop *workshop = &worker->workshop;
+    td_tensor_device *device = &worker->device;
 
     td_list_remove(&note->link);
     if (note->kind == TD_TASK_END) {
@@ -270,8 +276,8 @@ static void take_apart(td_tensor_worker *worker, td_session *session, td_tensor_
         td_list_remove(&session->in_all);
         td_session_close(session);
         td_free(session);
-    } else if (!td_region_dismantle(TD_CONTAINER_OF(note, td_region, note), workshop->lane,
-                                    &workshop->info.pinned_memory)) {
+    } else if (!td_region_dismantle(TD_CONTAINER_OF(note, td_region, note), device->lane,
+                                    &device->info.pinned_memory)) {
         td_list_append(session->queue.next, &note->link);
     } else if (td_list_is_empty(&session->queue)) {
         td_list_remove(&session->in_line);
@@ -289,7 +295,7 @@ static bool serve_next(td_tensor_worker *worker)
         td_session *session = TD_CONTAINER_OF(link, td_session, in_line);
         td_tensor_task *first = task_at(session->queue.next);
 
-        if (session->turns_in_flight == MAX_TURNS_OF_ONE || !can_go_on(worker, session) ||
+        if (session->timeslices_in_flight == MAX_IN_FLIGHT_OF_ONE || !can_go_on(worker, session) ||
             holds_back(worker, session)) {
             continue;
         }
@@ -299,7 +305,7 @@ static bool serve_next(td_tensor_worker *worker)
             take_apart(worker, session, first);
             return true;
         }
-        run_turn(worker, session);
+        run_timeslice(worker, session);
         if (td_list_is_empty(&session->queue)) {
             td_list_remove(link);
         }
@@ -308,36 +314,37 @@ static bool serve_next(td_tensor_worker *worker)
     return false;
 }
 
-static bool land_oldest(td_tensor_worker *worker)
+static bool complete_oldest(td_tensor_worker *worker)
 {
-    td_lane *lane = worker->workshop.lane;
-    td_turn *turn = &worker->turns[worker->oldest_turn];
+    td_lane *lane = worker->device.lane;
+    td_timeslice *timeslice = &worker->timeslices[worker->oldest_timeslice];
     bool reached = true;
     td_error error;
 
-    if (worker->turn_count == 0) {
+    if (worker->timeslice_count == 0) {
         return false;
     }
-    if (lane->backend->poll && lane->backend->poll(lane, turn->mark, &reached, &error) != TD_OK) {
+    if (lane->backend->poll &&
+        lane->backend->poll(lane, timeslice->mark, &reached, &error) != TD_OK) {
         fail_device(worker, &error);
     } else if (!reached) {
         return false;
     }
     if (!worker->gauges.failed) {
-        td_turn_make_deliveries(turn);
+        td_timeslice_copy_out(timeslice);
     }
-    TD_LIST_EACH (link, &turn->tasks) {
+    TD_LIST_EACH (link, &timeslice->tasks) {
         if (worker->gauges.failed) {
             task_at(link)->error = worker->failure;
         }
         td_list_remove(link);
         td_list_append(&worker->finished, link);
     }
-    note_landing(worker, turn);
-    turn->session->turns_in_flight--;
-    worker->oldest_turn = (worker->oldest_turn + 1) % TD_LANE_MARKS;
-    worker->turn_count--;
-    worker->gauges.turns_landed++;
+    note_completion(worker, timeslice);
+    timeslice->session->timeslices_in_flight--;
+    worker->oldest_timeslice = (worker->oldest_timeslice + 1) % TD_LANE_MARKS;
+    worker->timeslice_count--;
+    worker->gauges.timeslices_completed++;
     return true;
 }
 
@@ -346,9 +353,9 @@ static bool land_oldest(td_tensor_worker *worker)
 // Returns whether there was anything to do.
 static bool do_a_round(td_tensor_worker *worker)
 {
-    const bool rung = td_bell_answer(&worker->bell);
-    const bool cancellations = rung && atomic_exchange(&worker->has_cancellations, false);
-    bool busy = take_arrivals(worker) || rung;
+    const bool signalled = td_wakeup_consume(&worker->wakeup);
+    const bool cancellations = signalled && atomic_exchange(&worker->has_cancellations, false);
+    bool busy = take_arrivals(worker) || signalled;
 
     if (cancellations) {
         TD_LIST_EACH (link, &worker->line) {
@@ -360,7 +367,7 @@ static bool do_a_round(td_tensor_worker *worker)
         }
     }
     busy |= serve_next(worker);
-    busy |= land_oldest(worker);
+    busy |= complete_oldest(worker);
     if (busy) {
         report(worker);
     }
@@ -372,8 +379,8 @@ static void tidy(td_tensor_worker *worker)
     TD_LIST_EACH (link, &worker->sessions) {
         td_session_tidy(TD_CONTAINER_OF(link, td_session, in_all));
     }
-    td_memory_tidy(&worker->workshop.memory, worker->turn_count == 0);
-    td_results_tidy(&worker->workshop.results, false);
+    td_memory_tidy(&worker->device.memory, worker->timeslice_count == 0);
+    td_results_tidy(&worker->device.results, false);
     publish_gauges(worker);
 }
 
@@ -385,20 +392,20 @@ void *td_tensor_worker_run(void *argument)
     int tidy_rounds = 0; // that are still due
 
     pthread_setname_np(pthread_self(), "tensors");
-    worker->workshop.lane->backend->enter(worker->workshop.lane);
+    worker->device.lane->backend->enter(worker->device.lane);
     for (unsigned round = 0;; round++) {
         const bool closing = worker->closing;
-        const uint64_t landed = worker->gauges.turns_landed;
+        const uint64_t completed = worker->gauges.timeslices_completed;
         const bool busy = do_a_round(worker);
         const int64_t now = td_microseconds();
-        const bool in_flight = worker->turn_count > 0;
+        const bool in_flight = worker->timeslice_count > 0;
 
         if (closing && td_list_is_empty(&worker->sessions)) {
             return NULL;
         }
 
-        // Taking tasks in is no progress while the device holds a turn.
-        if (!in_flight || worker->gauges.turns_landed != landed) {
+        // Taking tasks in is no progress while the device holds a timeslice.
+        if (!in_flight || worker->gauges.timeslices_completed != completed) {
             publish_progress(worker, now);
         }
         if (tidy_rounds > 0 && now >= tidy_at) {
@@ -411,12 +418,12 @@ void *td_tensor_worker_run(void *argument)
             tidy_at = tidy_rounds > 0 ? tidy_at : now + TIDY_MICROSECONDS;
             tidy_rounds = TIDY_ROUNDS;
         } else if (now - busy_at < (in_flight ? BUSY_SPIN_MICROSECONDS : IDLE_SPIN_MICROSECONDS)) {
-            td_spin(round);
+            td_spin(round, TD_SPINS_PER_YIELD);
         } else if (in_flight || worker->has_held_back) {
-            td_bell_wait(&worker->bell, now + NAP_MICROSECONDS);
+            td_wakeup_wait(&worker->wakeup, now + NAP_MICROSECONDS);
         } else {
             publish_progress(worker, 0);
-            td_bell_wait(&worker->bell, tidy_rounds > 0 ? tidy_at : TD_FOREVER);
+            td_wakeup_wait(&worker->wakeup, tidy_rounds > 0 ? tidy_at : TD_FOREVER);
             publish_progress(worker, td_microseconds());
         }
     }

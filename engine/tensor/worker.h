@@ -7,9 +7,12 @@
 // A client's jobs wait while this many bytes of its results have not reached the owner.
 #define TD_MAX_UNCOLLECTED_BYTES ((uint64_t)32 << 20)
 
+// For the lane's thread and the owner, while each spins for the other.
+#define TD_SPINS_PER_YIELD 64
+
 // Where every lane posts the tasks that have finished.
 typedef struct {
-    td_mailbox finished;
+    td_mpsc_queue finished;
     atomic_bool watched; // the owner is spinning, and needs no wake-up
     void (*wake)(void *context);
     void *wake_context;
@@ -26,8 +29,8 @@ typedef struct {
     _Atomic uint64_t clients;
     _Atomic uint64_t ops;
     _Atomic uint64_t graph_captures;
-    _Atomic uint64_t turns_queued;
-    _Atomic uint64_t turns_landed;
+    _Atomic uint64_t timeslices_queued;
+    _Atomic uint64_t timeslices_completed;
     _Atomic int64_t busy_since; // its last progress; 0 while it has nothing to do
     atomic_bool failed;         // once it is set, `failure` may be read
 } td_tensor_gauges;
@@ -38,11 +41,11 @@ typedef struct {
     pthread_t thread;
     bool started;
 
-    // The owner posts or sets one of these, and then rings.
-    td_mailbox arrivals;
+    // The owner posts or sets one of these, and then signals.
+    td_mpsc_queue arrivals;
     atomic_bool has_cancellations;
     atomic_bool closing;
-    td_bell bell;
+    td_wakeup wakeup;
 
     td_tensor_gauges gauges;
     td_error failure;
@@ -50,14 +53,14 @@ typedef struct {
     // The thread's own, but for what is fixed once it has started.
     const char *device_name;
     td_tensor_news *news;
-    td_workshop workshop;
+    td_tensor_device device;
     td_link sessions;
     td_link line; // of the sessions that have tasks
     td_link finished;
-    td_turn turns[TD_LANE_MARKS]; // a ring of those in flight
-    int oldest_turn;
-    int turn_count;
-    int64_t short_work_at; // when a turn of short work last landed
+    td_timeslice timeslices[TD_LANE_MARKS]; // a ring of those in flight
+    int oldest_timeslice;
+    int timeslice_count;
+    int64_t short_work_at; // when a timeslice of short work last completed
     bool has_held_back;    // a session, in this round, for the sake of short work
 } td_tensor_worker;
 

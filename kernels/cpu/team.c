@@ -6,10 +6,10 @@
 #include "kernels/cpu/team.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 
 #include "kernels/cpu/coroutine.h"
+#include "kernels/cpu/spin.h"
 #include "proto/core/alloc.h"
 
 #define SPINS_PER_YIELD 256
@@ -43,18 +43,6 @@ struct td_team {
 
 // The loop of a coroutine that this thread has a part in.
 static _Thread_local loop *joined;
-
-static void relax(unsigned spins)
-{
-    if (spins % SPINS_PER_YIELD == 0) {
-        sched_yield();
-    }
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
 
 static void do_item(loop *own, int item, int member)
 {
@@ -117,7 +105,7 @@ static void *run_member(void *argument)
         if (take_items(team, member)) {
             spins = 0;
         } else if (++spins < SPINS_BEFORE_SLEEP) {
-            relax(spins);
+            td_spin(spins, SPINS_PER_YIELD);
         } else {
             sleep_until_needed(team);
             spins = 0;
@@ -178,7 +166,7 @@ static int withdraw(loop *own)
     const int unclaimed = atomic_exchange(&own->team->unclaimed, 0);
 
     for (unsigned spins = 1; own->begun < own->items - unclaimed; spins++) {
-        relax(spins);
+        td_spin(spins, SPINS_PER_YIELD);
     }
     return unclaimed;
 }
@@ -221,7 +209,7 @@ void td_team_run(td_team *team, int items, td_team_work *work, const void *conte
     // A pause counts as progress, so there is none while the members make none.
     joined = own.coroutine ? &own : NULL;
     for (unsigned spins = 1; own.unfinished > 0; spins++) {
-        relax(spins);
+        td_spin(spins, SPINS_PER_YIELD);
         if (own.has_advanced) {
             own.has_advanced = false;
             td_keep_going();

@@ -1,8 +1,8 @@
 // The pure parts behind tensors: the table of names, and the layout of a graph's intermediates.
 #include <stdio.h>
 
-#include "engine/tensor/layout.h"
-#include "engine/tensor/names.h"
+#include "engine/tensor/graph/layout.h"
+#include "engine/tensor/name_table.h"
 #include "proto/core/alloc.h"
 #include "tests/unit/suite.h"
 

@@ -1,6 +1,6 @@
 // Places a graph's intermediates in one block. Those that never live together may share bytes.
-#ifndef TD_TENSOR_LAYOUT_H
-#define TD_TENSOR_LAYOUT_H
+#ifndef TD_TENSOR_GRAPH_LAYOUT_H
+#define TD_TENSOR_GRAPH_LAYOUT_H
 
 #include "proto/core/base.h"
 

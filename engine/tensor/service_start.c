@@ -34,40 +34,40 @@ static td_tensor_limits choose_limits(const td_worker *host, td_tensor_limits gi
     };
 }
 
-static td_status open_workshop(td_workshop *workshop, const td_worker *host, int threads,
-                               td_tensor_limits limits, td_error *error)
+static td_status open_device(td_tensor_device *device, const td_worker *host, int threads,
+                             td_tensor_limits limits, td_error *error)
 {
     const td_backend *backend = host->device->backend;
 
-    if (getrandom(&workshop->random, sizeof workshop->random, 0) < 0) {
+    if (getrandom(&device->random, sizeof device->random, 0) < 0) {
         return td_fail(error, TD_INTERNAL, "the system gives no random bytes");
     }
-    TD_TRY(backend->lane->open(&workshop->lane, host->device, threads, error));
-    td_memory_init(&workshop->memory, workshop->lane, choose_limits(host, limits));
+    TD_TRY(backend->lane->open(&device->lane, host->device, threads, error));
+    td_memory_init(&device->memory, device->lane, choose_limits(host, limits));
     if (!backend->lane->is_host) {
-        workshop->lane->max_op_seconds = (double)workshop->memory.limits.op_ms / 1000;
+        device->lane->max_op_seconds = (double)device->memory.limits.op_ms / 1000;
     }
-    workshop->info.pinned_memory = workshop->lane->staging ? TD_LANE_MARKS * TD_STAGING_BYTES : 0;
+    device->info.pinned_memory = device->lane->staging ? TD_LANE_MARKS * TD_STAGING_BYTES : 0;
     return TD_OK;
 }
 
 static td_status start_worker(td_tensor_worker *worker, const td_worker *host, int threads,
                               td_tensor_limits limits, td_error *error)
 {
-    td_workshop *workshop = &worker->workshop;
+    td_tensor_device *device = &worker->device;
 
     worker->device_name = host->device->name;
-    td_bell_init(&worker->bell);
-    td_results_init(&workshop->results, &worker->bell);
+    td_wakeup_init(&worker->wakeup);
+    td_results_init(&device->results, &worker->wakeup);
     td_list_init(&worker->sessions);
     td_list_init(&worker->line);
     td_list_init(&worker->finished);
-    TD_TRY(open_workshop(workshop, host, threads, limits, error));
+    TD_TRY(open_device(device, host, threads, limits, error));
     for (int i = 0; i < TD_LANE_MARKS; i++) {
-        td_turn_init(&worker->turns[i], workshop->lane, i, &workshop->info.pinned_memory,
-                     &worker->bell);
+        td_timeslice_init(&worker->timeslices[i], device->lane, i, &device->info.pinned_memory,
+                          &worker->wakeup);
     }
-    worker->gauges.pinned_memory = workshop->info.pinned_memory;
+    worker->gauges.pinned_memory = device->info.pinned_memory;
     worker->started = pthread_create(&worker->thread, NULL, td_tensor_worker_run, worker) == 0;
     return worker->started ? TD_OK
                            : td_fail(error, TD_OUT_OF_MEMORY, "cannot start a thread for tensors");
@@ -75,21 +75,21 @@ static td_status start_worker(td_tensor_worker *worker, const td_worker *host, i
 
 static void stop_worker(td_tensor_worker *worker)
 {
-    td_workshop *workshop = &worker->workshop;
+    td_tensor_device *device = &worker->device;
 
     if (worker->started) {
         worker->closing = true;
-        td_bell_ring(&worker->bell);
+        td_wakeup_signal(&worker->wakeup);
         pthread_join(worker->thread, NULL);
     }
     for (int i = 0; i < TD_LANE_MARKS; i++) {
-        td_turn_destroy(&worker->turns[i]);
+        td_timeslice_destroy(&worker->timeslices[i]);
     }
-    if (workshop->lane) {
-        workshop->lane->backend->close(workshop->lane);
+    if (device->lane) {
+        device->lane->backend->close(device->lane);
     }
-    td_results_tidy(&workshop->results, true);
-    td_bell_destroy(&worker->bell);
+    td_results_tidy(&device->results, true);
+    td_wakeup_destroy(&worker->wakeup);
 }
 
 td_status td_tensor_service_start(td_tensor_service *service, const td_pool *pool,
@@ -107,8 +107,8 @@ td_status td_tensor_service_start(td_tensor_service *service, const td_pool *poo
         td_tensor_worker *worker = &service->workers[service->worker_count++];
 
         worker->news = &service->news;
-        worker->workshop.device = i;
-        worker->workshop.metadata = &service->metadata;
+        worker->device.index = i;
+        worker->device.metadata = &service->metadata;
         if (start_worker(worker, &pool->workers[i], pool->threads, config->tensors, error)) {
             return td_error_prefix(error, "%s", worker->device_name);
         }
@@ -129,9 +129,9 @@ void td_tensor_service_settle(const td_tensor_service *service)
 {
     for (size_t i = 0; i < service->worker_count; i++) {
         const td_tensor_gauges *gauges = &service->workers[i].gauges;
-        const uint64_t queued = gauges->turns_queued;
+        const uint64_t queued = gauges->timeslices_queued;
 
-        while (gauges->turns_landed < queued) {
+        while (gauges->timeslices_completed < queued) {
             usleep(SETTLE_NAP_MICROSECONDS);
         }
     }
@@ -142,7 +142,7 @@ td_tensor_info td_tensor_service_info(td_tensor_service *service, size_t device)
     const td_tensor_worker *worker = &service->workers[device];
 
     return (td_tensor_info){
-        .limits = worker->workshop.memory.limits,
+        .limits = worker->device.memory.limits,
         .memory_used = worker->gauges.memory_used,
         .memory_reserved = worker->gauges.memory_reserved,
         .pinned_memory = worker->gauges.pinned_memory,

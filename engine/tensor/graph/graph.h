@@ -1,6 +1,6 @@
 // A client's graph of ops, as it was defined. It knows no shapes; a plan adds those.
-#ifndef TD_TENSOR_GRAPH_H
-#define TD_TENSOR_GRAPH_H
+#ifndef TD_TENSOR_GRAPH_GRAPH_H
+#define TD_TENSOR_GRAPH_GRAPH_H
 
 #include "engine/tensor/session.h"
 
@@ -68,9 +68,5 @@ td_status td_graph_charge(td_graph *graph, td_session *session, uint64_t bytes, 
 td_status td_graph_build(td_graph *graph, td_session *session, const td_graph_define *definition,
                          td_error *error);
 void td_graph_free(td_graph *graph, td_session *session);
-
-// Frees any graph of that name, and leaves the error for its runs to repeat.
-void td_session_fail_graph(td_session *session, td_text name, const td_error *error);
-void td_session_forget_graphs(td_session *session);
 
 #endif

@@ -1,5 +1,5 @@
 // A chained hash table that grows and shrinks with its count.
-#include "engine/tensor/names.h"
+#include "engine/tensor/name_table.h"
 
 #include <string.h>
 

@@ -1,5 +1,7 @@
 // The jobs that define, run and free a client's graphs.
-#include "engine/tensor/plan.h"
+#include "engine/tensor/graph/jobs.h"
+
+#include "engine/tensor/graph/plan.h"
 #include "proto/core/alloc.h"
 
 // This many inputs or outputs take about as much host memory as one node.
@@ -38,7 +40,7 @@ static void release(void *item, void *context)
     }
     td_session_drop_plans(session, named->graph);
     session->graph_nodes -= named->graph->size;
-    session->workshop->info.graphs--;
+    session->device->info.graphs--;
     td_graph_free(named->graph, session);
 }
 
@@ -53,7 +55,7 @@ void td_session_fail_graph(td_session *session, td_text name, const td_error *er
         td_names_remove(&session->graphs, named);
     }
     if (td_check_name(name, &ignored) != TD_OK ||
-        session->failed_graphs >= session->workshop->memory.limits.nodes ||
+        session->failed_graphs >= session->device->memory.limits.nodes ||
         td_session_charge(session, bytes_of_name(name), &ignored) != TD_OK) {
         return;
     }
@@ -79,7 +81,7 @@ static td_status check_size(const td_session *session, td_text name, size_t size
     const graph_name *replaced = td_names_find(&session->graphs, name);
     const size_t others =
         session->graph_nodes - (replaced && replaced->graph ? replaced->graph->size : 0);
-    const uint64_t limit = session->workshop->memory.limits.nodes;
+    const uint64_t limit = session->device->memory.limits.nodes;
 
     if (others + size > limit) {
         return td_fail(error, size > limit ? TD_TOO_LARGE : TD_OUT_OF_MEMORY,
@@ -147,7 +149,7 @@ static td_status commit_define(td_session *session, const td_job *job, td_error 
     }
     named->graph = graph;
     session->graph_nodes += graph->size;
-    session->workshop->info.graphs++;
+    session->device->info.graphs++;
     return TD_OK;
 }
 

@@ -1,6 +1,6 @@
 // A hash table from names to items. An item begins with a td_named, and the table allocates it.
-#ifndef TD_TENSOR_NAMES_H
-#define TD_TENSOR_NAMES_H
+#ifndef TD_TENSOR_NAME_TABLE_H
+#define TD_TENSOR_NAME_TABLE_H
 
 #include "proto/core/base.h"
 

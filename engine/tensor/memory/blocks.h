@@ -3,8 +3,8 @@
 // A block that is freed may be used again at once, since the lane runs its work in order. It waits
 // as a spare for the same client, which saves a call to the back end. Any other block comes zeroed,
 // so not even a kernel that skips part of its output can show one client the bytes of another.
-#ifndef TD_TENSOR_MEMORY_H
-#define TD_TENSOR_MEMORY_H
+#ifndef TD_TENSOR_MEMORY_BLOCKS_H
+#define TD_TENSOR_MEMORY_BLOCKS_H
 
 #include "engine/backend/lane.h"
 #include "proto/core/list.h"

@@ -1,7 +1,7 @@
 // Gives each value, in order, a tight gap among the live ones that holds it.
 //
 // Gaps are listed by class of size, so the time for a value does not grow with how many are live.
-#include "engine/tensor/layout.h"
+#include "engine/tensor/graph/layout.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,7 @@
 // Takes a job through its stages.
-#include "engine/tensor/session.h"
-#include "proto/core/alloc.h"
+#include "engine/tensor/stages.h"
+
+#include "engine/tensor/lifecycle.h"
 
 static const td_job_steps *steps_of(const td_tensor_task *task)
 {
@@ -28,7 +29,7 @@ static void enter(td_work *work, td_stage stage)
 
 static bool is_long(const td_session *session)
 {
-    return session->work.seconds > session->workshop->lane->backend->long_seconds;
+    return session->work.seconds > session->device->lane->backend->long_seconds;
 }
 
 bool td_work_starts_long_run(const td_session *session)
@@ -55,14 +56,14 @@ static void end_coroutine(td_work *work)
     }
 }
 
-static td_status run_a_slice(td_session *session, td_error *error)
+static td_status run_coroutine(td_session *session, td_error *error)
 {
     td_work *work = &session->work;
 
     if (!work->coroutine) {
         TD_TRY(td_coroutine_new(&work->coroutine, run_to_the_end, session, error));
     }
-    if (!td_turn_run_slice(work->turn, work->coroutine)) {
+    if (!td_timeslice_run_coroutine(work->timeslice, work->coroutine)) {
         return TD_OK;
     }
     end_coroutine(work);
@@ -79,8 +80,8 @@ static td_status run(td_session *session, td_error *error)
     td_work *work = &session->work;
     const td_job_steps *steps = steps_of(work->task);
 
-    if (session->workshop->lane->backend->is_host && is_long(session)) {
-        return run_a_slice(session, error);
+    if (session->device->lane->backend->is_host && is_long(session)) {
+        return run_coroutine(session, error);
     }
     work->more = false;
     TD_TRY(steps->run ? steps->run(session, error) : TD_OK);
@@ -101,7 +102,7 @@ static td_status prepare(td_session *session, td_error *error)
         return work->subject ? td_error_prefix(error, "%s", work->subject) : error->status;
     }
     if (direct) {
-        return run(session, error); // in this turn, whose staging memory holds the operands
+        return run(session, error); // in this timeslice, whose staging memory holds the operands
     }
     enter(work, TD_STAGE_UPLOAD);
     return TD_OK;
@@ -119,8 +120,8 @@ static td_status transfer(td_work *work, td_error *error)
         if ((up ? operand->uploads : operand->returned) && bytes->moved < bytes->host.size) {
             TD_TRY(td_work_use_host_bytes(work, &bytes->host, error));
 
-            const td_status status = up ? td_turn_upload(work->turn, bytes, error)
-                                        : td_turn_download(work->turn, bytes, error);
+            const td_status status = up ? td_timeslice_upload(work->timeslice, bytes, error)
+                                        : td_timeslice_download(work->timeslice, bytes, error);
 
             work->waits |= bytes->holds_host;
             return status;
@@ -141,7 +142,7 @@ static td_status fetch_fault(td_session *session, td_error *error)
         return TD_OK;
     }
     td_transfer flag = {(char *)session->fault, .host = {&session->seen_fault, sizeof(td_fault)}};
-    TD_TRY(td_turn_download(work->turn, &flag, error));
+    TD_TRY(td_timeslice_download(work->timeslice, &flag, error));
     enter(work, TD_STAGE_AWAIT);
     return TD_OK;
 }
@@ -149,9 +150,9 @@ static td_status fetch_fault(td_session *session, td_error *error)
 // A cancelled job leaves the error for the next one.
 static td_status report_fault(td_session *session, td_error *error)
 {
-    td_lane *lane = session->workshop->lane;
+    td_lane *lane = session->device->lane;
 
-    session->work.waits = false; // every turn has landed
+    session->work.waits = false; // every timeslice has completed
     if (session->seen_fault.raised && !td_tensor_task_settle(session->work.task)) {
         return td_fail_cancelled(error);
     }
@@ -248,7 +249,7 @@ void td_work_abandon(td_session *session, td_tensor_task *task)
     reset(session);
 }
 
-// Whether the next step can add to the turn. One that cannot is not worth waiting for another.
+// Whether the next step can add to the timeslice. One that cannot is not worth waiting for another.
 static bool has_more_to_queue(const td_session *session)
 {
     const td_work *work = &session->work;
@@ -269,14 +270,15 @@ static bool has_more_to_queue(const td_session *session)
     return false;
 }
 
-bool td_work_advance(td_session *session, td_tensor_task *task, td_turn *turn, bool *waits)
+bool td_work_advance(td_session *session, td_tensor_task *task, td_timeslice *timeslice,
+                     bool *waits)
 {
     td_work *work = &session->work;
     td_error error;
 
     td_session_take_snapshot(session, task->job->snapshot);
     work->task = task;
-    work->turn = turn;
+    work->timeslice = timeslice;
     while (step(session, &error) == TD_OK) {
         if (work->stage == TD_STAGE_DONE) {
             *waits = work->waits;
@@ -284,7 +286,7 @@ bool td_work_advance(td_session *session, td_tensor_task *task, td_turn *turn, b
             return true;
         }
         if (work->stage == TD_STAGE_AWAIT || td_work_starts_long_run(session) ||
-            (has_more_to_queue(session) && td_turn_is_over(turn))) {
+            (has_more_to_queue(session) && td_timeslice_is_over(timeslice))) {
             return false;
         }
     }
@@ -292,13 +294,4 @@ bool td_work_advance(td_session *session, td_tensor_task *task, td_turn *turn, b
     task->error = error;
     td_work_abandon(session, task);
     return true;
-}
-
-void td_work_destroy(td_work *work)
-{
-    td_free(work->operands);
-    td_free(work->tensors);
-    td_free(work->borrowed);
-    td_free(work->ids);
-    *work = (td_work){0};
 }

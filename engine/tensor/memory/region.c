@@ -1,5 +1,5 @@
 // Pins and unmaps shared memory.
-#include "engine/tensor/region.h"
+#include "engine/tensor/memory/region.h"
 
 #include <sys/mman.h>
 

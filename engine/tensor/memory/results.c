@@ -1,5 +1,5 @@
 // The blocks that hold large results.
-#include "engine/tensor/results.h"
+#include "engine/tensor/memory/results.h"
 
 #include "engine/backend/cpu/pages.h"
 #include "proto/core/alloc.h"
@@ -12,9 +12,9 @@ struct td_result_block {
     bool stale;
 };
 
-void td_results_init(td_results *results, td_bell *bell)
+void td_results_init(td_results *results, td_wakeup *wakeup)
 {
-    *results = (td_results){.bell = bell};
+    *results = (td_results){.wakeup = wakeup};
     td_list_init(&results->spares);
 }
 
@@ -29,7 +29,7 @@ static void destroy(td_link *link)
 
 void td_results_tidy(td_results *results, bool all)
 {
-    td_mailbox_collect(&results->returned, &results->spares);
+    td_mpsc_drain(&results->returned, &results->spares);
     TD_LIST_EACH (link, &results->spares) {
         td_result_block *block = TD_CONTAINER_OF(link, td_result_block, link);
 
@@ -43,7 +43,7 @@ void td_results_tidy(td_results *results, bool all)
 
 static td_result_block *take_spare(td_results *results, size_t size)
 {
-    td_mailbox_collect(&results->returned, &results->spares);
+    td_mpsc_drain(&results->returned, &results->spares);
     TD_LIST_EACH (link, &results->spares) {
         td_result_block *block = TD_CONTAINER_OF(link, td_result_block, link);
 
@@ -80,7 +80,7 @@ void td_result_block_free(td_result_block *block)
     if (block) {
         td_results *home = block->home;
 
-        td_mailbox_post(&home->returned, &block->link);
-        td_bell_ring(home->bell);
+        td_mpsc_push(&home->returned, &block->link);
+        td_wakeup_signal(home->wakeup);
     }
 }

@@ -15,7 +15,7 @@ bool td_op_needs_seed(const td_op *op, const td_attributes *attributes)
 // Below 2^53, like every seed that the daemon chooses.
 int64_t td_new_seed(td_session *session)
 {
-    return (int64_t)(td_workshop_random(session->workshop) >> 11);
+    return (int64_t)(td_device_random(session->device) >> 11);
 }
 
 bool td_op_may_fault(const td_op *op, const td_attributes *attributes)
@@ -30,11 +30,11 @@ bool td_op_may_fault(const td_op *op, const td_attributes *attributes)
 
 td_status td_check_call(td_session *session, td_op_call *call, td_error *error)
 {
-    const td_lane *lane = session->workshop->lane;
+    const td_lane *lane = session->device->lane;
     const td_resident *resident;
 
     if (TD_HAS_ATTRIBUTE(&call->attributes, model)) {
-        if (td_find_resident(&resident, session->workshop, call->attributes.model, error)) {
+        if (td_find_resident(&resident, session->device, call->attributes.model, error)) {
             return td_error_prefix(error, "%s", td_op_at(call->op)->name);
         }
         call->model = &resident->view;
@@ -98,7 +98,7 @@ static uint64_t bytes_touched(const td_op_call *call)
 
 td_status td_run_call(td_session *session, td_op_call *call, td_scratch *scratch, td_error *error)
 {
-    td_lane *lane = session->workshop->lane;
+    td_lane *lane = session->device->lane;
     td_work *work = &session->work;
     workspace_source source = {session, scratch};
 
@@ -107,7 +107,7 @@ td_status td_run_call(td_session *session, td_op_call *call, td_scratch *scratch
 
         TD_TRY(lane->backend->allocate(lane, &fault, sizeof(td_fault), error));
         session->fault = fault;
-        session->workshop->memory.changed = true;
+        session->device->memory.changed = true;
     }
     if (td_op_may_fault(td_op_at(call->op), &call->attributes)) {
         session->may_have_fault = work->unchecked = true;
@@ -122,8 +122,8 @@ td_status td_run_call(td_session *session, td_op_call *call, td_scratch *scratch
     while (work->borrowed_count > 0) {
         td_block_free(&work->borrowed[--work->borrowed_count], &session->account);
     }
-    td_turn_charge(work->turn, bytes_touched(call) + scratch->used);
-    work->turn->seconds += call->seconds;
+    td_timeslice_charge(work->timeslice, bytes_touched(call) + scratch->used);
+    work->timeslice->seconds += call->seconds;
     return status;
 }
 
@@ -212,7 +212,7 @@ static td_status run(td_session *session, td_error *error)
 
         tensor->data = work->operands[i].tensor.data;
     }
-    session->workshop->info.ops++;
+    session->device->info.ops++;
     return td_run_call(session, &work->call, &(td_scratch){0}, error);
 }
 

@@ -1,5 +1,5 @@
 // Checks a graph's definition, and turns its names into numbered values.
-#include "engine/tensor/graph.h"
+#include "engine/tensor/graph/graph.h"
 
 #include "proto/core/alloc.h"
 
@@ -160,7 +160,7 @@ static td_status link_model(builder *build, td_text *name, td_error *error)
     const td_named *named = td_names_find(&build->graph->models, *name);
     const td_resident *resident;
 
-    TD_TRY(td_find_resident(&resident, build->session->workshop, *name, error));
+    TD_TRY(td_find_resident(&resident, build->session->device, *name, error));
     named = named ? named : td_names_add(&build->graph->models, *name, sizeof *named);
     if (!named) {
         return td_fail_memory(error);

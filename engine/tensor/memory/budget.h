@@ -1,6 +1,6 @@
 // The host memory that describes all clients' tensors and graphs. Any thread may use it.
-#ifndef TD_TENSOR_BUDGET_H
-#define TD_TENSOR_BUDGET_H
+#ifndef TD_TENSOR_MEMORY_BUDGET_H
+#define TD_TENSOR_MEMORY_BUDGET_H
 
 #include <stdatomic.h>
 

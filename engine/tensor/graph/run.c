@@ -1,5 +1,5 @@
 // Runs a plan: by walking its calls, or as a recording of such a walk.
-#include "engine/tensor/plan.h"
+#include "engine/tensor/graph/plan.h"
 
 // New addresses are recorded at once this many times. After that, only if they come again.
 #define TRUSTED_MISSES 4
@@ -9,9 +9,9 @@
 
 static td_status copy(td_session *session, void *to, const void *from, size_t size, td_error *error)
 {
-    td_lane *lane = session->workshop->lane;
+    td_lane *lane = session->device->lane;
 
-    td_turn_charge(session->work.turn, 2 * size);
+    td_timeslice_charge(session->work.timeslice, 2 * size);
     return size > 0 ? lane->backend->copy(lane, to, from, size, error) : TD_OK;
 }
 
@@ -69,14 +69,14 @@ static td_status copy_other_outputs(td_session *session, td_error *error)
     return TD_OK;
 }
 
-// Goes on from the job's cursor, and stops early if the turn is over.
+// Goes on from the job's cursor, and stops early if the timeslice is over.
 static td_status walk(td_session *session, td_error *error)
 {
     td_work *work = &session->work;
 
     while (work->cursor < work->plan->graph->node_count) {
         TD_TRY(run_node(session, work->cursor++, false, error));
-        if (work->cursor < work->plan->graph->node_count && td_turn_is_over(work->turn)) {
+        if (work->cursor < work->plan->graph->node_count && td_timeslice_is_over(work->timeslice)) {
             work->more = true;
             return TD_OK;
         }
@@ -98,13 +98,13 @@ static td_status walk_to_record(void *context, td_error *error)
 
 // A plan that cannot be recorded is walked, and the walk reports whatever is really wrong. TD_BUSY
 // means that a kernel has something to prepare again, which the walk does.
-static void record(td_session *session, td_take *take)
+static void record(td_session *session, td_binding *binding)
 {
-    td_lane *lane = session->workshop->lane;
+    td_lane *lane = session->device->lane;
     td_plan *plan = session->work.plan;
-    td_turn *turn = session->work.turn;
-    const uint64_t cost_before = turn->cost;
-    const double seconds_before = turn->seconds;
+    td_timeslice *timeslice = session->work.timeslice;
+    const uint64_t cost_before = timeslice->cost;
+    const double seconds_before = timeslice->seconds;
     td_error ignored;
 
     if (td_session_charge(session, td_plan_recording_bytes(plan), &ignored) != TD_OK) {
@@ -113,28 +113,28 @@ static void record(td_session *session, td_take *take)
     point_at_operands(plan);
 
     const td_status status =
-        lane->backend->capture(lane, &take->recording, walk_to_record, session, &ignored);
+        lane->backend->capture(lane, &binding->recording, walk_to_record, session, &ignored);
     plan->cannot_record = status != TD_OK && status != TD_BUSY;
-    plan->cost = turn->cost - cost_before;
-    turn->cost = cost_before;
-    turn->seconds = seconds_before;
+    plan->cost = timeslice->cost - cost_before;
+    timeslice->cost = cost_before;
+    timeslice->seconds = seconds_before;
     if (status != TD_OK) {
         td_session_refund(session, td_plan_recording_bytes(plan));
     }
-    session->workshop->info.graph_captures += status == TD_OK;
+    session->device->info.graph_captures += status == TD_OK;
 }
 
 static void gather_addresses(td_plan *plan, const td_operand *operands)
 {
     for (size_t i = 0; i < plan->operand_count; i++) {
-        void *fixed = plan->ports[i].fixed.data;
+        void *fixed = plan->slots[i].fixed.data;
 
         plan->addresses[i] = fixed ? fixed : operands[i].tensor.data;
     }
 }
 
 // Gives a fixed address to each small operand that has moved since the last run.
-static bool fix_movers(td_session *session)
+static bool fix_moving_operands(td_session *session)
 {
     td_plan *plan = session->work.plan;
     bool fixed = false;
@@ -142,39 +142,40 @@ static bool fix_movers(td_session *session)
 
     for (size_t i = 0; i < plan->operand_count; i++) {
         const td_tensor *tensor = &session->work.operands[i].tensor;
-        td_port *port = &plan->ports[i];
+        td_operand_slot *slot = &plan->slots[i];
 
-        if (!port->fixed.data && port->last != tensor->data &&
+        if (!slot->fixed.data && slot->last != tensor->data &&
             td_tensor_bytes(tensor) <= MAX_FIXED_BYTES) {
-            fixed |= td_block_allocate(&port->fixed, &session->account, td_tensor_bytes(tensor),
+            fixed |= td_block_allocate(&slot->fixed, &session->account, td_tensor_bytes(tensor),
                                        false, &ignored) == TD_OK;
         }
     }
     return fixed;
 }
 
-// The take for this run's addresses, if it is worth a recording.
-static td_take *choose_take(td_session *session)
+// The binding for this run's addresses, if it is worth a recording.
+static td_binding *choose_binding(td_session *session)
 {
     td_plan *plan = session->work.plan;
     const size_t size = plan->operand_count * sizeof(void *);
-    td_take *stalest = plan->takes;
+    td_binding *stalest = plan->bindings;
 
     plan->runs++;
-    for (td_take *take = plan->takes; take < plan->takes + TD_PLAN_TAKES; take++) {
-        if (take->last_run > 0 && memcmp(take->addresses, plan->addresses, size) == 0) {
-            take->last_run = plan->runs;
-            return take;
+    for (td_binding *binding = plan->bindings; binding < plan->bindings + TD_PLAN_BINDINGS;
+         binding++) {
+        if (binding->last_run > 0 && memcmp(binding->addresses, plan->addresses, size) == 0) {
+            binding->last_run = plan->runs;
+            return binding;
         }
-        stalest = take->last_run < stalest->last_run ? take : stalest;
+        stalest = binding->last_run < stalest->last_run ? binding : stalest;
     }
     const bool trusted = ++plan->misses <= TRUSTED_MISSES;
 
-    if (!trusted && fix_movers(session)) {
-        td_plan_forget_takes(session, plan);
+    if (!trusted && fix_moving_operands(session)) {
+        td_plan_forget_bindings(session, plan);
         gather_addresses(plan, session->work.operands);
     }
-    td_plan_forget_take(session, plan, stalest);
+    td_plan_forget_binding(session, plan, stalest);
     memcpy(stalest->addresses, plan->addresses, size);
     stalest->last_run = plan->runs;
     return trusted ? stalest : NULL;
@@ -182,19 +183,19 @@ static td_take *choose_take(td_session *session)
 
 // ---- A run ----
 
-static td_status pass_through_ports(td_session *session, bool outputs, td_error *error)
+static td_status pass_through_slots(td_session *session, bool outputs, td_error *error)
 {
     const td_work *work = &session->work;
     const size_t end = outputs ? work->operand_count : work->first_output;
 
     for (size_t i = outputs ? work->first_output : 0; i < end; i++) {
         const td_tensor *tensor = &work->operands[i].tensor;
-        td_port *port = &work->plan->ports[i];
+        td_operand_slot *slot = &work->plan->slots[i];
 
-        port->last = tensor->data;
-        if (port->fixed.data) {
-            TD_TRY(copy(session, outputs ? tensor->data : port->fixed.data,
-                        outputs ? port->fixed.data : tensor->data, td_tensor_bytes(tensor), error));
+        slot->last = tensor->data;
+        if (slot->fixed.data) {
+            TD_TRY(copy(session, outputs ? tensor->data : slot->fixed.data,
+                        outputs ? slot->fixed.data : tensor->data, td_tensor_bytes(tensor), error));
         }
     }
     return TD_OK;
@@ -202,9 +203,9 @@ static td_status pass_through_ports(td_session *session, bool outputs, td_error 
 
 static td_status begin(td_session *session, td_error *error)
 {
-    td_lane *lane = session->workshop->lane;
+    td_lane *lane = session->device->lane;
     td_plan *plan = session->work.plan;
-    td_take *take = NULL;
+    td_binding *binding = NULL;
 
     if (plan->workspace_bytes > 0 && !plan->workspace.data) {
         TD_TRY(td_session_allocate(session, &plan->workspace, plan->workspace_bytes, false, error));
@@ -212,21 +213,21 @@ static td_status begin(td_session *session, td_error *error)
     gather_addresses(plan, session->work.operands);
     if (plan->has_run && lane->backend->capture && !plan->cannot_record &&
         plan->seconds <= lane->backend->long_seconds) {
-        take = choose_take(session);
+        binding = choose_binding(session);
     }
-    if (take && !take->recording) {
-        record(session, take);
+    if (binding && !binding->recording) {
+        record(session, binding);
     }
-    TD_TRY(pass_through_ports(session, false, error));
-    if (!take || !take->recording) {
+    TD_TRY(pass_through_slots(session, false, error));
+    if (!binding || !binding->recording) {
         point_at_operands(plan);
         return walk(session, error);
     }
     session->may_have_fault |= plan->graph->may_fault;
     session->work.unchecked |= plan->graph->may_fault;
-    td_turn_charge(session->work.turn, plan->cost);
-    session->work.turn->seconds += plan->seconds;
-    return lane->backend->replay(lane, take->recording, error);
+    td_timeslice_charge(session->work.timeslice, plan->cost);
+    session->work.timeslice->seconds += plan->seconds;
+    return lane->backend->replay(lane, binding->recording, error);
 }
 
 td_status td_plan_run(td_session *session, td_error *error)
@@ -240,6 +241,6 @@ td_status td_plan_run(td_session *session, td_error *error)
         return TD_OK;
     }
     work->plan->has_run = true;
-    session->workshop->info.ops += work->plan->graph->node_count;
-    return pass_through_ports(session, true, error);
+    session->device->info.ops += work->plan->graph->node_count;
+    return pass_through_slots(session, true, error);
 }

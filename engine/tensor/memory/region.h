@@ -1,7 +1,7 @@
 // A client's shared memory. It is pinned a chunk at a time, as transfers reach it, because pinning
 // is slow and holds up the driver's other work.
-#ifndef TD_TENSOR_REGION_H
-#define TD_TENSOR_REGION_H
+#ifndef TD_TENSOR_MEMORY_REGION_H
+#define TD_TENSOR_MEMORY_REGION_H
 
 #include "engine/backend/lane.h"
 #include "engine/tensor/task.h"

@@ -1,7 +1,7 @@
 // Makes plans, and keeps a bounded number of them for each client.
-#include "engine/tensor/plan.h"
+#include "engine/tensor/graph/plan.h"
 
-#include "engine/tensor/layout.h"
+#include "engine/tensor/graph/layout.h"
 #include "proto/core/alloc.h"
 
 #define MAX_PLANS 64
@@ -12,28 +12,28 @@ uint64_t td_plan_recording_bytes(const td_plan *plan)
     return plan->graph->size * RECORDED_NODE_BYTES;
 }
 
-void td_plan_forget_take(td_session *session, const td_plan *plan, td_take *take)
+void td_plan_forget_binding(td_session *session, const td_plan *plan, td_binding *binding)
 {
-    if (take->recording) {
-        session->workshop->lane->backend->forget(take->recording);
+    if (binding->recording) {
+        session->device->lane->backend->forget(binding->recording);
         td_session_refund(session, td_plan_recording_bytes(plan));
     }
-    *take = (td_take){.addresses = take->addresses};
+    *binding = (td_binding){.addresses = binding->addresses};
 }
 
-void td_plan_forget_takes(td_session *session, td_plan *plan)
+void td_plan_forget_bindings(td_session *session, td_plan *plan)
 {
-    for (int i = 0; i < TD_PLAN_TAKES; i++) {
-        td_plan_forget_take(session, plan, &plan->takes[i]);
+    for (int i = 0; i < TD_PLAN_BINDINGS; i++) {
+        td_plan_forget_binding(session, plan, &plan->bindings[i]);
     }
 }
 
 static void drop(td_session *session, td_plan *plan)
 {
-    td_plan_forget_takes(session, plan);
+    td_plan_forget_bindings(session, plan);
     td_session_refund(session, plan->bytes);
-    for (size_t i = 0; plan->ports && i < plan->operand_count; i++) {
-        td_block_free(&plan->ports[i].fixed, &session->account);
+    for (size_t i = 0; plan->slots && i < plan->operand_count; i++) {
+        td_block_free(&plan->slots[i].fixed, &session->account);
     }
     td_block_free(&plan->workspace, &session->account);
     td_block_free(&plan->intermediates, &session->account);
@@ -43,7 +43,7 @@ static void drop(td_session *session, td_plan *plan)
     td_free(plan->values);
     td_free(plan->edges);
     td_free(plan->calls);
-    td_free(plan->ports);
+    td_free(plan->slots);
     td_free(plan->addresses);
     td_free(plan);
 }
@@ -176,19 +176,19 @@ static td_status fill(td_session *session, td_plan *plan, td_error *error)
     const uint64_t bytes =
         sizeof *plan + (graph->value_count + graph->edge_count) * sizeof(td_tensor) +
         graph->node_count * sizeof(td_op_call) +
-        plan->operand_count * (sizeof(td_port) + (1 + TD_PLAN_TAKES) * sizeof(void *));
+        plan->operand_count * (sizeof(td_operand_slot) + (1 + TD_PLAN_BINDINGS) * sizeof(void *));
     TD_TRY(td_session_charge(session, bytes, error));
     plan->bytes = bytes;
     plan->values = TD_NEW(td_tensor, graph->value_count);
     plan->edges = TD_NEW(td_tensor, graph->edge_count);
     plan->calls = TD_NEW(td_op_call, graph->node_count);
-    plan->ports = TD_NEW(td_port, plan->operand_count);
-    plan->addresses = TD_NEW(void *, (1 + TD_PLAN_TAKES) * plan->operand_count);
-    if (!plan->values || !plan->edges || !plan->calls || !plan->ports || !plan->addresses) {
+    plan->slots = TD_NEW(td_operand_slot, plan->operand_count);
+    plan->addresses = TD_NEW(void *, (1 + TD_PLAN_BINDINGS) * plan->operand_count);
+    if (!plan->values || !plan->edges || !plan->calls || !plan->slots || !plan->addresses) {
         return td_fail_memory(error);
     }
-    for (int i = 0; i < TD_PLAN_TAKES; i++) {
-        plan->takes[i].addresses = plan->addresses + (1 + i) * plan->operand_count;
+    for (int i = 0; i < TD_PLAN_BINDINGS; i++) {
+        plan->bindings[i].addresses = plan->addresses + (1 + i) * plan->operand_count;
     }
     for (size_t i = 0; i < graph->value_count; i++) {
         if (graph->values[i].kind != TD_VALUE_MADE) {
@@ -206,7 +206,7 @@ static td_status fill(td_session *session, td_plan *plan, td_error *error)
         }
         if (graph->values[graph->outputs[i]].operand != graph->source_count + i) { // it is a copy
             plan->seconds += 2 * (double)td_tensor_bytes(&plan->values[graph->outputs[i]]) /
-                             session->workshop->lane->speed.bytes;
+                             session->device->lane->speed.bytes;
         }
     }
     return place_intermediates(session, plan, error);
@@ -255,7 +255,7 @@ td_status td_session_plan(td_session *session, const td_graph *graph, td_error *
     session->plan_nodes += graph->size;
     TD_TRY(fill(session, work->plan, error));
     while ((session->plan_count > MAX_PLANS ||
-            session->plan_nodes > session->workshop->memory.limits.nodes) &&
+            session->plan_nodes > session->device->memory.limits.nodes) &&
            td_session_drop_a_plan(session)) {
     }
     return TD_OK;

@@ -1,5 +1,5 @@
 // Quotas, and each client's spare blocks.
-#include "engine/tensor/memory.h"
+#include "engine/tensor/memory/blocks.h"
 
 // The host's new pages are zeros for nothing, where clearing a larger spare would hold the lane.
 #define MAX_CLEARED_BYTES ((uint64_t)64 << 20)
