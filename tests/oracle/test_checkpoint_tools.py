@@ -1,4 +1,4 @@
-"""What other tests take on trust: the numpy reference, and the command that converts a pickle."""
+"""What other tests take on trust: the numpy reference, and the commands in refusals."""
 
 import os
 import re
@@ -7,15 +7,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import peft
 import pytest
 import torch
-from transformers import GPT2LMHeadModel
+from transformers import AutoTokenizer, GPT2LMHeadModel
 
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import failed_start
 from tests.support.reference import ACTIVATIONS, Reference
 
 IDS = np.random.default_rng(0).integers(0, 600, 100).tolist()
+
+
+def run_the_command_for(folder):
+    """The one in the daemon's refusal of it."""
+    command = re.search(r'python3 -c ".*"', failed_start("--model", folder))[0]
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    subprocess.run(command, shell=True, check=True, cwd=folder, env=os.environ | {"PATH": path})
 
 
 @pytest.mark.parametrize(
@@ -50,9 +58,27 @@ def test_the_conversion_command_works(start_daemon, tmp_path, shards):
         (folder / "pytorch_model.bin.index.json").write_text("{}")
     (folder / "model.safetensors").unlink()
 
-    command = re.search(r'python3 -c ".*"', failed_start("--model", folder))[0]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    subprocess.run(command, shell=True, check=True, cwd=folder, env=os.environ | {"PATH": path})
-
+    run_the_command_for(folder)
     with start_daemon("--model", folder, "--dtype", "f32").client() as client:
         np.testing.assert_allclose(client.score(IDS).logprobs[1:], expected, rtol=0, atol=2e-4)
+
+
+@pytest.mark.parametrize("own_tokenizer", [False, True])
+def test_the_merge_command_works(start_daemon, tmp_path, own_tokenizer):
+    base, folder = make_checkpoint(tmp_path / "base"), tmp_path / "adapter"
+    settings = peft.LoraConfig(
+        target_modules=["c_attn"], fan_in_fan_out=True, init_lora_weights=False
+    )
+    model = peft.get_peft_model(GPT2LMHeadModel.from_pretrained(base), settings).eval()
+    model.save_pretrained(folder)
+    if own_tokenizer:
+        AutoTokenizer.from_pretrained(base).save_pretrained(folder)
+    with torch.no_grad():
+        logprobs = model(torch.tensor([IDS])).logits[0].log_softmax(-1)
+    expected = logprobs[range(len(IDS) - 1), IDS[1:]].numpy()
+    assert abs(expected - Reference(base).token_logprobs(IDS)).max() > 0.1
+
+    run_the_command_for(folder)
+    with start_daemon("--model", folder / "merged", "--dtype", "f32").client() as client:
+        np.testing.assert_allclose(client.score(IDS).logprobs[1:], expected, rtol=0, atol=2e-4)
+        assert client.score("Some text").logprobs
