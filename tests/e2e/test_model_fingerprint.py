@@ -106,3 +106,11 @@ def test_it_follows_each_file(fingerprint, tmp_path, name, tokenizer):
         data += b"\n"
     file.write_bytes(data)
     assert fingerprint(tmp_path) != before
+
+
+def test_it_follows_a_tokenizer_file_that_the_settings_name(fingerprint, tmp_path):
+    file = (make_checkpoint(tmp_path) / "tokenizer.json").rename(tmp_path / "tokenizer.4.0.json")
+    (tmp_path / "tokenizer_config.json").write_text(f'{{"fast_tokenizer_files": ["{file.name}"]}}')
+    before = fingerprint(tmp_path)
+    file.write_bytes(file.read_bytes() + b"\n")
+    assert fingerprint(tmp_path) != before

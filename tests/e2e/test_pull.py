@@ -297,6 +297,7 @@ def test_a_model_without_safetensors_says_how_to_convert_it(pull, hub):
             "not a file in the model's folder",
         ),
         (json.dumps({"weight_map": {"wte.weight": "lost.safetensors"}}), "has no lost.safetensors"),
+        ('{"loss": NaN, "weight_map": {"a": "lost.safetensors"}}', "has no lost.safetensors"),
         ("{}", "has no weight_map"),
         ("{", "is not JSON"),
     ],

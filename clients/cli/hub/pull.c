@@ -10,9 +10,11 @@
 #include "clients/cli/flags.h"
 #include "clients/cli/hub/cache.h"
 #include "clients/cli/hub/requests.h"
+#include "clients/cli/input.h"
 #include "clients/cli/output.h"
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"
+#include "proto/core/json.h"
 
 #define CONFIG "config.json"
 #define WEIGHTS "model.safetensors"
@@ -204,16 +206,35 @@ static td_status fetch_each_shard(const pull *job, json_t *weight_map, json_t *s
     return TD_OK;
 }
 
+static td_status read_index(json_t **index, const pull *job, td_error *error)
+{
+    td_buffer text = {0};
+    json_error_t problem;
+    td_status status =
+        td_input_bytes(&text, td_cache_snapshot(job->folder, job->commit, INDEX).text, error);
+
+    if (status == TD_OK) {
+        status = td_input_decode(&text, INDEX, true, error);
+    }
+    if (status == TD_OK) {
+        status = td_json_parse_python(index, (td_text){text.data, text.size}, 0, &problem);
+        if (status == TD_INVALID_ARGUMENT) {
+            td_error_set(error, status, INDEX " is not JSON: %s, on line %d", problem.text,
+                         problem.line);
+        } else if (status != TD_OK) {
+            status = td_fail_memory(error);
+        }
+    }
+    td_buffer_free(&text);
+    return status;
+}
+
 static td_status fetch_shards(const pull *job, td_error *error)
 {
-    json_error_t problem;
-    json_t *index =
-        json_load_file(td_cache_snapshot(job->folder, job->commit, INDEX).text, 0, &problem);
+    json_t *index;
 
-    if (!index) {
-        return td_fail(error, TD_INVALID_ARGUMENT, INDEX " is not JSON: %s, on line %d",
-                       problem.text, problem.line);
-    }
+    TD_TRY(read_index(&index, job, error));
+
     json_t *shards = json_object();
     const td_status status =
         fetch_each_shard(job, json_object_get(index, "weight_map"), shards, error);

@@ -1,6 +1,7 @@
 // Opens a checkpoint folder, or says what the folder is instead and how to convert it.
 #include "engine/model/checkpoint/checkpoint.h"
 
+#include "engine/model/checkpoint/setting_files.h"
 #include "engine/model/checkpoint/source.h"
 #include "proto/core/hub.h"
 
@@ -17,72 +18,22 @@
     "m.save_pretrained('merged'); t.AutoTokenizer.from_pretrained('.' if "                         \
     "os.path.exists('tokenizer_config.json') else m.name_or_path).save_pretrained('merged')\""
 
-// The files that the fingerprint covers besides the weights, in its order.
-static const struct {
-    const char *name;
-    const char *replacement; // a file that is used instead if it is there, or NULL
-} setting_files[] = {
-    {"config.json", NULL},
-    {"generation_config.json", NULL},
-    {"tokenizer.json", NULL},
-    {"vocab.json", "tokenizer.json"},
-    {"merges.txt", "tokenizer.json"},
-    {"tokenizer_config.json", NULL},
-    {"special_tokens_map.json", NULL},
-    {"added_tokens.json", NULL},
-};
-
-typedef struct {
-    bool is_used;
-    td_fingerprint_part part;
-} setting_digest;
-
 struct td_checkpoint {
     char *folder;
-    setting_digest settings[TD_COUNT(setting_files)]; // from before any was parsed
+    td_setting_files settings; // as they were before any was parsed
     json_t *config;
     json_t *generation_config;
     td_shards shards;
 };
 
-static td_status digest_setting(setting_digest *digest, const char *folder, size_t index,
-                                td_error *error)
-{
-    const char *name = setting_files[index].name;
-    const char *replacement = setting_files[index].replacement;
-    td_text bytes;
-
-    *digest = (setting_digest){
-        .is_used =
-            td_file_exists(folder, name) && !(replacement && td_file_exists(folder, replacement)),
-    };
-    if (digest->is_used) {
-        TD_TRY(td_file_map(&bytes, folder, name, error));
-        digest->part = td_named_part(name, bytes);
-        td_file_unmap(bytes);
-    }
-    return TD_OK;
-}
-
 td_status td_checkpoint_fingerprint(td_fingerprint *fingerprint, const td_checkpoint *checkpoint,
                                     td_error *error)
 {
-    td_fingerprint_part parts[TD_COUNT(setting_files)];
-    size_t count = 0;
+    const td_setting_files *settings = &checkpoint->settings;
 
-    for (size_t i = 0; i < TD_COUNT(setting_files); i++) {
-        setting_digest now;
-
-        TD_TRY(digest_setting(&now, checkpoint->folder, i, error));
-        if (!td_same_digest(now.part.content, checkpoint->settings[i].part.content)) {
-            return td_fail(error, TD_INVALID_ARGUMENT, "%s/%s " TD_FILE_CHANGED, checkpoint->folder,
-                           setting_files[i].name);
-        }
-        if (now.is_used) {
-            parts[count++] = now.part;
-        }
-    }
-    return td_fingerprint_of(fingerprint, parts, count, &checkpoint->shards, error);
+    TD_TRY(td_setting_files_check_unchanged(settings, checkpoint->folder, error));
+    return td_fingerprint_of(fingerprint, settings->parts, json_object_size(settings->names),
+                             &checkpoint->shards, error);
 }
 
 // Whole weights beside an adapter may be those before the merge or after it.
@@ -149,9 +100,7 @@ static td_status open_weights(td_checkpoint *checkpoint, td_error *error)
 static td_status open_files(td_checkpoint *checkpoint, td_error *error)
 {
     TD_TRY(refuse_adapter(checkpoint->folder, error));
-    for (size_t i = 0; i < TD_COUNT(setting_files); i++) {
-        TD_TRY(digest_setting(&checkpoint->settings[i], checkpoint->folder, i, error));
-    }
+    TD_TRY(td_setting_files_digest(&checkpoint->settings, checkpoint->folder, error));
     TD_TRY(td_file_read_json(&checkpoint->config, checkpoint->folder, "config.json", 0, error));
     TD_TRY(td_file_read_optional_json(&checkpoint->generation_config, checkpoint->folder,
                                       "generation_config.json", 0, error));
@@ -190,6 +139,7 @@ void td_checkpoint_close(td_checkpoint *checkpoint)
     if (!checkpoint) {
         return;
     }
+    td_setting_files_free(&checkpoint->settings);
     td_shards_close(&checkpoint->shards);
     json_decref(checkpoint->generation_config);
     json_decref(checkpoint->config);
