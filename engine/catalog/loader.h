@@ -2,7 +2,7 @@
 #ifndef TD_CATALOG_LOADER_H
 #define TD_CATALOG_LOADER_H
 
-#include "engine/model/allowed_paths.h"
+#include "engine/files/allowed_paths.h"
 #include "engine/tensor/service.h"
 
 typedef struct {

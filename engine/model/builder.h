@@ -43,8 +43,7 @@ int td_add_head(td_builder *builder, int embedding, bool tied, const char *name)
 
 void td_add_op(td_builder *builder, td_step_op op);
 
-// The parts that follow any architecture. The first needs the tensors scanned.
+// Once the tensors are scanned, this adds a stored head that differs from its tied embedding.
 td_status td_settle_head(td_builder *builder);
-td_status td_load_vocabulary(td_model *model, td_error *error);
 
 #endif

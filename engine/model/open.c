@@ -6,6 +6,7 @@
 #include "engine/model/arch/gpt2.h"
 #include "engine/model/arch/unet.h"
 #include "engine/model/precision.h"
+#include "engine/model/vocabulary.h"
 #include "proto/core/alloc.h"
 
 static const struct {

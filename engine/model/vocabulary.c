@@ -1,5 +1,6 @@
 // Gives a model its tokenizer, its start and end tokens, and the ids that it may sample.
-#include "engine/model/builder.h"
+#include "engine/model/vocabulary.h"
+
 #include "engine/text/stream.h"
 #include "proto/core/alloc.h"
 

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "engine/model/allowed_paths.h"
+#include "engine/files/allowed_paths.h"
 #include "engine/model/arch/unet_fold.h"
 #include "engine/model/checkpoint/fingerprint.h"
 #include "engine/model/checkpoint/scan.h"

@@ -62,9 +62,9 @@ td_status td_setting_files_digest(td_setting_files *files, const char *folder, t
     json_object_foreach (files->names, name, unused) {
         td_text bytes;
 
-        TD_TRY(td_file_map(&bytes, folder, name, error));
+        TD_TRY(td_file_read(&bytes, folder, name, error));
         *next++ = td_named_part(name, bytes);
-        td_file_unmap(bytes);
+        td_file_free(bytes);
     }
     return TD_OK;
 }

@@ -4,7 +4,7 @@
 
 #include <xxhash.h>
 
-#include "engine/model/file.h"
+#include "engine/files/file.h"
 #include "proto/core/safetensors.h"
 #include "proto/core/tensor.h"
 

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/model/allowed_paths.h"
-#include "engine/model/file.h"
+#include "engine/files/allowed_paths.h"
+#include "engine/files/file.h"
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"
 
@@ -17,17 +17,17 @@ static td_status main_snapshot(char **folder, const char *cached, td_error *erro
     td_text reference;
     size_t length = 0;
 
-    TD_TRY(td_file_map(&reference, cached, "refs/main", error));
+    TD_TRY(td_file_read(&reference, cached, "refs/main", error));
     while (length < reference.size && isalnum((unsigned char)reference.data[length])) {
         length++;
     }
     if (length == 0 || length > 64) {
-        td_file_unmap(reference);
+        td_file_free(reference);
         return td_fail(error, TD_INVALID_ARGUMENT, "%s/refs/main does not hold a commit id",
                        cached);
     }
     *folder = td_format("%s/snapshots/%.*s", cached, (int)length, reference.data);
-    td_file_unmap(reference);
+    td_file_free(reference);
     return *folder ? TD_OK : td_fail_memory(error);
 }
 

@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "engine/model/file.h"
+#include "engine/files/file.h"
 #include "proto/core/json.h"
 #include "proto/core/utf8.h"
 
@@ -51,9 +51,9 @@ static td_status read_merges(json_t *lines, const char *folder, td_error *error)
 {
     td_text bytes;
 
-    TD_TRY(td_file_map(&bytes, folder, "merges.txt", error));
+    TD_TRY(td_file_read(&bytes, folder, "merges.txt", error));
     const td_status status = split_lines(lines, bytes, error);
-    td_file_unmap(bytes);
+    td_file_free(bytes);
     return status == TD_OK ? TD_OK : td_error_prefix(error, "%s/merges.txt", folder);
 }
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/model/file.h"
+#include "engine/files/file.h"
 
 #define TRANSFORMERS_VERSION 5
 #define SPACE_MARK "▁"

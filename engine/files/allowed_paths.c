@@ -1,5 +1,5 @@
 // Resolves paths, and refuses those that lead out of the allowed folders.
-#include "engine/model/allowed_paths.h"
+#include "engine/files/allowed_paths.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,8 +1,8 @@
 // The folders that clients may load models from.
 //
 // Paths are judged once every link and `..` in them is resolved.
-#ifndef TD_MODEL_ALLOWED_PATHS_H
-#define TD_MODEL_ALLOWED_PATHS_H
+#ifndef TD_FILES_ALLOWED_PATHS_H
+#define TD_FILES_ALLOWED_PATHS_H
 
 #include "proto/core/base.h"
 #include "proto/core/status.h"

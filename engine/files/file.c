@@ -1,6 +1,6 @@
 // Reads files, and recognizes the usual ways in which they go wrong. None is ever mapped: a mapped
 // file that is cut short would kill the process.
-#include "engine/model/file.h"
+#include "engine/files/file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "engine/model/allowed_paths.h"
+#include "engine/files/allowed_paths.h"
 #include "proto/core/alloc.h"
 #include "proto/core/json.h"
 
@@ -170,7 +170,7 @@ static td_status read_whole(td_text *bytes, const td_file *file, td_error *error
     return TD_OK;
 }
 
-td_status td_file_map(td_text *bytes, const char *folder, const char *name, td_error *error)
+td_status td_file_read(td_text *bytes, const char *folder, const char *name, td_error *error)
 {
     td_file file;
     td_status status = td_file_open(&file, folder, name, error);
@@ -182,7 +182,7 @@ td_status td_file_map(td_text *bytes, const char *folder, const char *name, td_e
     return status;
 }
 
-void td_file_unmap(td_text bytes)
+void td_file_free(td_text bytes)
 {
     td_free((void *)bytes.data);
 }
@@ -229,9 +229,9 @@ td_status td_file_read_json(json_t **object, const char *folder, const char *nam
 {
     td_text bytes;
 
-    TD_TRY(td_file_map(&bytes, folder, name, error));
+    TD_TRY(td_file_read(&bytes, folder, name, error));
     const td_status status = parse_object(object, bytes, flags, error);
-    td_file_unmap(bytes);
+    td_file_free(bytes);
     if (status != TD_OK) {
         td_error_prefix(error, "%s/%s", folder, name);
     }

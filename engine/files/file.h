@@ -1,6 +1,6 @@
-// The files of a checkpoint folder. A failure names the file and the cause.
-#ifndef TD_MODEL_FILE_H
-#define TD_MODEL_FILE_H
+// Reads the files of a model and its tokenizer. A failure names the file and the cause.
+#ifndef TD_FILES_FILE_H
+#define TD_FILES_FILE_H
 
 #include <jansson.h>
 #include <sys/stat.h>
@@ -33,8 +33,8 @@ td_status td_file_read_at(const td_file *file, void *out, size_t size, uint64_t 
 td_status td_file_check_unchanged(const td_file *file, td_error *error);
 
 // Reads a whole file of up to 256 MiB. It fails as td_file_open does.
-td_status td_file_map(td_text *bytes, const char *folder, const char *name, td_error *error);
-void td_file_unmap(td_text bytes);
+td_status td_file_read(td_text *bytes, const char *folder, const char *name, td_error *error);
+void td_file_free(td_text bytes);
 
 // The text in a file's bytes, without a UTF-8 byte-order mark. It refuses UTF-16 and empty files.
 td_status td_file_text(td_text *text, td_text bytes, td_error *error);
