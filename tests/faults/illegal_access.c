@@ -8,7 +8,7 @@ static void stray_on(const td_cuda_lane *lane)
 {
     void *nowhere = (void *)TD_BLOCK_ALIGNMENT;
 
-    td_cuda_convert((td_weight){nowhere, 1, 1}, TD_F32, nowhere, TD_F32, 1, 1, false, lane->stream);
+    td_cuda_convert(nowhere, TD_F32, nowhere, 1, lane->stream);
 }
 
 void td_fault_in_op(const td_op_call *call)

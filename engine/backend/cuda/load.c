@@ -39,8 +39,8 @@ static td_status narrow_biases(td_cuda_runner *runner, td_error *error)
             void **narrow = &runner->state.narrow_biases[op->bias];
 
             TD_TRY(td_cuda_allocate(runner, narrow, bias.columns, td_dtype_size(dtype), error));
-            td_cuda_convert((td_weight){*narrow, 1, bias.columns}, dtype, bias.data, TD_F32, 1,
-                            bias.columns, false, runner->device->loading.stream);
+            td_cuda_convert(*narrow, dtype, bias.data, bias.columns,
+                            runner->device->loading.stream);
         }
     }
     return TD_OK;

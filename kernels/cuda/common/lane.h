@@ -42,9 +42,8 @@ cudaError_t td_cuda_has_dependent_launch(bool *supported);
 // Whether it runs our own products of many rows, which need Hopper.
 cudaError_t td_cuda_has_wide_products(bool *supported);
 
-// Copies [rows, columns] values, which `in` may hold transposed, into the corner of `out`.
-void td_cuda_convert(td_weight out, td_dtype to, const void *in, td_dtype from, int rows,
-                     int columns, bool transposed, cudaStream_t stream);
+// Rounds `count` floats to `dtype`.
+void td_cuda_convert(void *out, td_dtype dtype, const float *in, int count, cudaStream_t stream);
 
 #ifdef __cplusplus
 }
