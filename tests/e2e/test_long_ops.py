@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tensord
 from tests.support.daemon import wait_until
 from tests.support.http import HTTP, Http
 from tests.support.kept import Kept, floats, node
@@ -87,6 +88,35 @@ def test_long_ops_that_take_turns_give_the_bits_that_they_give_alone(on_cpu, wir
     start(wire, other, **prepare(wire, *ENDLESS["attention"]))
     np.testing.assert_equal([other.op(*call) for call in calls], alone)
     cancel(wire)
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "outputs"),
+    [
+        ("argsort", ["line"], 1),
+        ("median", ["line"], 1),
+        ("cumsum", ["line"], 1),
+        ("softmax", ["line"], 1),
+        ("gather", ["line", "places"], 1),
+        ("cholesky", ["square"], 2),
+        ("cholesky_solve", ["square", "square"], 1),
+    ],
+)
+def test_an_op_that_is_stopped_at_any_point_leaves_the_next_one_right(client, op, inputs, outputs):
+    kept = Kept(client)
+    kept.put("line", floats(2 * N).astype(np.float64))
+    kept.put("places", np.arange(2 * N)[::-1].copy())
+    kept.put("square", np.eye(1000) + 0.5)
+    expected = kept.op(op, *inputs)
+
+    for timeout_ms in (1, 3, 8, 20):
+        try:
+            client.call(
+                "op", op=op, inputs=inputs, keep=list("ab"[:outputs]), timeout_ms=timeout_ms
+            )
+        except tensord.Error as error:
+            assert error.code == "deadline_exceeded"
+    np.testing.assert_equal(kept.op(op, *inputs), expected)
 
 
 def test_a_timeout_ends_it(on_cpu, wire):
