@@ -6,6 +6,7 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#include "server/config/option_reader.h"
 #include "server/log.h"
 #include "server/server.h"
 

@@ -5,82 +5,106 @@
 #include <stdlib.h>
 
 #include "proto/core/alloc.h"
+#include "server/busy_poll.h"
+#include "server/call.h"
+#include "server/config/token.h"
+#include "server/engine_log.h"
+#include "server/http/http.h"
 #include "server/log.h"
+#include "server/message_buffer.h"
+#include "server/net/connection_set.h"
+#include "server/net/listener.h"
 #include "server/rpc/dispatch.h"
-#include "server/rpc/info.h"
 #include "server/rpc/reply.h"
+#include "server/state.h"
+#include "server/supervisor.h"
+#include "server/timeout.h"
 
 enum {
-    FAREWELL_MS = 1000, // for clients to read their last replies, once time is up
-    ENGINE_MS = 10000,  // and then for the engine to end the calls that were cancelled
+    LAST_REPLIES_MS = 1000, // for clients to read their last replies, once time is up
+    ENGINE_MS = 10000,      // and then for the engine to end the calls that were cancelled
 };
+
+typedef struct {
+    td_server server;
+    td_supervisor supervisor;
+    td_listeners listeners; // for RPC
+    uint64_t cancelled_at;
+
+    uv_async_t wake;
+    uv_prepare_t before_wait;
+    uv_signal_t signals[3];
+    td_busy_poll busy_poll;
+    td_timeout stop_timeout;
+    td_heartbeat heartbeat;
+} driver;
 
 // ---- Stopping ----
 
-static void on_farewell_over(uv_timer_t *timer)
+static void on_last_replies_over(uv_timer_t *timer)
 {
-    td_server *server = TD_CONTAINER_OF(timer, td_server, stop_timeout.timer);
+    driver *self = TD_CONTAINER_OF(timer, driver, stop_timeout.timer);
 
-    td_timeout_start(&server->stop_timeout, on_farewell_over, td_now_ms() + FAREWELL_MS);
-    td_http_hang_up(&server->http);
-    if (server->calls.count == 0) {
-        td_connections_close(&server->connections);
-    } else if (td_now_ms() - server->cancelled_at > ENGINE_MS) {
+    td_timeout_start(&self->stop_timeout, on_last_replies_over, td_now_ms() + LAST_REPLIES_MS);
+    td_http_hang_up(&self->server.http);
+    if (self->server.calls.count == 0) {
+        td_connections_close(&self->server.connections);
+    } else if (td_now_ms() - self->cancelled_at > ENGINE_MS) {
         // A thread is still inside a step, so the engine cannot be closed.
         td_log_as(TD_LOG_ERROR, "the engine does not answer; calls left open: %zu",
-                  server->calls.count);
+                  self->server.calls.count);
         td_log_close();
         _Exit(EXIT_FAILURE);
     }
 }
 
-static void stop_serving(td_server *server, td_phase phase)
+static void stop_serving(driver *self, td_phase phase)
 {
-    if (server->phase == TD_SERVING) {
-        td_supervisor_stopping(&server->supervisor);
-        td_listeners_close(&server->listeners);
-        td_listeners_close(&server->http.listeners);
+    if (self->server.phase == TD_SERVING) {
+        td_supervisor_stopping(&self->supervisor);
+        td_listeners_close(&self->listeners);
+        td_listeners_close(&self->server.http.listeners);
     }
-    server->phase = phase;
+    self->server.phase = phase;
 }
 
-static void cancel_all(td_server *server, td_status reason)
+static void cancel_all(driver *self, td_status reason)
 {
-    if (server->phase != TD_CANCELLING) {
-        stop_serving(server, TD_CANCELLING);
-        server->cancelled_at = td_now_ms();
-        td_calls_stop_all(&server->calls, reason);
-        td_timeout_start(&server->stop_timeout, on_farewell_over, td_now_ms() + FAREWELL_MS);
+    if (self->server.phase != TD_CANCELLING) {
+        stop_serving(self, TD_CANCELLING);
+        self->cancelled_at = td_now_ms();
+        td_calls_stop_all(&self->server.calls, reason);
+        td_timeout_start(&self->stop_timeout, on_last_replies_over, td_now_ms() + LAST_REPLIES_MS);
     }
 }
 
 static void on_drain_over(uv_timer_t *timer)
 {
-    td_server *server = TD_CONTAINER_OF(timer, td_server, stop_timeout.timer);
+    driver *self = TD_CONTAINER_OF(timer, driver, stop_timeout.timer);
 
     td_log_as(TD_LOG_WARNING, "time is up (drain_timeout_ms); calls to cancel: %zu",
-              server->calls.count);
-    cancel_all(server, TD_SHUTTING_DOWN);
+              self->server.calls.count);
+    cancel_all(self, TD_SHUTTING_DOWN);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
-    td_server *server = handle->data;
+    driver *self = handle->data;
     const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
 
     if (number == SIGHUP) {
         td_log("SIGHUP is ignored; a restart reads the settings again");
         return;
     }
-    if (server->phase != TD_SERVING) {
-        td_log("stopping now on %s; calls to cancel: %zu", name, server->calls.count);
-        cancel_all(server, TD_SHUTTING_DOWN);
+    if (self->server.phase != TD_SERVING) {
+        td_log("stopping now on %s; calls to cancel: %zu", name, self->server.calls.count);
+        cancel_all(self, TD_SHUTTING_DOWN);
         return;
     }
-    td_log("stopping on %s; calls to finish: %zu", name, server->calls.count);
-    stop_serving(server, TD_DRAINING);
-    td_timeout_start(&server->stop_timeout, on_drain_over,
-                     td_now_ms() + server->options->limits.drain_timeout_ms);
+    td_log("stopping on %s; calls to finish: %zu", name, self->server.calls.count);
+    stop_serving(self, TD_DRAINING);
+    td_timeout_start(&self->stop_timeout, on_drain_over,
+                     td_now_ms() + self->server.options->limits.drain_timeout_ms);
 }
 
 // ---- Running ----
@@ -92,46 +116,46 @@ static void wake(void *context)
 
 static void on_wake(uv_async_t *handle)
 {
-    td_server *server = TD_CONTAINER_OF(handle, td_server, wake);
+    driver *self = TD_CONTAINER_OF(handle, driver, wake);
 
-    if (td_engine_failure(server->calls.engine)) {
-        cancel_all(server, TD_DEVICE_ERROR);
+    if (td_engine_failure(self->server.calls.engine)) {
+        cancel_all(self, TD_DEVICE_ERROR);
     }
-    if (td_calls_collect(&server->calls)) {
+    if (td_calls_collect(&self->server.calls)) {
         uv_async_send(handle);
     }
 }
 
-static bool is_drained(const td_server *server)
+static bool is_drained(const driver *self)
 {
-    return server->phase != TD_SERVING && server->calls.count == 0 &&
-           server->connections.held == 0 && server->http.open == 0;
+    return self->server.phase != TD_SERVING && self->server.calls.count == 0 &&
+           self->server.connections.held == 0 && self->server.http.open == 0;
 }
 
 // All that this turn of the loop has packed for a connection goes out in one write.
 static void before_wait(uv_prepare_t *handle)
 {
-    td_server *server = TD_CONTAINER_OF(handle, td_server, before_wait);
+    driver *self = TD_CONTAINER_OF(handle, driver, before_wait);
 
-    td_heartbeat_update(&server->heartbeat,
-                        server->connections.count + server->http.peer_count > 0);
-    td_http_flush(&server->http);
-    if (is_drained(server)) {
-        td_connections_finish(&server->connections);
+    td_heartbeat_update(&self->heartbeat,
+                        self->server.connections.count + self->server.http.peer_count > 0);
+    td_http_flush(&self->server.http);
+    if (is_drained(self)) {
+        td_connections_finish(&self->server.connections);
     }
-    td_connections_flush(&server->connections);
-    if (is_drained(server) && server->connections.count == 0) {
-        uv_stop(&server->loop);
-    } else if (td_vigil_keep(&server->vigil)) {
-        on_wake(&server->wake);
-        td_http_flush(&server->http);
-        td_connections_flush(&server->connections);
+    td_connections_flush(&self->server.connections);
+    if (is_drained(self) && self->server.connections.count == 0) {
+        uv_stop(&self->server.loop);
+    } else if (td_busy_poll_check(&self->busy_poll)) {
+        on_wake(&self->wake);
+        td_http_flush(&self->server.http);
+        td_connections_flush(&self->server.connections);
     }
 }
 
 static void on_accept(td_listeners *listeners, int descriptor)
 {
-    td_connections_accept(&TD_CONTAINER_OF(listeners, td_server, listeners)->connections,
+    td_connections_accept(&TD_CONTAINER_OF(listeners, driver, listeners)->server.connections,
                           descriptor);
 }
 
@@ -144,26 +168,26 @@ static td_status check_libuv(int result, td_error *error)
                                  uv_strerror(result));
 }
 
-static td_status start_handles(td_server *server, td_error *error)
+static td_status start_handles(driver *self, td_error *error)
 {
-    static const int signals[TD_COUNT(server->signals)] = {SIGTERM, SIGINT, SIGHUP};
-    uv_loop_t *loop = &server->loop;
+    static const int signals[TD_COUNT(self->signals)] = {SIGTERM, SIGINT, SIGHUP};
+    uv_loop_t *loop = &self->server.loop;
 
-    uv_timer_init(loop, &server->stop_timeout.timer);
-    td_heartbeat_init(&server->heartbeat, loop);
-    uv_prepare_init(loop, &server->before_wait);
-    uv_prepare_start(&server->before_wait, before_wait);
+    uv_timer_init(loop, &self->stop_timeout.timer);
+    td_heartbeat_init(&self->heartbeat, loop);
+    uv_prepare_init(loop, &self->before_wait);
+    uv_prepare_start(&self->before_wait, before_wait);
     for (size_t i = 0; i < TD_COUNT(signals); i++) {
-        TD_TRY(check_libuv(uv_signal_init(loop, &server->signals[i]), error));
-        server->signals[i].data = server;
-        TD_TRY(check_libuv(uv_signal_start(&server->signals[i], on_signal, signals[i]), error));
+        TD_TRY(check_libuv(uv_signal_init(loop, &self->signals[i]), error));
+        self->signals[i].data = self;
+        TD_TRY(check_libuv(uv_signal_start(&self->signals[i], on_signal, signals[i]), error));
     }
-    return check_libuv(uv_async_init(loop, &server->wake, on_wake), error);
+    return check_libuv(uv_async_init(loop, &self->wake, on_wake), error);
 }
 
-static td_status open_engine(td_server *server, td_error *error)
+static td_status open_engine(driver *self, td_error *error)
 {
-    const td_options *options = server->options;
+    const td_options *options = self->server.options;
     const td_engine_config config = {
         .models = options->models,
         .model_count = options->model_count,
@@ -191,73 +215,74 @@ static td_status open_engine(td_server *server, td_error *error)
             },
         .conv_workspace = options->conv_workspace,
         .wake = wake,
-        .wake_context = &server->wake,
+        .wake_context = &self->wake,
     };
     td_engine *engine;
 
     TD_TRY(td_engine_open(&engine, &config, error));
-    server->calls.engine = engine;
+    self->server.calls.engine = engine;
     td_log_engine(engine);
     return TD_OK;
 }
 
 // RPC sockets that were passed in take the place of the default one.
-static td_status start_listening(td_server *server, bool guarded, td_error *error)
+static td_status start_listening(driver *self, bool guarded, td_error *error)
 {
-    const td_options *options = server->options;
+    const td_options *options = self->server.options;
     td_passed_socket passed;
 
     for (size_t i = 0; td_passed_socket_at(&passed, i); i++) {
-        TD_TRY(td_listeners_adopt(passed.is_http ? &server->http.listeners : &server->listeners,
+        TD_TRY(td_listeners_adopt(passed.is_http ? &self->server.http.listeners : &self->listeners,
                                   passed.descriptor, guarded, error));
     }
     for (size_t i = 0; i < options->address_count; i++) {
-        if (td_list_is_empty(&server->listeners.all) || !options->address_is_default) {
-            TD_TRY(td_listeners_add(&server->listeners, &options->addresses[i], guarded, error));
+        if (td_list_is_empty(&self->listeners.all) || !options->address_is_default) {
+            TD_TRY(td_listeners_add(&self->listeners, &options->addresses[i], guarded, error));
         }
     }
     for (size_t i = 0; i < options->http_address_count; i++) {
-        TD_TRY(
-            td_listeners_add(&server->http.listeners, &options->http_addresses[i], guarded, error));
+        TD_TRY(td_listeners_add(&self->server.http.listeners, &options->http_addresses[i], guarded,
+                                error));
     }
-    return td_http_start(&server->http, error);
+    return td_http_start(&self->server.http, error);
 }
 
 // It listens before it loads, so that clients who come early wait in the sockets' queues.
-static td_status start(td_server *server, td_error *error)
+static td_status start(driver *self, td_error *error)
 {
-    const td_options *options = server->options;
+    const td_options *options = self->server.options;
     const bool guarded = options->token_file != NULL;
 
-    td_listeners_init(&server->listeners, &server->loop, on_accept, "");
-    td_calls_init(&server->calls, &server->loop, &options->limits);
-    td_connections_init(&server->connections, &server->calls, td_dispatch, td_reply_to_call,
-                        guarded);
-    td_http_init(&server->http, &server->calls, guarded);
-    td_vigil_init(&server->vigil, &server->calls, options->poll_us);
-    server->start_time = time(NULL);
-    server->started_at = uv_now(&server->loop);
-    TD_TRY(td_supervisor_open(&server->supervisor, &server->loop, error));
-    server->zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
-    if (!server->zone) {
+    td_listeners_init(&self->listeners, &self->server.loop, on_accept, "");
+    td_calls_init(&self->server.calls, &self->server.loop, &options->limits);
+    td_connections_init(&self->server.connections, &self->server.calls, td_dispatch,
+                        td_reply_to_call, guarded);
+    td_http_init(&self->server.http, &self->server.calls, guarded);
+    td_busy_poll_init(&self->busy_poll, &self->server.calls, options->poll_us);
+    self->server.start_time = time(NULL);
+    self->server.started_at = uv_now(&self->server.loop);
+    TD_TRY(td_supervisor_open(&self->supervisor, &self->server.loop, error));
+    self->server.zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    if (!self->server.zone) {
         return td_fail_memory(error);
     }
     if (guarded) {
-        TD_TRY(td_token_file_read(&server->token_file, options->token_file, error));
+        TD_TRY(td_token_file_read(&self->server.token_file, options->token_file, error));
     }
-    TD_TRY(start_handles(server, error));
-    TD_TRY(start_listening(server, guarded, error));
-    return open_engine(server, error);
+    TD_TRY(start_handles(self, error));
+    TD_TRY(start_listening(self, guarded, error));
+    return open_engine(self, error);
 }
 
-static td_status run(td_server *server, td_error *error)
+static td_status run(driver *self, td_error *error)
 {
-    uv_update_time(&server->loop);
-    td_log("ready in %llu ms", (unsigned long long)(uv_now(&server->loop) - server->started_at));
-    td_supervisor_ready(&server->supervisor, server->calls.engine);
-    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_update_time(&self->server.loop);
+    td_log("ready in %llu ms",
+           (unsigned long long)(uv_now(&self->server.loop) - self->server.started_at));
+    td_supervisor_ready(&self->supervisor, self->server.calls.engine);
+    uv_run(&self->server.loop, UV_RUN_DEFAULT);
 
-    const td_error *failure = td_engine_failure(server->calls.engine);
+    const td_error *failure = td_engine_failure(self->server.calls.engine);
     return failure ? td_fail(error, TD_DEVICE_ERROR, "a device failed: %s", failure->message)
                    : TD_OK;
 }
@@ -270,38 +295,38 @@ static void close_handle(uv_handle_t *handle, void *context)
     }
 }
 
-static void close_server(td_server *server)
+static void close_server(driver *self)
 {
-    td_supervisor_close(&server->supervisor);
-    td_listeners_close(&server->listeners);
-    td_http_close(&server->http);
-    if (server->calls.engine) {
-        td_engine_close(server->calls.engine);
+    td_supervisor_close(&self->supervisor);
+    td_listeners_close(&self->listeners);
+    td_http_close(&self->server.http);
+    if (self->server.calls.engine) {
+        td_engine_close(self->server.calls.engine);
     }
-    uv_walk(&server->loop, close_handle, NULL);
-    uv_run(&server->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&server->loop);
-    td_spares_destroy(&server->connections.spares);
-    msgpack_zone_free(server->zone);
-    td_token_file_free(&server->token_file);
+    uv_walk(&self->server.loop, close_handle, NULL);
+    uv_run(&self->server.loop, UV_RUN_DEFAULT);
+    uv_loop_close(&self->server.loop);
+    td_spares_destroy(&self->server.connections.spares);
+    msgpack_zone_free(self->server.zone);
+    td_token_file_free(&self->server.token_file);
 }
 
 td_status td_serve(const td_options *options, td_error *error)
 {
-    td_server *server = TD_NEW(td_server, 1);
-    if (!server) {
+    driver *self = TD_NEW(driver, 1);
+    if (!self) {
         return td_fail_memory(error);
     }
-    server->options = options;
+    self->server.options = options;
 
-    td_status status = check_libuv(uv_loop_init(&server->loop), error);
+    td_status status = check_libuv(uv_loop_init(&self->server.loop), error);
     if (status == TD_OK) {
-        status = start(server, error);
+        status = start(self, error);
         if (status == TD_OK) {
-            status = run(server, error);
+            status = run(self, error);
         }
-        close_server(server);
+        close_server(self);
     }
-    td_free(server);
+    td_free(self);
     return status;
 }

@@ -1,8 +1,6 @@
-// The daemon's settings. A flag overrides its TENSORD_* variable, which overrides its config key.
+// The daemon's settings.
 #ifndef TD_SERVER_OPTIONS_H
 #define TD_SERVER_OPTIONS_H
-
-#include <stdio.h>
 
 #include "engine/engine.h"
 #include "proto/wire/address.h"
@@ -70,11 +68,5 @@ typedef struct {
     bool version;
     td_arena arena; // holds the strings and the lists
 } td_options;
-
-// Reads the flags, the environment and the config file. Free the options even if it fails.
-td_status td_options_read(td_options *options, int argc, char *const *argv, td_error *error);
-void td_options_free(td_options *options);
-
-void td_options_print_help(FILE *out);
 
 #endif

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "server/http/failure.h"
+#include "server/http/peer.h"
 #include "server/log.h"
 #include "server/net/connection.h"
 

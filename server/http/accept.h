@@ -4,7 +4,7 @@
 #ifndef TD_SERVER_HTTP_ACCEPT_H
 #define TD_SERVER_HTTP_ACCEPT_H
 
-#include "server/http/peer.h"
+#include "server/http/state.h"
 
 // Takes over a connected, non-blocking socket.
 void td_http_accept(td_http *http, int descriptor);

@@ -3,7 +3,6 @@
 
 #include "proto/wire/message.h"
 #include "server/http/memory.h"
-#include "server/http/request.h"
 #include "server/http/write.h"
 
 static td_text name_for(td_engine *engine, td_text asked)
@@ -37,19 +36,19 @@ static void release(void *request)
     td_http_release(request);
 }
 
-td_status td_http_start_call(td_http_request *request, td_order order, td_error *error)
+td_status td_http_start_call(td_http_request *request, td_call_spec spec, td_error *error)
 {
-    order.job.held = request->model;
-    order.then = release;
-    order.context = request;
-    TD_TRY(td_call_start(&request->server->calls, &request->caller, &order, error));
+    spec.job.held = request->model;
+    spec.then = release;
+    spec.context = request;
+    TD_TRY(td_call_start(&request->server->calls, &request->caller, &spec, error));
     request->references++;
     return TD_OK;
 }
 
 static uint64_t result_memory(const td_call *call)
 {
-    const td_result *result = &call->order.job.result;
+    const td_result *result = &call->spec.job.result;
     const size_t for_a_token = sizeof *result->tokens + sizeof *result->logprobs +
                                sizeof *result->offsets + result->top_count * sizeof *result->top;
 
@@ -71,7 +70,7 @@ void td_http_end_call(td_http_request *request, td_call *call)
 
 td_status td_http_check_call(td_http_request *request, const td_call *call, td_error *error)
 {
-    const td_job *job = &call->order.job;
+    const td_job *job = &call->spec.job;
 
     if (job->finished && job->error.status != TD_OK) {
         *error = job->error;
@@ -89,23 +88,4 @@ void td_http_on_report(td_call *call)
         td_http_fail(request, &error);
     }
     td_peer_wake(request->peer);
-}
-
-void td_http_leave(td_http_request *request)
-{
-    if (request->has_left) {
-        return;
-    }
-    request->has_left = true;
-    TD_LIST_EACH (link, &request->caller.calls) {
-        td_call *call = TD_CONTAINER_OF(link, td_call, in_caller);
-        if (call->order.job.finished) {
-            td_call_end(call);
-        }
-    }
-    td_caller_leave(&request->caller);
-    td_http_count_unsent(request, 0);
-    if (request->model) {
-        td_engine_let_go(request->server->calls.engine, request->model);
-    }
 }

@@ -1,13 +1,21 @@
-// The calls that a request makes, as the request itself sees them. route.h has the routes' side.
+// The calls that a request makes. On the loop's thread.
 #ifndef TD_SERVER_HTTP_CALLS_H
 #define TD_SERVER_HTTP_CALLS_H
 
-#include "server/http/route.h"
+#include "server/http/request.h"
 
 // The request's td_call_handler.
 void td_http_on_report(td_call *call);
 
-// Cancels or ends every call, and lets go of the model. It may be called again.
-void td_http_leave(td_http_request *request);
+// Sets `request->model`. Clients often know a model by its hub id, so its source will do as a name.
+td_status td_http_find_model(td_http_request *request, td_text name, td_error *error);
+
+// Starts a job on that model. The spec may point into the request's arena. Its call stays open,
+// with its result, until td_http_end_call or the end of the request.
+td_status td_http_start_call(td_http_request *request, td_call_spec spec, td_error *error);
+void td_http_end_call(td_http_request *request, td_call *call);
+
+// Fails if the call has, or if there is no room to keep its result.
+td_status td_http_check_call(td_http_request *request, const td_call *call, td_error *error);
 
 #endif

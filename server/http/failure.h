@@ -3,7 +3,7 @@
 #define TD_SERVER_HTTP_FAILURE_H
 
 #include "proto/wire/pack.h"
-#include "server/rpc/call.h"
+#include "server/call.h"
 
 unsigned td_http_status_of(td_status status);
 

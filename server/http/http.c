@@ -6,7 +6,8 @@
 #include <string.h>
 
 #include "server/http/accept.h"
-#include "server/http/request.h"
+#include "server/http/handler.h"
+#include "server/http/peer.h"
 
 enum {
     RUNS_PER_TURN = 8, // a run takes each connection through one read or write

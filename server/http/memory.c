@@ -1,20 +1,7 @@
-// Counts the memory of requests, and chooses which of them gives way.
+// Chooses which request gives way.
 #include "server/http/memory.h"
 
-#include "server/http/request.h"
 #include "server/log.h"
-
-void td_http_count_received(td_http_request *request, uint64_t memory)
-{
-    request->server->http.receive_memory += memory - request->receive_memory;
-    request->receive_memory = memory;
-}
-
-void td_http_count_unsent(td_http_request *request, uint64_t memory)
-{
-    request->server->http.send_memory += memory - request->send_memory;
-    request->send_memory = memory;
-}
 
 void td_http_refuse_body(td_http_request *request, const td_error *error)
 {

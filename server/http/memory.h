@@ -3,11 +3,7 @@
 #ifndef TD_SERVER_HTTP_MEMORY_H
 #define TD_SERVER_HTTP_MEMORY_H
 
-#include "server/http/route.h"
-
-// These set the request's part of each total.
-void td_http_count_received(td_http_request *request, uint64_t memory);
-void td_http_count_unsent(td_http_request *request, uint64_t memory);
+#include "server/http/request.h"
 
 // These fail other requests until the total fits, or else fail because this one holds the most.
 td_status td_http_limit_received(td_http_request *request, td_error *error);

@@ -5,7 +5,7 @@
 
 #include <microhttpd.h>
 
-#include "server/http/http.h"
+#include "server/http/state.h"
 
 typedef struct {
     td_http *http;

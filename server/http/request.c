@@ -1,22 +1,45 @@
-// Admits a request, receives its body and starts its route. A large body is read on libuv's thread
-// pool.
+// Counts what a request holds, and lets go of it when the request fails or ends.
 #include "server/http/request.h"
 
-#include <stdlib.h>
-
 #include "proto/core/alloc.h"
-#include "server/chore.h"
-#include "server/http/access.h"
-#include "server/http/calls.h"
-#include "server/http/memory.h"
-#include "server/http/response.h"
-#include "server/http/write.h"
-#include "server/log.h"
+#include "server/deferred_free.h"
 
-enum {
-    LARGE_BODY = 16 << 10,       // about a quarter of a millisecond
-    LONGEST_DISCARD = 256 << 20, // of a body that is refused
-};
+td_status td_http_read_params(void *target, td_http_request *request, const td_signature *signature,
+                              const msgpack_object *map, td_error *error)
+{
+    return td_params_read(target, &(td_reading){.arena = &request->arena}, signature, map, error);
+}
+
+void td_http_count_received(td_http_request *request, uint64_t memory)
+{
+    request->server->http.receive_memory += memory - request->receive_memory;
+    request->receive_memory = memory;
+}
+
+void td_http_count_unsent(td_http_request *request, uint64_t memory)
+{
+    request->server->http.send_memory += memory - request->send_memory;
+    request->send_memory = memory;
+}
+
+void td_http_leave(td_http_request *request)
+{
+    if (request->has_left) {
+        return;
+    }
+    request->has_left = true;
+    TD_LIST_EACH (link, &request->caller.calls) {
+        td_call *call = TD_CONTAINER_OF(link, td_call, in_caller);
+        if (call->spec.job.finished) {
+            td_call_end(call);
+        }
+    }
+    td_caller_leave(&request->caller);
+    td_http_count_unsent(request, 0);
+    if (request->model) {
+        td_engine_let_go(request->server->calls.engine, request->model);
+    }
+}
 
 void td_http_release(td_http_request *request)
 {
@@ -38,249 +61,5 @@ void td_http_fail(td_http_request *request, const td_error *error)
         request->error = *error;
         request->server->calls.errors[error->status]++;
         td_http_leave(request);
-    }
-}
-
-// ---- Headers ----
-
-static uint64_t declared_size(const td_peer *peer)
-{
-    const char *length = td_header(peer, MHD_HTTP_HEADER_CONTENT_LENGTH);
-
-    return length ? strtoull(length, NULL, 10) : 0;
-}
-
-static td_status check_access(td_http_request *request, td_error *error)
-{
-    td_peer *peer = request->peer;
-
-    if (td_check_not_from_page(peer, error) != TD_OK) {
-        request->http_status = MHD_HTTP_FORBIDDEN;
-        return error->status;
-    }
-    if (request->route && request->route->needs_no_token) {
-        return TD_OK;
-    }
-    TD_TRY(
-        td_identify_request(&request->caller.identity, peer, &request->server->token_file, error));
-    return td_quota_take(&peer->http->quota, &peer->slot, request->caller.identity, error);
-}
-
-static td_status check_method(td_http_request *request, const char *method, td_error *error)
-{
-    const td_route *route = request->route;
-
-    if (strcmp(strcmp(method, "HEAD") == 0 ? "GET" : method, route->method) != 0) {
-        request->http_status = MHD_HTTP_METHOD_NOT_ALLOWED;
-        return td_fail(error, TD_INVALID_ARGUMENT, "%s takes %s, not %.16s", route->path,
-                       route->method, method);
-    }
-    return TD_OK;
-}
-
-// The name points into the library's memory, which lasts until the route has started.
-static void take_model_name(td_http_request *request, td_text rest_of_path)
-{
-    const char *asked =
-        MHD_lookup_connection_value(request->peer->connection, MHD_GET_ARGUMENT_KIND, "model");
-
-    request->model_name = !rest_of_path.data && asked ? td_text_of(asked) : rest_of_path;
-}
-
-// A stranger learns nothing of the routes.
-static td_status admit(td_http_request *request, const char *path, const char *method,
-                       td_error *error)
-{
-    td_text rest = {0};
-    const td_status found = td_route_at(&request->route, &rest, path, error);
-
-    if (check_access(request, error) != TD_OK) {
-        td_log_as(TD_LOG_WARNING, "refused %s: %s", request->peer->name.text, error->message);
-        return error->status;
-    }
-    TD_TRY(found);
-    TD_TRY(check_method(request, method, error));
-    take_model_name(request, rest);
-    if (td_body_check_size(declared_size(request->peer), request->server->calls.limits, error)) {
-        request->http_status = MHD_HTTP_CONTENT_TOO_LARGE;
-        return error->status;
-    }
-    return TD_OK;
-}
-
-static td_http_request *begin(td_peer *peer, const char *path, const char *method)
-{
-    td_http_request *request = TD_NEW(td_http_request, 1);
-    td_error error;
-
-    if (request) {
-        request->server = TD_CONTAINER_OF(peer->http, td_server, http);
-        request->peer = peer;
-        request->references = 1;
-        td_list_append(&peer->http->requests, &request->link);
-        td_caller_init(&request->caller, peer->http->calls, td_http_on_report);
-        td_peer_await(peer, "send more of its body");
-        if (admit(request, path, method, &error) != TD_OK) {
-            td_http_fail(request, &error);
-        }
-    }
-    return request;
-}
-
-// Closing on a client that still sends would reset it, and it might never read the refusal. So a
-// refused body is read and thrown away, unless the client has offered not to send it.
-static bool is_refused_at_once(const td_http_request *request)
-{
-    return request->error.status != TD_OK && (td_header(request->peer, MHD_HTTP_HEADER_EXPECT) ||
-                                              declared_size(request->peer) > LONGEST_DISCARD);
-}
-
-// ---- The body ----
-
-static td_status take_piece(td_http_request *request, td_text piece, td_error *error)
-{
-    TD_TRY(td_body_add(&request->body, piece, request->server->calls.limits, error));
-    td_http_count_received(request, td_body_memory(&request->body));
-    TD_TRY(td_http_limit_received(request, error));
-    td_peer_await(request->peer, "send more of its body");
-    return TD_OK;
-}
-
-static enum MHD_Result receive(td_http_request *request, td_text piece)
-{
-    td_error error;
-
-    if (request->error.status == TD_OK && take_piece(request, piece, &error) != TD_OK) {
-        td_http_refuse_body(request, &error);
-    }
-    request->received += piece.size;
-    return request->error.status == TD_OK || request->received <= LONGEST_DISCARD ? MHD_YES
-                                                                                  : MHD_NO;
-}
-
-td_status td_http_read_params(void *target, td_http_request *request, const td_signature *signature,
-                              const msgpack_object *map, td_error *error)
-{
-    return td_params_read(target, &(td_reading){.arena = &request->arena}, signature, map, error);
-}
-
-// On any thread, as nothing else touches the body, the arena or the state meanwhile.
-static td_status read_body(td_http_request *request, td_error *error)
-{
-    msgpack_object map;
-
-    request->state = td_arena_alloc(&request->arena, 1, request->route->state_size);
-    if (!request->state) {
-        return td_fail_memory(error);
-    }
-    TD_TRY(td_body_parse(&map, &request->body, &request->arena, error));
-    td_buffer_free(&request->body.bytes);
-    return request->route->read(request, &map, error);
-}
-
-static td_status start_route(td_http_request *request, td_error *error)
-{
-    const td_route *route = request->route;
-
-    if (route->read && request->server->phase != TD_SERVING) {
-        return td_fail(error, TD_SHUTTING_DOWN, "the daemon is stopping, and starts no new calls");
-    }
-    return route->start ? route->start(request, error) : TD_OK;
-}
-
-static void start(td_http_request *request)
-{
-    td_error error = request->parse_error;
-
-    request->stage = TD_ANSWERING;
-    td_http_count_received(request, request->arena.size);
-    if (!request->has_left && (error.status != TD_OK || start_route(request, &error) != TD_OK)) {
-        td_http_fail(request, &error);
-    }
-}
-
-static void parse_off_the_loop(uv_work_t *work)
-{
-    td_http_request *request = TD_CONTAINER_OF(work, td_http_request, parse);
-
-    read_body(request, &request->parse_error);
-}
-
-static void on_parsed(uv_work_t *work, int status)
-{
-    td_http_request *request = TD_CONTAINER_OF(work, td_http_request, parse);
-
-    (void)status;
-    start(request);
-    if (request->peer) {
-        td_peer_wake(request->peer);
-    }
-    td_http_release(request);
-}
-
-static void end_receiving(td_http_request *request)
-{
-    const bool reads = request->error.status == TD_OK && request->route->read;
-
-    request->server->http.open++;
-    request->stage = TD_PARSING;
-    if (reads && request->body.bytes.size >= LARGE_BODY) {
-        request->references++;
-        uv_queue_work(&request->server->loop, &request->parse, parse_off_the_loop, on_parsed);
-        return;
-    }
-    if (reads) {
-        read_body(request, &request->parse_error);
-    }
-    start(request);
-}
-
-// ---- The library's callbacks ----
-
-enum MHD_Result td_http_on_request(void *unused, struct MHD_Connection *connection,
-                                   const char *path, const char *method, const char *version,
-                                   const char *piece, size_t *piece_size, void **context)
-{
-    td_peer *peer = td_peer_of(connection);
-    td_http_request *request = *context;
-    const size_t size = *piece_size;
-
-    (void)unused;
-    (void)version;
-    if (!peer || peer->is_closed) {
-        return MHD_NO;
-    }
-    if (!request) {
-        request = *context = begin(peer, path, method);
-        if (!request) {
-            return td_http_respond_without_memory(peer);
-        }
-        if (!is_refused_at_once(request)) {
-            return MHD_YES;
-        }
-    } else if (size > 0) {
-        *piece_size = 0;
-        return receive(request, (td_text){piece, size});
-    }
-    if (request->stage == TD_RECEIVING) {
-        end_receiving(request);
-    }
-    return td_http_respond(request);
-}
-
-void td_http_on_request_end(void *unused, struct MHD_Connection *connection, void **context,
-                            enum MHD_RequestTerminationCode reason)
-{
-    td_http_request *request = *context;
-
-    (void)unused;
-    (void)connection;
-    (void)reason;
-    if (request) {
-        td_peer_await(request->peer, NULL);
-        request->peer = NULL;
-        td_http_leave(request);
-        td_http_release(request);
-        *context = NULL;
     }
 }

@@ -1,18 +1,88 @@
-// One HTTP request, from its headers to its end. All on the loop's thread.
+// One HTTP request, and the route that answers it. On the loop's thread, unless a member says not.
 #ifndef TD_SERVER_HTTP_REQUEST_H
 #define TD_SERVER_HTTP_REQUEST_H
 
-#include "server/http/route.h"
+#include "server/http/body.h"
+#include "server/http/peer.h"
+#include "server/params/signature.h"
+#include "server/state.h"
 
-// The library calls this once for the headers, once for each piece of the body, and from then on
-// until it has been given a response.
-enum MHD_Result td_http_on_request(void *unused, struct MHD_Connection *connection,
-                                   const char *path, const char *method, const char *version,
-                                   const char *piece, size_t *piece_size, void **context);
+typedef struct td_http_request td_http_request;
 
-// For MHD_OPTION_NOTIFY_COMPLETED.
-void td_http_on_request_end(void *unused, struct MHD_Connection *connection, void **context,
-                            enum MHD_RequestTerminationCode reason);
+typedef enum {
+    TD_WROTE_NOTHING, // it waits for a call
+    TD_WROTE_PART,
+    TD_WROTE_ALL,
+} td_written;
+
+// Only `write` is needed. Once a request has failed, no function of its route is called again.
+typedef struct {
+    const char *method;
+    const char *path;         // if it ends with a slash, the name of a model follows
+    const char *content_type; // else JSON
+    bool needs_no_token;
+    size_t state_size;
+
+    // Reads the body into `request->state`, which starts zeroed. On any thread.
+    td_status (*read)(td_http_request *request, const msgpack_object *body, td_error *error);
+
+    td_status (*start)(td_http_request *request, td_error *error);
+
+    // A call has streamed more, or has finished. It must be given to td_http_check_call first.
+    td_status (*report)(td_http_request *request, td_call *call, td_error *error);
+
+    // Appends the next part of the response. It is asked only as fast as the client reads, and a
+    // part is small enough not to hold up the loop.
+    td_written (*write)(td_buffer *out, td_http_request *request);
+} td_route;
+
+struct td_http_request {
+    td_server *server;
+    td_peer *peer; // NULL once the library has ended the request
+    const td_route *route;
+    void *state;
+    td_arena arena;
+    td_text model_name;   // from the URL; with no data if it names none
+    td_served *model;     // held, once td_http_find_model has succeeded
+    bool sends_events;    // the route sets this before it writes
+    unsigned http_status; // of a failure, where it does not follow from the error
+
+    // The rest is not for routes.
+    enum {
+        TD_RECEIVING,
+        TD_PARSING,
+        TD_ANSWERING,
+    } stage;
+    td_link link;
+    int references; // the library, a parse, and each call
+    td_error error;
+
+    td_body body;
+    uint64_t received;
+    uv_work_t parse;
+    td_error parse_error;
+
+    td_caller caller;
+    bool has_left;
+    uint64_t receive_memory; // its parts of the totals
+    uint64_t send_memory;
+
+    td_buffer out;
+    size_t sent; // of `out`
+    bool has_headers;
+    bool is_written;
+};
+
+// Reads a map of arguments as an RPC method does.
+td_status td_http_read_params(void *target, td_http_request *request, const td_signature *signature,
+                              const msgpack_object *map, td_error *error);
+
+// These set the request's part of each total.
+void td_http_count_received(td_http_request *request, uint64_t memory);
+void td_http_count_unsent(td_http_request *request, uint64_t memory);
+
+// Cancels or ends every call, and lets go of the model. It may be called again.
+void td_http_leave(td_http_request *request);
 
 // Ends the request's work, and makes the error its outcome unless it has one.
 void td_http_fail(td_http_request *request, const td_error *error);

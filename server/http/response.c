@@ -2,8 +2,6 @@
 #include "server/http/response.h"
 
 #include "server/http/failure.h"
-#include "server/http/request.h"
-#include "server/http/write.h"
 #include "server/log.h"
 
 enum {

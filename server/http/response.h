@@ -2,7 +2,7 @@
 #ifndef TD_SERVER_HTTP_RESPONSE_H
 #define TD_SERVER_HTTP_RESPONSE_H
 
-#include "server/http/route.h"
+#include "server/http/request.h"
 
 // Queues the response, or parks the peer if it has no first bytes yet. The headers wait for those,
 // so that a request which fails before its first token gets the right status.

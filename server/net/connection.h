@@ -1,30 +1,28 @@
-// Client connections: they turn sockets into whole messages, and replies into writes. All on the
-// loop's thread. A closed connection stays readable until the current callback has returned.
+// An RPC connection: its state, and the ways that it ends. receive.h turns its socket's bytes into
+// messages, and send.h its replies into writes. All on the loop's thread. A closed connection stays
+// readable until the current callback has returned.
 #ifndef TD_SERVER_CONNECTION_H
 #define TD_SERVER_CONNECTION_H
 
 #include <uv.h>
 
 #include "server/net/identity.h"
-#include "server/net/intake.h"
+#include "server/net/message_reader.h"
 #include "server/net/outbox.h"
 #include "server/net/quota.h"
 #include "server/net/regions.h"
-#include "server/rpc/call.h"
 
 typedef struct td_connection td_connection;
 
 // A whole message.
 typedef struct {
-    td_parcel bytes;
+    td_message_buffer bytes;
     uint64_t values;
     int descriptor; // the one that was passed with it, or -1
-} td_arrival;
-
-void td_arrival_free(td_arrival *arrival, uv_loop_t *loop);
+} td_received_message;
 
 // The handler may take the bytes or the descriptor, and then leaves none.
-typedef void td_message_handler(td_connection *connection, td_arrival *arrival);
+typedef void td_message_handler(td_connection *connection, td_received_message *received);
 
 typedef struct {
     td_calls *calls;
@@ -63,8 +61,8 @@ struct td_connection {
     bool is_wide;      // its socket's buffer has been enlarged
     char peer[64];
 
-    td_intake intake;
-    int intake_descriptor; // passed with the message that is arriving, or -1
+    td_message_reader reader;
+    int reader_descriptor; // passed with the message that is arriving, or -1
 
     // While it is held.
     size_t held_size;      // of the message that holds it
@@ -90,23 +88,6 @@ struct td_connection {
     td_link in_changed;
 };
 
-void td_connections_init(td_connections *set, td_calls *calls, td_message_handler *on_message,
-                         td_call_handler *on_report, bool needs_auth);
-
-// Takes over a connected, non-blocking socket.
-void td_connections_accept(td_connections *set, int descriptor);
-
-// Writes to each connection that has news. Call it once before the loop waits.
-void td_connections_flush(td_connections *set);
-
-void td_connections_finish(td_connections *set); // each closes after its last reply
-void td_connections_close(td_connections *set);  // each closes now
-
-// For a handler that goes on with `arrival` after it returns. Until the connection is resumed, it
-// hands over no other message, its regions do not change, and it stays readable even if it closes.
-void td_connection_hold(td_connection *connection, const td_arrival *arrival);
-void td_connection_resume(td_connection *connection);
-
 static inline bool td_connection_is_authenticated(const td_connection *connection)
 {
     return connection->caller.identity != TD_NO_IDENTITY;
@@ -115,16 +96,19 @@ static inline bool td_connection_is_authenticated(const td_connection *connectio
 // Makes it that user's. If there is no room for it, it must be refused.
 td_status td_connection_identify(td_connection *connection, uint64_t identity, td_error *error);
 
-// To send a message, pack it into the output and then commit it.
-td_buffer *td_connection_output(td_connection *connection);
-void td_connection_commit(td_connection *connection);
+void td_connection_changed(td_connection *connection); // td_connections_flush must visit it
+void td_connection_recount(td_connection *connection); // its part of the set's memory
+void td_connection_release(td_connection *connection); // the last reference frees it
 
-// Continues the message in the output with bytes that are sent from where they lie. If memory is
-// short, it closes the connection.
-void td_connection_lend(td_connection *connection, td_loan loan);
+// Does so if it is neither open nor held. Call it whenever it stops being either.
+void td_connection_free_tensors(td_connection *connection);
 
-// Sends a message that was packed elsewhere, and takes its buffer. False if memory is short.
-bool td_connection_push(td_connection *connection, td_buffer *message);
+void td_connection_finish(td_connection *connection);   // it closes after its last reply
+void td_connection_close(td_connection *connection);    // now, with whatever is unsent
+void td_connection_take_end(td_connection *connection); // the peer has shut its side
+
+// Logs the error and closes. It is for a client that is not reading, and so cannot be told why.
+void td_connection_drop(td_connection *connection, const td_error *error);
 
 // Logs the error and sends it, as the answer to `id` if that is not NULL, and then closes.
 void td_connection_refuse(td_connection *connection, const uint64_t *id, const td_error *error);

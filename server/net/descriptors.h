@@ -12,4 +12,13 @@ bool td_descriptor_is_reserved(int descriptor);
 // Whether the next to be opened would be none of them. `any` is any open descriptor.
 bool td_clients_have_descriptors(int any);
 
+// Leaves -1 in its place.
+static inline int td_take_descriptor(int *place)
+{
+    const int descriptor = *place;
+
+    *place = -1;
+    return descriptor;
+}
+
 #endif

@@ -79,7 +79,7 @@ static uint64_t auth_deadline(const td_connection *connection)
 
 static uint64_t message_deadline(const td_connection *connection)
 {
-    return connection->intake.message.size > 0
+    return connection->reader.message.size > 0
                ? connection->read_at + connection->set->limits->stall_timeout_ms
                : TD_NEVER;
 }
@@ -126,7 +126,7 @@ td_status td_policy_check_waits(const td_connection *connection, uint64_t now, t
     if (now >= message_deadline(connection)) {
         return td_fail(
             error, TD_DEADLINE_EXCEEDED, "a message stopped after %s for %s ms (stall_timeout_ms)",
-            td_bytes_text(connection->intake.message.size).text, td_count_text(stall_ms).text);
+            td_bytes_text(connection->reader.message.size).text, td_count_text(stall_ms).text);
     }
     if (now >= reader_deadline(connection)) {
         return td_fail(error, TD_DEADLINE_EXCEEDED,

@@ -1,39 +1,24 @@
-// A connection's reading side: from the socket's bytes and descriptors to whole messages.
+// Reads the socket, and hands over the messages with the descriptors that came with them.
+#include "server/net/receive.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "proto/wire/message.h"
-#include "server/chore.h"
-#include "server/net/connection_parts.h"
+#include "server/deferred_free.h"
 #include "server/net/descriptors.h"
 #include "server/net/policy.h"
 
-static int take_descriptor(int *place)
+static void free_message(td_received_message *received, uv_loop_t *loop)
 {
-    const int descriptor = *place;
-
-    *place = -1;
-    return descriptor;
-}
-
-void td_arrival_free(td_arrival *arrival, uv_loop_t *loop)
-{
-    td_parcel_free(&arrival->bytes);
-    td_close_later(loop, take_descriptor(&arrival->descriptor));
-}
-
-void td_connection_drop_input(td_connection *connection)
-{
-    td_parcel_free(&connection->intake.message);
-    td_buffer_free(&connection->unread);
-    td_close_later(connection->poll.loop, take_descriptor(&connection->intake_descriptor));
-    td_close_later(connection->poll.loop, take_descriptor(&connection->unread_descriptor));
+    td_message_buffer_free(&received->bytes);
+    td_close_later(loop, td_take_descriptor(&received->descriptor));
 }
 
 void td_connection_refuse_input(td_connection *connection, const td_error *error)
 {
-    const td_parcel *message = &connection->intake.message;
+    const td_message_buffer *message = &connection->reader.message;
     uint64_t id;
     const bool has_id = td_message_peek_id(&id, message->data, message->size);
 
@@ -42,15 +27,15 @@ void td_connection_refuse_input(td_connection *connection, const td_error *error
 
 static void hand_over(td_connection *connection)
 {
-    td_arrival arrival = {
-        .bytes = connection->intake.message,
-        .values = connection->intake.frame.values,
-        .descriptor = take_descriptor(&connection->intake_descriptor),
+    td_received_message received = {
+        .bytes = connection->reader.message,
+        .values = connection->reader.frame.values,
+        .descriptor = td_take_descriptor(&connection->reader_descriptor),
     };
 
-    connection->intake.message = (td_parcel){0};
-    connection->set->on_message(connection, &arrival);
-    td_arrival_free(&arrival, connection->poll.loop);
+    connection->reader.message = (td_message_buffer){0};
+    connection->set->on_message(connection, &received);
+    free_message(&received, connection->poll.loop);
 }
 
 static void put_aside(td_connection *connection, td_text input, int *descriptor)
@@ -58,7 +43,7 @@ static void put_aside(td_connection *connection, td_text input, int *descriptor)
     td_error error;
 
     td_buffer_append(&connection->unread, input.data, input.size);
-    connection->unread_descriptor = take_descriptor(descriptor);
+    connection->unread_descriptor = td_take_descriptor(descriptor);
     if (connection->unread.failed) {
         td_error_set(&error, TD_OUT_OF_MEMORY, "out of host memory for a message");
         td_connection_refuse(connection, NULL, &error);
@@ -82,12 +67,12 @@ static void take_input(td_connection *connection, td_text input, int descriptor)
         td_error error;
         bool whole;
 
-        if (td_intake_fill(&whole, &connection->intake, &input, &limits, &error) != TD_OK) {
+        if (td_message_reader_fill(&whole, &connection->reader, &input, &limits, &error) != TD_OK) {
             td_connection_refuse_input(connection, &error);
             break;
         }
-        if (input.size == 0 && connection->intake_descriptor < 0) {
-            connection->intake_descriptor = take_descriptor(&descriptor);
+        if (input.size == 0 && connection->reader_descriptor < 0) {
+            connection->reader_descriptor = td_take_descriptor(&descriptor);
         }
         if (whole) {
             hand_over(connection);
@@ -128,14 +113,14 @@ static ssize_t read_sparingly(int *passed, td_connection *connection, struct iov
     const ssize_t size = read_socket(passed, connection->descriptor, room, !set->lacks_descriptors);
     if (*passed >= 0 && td_descriptor_is_reserved(*passed)) {
         set->lacks_descriptors = true;
-        td_close_later(set->calls->loop, take_descriptor(passed));
+        td_close_later(set->calls->loop, td_take_descriptor(passed));
     }
     return size;
 }
 
 void td_connection_receive(td_connection *connection)
 {
-    struct iovec room = td_intake_room(&connection->intake);
+    struct iovec room = td_message_reader_room(&connection->reader);
     int passed;
 
     if (room.iov_len == 0) {
@@ -151,9 +136,9 @@ void td_connection_receive(td_connection *connection)
     }
 }
 
-void td_connection_hold(td_connection *connection, const td_arrival *arrival)
+void td_connection_hold(td_connection *connection, const td_received_message *received)
 {
-    connection->held_size = arrival->bytes.size;
+    connection->held_size = received->bytes.size;
     connection->references++;
     connection->set->held++;
 }
@@ -167,7 +152,7 @@ void td_connection_resume(td_connection *connection)
     connection->set->held--;
     td_connection_free_tensors(connection);
     take_input(connection, (td_text){unread.data, unread.size},
-               take_descriptor(&connection->unread_descriptor));
+               td_take_descriptor(&connection->unread_descriptor));
     td_buffer_free(&unread);
     td_connection_changed(connection);
     td_connection_release(connection);

@@ -3,7 +3,7 @@
 #define TD_SERVER_REGIONS_H
 
 #include "proto/wire/tensor.h"
-#include "server/rpc/call.h"
+#include "server/call.h"
 
 // One connection's.
 typedef struct {

@@ -3,7 +3,10 @@
 
 #include "proto/core/alloc.h"
 #include "proto/wire/message.h"
-#include "server/chore.h"
+#include "server/deferred_free.h"
+#include "server/net/receive.h"
+#include "server/net/send.h"
+#include "server/params/signature.h"
 #include "server/rpc/methods.h"
 #include "server/rpc/reply.h"
 
@@ -45,14 +48,14 @@ static td_status read_arguments(parsed *self)
     td_request *request = &self->request;
     const td_method *method = self->method;
     const td_reading reading = {
-        .arena = &request->order.arena,
+        .arena = &request->spec.arena,
         .regions = &request->connection->regions,
         .max_rank = (int)request->server->options->limits.max_rank,
     };
 
     TD_TRY(find_arguments(&self->arguments, &self->message.params, &self->error));
     TD_TRY(td_params_read(request, &reading, &method->signature, self->arguments, &self->error));
-    request->order.job.kind = method->job;
+    request->spec.job.kind = method->job;
     return method->fill_job ? method->fill_job(request, &self->error) : TD_OK;
 }
 
@@ -76,11 +79,11 @@ static td_status read_call(parsed *self)
 
 static void parse(parsed *self, msgpack_zone *zone)
 {
-    const td_parcel *bytes = &self->request.order.message;
+    const td_message_buffer *bytes = &self->request.spec.message;
 
     self->status = td_message_read(&self->message, zone, bytes->data, bytes->size, &self->error);
     self->is_message = self->status == TD_OK;
-    self->request.order.id = self->message.id;
+    self->request.spec.id = self->message.id;
     if (self->is_message && self->message.kind != TD_RESPONSE) {
         self->status = read_call(self);
     }
@@ -129,10 +132,8 @@ static void fail_request(parsed *self)
 
 static td_status start_job(td_request *request, td_error *error)
 {
-    if (request->server->phase != TD_SERVING) {
-        return td_fail(error, TD_SHUTTING_DOWN, "the daemon is stopping, and starts no new calls");
-    }
-    return td_call_start(&request->server->calls, &request->connection->caller, &request->order,
+    TD_TRY(td_check_takes_calls(request->server, error));
+    return td_call_start(&request->server->calls, &request->connection->caller, &request->spec,
                          error);
 }
 
@@ -143,16 +144,16 @@ static void answer(const td_request *request, const td_method *method)
     const size_t start = out->size;
     td_error error;
 
-    td_pack_response(out, request->order.id);
+    td_pack_response(out, request->spec.id);
     if (method->answer(out, request, &error) == TD_OK) {
         td_connection_commit(connection);
         return;
     }
     td_buffer_truncate(out, start);
     if (method->before_auth) { // each guess at the token costs a connection
-        td_connection_refuse(connection, &request->order.id, &error);
+        td_connection_refuse(connection, &request->spec.id, &error);
     } else {
-        td_reply_with_error(connection, request->order.id, &error);
+        td_reply_with_error(connection, request->spec.id, &error);
     }
 }
 
@@ -187,14 +188,14 @@ static void act(parsed *self)
     }
 }
 
-static void begin(parsed *self, td_connection *connection, td_arrival *arrival)
+static void begin(parsed *self, td_connection *connection, td_received_message *received)
 {
     *self = (parsed){0};
     self->request.server = TD_CONTAINER_OF(connection->set, td_server, connections);
     self->request.connection = connection;
-    self->request.order.message = arrival->bytes;
-    self->request.descriptor = arrival->descriptor;
-    *arrival = (td_arrival){.descriptor = -1};
+    self->request.spec.message = received->bytes;
+    self->request.descriptor = received->descriptor;
+    *received = (td_received_message){.descriptor = -1};
 }
 
 // A call that started has taken the message and the arena.
@@ -202,8 +203,8 @@ static void end(parsed *self)
 {
     uv_loop_t *loop = &self->request.server->loop;
 
-    td_parcel_free(&self->request.order.message);
-    td_arena_free_later(loop, &self->request.order.arena);
+    td_message_buffer_free(&self->request.spec.message);
+    td_arena_free_later(loop, &self->request.spec.arena);
     td_close_later(loop, self->request.descriptor);
 }
 
@@ -243,7 +244,7 @@ static void on_parsed(uv_work_t *work, int status)
     td_connection_resume(connection);
 }
 
-static bool start_parsing(td_connection *connection, td_arrival *arrival)
+static bool start_parsing(td_connection *connection, td_received_message *received)
 {
     parsing *task = TD_NEW(parsing, 1);
 
@@ -251,20 +252,20 @@ static bool start_parsing(td_connection *connection, td_arrival *arrival)
         td_free(task);
         return false;
     }
-    td_connection_hold(connection, arrival);
-    begin(&task->parsed, connection, arrival);
+    td_connection_hold(connection, received);
+    begin(&task->parsed, connection, received);
     uv_queue_work(connection->poll.loop, &task->work, parse_off_the_loop, on_parsed);
     return true;
 }
 
-void td_dispatch(td_connection *connection, td_arrival *arrival)
+void td_dispatch(td_connection *connection, td_received_message *received)
 {
     parsed self;
 
-    if (arrival->values >= MANY_VALUES && start_parsing(connection, arrival)) {
+    if (received->values >= MANY_VALUES && start_parsing(connection, received)) {
         return;
     }
-    begin(&self, connection, arrival);
+    begin(&self, connection, received);
     parse(&self, self.request.server->zone);
     act(&self);
     end(&self);

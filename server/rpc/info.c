@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "server/config/option_table.h"
-#include "server/log.h"
 
 static void pack_work(td_record *fields, const td_engine_stats *work)
 {
@@ -172,54 +171,4 @@ void td_pack_info(td_buffer *out, const td_server *server)
     pack_models(td_pack_key(&fields, "models"), server->calls.engine);
     pack_limits(td_pack_key(&fields, "limits"), server);
     pack_stats(td_pack_key(&fields, "stats"), server);
-}
-
-static void log_model(const td_model_info *model)
-{
-    if (model->context == 0) {
-        td_log("model %s: a U-Net of %s parameters in %s", model->name,
-               td_count_text(model->parameters).text, td_dtype_name(model->dtype));
-        return;
-    }
-    td_log("model %s: %s parameters in %s; context %s", model->name,
-           td_count_text(model->parameters).text, td_dtype_name(model->dtype),
-           td_count_text(model->context).text);
-    if (model->text_refusal) {
-        td_log("model %s takes only token ids: %s", model->name, model->text_refusal);
-    }
-}
-
-void td_log_engine(td_engine *engine)
-{
-    const char *fallback = td_engine_fallback_reason(engine);
-    td_device_info device;
-    td_model_info model;
-
-    if (fallback) {
-        td_log("using the CPU: %s", fallback);
-    }
-    for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
-        td_log("device %s: %s; %s of KV memory", device.name, device.description,
-               td_bytes_text(device.kv_memory).text);
-    }
-    for (size_t i = 0; td_engine_model(engine, i, &model); i++) {
-        log_model(&model);
-    }
-}
-
-void td_log_job(td_engine *engine, const td_job *job)
-{
-    td_model_info model;
-    size_t count = 0;
-
-    if (job->kind == TD_JOB_UNLOAD) {
-        td_log("model %.*s: unloaded", (int)job->unload.name.size, job->unload.name.data);
-    } else if (job->kind == TD_JOB_LOAD) {
-        while (td_engine_model(engine, count, &model)) {
-            count++;
-        }
-        if (td_engine_model(engine, count - 1, &model)) {
-            log_model(&model);
-        }
-    }
 }

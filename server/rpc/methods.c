@@ -5,19 +5,9 @@
 #include "server/rpc/info.h"
 #include "server/rpc/op_list.h"
 #include "server/rpc/results.h"
+#include "server/rpc/tensor_methods.h"
 
 #define TOP_LOGPROBS_HELP "also return this many of the likeliest tokens at each position"
-
-const td_param td_call_params[] = {
-    TD_PARAM_REAL(td_order, timeout_ms, .min = 0, .max = TD_NO_MAX,
-                  .help = "fail with deadline_exceeded after this long; 0 is never"),
-};
-
-const td_param td_job_params[] = {
-    TD_PARAM_TEXT(td_job, model, .help = "a name that info lists; else the first model"),
-    TD_PARAM_TEXT(td_job, cache_salt, .max = TD_MAX_SALT_BYTES,
-                  .help = "share the prefix cache only with calls that give the same salt"),
-};
 
 static const td_param auth_params[] = {
     TD_PARAM_TEXT(td_request, token, .required = true, .help = "a line of the token file"),
@@ -41,38 +31,6 @@ static const td_param tokenize_params[] = {
     TD_PARAM_TEXT(td_tokenize, text, .required = true, .help = "UTF-8 text"),
     TD_PARAM_BOOL(td_tokenize, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(td_tokenize, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
-};
-
-static const td_param detokenize_params[] = {
-    TD_PARAM_TOKENS(td_detokenize, tokens, .required = true, .help = "token ids"),
-};
-
-static const char *const truncate_choices[] = {
-    [TD_TRUNCATE_NONE] = "none",
-    [TD_TRUNCATE_LEFT] = "left",
-    NULL,
-};
-
-const td_param td_sampling_params[] = {
-    TD_PARAM_REAL(td_generate, temperature, .min = 0, .max = TD_NO_MAX, .fallback = 1,
-                  .help = "divides the logits; 0 is greedy"),
-    TD_PARAM_REAL(td_generate, top_p, .min = 0, .max = 1, .fallback = 1,
-                  .help = "keep the likeliest tokens that add up to this probability"),
-    TD_PARAM_REAL(td_generate, min_p, .min = 0, .max = 1,
-                  .help = "keep tokens with at least this share of the best one's probability"),
-    TD_PARAM_REAL(td_generate, repetition_penalty, .min = 0, .above_min = true, .max = TD_NO_MAX,
-                  .fallback = 1, .help = "weakens tokens that are in the prompt or the reply"),
-    TD_PARAM_REAL(td_generate, frequency_penalty, .min = -TD_NO_MAX, .max = TD_NO_MAX,
-                  .help = "taken from a logit for each time that its token is in the reply"),
-    TD_PARAM_REAL(td_generate, presence_penalty, .min = -TD_NO_MAX, .max = TD_NO_MAX,
-                  .help = "taken from a logit if its token is in the reply"),
-    TD_PARAM_TEXTS(td_generate, stop, .max_items = TD_MAX_STOPS, .max = TD_MAX_STOP_BYTES,
-                   .skips_empty = true, .help = "end the text before the first of these"),
-    TD_PARAM_BOOL(td_generate, ignore_eos, .help = "go on past the end token"),
-    TD_PARAM_CHOICE(td_generate, truncate, .choices = truncate_choices,
-                    .help = "left drops the start of the prompt, to leave room for max_tokens"),
-    TD_PARAM_BOOL(td_generate, special, .fallback = true, .help = TD_SPECIAL_HELP),
-    TD_PARAM_BOOL(td_generate, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
 static const td_param generate_params[] = {
@@ -145,14 +103,14 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
 
 // clang-format off
 #define TAKES(rows) {{TD_TABLE(rows, 0), TD_CALL_TABLE}}
-#define TAKES_CHANGE(rows, member) {{TD_TABLE(rows, offsetof(td_request, order.job.member)), \
+#define TAKES_CHANGE(rows, member) {{TD_TABLE(rows, offsetof(td_request, spec.job.member)), \
                                      TD_CALL_TABLE}}
 #define TAKES_JOB(rows, member) {{TD_JOB_TABLE,                                            \
-                                  TD_TABLE(rows, offsetof(td_request, order.job.member)), \
+                                  TD_TABLE(rows, offsetof(td_request, spec.job.member)), \
                                   TD_CALL_TABLE}}
 #define TAKES_GENERATE {{TD_JOB_TABLE,                                                           \
-                         TD_TABLE(generate_params, offsetof(td_request, order.job.generate)),    \
-                         TD_TABLE(td_sampling_params, offsetof(td_request, order.job.generate)), \
+                         TD_TABLE(generate_params, offsetof(td_request, spec.job.generate)),    \
+                         TD_TABLE(td_sampling_params, offsetof(td_request, spec.job.generate)), \
                          TD_CALL_TABLE}}
 // clang-format on
 
@@ -171,7 +129,7 @@ static const td_method methods[] = {
      .job = TD_JOB_UNLOAD},
     {"tokenize", "turns text into token ids", TAKES_JOB(tokenize_params, tokenize),
      .job = TD_JOB_TOKENIZE},
-    {"detokenize", "turns token ids into text", TAKES_JOB(detokenize_params, detokenize),
+    {"detokenize", "turns token ids into text", TAKES_JOB(td_detokenize_params, detokenize),
      .job = TD_JOB_DETOKENIZE},
     {"generate", "continues a prompt", TAKES_GENERATE, .job = TD_JOB_GENERATE},
     {"score", "the log-probability of each token of a prompt", TAKES_JOB(score_params, score),

@@ -3,6 +3,7 @@
 #include "server/rpc/reply.h"
 
 #include "proto/core/alloc.h"
+#include "server/net/send.h"
 #include "server/rpc/results.h"
 
 enum {
@@ -31,10 +32,10 @@ void td_reply_with_error(td_connection *connection, uint64_t id, const td_error 
 static void send_chunk(td_call *call)
 {
     td_connection *connection = connection_of(call);
-    const td_job *job = &call->order.job;
+    const td_job *job = &call->spec.job;
 
     if (job->result.count > call->sent_tokens || job->result.text.size > call->sent_text) {
-        td_pack_chunk(td_connection_output(connection), call->order.id, job, call->sent_tokens,
+        td_pack_chunk(td_connection_output(connection), call->spec.id, job, call->sent_tokens,
                       call->sent_text);
         call->sent_tokens = job->result.count;
         call->sent_text = job->result.text.size;
@@ -44,8 +45,8 @@ static void send_chunk(td_call *call)
 
 static void pack_response(td_buffer *out, const td_call *call, const td_block_sender *sender)
 {
-    td_pack_response(out, call->order.id);
-    td_pack_result(out, &call->order.job, call->order.spans, sender);
+    td_pack_response(out, call->spec.id);
+    td_pack_result(out, &call->spec.job, call->spec.spans, sender);
 }
 
 static td_status check_size(const td_call *call, size_t size, td_error *error)
@@ -84,7 +85,7 @@ static void on_packed(uv_work_t *work, int status)
 
     (void)status;
     if (call->caller && push_packed(task, &error) != TD_OK) {
-        td_reply_with_error(connection_of(call), call->order.id, &error);
+        td_reply_with_error(connection_of(call), call->spec.id, &error);
     }
     td_buffer_free(&task->message);
     td_free(task);
@@ -118,8 +119,8 @@ static void send_block(void *connection, td_output *output)
 static td_status send_result(td_call *call, td_error *error)
 {
     td_connection *connection = connection_of(call);
-    const td_job *job = &call->order.job;
-    const size_t size = td_result_min_size(job, call->order.spans);
+    const td_job *job = &call->spec.job;
+    const size_t size = td_result_min_size(job, call->spec.spans);
 
     TD_TRY(check_size(call, size, error));
     if (size - td_result_block_bytes(job) >= (td_is_tensor_job(job) ? LARGE_COPY : LARGE_RESULT)) {
@@ -134,24 +135,24 @@ static td_status send_result(td_call *call, td_error *error)
 
 static void respond(td_call *call)
 {
-    td_error *error = &call->order.job.error;
+    td_error *error = &call->spec.job.error;
 
     if (error->status != TD_OK || send_result(call, error) != TD_OK) {
-        td_reply_with_error(connection_of(call), call->order.id, error);
+        td_reply_with_error(connection_of(call), call->spec.id, error);
         td_call_end(call);
     }
 }
 
 void td_reply_to_call(td_call *call)
 {
-    const td_job *job = &call->order.job;
+    const td_job *job = &call->spec.job;
     const bool has_failed = job->finished && job->error.status != TD_OK;
 
     if (job->kind == TD_JOB_GENERATE && job->generate.stream && !has_failed) {
         send_chunk(call);
     }
     if (call->is_overdue) {
-        td_reply_with_error(connection_of(call), call->order.id, &job->error);
+        td_reply_with_error(connection_of(call), call->spec.id, &job->error);
     } else if (job->finished && call->caller) {
         respond(call);
     } else if (job->finished) { // sending the chunk closed the connection

@@ -13,7 +13,8 @@ typedef struct {
     void *context;
 } td_block_sender;
 
-// The result of a job that succeeded. `spans` is as in td_order. Without a `sender`, it copies all.
+// The result of a job that succeeded. `spans` is as in td_call_spec. Without a `sender`, it copies
+// all.
 void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
                     const td_block_sender *sender);
 

@@ -1,6 +1,7 @@
 // The methods for tensors, graphs and shared memory, and their parameters.
+#include "server/rpc/tensor_methods.h"
+
 #include "server/net/bind.h"
-#include "server/rpc/methods.h"
 
 #define NAME(text) TD_PARAM_TEXT(td_tensor_arguments, name, .required = true, .help = text)
 
@@ -111,9 +112,9 @@ static td_status fill_job(td_request *request, td_error *error)
 {
     const td_tensor_arguments *given = &request->tensors;
     const td_destinations to = {given->keep, {given->into.bytes, given->into.count}};
-    td_job *job = &request->order.job;
+    td_job *job = &request->spec.job;
 
-    request->order.spans = given->into.spans;
+    request->spec.spans = given->into.spans;
     job->max_result_bytes = TD_MIN(request->server->options->limits.max_message_size, UINT32_MAX);
     switch (job->kind) {
     case TD_JOB_PUT:
@@ -181,9 +182,9 @@ static td_status answer_region_free(td_buffer *out, const td_request *request, t
 // clang-format off
 #define TAKES(rows) {{TD_TABLE(rows, offsetof(td_request, tensors)), TD_CALL_TABLE}}
 #define TAKES_GRAPH {{TD_TABLE(graph_define_params, offsetof(td_request, tensors)),            \
-                      TD_TABLE(graph_ends_params, offsetof(td_request, order.job.graph_define)), \
+                      TD_TABLE(graph_ends_params, offsetof(td_request, spec.job.graph_define)), \
                       TD_CALL_TABLE}}
-#define TAKES_FORWARD {{TD_TABLE(forward_params, offsetof(td_request, order.job.forward)), \
+#define TAKES_FORWARD {{TD_TABLE(forward_params, offsetof(td_request, spec.job.forward)), \
                         TD_JOB_TABLE,                                                      \
                         TD_TABLE(forward_tensor_params, offsetof(td_request, tensors)),    \
                         TD_CALL_TABLE}}

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "proto/core/alloc.h"
+#include "server/config/option_reader.h"
 #include "server/server.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -26,8 +26,11 @@ _OPS = (
 )
 
 TARGETS = {
-    "connection": Target(call_seeds.connection, ("server/rpc/*.c", *_OPS)),
-    "http": Target(http_seeds.http, ("server/http/*.c", "server/rpc/methods.c")),
+    "connection": Target(call_seeds.connection, ("server/rpc/*.c", "server/params/*.c", *_OPS)),
+    "http": Target(
+        http_seeds.http,
+        ("server/http/*.c", "server/http/routes/*.c", "server/params/shared_params.c"),
+    ),
     "op": Target(call_seeds.op, _OPS, max_size=2048),
     "npy": Target(file_seeds.npy, ("clients/cli/op/npy.c",), max_size=1024),
     "config_file": Target(

@@ -1,10 +1,10 @@
-// The framing scanner, and the intake that feeds it.
+// The framing scanner, and the reader that feeds it.
 #include <string.h>
 
 #include "proto/wire/frame.h"
 #include "proto/wire/message.h"
 #include "proto/wire/pack.h"
-#include "server/net/intake.h"
+#include "server/net/message_reader.h"
 #include "tests/unit/suite.h"
 
 #define BYTES(literal)                                                                             \
@@ -88,18 +88,18 @@ START_TEST(each_format_ends_at_its_last_byte)
 END_TEST
 
 // Returns how many messages the input completed, each of which must equal `expected`.
-static int feed(td_intake *intake, td_text input, const td_buffer *expected)
+static int feed(td_message_reader *reader, td_text input, const td_buffer *expected)
 {
     int count = 0;
 
     while (input.size > 0) {
         td_error error;
         bool whole;
-        ck_assert_int_eq(td_intake_fill(&whole, intake, &input, &roomy, &error), TD_OK);
+        ck_assert_int_eq(td_message_reader_fill(&whole, reader, &input, &roomy, &error), TD_OK);
         if (whole) {
-            ck_assert_uint_eq(intake->message.size, expected->size);
-            ck_assert_mem_eq(intake->message.data, expected->data, expected->size);
-            td_parcel_free(&intake->message);
+            ck_assert_uint_eq(reader->message.size, expected->size);
+            ck_assert_mem_eq(reader->message.data, expected->data, expected->size);
+            td_message_buffer_free(&reader->message);
             count++;
         }
     }
@@ -115,10 +115,10 @@ START_TEST(a_stream_split_at_any_byte_gives_the_same_messages)
         td_buffer_append(&stream, message.data, message.size);
     }
     for (size_t split = 0; split <= stream.size; split++) {
-        td_intake intake = {0};
-        const int early = feed(&intake, (td_text){stream.data, split}, &message);
+        td_message_reader reader = {0};
+        const int early = feed(&reader, (td_text){stream.data, split}, &message);
         const int late =
-            feed(&intake, (td_text){stream.data + split, stream.size - split}, &message);
+            feed(&reader, (td_text){stream.data + split, stream.size - split}, &message);
         ck_assert_int_eq(early, (int)(split / message.size));
         ck_assert_int_eq(early + late, 3);
     }

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "server/config/options.h"
+#include "server/config/option_reader.h"
 #include "tests/unit/suite.h"
 
 static td_options options;

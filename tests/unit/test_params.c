@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proto/wire/message.h"
-#include "server/rpc/params.h"
+#include "server/params/signature.h"
 #include "tests/unit/suite.h"
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proto/wire/pack.h"
+#include "server/config/option_reader.h"
 #include "server/config/option_table.h"
 #include "tests/fuzz/fuzz.h"
 

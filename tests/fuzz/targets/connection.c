@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "proto/core/alloc.h"
-#include "server/net/intake.h"
+#include "server/net/message_reader.h"
 #include "tests/fuzz/daemon.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -30,7 +30,7 @@ typedef struct {
 static framing frame(td_text stream, size_t most, fuzz_random *random)
 {
     static const td_frame_limits limits = {{1 << 20, "bytes"}, {12, "nesting"}, {2000, "values"}};
-    td_intake intake = {0};
+    td_message_reader reader = {0};
     framing found = {0};
     td_error error;
     bool whole;
@@ -42,17 +42,17 @@ static framing frame(td_text stream, size_t most, fuzz_random *random)
         td_text piece = {copy, size};
 
         while (piece.size > 0 && found.count < MAX_MESSAGES &&
-               !(found.status = td_intake_fill(&whole, &intake, &piece, &limits, &error))) {
+               !(found.status = td_message_reader_fill(&whole, &reader, &piece, &limits, &error))) {
             if (whole) {
-                REQUIRE(memcmp(intake.message.data, stream.data + start, intake.message.size) == 0);
-                found.ends[found.count++] = start += intake.message.size;
-                td_parcel_free(&intake.message);
+                REQUIRE(memcmp(reader.message.data, stream.data + start, reader.message.size) == 0);
+                found.ends[found.count++] = start += reader.message.size;
+                td_message_buffer_free(&reader.message);
             }
         }
         td_free(copy);
         at += size;
     }
-    td_parcel_free(&intake.message);
+    td_message_buffer_free(&reader.message);
     return found;
 }
 

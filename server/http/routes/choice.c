@@ -1,0 +1,255 @@
+// Writes one choice of a completion: its text, and its log-probabilities in OpenAI's four lists.
+#include "server/http/routes/choice.h"
+
+#include <math.h>
+
+#include "proto/core/utf8.h"
+#include "server/http/write.h"
+
+#define IMPOSSIBLE "-9999.0" // OpenAI's stand-in for minus infinity, which JSON lacks
+
+// One token of the lists.
+typedef struct {
+    const td_served *model;
+    td_choice *choice;
+    const td_result *result;
+    size_t index;
+    bool is_in_text; // a generated end token is not
+} entry;
+
+typedef void entry_writer(td_buffer *out, const entry *token);
+
+// ---- Tokens ----
+
+// Tokens are the keys of top_logprobs, so those that are no whole text must stay distinct.
+static void write_spelling(td_buffer *out, const td_served *model, int32_t id)
+{
+    const td_text piece = td_served_piece(model, id);
+
+    if (piece.size == 0) {
+        td_write_format(out, "\"token_id:%d\"", id);
+    } else if (td_utf8_valid_prefix(piece.data, piece.size) == piece.size) {
+        td_write_string(out, piece);
+    } else {
+        td_write(out, "\"bytes:");
+        for (size_t i = 0; i < piece.size; i++) {
+            td_write_format(out, "\\\\x%02x", (uint8_t)piece.data[i]);
+        }
+        td_write(out, "\"");
+    }
+}
+
+static void write_value(td_buffer *out, float logprob)
+{
+    if (isfinite(logprob)) {
+        td_write_format(out, "%.9g", logprob);
+    } else {
+        td_write(out, isnan(logprob) ? "null" : IMPOSSIBLE);
+    }
+}
+
+static void write_token(td_buffer *out, const entry *token)
+{
+    write_spelling(out, token->model, token->result->tokens[token->index]);
+}
+
+static void write_logprob(td_buffer *out, const entry *token)
+{
+    write_value(
+        out, token->index < token->result->unscored ? NAN : token->result->logprobs[token->index]);
+}
+
+static void write_candidate(td_buffer *out, const td_served *model, td_token_value candidate)
+{
+    td_write_comma(out);
+    write_spelling(out, model, candidate.id);
+    td_write(out, ":");
+    write_value(out, candidate.value);
+}
+
+// The token itself is always there, with the very value of token_logprobs: clients compare the two
+// to tell whether it was the likeliest.
+static void write_top(td_buffer *out, const entry *token)
+{
+    const td_result *result = token->result;
+    bool has_own = false;
+
+    if (token->index < result->unscored) {
+        td_write(out, "null");
+        return;
+    }
+    const td_token_value own = {result->tokens[token->index], result->logprobs[token->index]};
+
+    td_write(out, "{");
+    for (size_t i = 0; i < result->top_count; i++) {
+        const td_token_value candidate = result->top[token->index * result->top_count + i];
+
+        write_candidate(out, token->model, candidate.id == own.id ? own : candidate);
+        has_own |= candidate.id == own.id;
+    }
+    if (!has_own) {
+        write_candidate(out, token->model, own);
+    }
+    td_write(out, "}");
+}
+
+// ---- Offsets ----
+
+static bool continues_character(const td_choice *choice, char byte)
+{
+    return choice->owed > 0 && ((uint8_t)byte & 0xC0) == 0x80;
+}
+
+static void advance(td_choice *choice, td_text piece)
+{
+    for (size_t i = 0; i < piece.size; i++) {
+        const uint8_t byte = (uint8_t)piece.data[i];
+
+        if (continues_character(choice, piece.data[i])) {
+            choice->owed--;
+        } else {
+            choice->offset++;
+            choice->owed = byte < 0xC2 || byte > 0xF4 ? 0 : byte < 0xE0 ? 1 : byte < 0xF0 ? 2 : 3;
+        }
+    }
+}
+
+// An echoed text has offsets of its own, as its tokens need not spell it. They may leave out a
+// token's spaces, and are (0, 0) for one that a template added.
+static void write_echoed_offset(td_buffer *out, const entry *token)
+{
+    const td_offset span = token->result->offsets[token->index];
+    const td_text piece = td_served_piece(token->model, token->result->tokens[token->index]);
+    const bool follows_last = span.end == 0 || (piece.size > 0 && piece.data[0] == ' ');
+    td_choice *choice = token->choice;
+
+    td_write_format(out, "%zu", follows_last ? choice->offset : span.start);
+    choice->offset = token->index + 1 < token->result->count ? TD_MAX(choice->offset, span.end)
+                                                             : choice->prompt->characters;
+}
+
+static void write_offset(td_buffer *out, const entry *token)
+{
+    if (token->result->offsets) {
+        write_echoed_offset(out, token);
+        return;
+    }
+    const td_text piece = token->is_in_text
+                              ? td_served_piece(token->model, token->result->tokens[token->index])
+                              : (td_text){0};
+    const bool is_inside = piece.size > 0 && continues_character(token->choice, piece.data[0]);
+
+    td_write_format(out, "%zu", token->choice->offset - is_inside);
+    advance(token->choice, piece);
+}
+
+// The ids that the model saw, of which there are at most a context's worth.
+static td_tokens prompt_ids(const td_choice *choice)
+{
+    const td_tokens all = choice->prompt->prompt.tokens;
+    const size_t count = TD_MIN(all.count, choice->call->spec.job.result.prompt_tokens);
+
+    return (td_tokens){count > 0 ? all.ids + all.count - count : NULL, count};
+}
+
+static void skip_prompt(td_choice *choice, const td_served *model)
+{
+    const td_tokens ids = prompt_ids(choice);
+
+    choice->offset = choice->prompt->characters;
+    for (size_t i = 0; i < ids.count; i++) {
+        advance(choice, td_served_piece(model, ids.ids[i]));
+    }
+    choice->owed = 0;
+}
+
+// ---- The choice ----
+
+// The echoed tokens, if they are due, and then those generated since the last time.
+static void write_list(td_buffer *out, const char *key, entry_writer *write, td_choice *choice,
+                       const td_served *model)
+{
+    const td_call *score = choice->has_begun ? NULL : choice->prompt->score;
+    const td_result *generated = &choice->call->spec.job.result;
+    const int32_t end_token = td_served_info(model).eos_token;
+
+    td_write_comma(out);
+    td_write_format(out, "\"%s\":[", key);
+    for (size_t i = 0; score && i < score->spec.job.result.count; i++) {
+        td_write_comma(out);
+        write(out, &(entry){model, choice, &score->spec.job.result, i, true});
+    }
+    for (size_t i = choice->call->sent_tokens; i < generated->count; i++) {
+        td_write_comma(out);
+        write(out, &(entry){model, choice, generated, i, generated->tokens[i] != end_token});
+    }
+    td_write(out, "]");
+}
+
+static void write_logprobs(td_buffer *out, td_choice *choice, const td_served *model)
+{
+    if (!choice->has_begun && !choice->prompt->score) {
+        skip_prompt(choice, model);
+    }
+    td_write(out, "{");
+    write_list(out, "tokens", write_token, choice, model);
+    write_list(out, "token_logprobs", write_logprob, choice, model);
+    write_list(out, "top_logprobs", write_top, choice, model);
+    write_list(out, "text_offset", write_offset, choice, model);
+    td_write(out, "}");
+}
+
+// A character may lie in several tokens, so they are joined before they are escaped.
+static void write_echo(td_buffer *out, const td_choice *choice, const td_served *model)
+{
+    const td_tokens ids = prompt_ids(choice);
+    td_buffer joined = {0};
+
+    for (size_t i = 0; i < ids.count; i++) {
+        const td_text piece = td_served_piece(model, ids.ids[i]);
+        td_buffer_append(&joined, piece.data, piece.size);
+    }
+    td_write_escaped(out, ids.count > 0 ? (td_text){joined.data, joined.size}
+                                        : choice->prompt->prompt.text);
+    out->failed |= joined.failed;
+    td_buffer_free(&joined);
+}
+
+static void write_ids(td_buffer *out, const td_call *call)
+{
+    td_write(out, ",\"token_ids\":[");
+    for (size_t i = call->sent_tokens; i < call->spec.job.result.count; i++) {
+        td_write_comma(out);
+        td_write_format(out, "%d", call->spec.job.result.tokens[i]);
+    }
+    td_write(out, "]");
+}
+
+void td_write_choice(td_buffer *out, const td_completion *self, td_choice *choice,
+                     const td_served *model)
+{
+    td_call *call = choice->call;
+    const td_job *job = &call->spec.job;
+    const td_text text = job->result.text;
+    const char *reason = job->result.finish_reason == TD_FINISH_LENGTH ? "\"length\"" : "\"stop\"";
+
+    td_write_format(out, "{\"index\":%td,\"text\":\"", choice - self->choices);
+    if (self->echo && !choice->has_begun) {
+        write_echo(out, choice, model);
+    }
+    td_write_escaped(out, (td_text){text.data + call->sent_text, text.size - call->sent_text});
+    td_write(out, "\",\"logprobs\":");
+    if (job->generate.logprobs) {
+        write_logprobs(out, choice, model);
+    } else {
+        td_write(out, "null");
+    }
+    if (self->return_token_ids) {
+        write_ids(out, call);
+    }
+    td_write_format(out, ",\"finish_reason\":%s}", job->finished ? reason : "null");
+
+    choice->has_begun = true;
+    call->sent_tokens = job->result.count;
+    call->sent_text = text.size;
+}

@@ -1,0 +1,106 @@
+// The table of routes, and those that only say how the daemon is.
+#include "server/http/routes/table.h"
+
+#include "proto/wire/message.h"
+#include "server/http/calls.h"
+#include "server/http/routes/completion.h"
+#include "server/http/routes/metrics.h"
+#include "server/http/routes/tokenizer.h"
+#include "server/http/write.h"
+#include "server/supervisor.h"
+
+static td_status check_health(td_http_request *request, td_error *error)
+{
+    const td_server *server = request->server;
+
+    if (server->phase != TD_SERVING) {
+        return td_fail(error, TD_SHUTTING_DOWN, "the daemon is stopping");
+    }
+    if (server->options->model_count > 0 &&
+        !td_engine_model(server->calls.engine, 0, &(td_model_info){0})) {
+        request->http_status = MHD_HTTP_SERVICE_UNAVAILABLE;
+        return td_fail(error, TD_NOT_FOUND,
+                       "every model has been unloaded; load one, or restart the daemon");
+    }
+    return td_find_stall(server->calls.engine, server->options->limits.hang_timeout_ms, error)
+               ? error->status
+               : TD_OK;
+}
+
+static td_written write_health(td_buffer *out, td_http_request *request)
+{
+    (void)request;
+    td_write(out, "{\"status\":\"ok\"}\n");
+    return TD_WROTE_ALL;
+}
+
+// `root` and `max_model_len` are where vLLM's clients look.
+static void write_model(td_buffer *out, const td_server *server, const td_model_info *model)
+{
+    td_write(out, "{\"id\":");
+    td_write_string(out, td_text_of(model->name));
+    td_write_format(out,
+                    ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"tensord\",\"root\":",
+                    (long long)server->start_time);
+    td_write_string(out, td_text_of(model->source));
+    td_write_format(out, ",\"max_model_len\":%d}", model->context);
+}
+
+static td_written write_models(td_buffer *out, td_http_request *request)
+{
+    td_model_info model;
+
+    td_write(out, "{\"object\":\"list\",\"data\":[");
+    for (size_t i = 0; td_engine_model(request->server->calls.engine, i, &model); i++) {
+        if (model.context > 0) {
+            td_write_comma(out);
+            write_model(out, request->server, &model);
+        }
+    }
+    td_write(out, "]}\n");
+    return TD_WROTE_ALL;
+}
+
+static td_status find_model(td_http_request *request, td_error *error)
+{
+    return td_http_find_model(request, request->model_name, error);
+}
+
+static td_written write_one_model(td_buffer *out, td_http_request *request)
+{
+    const td_model_info model = td_served_info(request->model);
+
+    write_model(out, request->server, &model);
+    td_write(out, "\n");
+    return TD_WROTE_ALL;
+}
+
+static const td_route *const routes[] = {
+    &td_completions_route,
+    &(const td_route){"GET", "/v1/models", .write = write_models},
+    &(const td_route){"GET", "/v1/models/", .start = find_model, .write = write_one_model},
+    &td_tokenize_route,
+    &td_detokenize_route,
+    &td_tokenizer_info_route,
+    &td_metrics_route,
+    &(const td_route){"GET", "/health", .needs_no_token = true, .start = check_health,
+                      .write = write_health},
+};
+
+td_status td_route_at(const td_route **route, td_text *rest, const char *path, td_error *error)
+{
+    for (size_t i = 0; i < TD_COUNT(routes); i++) {
+        const size_t size = strlen(routes[i]->path);
+        const bool takes_name = routes[i]->path[size - 1] == '/';
+
+        if (strncmp(path, routes[i]->path, size) == 0 && (takes_name || path[size] == '\0')) {
+            *route = routes[i];
+            *rest = takes_name ? td_text_of(path + size) : (td_text){0};
+            return TD_OK;
+        }
+    }
+    return td_fail(error, TD_NOT_FOUND,
+                   "there is no route '%.*s'; there are /v1/completions, /v1/models, /tokenize, "
+                   "/detokenize, /tokenizer_info, /metrics and /health",
+                   TD_QUOTED(td_text_of(path)));
+}

@@ -1,0 +1,45 @@
+// The rows of the shared tables.
+#include "server/params/shared_params.h"
+
+const td_param td_call_params[] = {
+    TD_PARAM_REAL(td_call_spec, timeout_ms, .min = 0, .max = TD_NO_MAX,
+                  .help = "fail with deadline_exceeded after this long; 0 is never"),
+};
+
+const td_param td_job_params[] = {
+    TD_PARAM_TEXT(td_job, model, .help = "a name that info lists; else the first model"),
+    TD_PARAM_TEXT(td_job, cache_salt, .max = TD_MAX_SALT_BYTES,
+                  .help = "share the prefix cache only with calls that give the same salt"),
+};
+
+const td_param td_detokenize_params[] = {
+    TD_PARAM_TOKENS(td_detokenize, tokens, .required = true, .help = "token ids"),
+};
+
+static const char *const truncate_choices[] = {
+    [TD_TRUNCATE_NONE] = "none",
+    [TD_TRUNCATE_LEFT] = "left",
+    NULL,
+};
+
+const td_param td_sampling_params[] = {
+    TD_PARAM_REAL(td_generate, temperature, .min = 0, .max = TD_NO_MAX, .fallback = 1,
+                  .help = "divides the logits; 0 is greedy"),
+    TD_PARAM_REAL(td_generate, top_p, .min = 0, .max = 1, .fallback = 1,
+                  .help = "keep the likeliest tokens that add up to this probability"),
+    TD_PARAM_REAL(td_generate, min_p, .min = 0, .max = 1,
+                  .help = "keep tokens with at least this share of the best one's probability"),
+    TD_PARAM_REAL(td_generate, repetition_penalty, .min = 0, .above_min = true, .max = TD_NO_MAX,
+                  .fallback = 1, .help = "weakens tokens that are in the prompt or the reply"),
+    TD_PARAM_REAL(td_generate, frequency_penalty, .min = -TD_NO_MAX, .max = TD_NO_MAX,
+                  .help = "taken from a logit for each time that its token is in the reply"),
+    TD_PARAM_REAL(td_generate, presence_penalty, .min = -TD_NO_MAX, .max = TD_NO_MAX,
+                  .help = "taken from a logit if its token is in the reply"),
+    TD_PARAM_TEXTS(td_generate, stop, .max_items = TD_MAX_STOPS, .max = TD_MAX_STOP_BYTES,
+                   .skips_empty = true, .help = "end the text before the first of these"),
+    TD_PARAM_BOOL(td_generate, ignore_eos, .help = "go on past the end token"),
+    TD_PARAM_CHOICE(td_generate, truncate, .choices = truncate_choices,
+                    .help = "left drops the start of the prompt, to leave room for max_tokens"),
+    TD_PARAM_BOOL(td_generate, special, .fallback = true, .help = TD_SPECIAL_HELP),
+    TD_PARAM_BOOL(td_generate, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
+};
