@@ -46,7 +46,9 @@ td_device_speed td_gpu_speed(int multiprocessors, int double_ratio)
 // A tile costs the same however little of it is used.
 static double tiled(int64_t count, int64_t tile)
 {
-    return (double)TD_ROUND_UP(TD_MAX(count, 1), tile);
+    const int64_t tiles = TD_DIVIDE_UP(TD_MAX(count, 1), tile);
+
+    return (double)tiles * (double)tile;
 }
 
 static double count_of(const td_tensor *tensor)
