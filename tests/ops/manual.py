@@ -26,7 +26,7 @@ def attribute_text(entry: Mapping[str, Any]) -> str:
 
 
 def lines(ops: Mapping[str, Any]) -> Iterator[str]:
-    for heading, name in ROW.findall((ROOT / "kernels" / "ops.def").read_text("utf-8")):
+    for heading, name in ROW.findall((ROOT / "kernels" / "ops" / "ops.def").read_text("utf-8")):
         if heading:
             yield from ("", f"### {heading}", "")
             yield "| Op | Inputs | Attributes | Outputs | What it gives |"
