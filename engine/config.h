@@ -14,10 +14,11 @@ typedef struct {
     size_t model_count;
     const char *const *load_folders; // all that a load job may read
     size_t load_folder_count;
-    size_t max_models;   // at least model_count. Each gets an equal share of kv_memory
+    size_t max_models;   // at least model_count
     const char *devices; // "auto", "cpu", "cuda", or a list such as "cuda:0,cuda:1"
     td_dtype dtype;      // TD_F32, TD_F16 or TD_BF16; TD_DTYPE_NONE is "auto"
     uint64_t kv_memory;  // bytes on each device; 0 chooses
+    int max_context;     // caps every model's; 0 is no cap
     int threads;         // of each CPU device; 0 chooses
     int max_batch;       // calls that run at once on one model and device; 0 chooses
     uint64_t kv_wait_ms; // for a call to start, while its device admits none; 0 is for ever

@@ -278,7 +278,10 @@ td_text td_served_piece(const td_served *model, int32_t id)
 
 td_model_info td_served_info(const td_served *model)
 {
-    return td_model_describe(&model->model);
+    td_model_info info = td_model_describe(&model->model);
+
+    info.is_short_of_kv_memory = model->is_short_of_kv_memory;
+    return info;
 }
 
 static int64_t stall_of(int64_t busy_since)
@@ -292,6 +295,7 @@ static void add_work(td_engine_stats *stats, const td_worker_gauges *gauges)
     stats->prompt_tokens += gauges->prompt_tokens;
     stats->cached_tokens += gauges->cached_tokens;
     stats->generated_tokens += gauges->generated_tokens;
+    stats->preemptions += gauges->preemptions;
     stats->starved |= gauges->starved;
 }
 

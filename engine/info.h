@@ -19,7 +19,8 @@ typedef struct {
     uint64_t prompt_tokens; // that were run
     uint64_t cached_tokens; // of prompts, that the prefix cache had
     uint64_t generated_tokens;
-    bool starved; // a call waits for memory while paused calls hold some
+    uint64_t preemptions; // times that a call gave its KV memory back, to be run again
+    bool starved;         // a call waits for memory while paused calls hold some
 } td_engine_stats;
 
 typedef struct {
@@ -49,7 +50,8 @@ typedef struct {
     int layers;
     int width;
     int heads;
-    int context; // 0 only in a U-Net, which takes neither text nor ids
+    int context;                // 0 only in a U-Net, which takes neither text nor ids
+    bool is_short_of_kv_memory; // the context is only what the KV cache holds
     int vocabulary;
     int32_t bos_token;        // -1 if there is none
     int32_t eos_token;        // -1 if there is none

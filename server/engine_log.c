@@ -13,6 +13,11 @@ static void log_model(const td_model_info *model)
     td_log("model %s: %s parameters in %s; context %s", model->name,
            td_count_text(model->parameters).text, td_dtype_name(model->dtype),
            td_count_text(model->context).text);
+    if (model->is_short_of_kv_memory) {
+        td_log("model %s: its context is cut to %s, which is all that the KV cache holds. Raise "
+               "--kv-memory for more",
+               model->name, td_count_text(model->context).text);
+    }
     if (model->text_refusal) {
         td_log("model %s takes only token ids: %s", model->name, model->text_refusal);
     }

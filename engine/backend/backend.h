@@ -25,15 +25,18 @@ typedef struct {
     // The pool sets these as soon as it has opened.
     bool deterministic;      // a row's bits must not depend on its step
     uint64_t conv_workspace; // the most bytes for a GPU's convolutions
+
+    void *kv_pool; // of which each model that is loaded has the first capacity.pages pages
 } td_device;
 
-// A model that is loaded on a device, with its KV cache.
+// A model that is loaded on a device.
 typedef struct {
     void *slots; // host memory, for td_slot_at
 } td_runner;
 
 struct td_backend {
     int steps_in_flight;
+    bool paces_steps; // a full step takes too long for a stream to wait for
     int default_slots;
     int default_rows;
     double default_kv_share; // of the memory that the weights leave free
@@ -44,6 +47,11 @@ struct td_backend {
 
     td_status (*open)(td_device **device, int ordinal, int threads, td_error *error);
     void (*close)(td_device *device);
+    uint64_t (*free_memory)(const td_device *device); // now
+
+    // Sets the device's kv_pool, whose bytes are unspecified. It outlives every runner.
+    td_status (*allocate_kv)(td_device *device, uint64_t bytes, td_error *error);
+    void (*free_kv)(td_device *device, uint64_t bytes);
 
     // The model outlives the runner. `cancelled` is NULL while the engine opens, when the load has
     // the device to itself. Any later load must leave the steps their pace, and fails soon after
@@ -60,8 +68,9 @@ struct td_backend {
                            const atomic_bool *cancelled, td_error *error);
     void (*unload_unet)(struct td_unet *loaded, td_device *device);
 
-    // Makes what the host wrote in a slot visible to the steps launched after this.
-    td_status (*admit)(td_runner *runner, int slot, td_error *error);
+    // Makes what the host wrote in a slot visible to the steps launched after this: its settings
+    // and biases, its first `token_count` tokens, and their pages.
+    td_status (*admit)(td_runner *runner, int slot, int token_count, td_error *error);
 
     // `finish` waits for the runner's oldest step, whose results last until the next `launch`.
     // After any of these three has failed, the device runs nothing more.

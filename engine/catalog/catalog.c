@@ -126,7 +126,8 @@ static td_task *load_at(const td_link *link)
     return TD_CONTAINER_OF(link, td_task, inbox_link);
 }
 
-// A model that is leaving keeps its share of the KV memory, so a load may have to wait for it.
+// A model that is leaving keeps its memory, and counts against max_models, so a load may have to
+// wait for it.
 static void start_next_load(td_catalog *catalog)
 {
     if (!catalog->loading && !td_list_is_empty(&catalog->loads) &&

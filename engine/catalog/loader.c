@@ -52,7 +52,7 @@ static td_status load(td_loader *loader, td_task *task, td_error *error)
         return td_fail_memory(error);
     }
     TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, readers, error));
-    TD_TRY(td_pool_load(loader->pool, task->served, &task->cancelled, error));
+    TD_TRY(td_pool_load(loader->pool, &task->served, 1, &task->cancelled, error));
     return td_model_release_files(&task->served->model, error);
 }
 

@@ -35,12 +35,20 @@ static td_status check_stops(const td_task *task, td_error *error)
     return TD_OK;
 }
 
-// The input is the last `kept` ids of the prompt, or else the start token.
+// A reply ends with the context.
+static size_t longest_reply(const td_task *task)
+{
+    const int64_t room = task->model->shape.context - (int64_t)task->input_count;
+
+    return (size_t)TD_MIN(task->job->generate.max_tokens, room);
+}
+
+// The input is the last `kept` ids of the prompt, or else the start token. The reply follows it.
 static td_status keep_input(td_task *task, const td_encoding *prompt, size_t kept, td_error *error)
 {
     task->input_count = TD_MAX(kept, 1);
     TD_TRY(td_task_charge(task, task->input_count * sizeof(int32_t), error));
-    task->input = td_alloc_raw(task->input_count, sizeof(int32_t));
+    task->input = td_alloc_raw(task->input_count + longest_reply(task), sizeof(int32_t));
     if (!task->input) {
         return td_fail_memory(error);
     }
@@ -189,20 +197,18 @@ static td_status prepare(td_task *task, td_error *error)
     task->generate.sampling = sampling_for(task);
     TD_TRY(read_biases(task, error));
 
-    const int64_t room = task->model->shape.context - (int64_t)task->input_count;
-    const size_t max_tokens = (size_t)TD_MIN(call->max_tokens, room);
+    const size_t max_tokens = longest_reply(task);
 
-    task->tokens = td_alloc_raw(max_tokens, sizeof(int32_t));
     task->text = td_alloc_raw(max_tokens, task->model->longest_piece);
-    if (!task->tokens || !task->text) {
+    if (!task->text) {
         return td_fail_memory(error);
     }
     if (sampling->logprobs) {
         TD_TRY(td_task_reserve_logprobs(task, max_tokens, (size_t)sampling->top_count, error));
     }
     task->generate.stream = (td_text_stream){.text = task->text, .stops = call->stop};
-    task->streams = call->stream;
-    task->result.tokens = task->tokens;
+    task->sequence.streams = call->stream;
+    task->result.tokens = task->input + task->input_count;
     task->result.text.data = task->text;
     task->result.prompt_tokens = task->input_count;
     task->result.finish_reason = TD_FINISH_LENGTH;
@@ -224,7 +230,7 @@ static bool next_sequence(td_task *task)
     task->sequence.tokens = task->input;
     task->sequence.known = (int)task->input_count;
     task->sequence.first_output = task->sequence.known - 1;
-    task->sequence.end = task->longest_sequence;
+    task->sequence.end = task->sequence.cacheable = task->longest_sequence;
     return true;
 }
 
@@ -243,7 +249,7 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
     if (task->logprobs) {
         td_task_set_logprobs(task, result->count, results, output);
     }
-    task->tokens[result->count++] = chosen.id;
+    task->input[task->input_count + result->count++] = chosen.id;
 
     if (td_model_is_end_token(model, chosen.id)) {
         result->finish_reason = task->job->generate.ignore_eos ? TD_FINISH_LENGTH : TD_FINISH_EOS;

@@ -163,7 +163,8 @@ static bool next_sequence(td_task *task)
     task->sequence.known = (int)TD_MIN(task->input_count - task->score.begin, window);
     task->sequence.first_output = (int)(next - 1 - task->score.begin);
     task->sequence.end = task->sequence.known - 1;
-    task->sequence.shares_all = task->job->score.is_continued;
+    task->sequence.cacheable =
+        task->job->score.is_continued ? task->sequence.known : task->sequence.first_output + 1;
     return true;
 }
 

@@ -50,7 +50,6 @@ struct td_task {
     struct td_served *served;
     const td_model *model;        // the served one
     struct td_instance *instance; // on the device that the task was routed to
-    bool streams;
 
     atomic_bool cancelled;
     atomic_bool paused;
@@ -72,9 +71,8 @@ struct td_task {
     int64_t token_at;    // when it last generated one, or else was submitted
     bool started;
     bool scheduled;
-    bool stopped; // outputs that are still in flight are surplus
 
-    // All that the model is given: start token, context and prompt.
+    // All that the model is given: start token, context and prompt. Then a reply, as it grows.
     int32_t *input;
     size_t input_count;
 

@@ -1,7 +1,16 @@
 // Answers questions about a model that is open.
 #include "engine/model/model.h"
 
+#include "engine/model/checkpoint/fingerprint.h"
 #include "kernels/ops/unet_plan.h"
+
+void td_model_limit_context(td_model *model, int context)
+{
+    if (context < model->shape.context) {
+        model->shape.context = context;
+        td_fingerprint_add_context(&model->fingerprint, context);
+    }
+}
 
 td_status td_require_language(const td_model *model, td_error *error)
 {

@@ -42,6 +42,10 @@ typedef struct {
     size_t silent_count;
 } td_model;
 
+// Shortens a longer context, before the model is on any device. Long texts are then scored in other
+// windows, so the fingerprint changes too.
+void td_model_limit_context(td_model *model, int context);
+
 // Refuses a U-Net.
 td_status td_require_language(const td_model *model, td_error *error);
 

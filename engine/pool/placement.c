@@ -1,9 +1,10 @@
-// Sets a worker up, and gives each model that comes its share of the device.
-#include "engine/pool/worker.h"
+// Sizes a device's KV pool, and gives each model that comes a view of it.
+#include "engine/pool/placement.h"
+
 #include "proto/core/alloc.h"
 
-// Cells are numbered in 32 bits.
-#define MAX_PAGES (INT32_MAX / TD_PAGE_POSITIONS)
+// Of one model. It keeps the books of a tiny model in a huge pool small, and its cells in 32 bits.
+#define MAX_PAGES (1 << 22)
 
 // Rows times parameters. A GPU runs a step of this size in a few milliseconds, which is how long a
 // stream's next token may wait behind bulk work.
@@ -21,87 +22,129 @@ static int default_rows(const td_backend *backend, const td_model *model)
     return rows;
 }
 
-static uint64_t default_kv_memory(const td_device *device, uint64_t weight_bytes)
-{
-    const uint64_t free_memory = device->free_memory - TD_MIN(device->free_memory, weight_bytes);
+// ---- The KV pool ----
 
-    return (uint64_t)((double)free_memory * device->backend->default_kv_share);
+uint64_t td_usable_kv_bytes(const td_worker *worker, const td_model *model, int context)
+{
+    return (uint64_t)worker->capacity.slots * td_pages_for(context) * td_model_page_bytes(model);
 }
 
-// More pages than the slots can fill would never be used.
-static td_status choose_capacity(td_capacity *capacity, const td_worker *worker,
-                                 const td_model *model, td_error *error)
+static uint64_t default_kv_bytes(const td_device *device, uint64_t weight_bytes)
 {
-    const uint64_t page_bytes = td_model_page_bytes(model);
-    const uint64_t usable = (uint64_t)worker->capacity.slots * td_pages_for(model->shape.context);
+    const uint64_t free_memory = device->backend->free_memory(device);
 
-    *capacity = worker->capacity;
-    capacity->pages = (int)TD_MIN(TD_MIN(worker->kv_share / page_bytes, usable), MAX_PAGES);
-    if (!worker->fixed_rows) {
-        capacity->rows = default_rows(worker->device->backend, model);
+    return (uint64_t)((double)(free_memory - TD_MIN(free_memory, weight_bytes)) *
+                      device->backend->default_kv_share);
+}
+
+td_status td_open_kv_pool(td_worker *worker, td_kv_demand demand, td_error *error)
+{
+    td_device *device = worker->device;
+
+    if (worker->kv_memory > 0) {
+        return TD_OK;
     }
-    if (capacity->pages == 0) {
+
+    const uint64_t wanted =
+        demand.asked ? demand.asked : default_kv_bytes(device, demand.weight_bytes);
+    const uint64_t bytes = TD_MIN(wanted, demand.usable);
+    if (bytes == 0) {
+        return td_fail(error, TD_OUT_OF_MEMORY,
+                       "the weights take %s, which leaves no memory for the KV cache",
+                       td_bytes_text(demand.weight_bytes).text);
+    }
+    TD_TRY(device->backend->allocate_kv(device, bytes, error));
+    worker->kv_memory = bytes;
+    return TD_OK;
+}
+
+void td_close_unused_kv_pool(td_worker *worker)
+{
+    if (worker->language_models == 0 && worker->kv_memory > 0) {
+        worker->device->backend->free_kv(worker->device, worker->kv_memory);
+        worker->kv_memory = 0;
+    }
+}
+
+static int pages_for_model(const td_worker *worker, const td_model *model)
+{
+    return (int)TD_MIN(worker->kv_memory / td_model_page_bytes(model), MAX_PAGES);
+}
+
+td_status td_kv_pool_context(int *context, const td_worker *worker, const td_model *model,
+                             td_error *error)
+{
+    *context = pages_for_model(worker, model) * TD_PAGE_POSITIONS;
+    if (*context == 0) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "its share of --kv-memory is %s, and one page of %d tokens takes %s",
-                       td_bytes_text(worker->kv_share).text, TD_PAGE_POSITIONS,
-                       td_bytes_text(page_bytes).text);
+                       "the KV cache has %s, and one page of %d tokens takes %s. Raise --kv-memory",
+                       td_bytes_text(worker->kv_memory).text, TD_PAGE_POSITIONS,
+                       td_bytes_text(td_model_page_bytes(model)).text);
     }
     return TD_OK;
 }
 
-static uint64_t kv_bytes(const td_instance *instance)
-{
-    return instance->scheduler.capacity.pages * td_model_page_bytes(instance->resident.model);
-}
+// ---- Models ----
 
-static td_status load_unet(td_worker *worker, td_instance **loaded, const td_model *model,
+static td_status load_unet(td_instance *instance, td_worker *worker, const td_model *model,
                            const atomic_bool *cancelled, td_error *error)
 {
     const td_backend *backend = worker->device->backend;
-    td_instance *instance = *loaded = TD_NEW(td_instance, 1);
 
-    if (!instance) {
-        return td_fail_memory(error);
-    }
     if (backend->load_unet) {
         TD_TRY(backend->load_unet(&instance->unet, worker->device, model->unet, cancelled, error));
     }
-    instance->resident =
-        (td_resident){model, {.unet = instance->unet ? instance->unet : model->unet}};
-    worker->weight_memory += td_model_weight_bytes(model);
+    instance->resident.view =
+        (td_model_view){.unet = instance->unet ? instance->unet : model->unet};
     return TD_OK;
 }
 
-td_status td_worker_load(td_worker *worker, td_instance **loaded, const td_model *model,
-                         const atomic_bool *cancelled, td_error *error)
+static td_status load_language_model(td_instance *instance, td_worker *worker,
+                                     const td_model *model, const atomic_bool *cancelled,
+                                     td_error *error)
 {
     const td_backend *backend = worker->device->backend;
-    td_capacity capacity;
+    const td_capacity capacity = {
+        .slots = worker->capacity.slots,
+        .pages = pages_for_model(worker, model),
+        .rows = worker->fixed_rows ? worker->capacity.rows : default_rows(backend, model),
+    };
 
-    if (model->unet) {
-        return load_unet(worker, loaded, model, cancelled, error);
-    }
-    TD_TRY(choose_capacity(&capacity, worker, model, error));
+    TD_TRY(backend->load(&instance->runner, worker->device, model, capacity, cancelled, error));
+    instance->resident.view = backend->view(instance->runner);
+    worker->language_models++;
 
+    pthread_mutex_lock(&worker->kv_pool_lock);
+    const td_status status =
+        td_model_queue_open(&instance->queue, &worker->scheduler, capacity, model->shape.context,
+                            td_model_page_bytes(model), error);
+    pthread_mutex_unlock(&worker->kv_pool_lock);
+    return status;
+}
+
+td_status td_instance_load(td_instance **loaded, td_worker *worker, const td_model *model,
+                           const atomic_bool *cancelled, td_error *error)
+{
     td_instance *instance = *loaded = TD_NEW(td_instance, 1);
+
     if (!instance) {
         return td_fail_memory(error);
     }
-    td_list_init(&instance->in_active);
-    TD_TRY(td_scheduler_init(&instance->scheduler, capacity, model->shape.context, error));
-    instance->scheduler.shares_prefixes = worker->shares_prefixes;
-    TD_TRY(backend->load(&instance->runner, worker->device, model, capacity, cancelled, error));
-    instance->resident = (td_resident){model, backend->view(instance->runner)};
-    worker->kv_memory += kv_bytes(instance);
+    TD_TRY(model->unet ? load_unet(instance, worker, model, cancelled, error)
+                       : load_language_model(instance, worker, model, cancelled, error));
+    instance->resident.model = model;
     worker->weight_memory += td_model_weight_bytes(model);
     return TD_OK;
 }
 
-void td_worker_unload(td_worker *worker, td_instance *instance)
+void td_instance_unload(td_instance *instance, td_worker *worker)
 {
     if (instance->runner) {
+        pthread_mutex_lock(&worker->kv_pool_lock);
+        td_model_queue_close(&instance->queue);
+        pthread_mutex_unlock(&worker->kv_pool_lock);
         worker->device->backend->unload(instance->runner);
-        worker->kv_memory -= kv_bytes(instance);
+        worker->language_models--;
     }
     if (instance->unet) {
         worker->device->backend->unload_unet(instance->unet, worker->device);
@@ -109,66 +152,5 @@ void td_worker_unload(td_worker *worker, td_instance *instance)
     if (instance->resident.model) {
         worker->weight_memory -= td_model_weight_bytes(instance->resident.model);
     }
-    td_scheduler_destroy(&instance->scheduler);
     td_free(instance);
-}
-
-static bool allocate(td_worker *worker)
-{
-    worker->reports = TD_NEW(td_report, worker->capacity.slots);
-
-    bool complete = worker->reports;
-    for (int i = 0; i < TD_MAX_STEPS_IN_FLIGHT; i++) {
-        td_batch *batch = &worker->flights[i].batch;
-
-        batch->runs = TD_NEW(td_run, worker->capacity.slots);
-        batch->step.entries = TD_NEW(td_step_entry, worker->capacity.rows);
-        complete = complete && batch->runs && batch->step.entries;
-    }
-    return complete;
-}
-
-td_status td_worker_start(td_worker *worker, td_device *device, td_exchange *exchange,
-                          td_demand demand, const td_engine_config *config, td_error *error)
-{
-    const uint64_t kv_memory =
-        config->kv_memory ? config->kv_memory : default_kv_memory(device, demand.weight_bytes);
-
-    device->conv_workspace = config->conv_workspace;
-    worker->device = device;
-    worker->exchange = exchange;
-    worker->capacity = (td_capacity){
-        .slots = config->max_batch ? config->max_batch : device->backend->default_slots,
-        .rows = config->step_tokens ? config->step_tokens : device->backend->default_rows,
-    };
-    worker->fixed_rows = config->step_tokens > 0;
-    worker->shares_prefixes = !config->no_prefix_cache;
-    worker->kv_share = kv_memory / TD_MAX(demand.kv_shares, 1);
-    worker->kv_wait_ms = config->kv_wait_ms;
-    worker->review_at = TD_FOREVER;
-    td_list_init(&worker->active);
-    td_inbox_init(&worker->inbox, true);
-    if (!allocate(worker)) {
-        return td_fail_memory(error);
-    }
-    worker->started = pthread_create(&worker->thread, NULL, td_worker_run, worker) == 0;
-    if (!worker->started) {
-        return td_fail(error, TD_OUT_OF_MEMORY, "cannot start a thread for %s", device->name);
-    }
-    return TD_OK;
-}
-
-void td_worker_stop(td_worker *worker)
-{
-    if (worker->started) {
-        td_inbox_close(worker->exchange, &worker->inbox);
-        pthread_join(worker->thread, NULL);
-    }
-    for (int i = 0; i < TD_MAX_STEPS_IN_FLIGHT; i++) {
-        td_free(worker->flights[i].batch.runs);
-        td_free(worker->flights[i].batch.step.entries);
-    }
-    td_free(worker->reports);
-    td_inbox_destroy(&worker->inbox);
-    worker->device->backend->close(worker->device);
 }

@@ -2,6 +2,7 @@
 #include "engine/pool/pool.h"
 
 #include "engine/backend/cpu/host.h"
+#include "engine/pool/placement.h"
 #include "proto/core/alloc.h"
 
 // An input of this size is tokenized in less time than it takes to wake another thread.
@@ -10,33 +11,18 @@
 // Decoding is bound by memory, which fewer threads than this saturate.
 #define MAX_DEFAULT_THREADS 32
 
-static td_status route(td_pool *pool, td_task *task, td_error *error)
+// ---- Tasks ----
+
+static void route(td_pool *pool, td_task *task)
 {
-    const int needed = td_pages_for(task->longest_sequence);
-    td_worker *best = NULL;
-    int most = 0;
+    size_t best = 0;
 
-    for (size_t i = 0; i < pool->worker_count; i++) {
-        td_worker *worker = &pool->workers[i];
-        td_instance *instance = task->served->instances[i];
-        const int pages = instance->scheduler.capacity.pages;
-
-        most = TD_MAX(most, pages);
-        if (pages >= needed && (!best || worker->load < best->load)) {
-            best = worker;
-            task->instance = instance;
-        }
+    for (size_t i = 1; i < pool->worker_count; i++) {
+        best = pool->workers[i].load < pool->workers[best].load ? i : best;
     }
-    if (!best) {
-        return td_fail(error, TD_TOO_LARGE,
-                       "the call needs KV memory for %s tokens, and %s has it for %s. Ask for "
-                       "fewer, or raise --kv-memory",
-                       td_count_text(task->longest_sequence).text, task->model->name,
-                       td_count_text((int64_t)most * TD_PAGE_POSITIONS).text);
-    }
-    best->load++;
-    td_exchange_send(&pool->exchange, &best->inbox, task);
-    return TD_OK;
+    task->instance = task->served->instances[best];
+    pool->workers[best].load++;
+    td_exchange_send(&pool->exchange, &pool->workers[best].inbox, task);
 }
 
 // On success the task is no longer the caller's.
@@ -44,9 +30,10 @@ static td_status prepare_and_route(td_pool *pool, td_task *task, td_error *error
 {
     TD_TRY(task->kind->prepare(task, error));
     if (task->longest_sequence > 0) {
-        return route(pool, task, error);
+        route(pool, task);
+    } else {
+        td_exchange_finish(&pool->exchange, task);
     }
-    td_exchange_finish(&pool->exchange, task);
     return TD_OK;
 }
 
@@ -76,65 +63,109 @@ void td_pool_cancel(td_pool *pool, td_task *task)
     }
 }
 
-void td_pool_init(td_pool *pool, const td_engine_config *config)
+// ---- Models ----
+
+static int capped(int context, int cap)
 {
-    td_exchange_init(&pool->exchange, config->wake, config->wake_context);
-    td_text_threads_init(&pool->text, work_on_text, pool);
+    return cap > 0 ? TD_MIN(context, cap) : context;
 }
 
-static td_status load_on(td_pool *pool, size_t index, td_served *served,
-                         const atomic_bool *cancelled, td_error *error)
+static int wanted_context(const td_pool *pool, const td_served *served)
 {
-    td_worker *worker = &pool->workers[index];
+    return capped(capped(served->model.shape.context, served->max_context), pool->max_context);
+}
 
-    if (td_worker_load(worker, &served->instances[index], &served->model, cancelled, error)) {
-        return td_error_prefix(error, "model %s on %s", served->model.name, worker->device->name);
+static td_status open_kv_pool(const td_pool *pool, td_worker *worker, td_served *const *models,
+                              size_t count, td_error *error)
+{
+    td_kv_demand demand = {.asked = pool->kv_memory};
+
+    for (size_t i = 0; i < count; i++) {
+        const td_model *model = &models[i]->model;
+
+        demand.weight_bytes += td_model_weight_bytes(model);
+        demand.usable +=
+            model->unet ? 0 : td_usable_kv_bytes(worker, model, wanted_context(pool, models[i]));
+    }
+    if (demand.usable == 0) {
+        return TD_OK;
+    }
+    demand.usable = pool->expects_more_models ? UINT64_MAX : demand.usable;
+    if (td_open_kv_pool(worker, demand, error) != TD_OK) {
+        return td_error_prefix(error, "%s", worker->device->name);
     }
     return TD_OK;
 }
 
-td_status td_pool_load(td_pool *pool, td_served *served, const atomic_bool *cancelled,
-                       td_error *error)
+static td_status name_place(const td_model *model, const td_worker *worker, td_error *error)
+{
+    return td_error_prefix(error, "model %s on %s", model->name, worker->device->name);
+}
+
+// Every device can then run any call that the model accepts.
+static td_status fit_context(const td_pool *pool, td_served *served, td_error *error)
+{
+    td_model *model = &served->model;
+    int context = wanted_context(pool, served);
+
+    for (size_t i = 0; !model->unet && i < pool->worker_count; i++) {
+        int held;
+
+        if (td_kv_pool_context(&held, &pool->workers[i], model, error) != TD_OK) {
+            return name_place(model, &pool->workers[i], error);
+        }
+        served->is_short_of_kv_memory |= held < context;
+        context = TD_MIN(context, held);
+    }
+    td_model_limit_context(model, context);
+    return TD_OK;
+}
+
+static td_status load_on_all(td_pool *pool, td_served *served, const atomic_bool *cancelled,
+                             td_error *error)
 {
     for (size_t i = 0; i < pool->worker_count; i++) {
-        TD_TRY(load_on(pool, i, served, cancelled, error));
+        td_worker *worker = &pool->workers[i];
+
+        if (td_instance_load(&served->instances[i], worker, &served->model, cancelled, error)) {
+            return name_place(&served->model, worker, error);
+        }
+    }
+    return TD_OK;
+}
+
+td_status td_pool_load(td_pool *pool, td_served *const *models, size_t count,
+                       const atomic_bool *cancelled, td_error *error)
+{
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        TD_TRY(open_kv_pool(pool, &pool->workers[i], models, count, error));
+    }
+    for (size_t i = 0; i < count; i++) {
+        TD_TRY(fit_context(pool, models[i], error));
+        TD_TRY(load_on_all(pool, models[i], cancelled, error));
     }
     return TD_OK;
 }
 
 void td_pool_unload(td_pool *pool, td_served *served)
 {
-    for (size_t i = 0; i < pool->worker_count && served->instances[i]; i++) {
-        td_worker_unload(&pool->workers[i], served->instances[i]);
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        if (served->instances[i]) {
+            td_instance_unload(served->instances[i], &pool->workers[i]);
+        }
+        td_close_unused_kv_pool(&pool->workers[i]);
     }
 }
 
-// Where clients may load models, a language model can come in a U-Net's place.
-static td_demand demand_of(const td_model_snapshot *snapshot, const td_engine_config *config)
+// ---- Starting and stopping ----
+
+void td_pool_init(td_pool *pool, const td_engine_config *config)
 {
-    td_demand demand = {.kv_shares = config->max_models};
-
-    for (size_t i = 0; i < snapshot->count; i++) {
-        const td_model *model = &snapshot->models[i]->model;
-
-        demand.weight_bytes += td_model_weight_bytes(model);
-        demand.kv_shares -= model->unet && config->load_folder_count == 0;
-    }
-    return demand;
-}
-
-// A device is filled before the next is opened, so one that is named twice sees what is left of it.
-static td_status add_worker(td_pool *pool, td_device *device, const td_model_snapshot *snapshot,
-                            const td_engine_config *config, td_error *error)
-{
-    const size_t index = pool->worker_count++;
-
-    TD_TRY(td_worker_start(&pool->workers[index], device, &pool->exchange,
-                           demand_of(snapshot, config), config, error));
-    for (size_t i = 0; i < snapshot->count; i++) {
-        TD_TRY(load_on(pool, index, snapshot->models[i], NULL, error));
-    }
-    return TD_OK;
+    td_exchange_init(&pool->exchange, config->wake, config->wake_context);
+    pool->kv_memory = config->kv_memory;
+    pool->max_context = config->max_context;
+    pool->expects_more_models = config->load_folder_count > 0 && config->max_models > 1;
+    td_text_threads_init(&pool->text, work_on_text, pool);
 }
 
 td_status td_pool_start(td_pool *pool, const td_device_list *devices,
@@ -159,8 +190,11 @@ td_status td_pool_start(td_pool *pool, const td_device_list *devices,
 
         TD_TRY(devices->items[i].backend->open(&device, devices->items[i].ordinal, threads, error));
         device->deterministic = config->deterministic;
-        TD_TRY(add_worker(pool, device, snapshot, config, error));
+        device->conv_workspace = config->conv_workspace;
+        TD_TRY(td_worker_start(&pool->workers[pool->worker_count++], device, &pool->exchange,
+                               config, error));
     }
+    TD_TRY(td_pool_load(pool, snapshot->models, snapshot->count, NULL, error));
     return td_text_threads_start(&pool->text, error);
 }
 

@@ -11,6 +11,10 @@ typedef struct {
     size_t worker_count;
     int threads; // of a team on a device
     td_text_threads text;
+
+    uint64_t kv_memory; // these two are as in the config
+    int max_context;
+    bool expects_more_models; // clients may load one beside those that are loaded
 } td_pool;
 
 void td_pool_init(td_pool *pool, const td_engine_config *config);
@@ -22,14 +26,14 @@ td_status td_pool_start(td_pool *pool, const td_device_list *devices,
                         td_error *error);
 void td_pool_destroy(td_pool *pool);
 
-// Puts a model on every device while they work, or takes it off those that have it. One thread at
-// a time may call these. Unload it even if the load fails.
-td_status td_pool_load(td_pool *pool, td_served *served, const atomic_bool *cancelled,
-                       td_error *error);
+// Puts models on every device while they work, with contexts that the KV pools hold, or takes one
+// off those that have it. One thread at a time may call these. Unload them even if the load fails.
+td_status td_pool_load(td_pool *pool, td_served *const *models, size_t count,
+                       const atomic_bool *cancelled, td_error *error);
 void td_pool_unload(td_pool *pool, td_served *served);
 
 // A task that is quick to prepare is prepared here, and may be refused. A text thread prepares any
-// other. If it needs a device, it then goes to the least loaded one that can hold it.
+// other. If it needs a device, it then goes to the least loaded one.
 td_status td_pool_submit(td_pool *pool, td_task *task, td_error *error);
 
 // Makes the task end soon, wherever it is.

@@ -2,6 +2,7 @@
 #include "engine/pool/worker.h"
 
 #include "engine/running_clock.h"
+#include "proto/core/alloc.h"
 
 static td_task *task_of(td_sequence *sequence)
 {
@@ -10,31 +11,27 @@ static td_task *task_of(td_sequence *sequence)
 
 static td_task *task_at(const td_link *link)
 {
-    return task_of(TD_CONTAINER_OF(link, td_sequence, link));
+    return task_of(td_sequence_at(link));
 }
 
-static td_instance *instance_at(const td_link *link)
+static td_model_queue *queue_at(const td_link *link)
 {
-    return TD_CONTAINER_OF(link, td_instance, in_active);
+    return TD_CONTAINER_OF(link, td_model_queue, in_active);
+}
+
+static td_runner *runner_of(const td_batch *batch)
+{
+    return TD_CONTAINER_OF(batch->queue, td_instance, queue)->runner;
 }
 
 static void publish_gauges(td_worker *worker)
 {
-    uint64_t used = 0;
-    uint64_t running = 0;
-    bool starved = false;
+    const td_scheduler *scheduler = &worker->scheduler;
+    const bool starved = scheduler->starved;
 
-    TD_LIST_EACH (link, &worker->active) {
-        const td_instance *instance = instance_at(link);
-        const td_scheduler *scheduler = &instance->scheduler;
-
-        used += (scheduler->capacity.pages - scheduler->pages.unheld_count) *
-                td_model_page_bytes(instance->resident.model);
-        running += scheduler->capacity.slots - scheduler->free_slot_count;
-        starved |= scheduler->starved;
-    }
-    worker->gauges.kv_memory_used = used;
-    worker->gauges.running = running;
+    worker->gauges.kv_memory_used = scheduler->pool.held_bytes;
+    worker->gauges.running = (uint64_t)scheduler->running;
+    worker->gauges.preemptions = scheduler->preemptions;
     if (atomic_exchange(&worker->gauges.starved, starved) != starved) {
         worker->exchange->wake(worker->exchange->wake_context);
     }
@@ -53,32 +50,20 @@ static void report(td_worker *worker, const td_report *reports, size_t count)
     }
 }
 
-static void stop(td_task *task)
-{
-    task->stopped = true;
-    td_sequence_stop(&task->sequence);
-}
+// ---- Tasks come and go ----
 
 static void schedule(td_worker *worker, td_task *task)
 {
-    if (td_list_is_empty(&task->instance->in_active)) {
-        td_list_append(&worker->active, &task->instance->in_active);
-    }
-    td_scheduler_add(&task->instance->scheduler, &task->sequence);
+    td_scheduler_add(&worker->scheduler, &task->instance->queue, &task->sequence);
     task->scheduled = true;
-    task->stopped = false;
 }
 
-static void unschedule(td_task *task)
+static void unschedule(td_worker *worker, td_task *task)
 {
-    td_scheduler *scheduler = &task->instance->scheduler;
-
-    td_scheduler_remove(scheduler, &task->sequence);
+    pthread_mutex_lock(&worker->kv_pool_lock);
+    td_scheduler_remove(&worker->scheduler, &task->sequence);
+    pthread_mutex_unlock(&worker->kv_pool_lock);
     task->scheduled = false;
-    if (td_list_is_empty(&scheduler->running) && td_list_is_empty(&scheduler->waiting)) {
-        scheduler->starved = false;
-        td_list_remove(&task->instance->in_active);
-    }
 }
 
 // Retires the task's sequence if it is done, and schedules the next. Returns true if there is none.
@@ -88,7 +73,7 @@ static bool advance(td_worker *worker, td_task *task)
         if (!td_sequence_is_done(&task->sequence)) {
             return false;
         }
-        unschedule(task);
+        unschedule(worker, task);
     }
     if (!task->cancelled && task->kind->next_sequence(task)) {
         schedule(worker, task);
@@ -96,24 +81,22 @@ static bool advance(td_worker *worker, td_task *task)
     return !task->scheduled;
 }
 
-// When a task that has not started will have waited too long, unless a sequence is admitted first.
+// When a task that has not started will have waited too long, unless the queue moves first.
 // A paused one waits for its own client, and not for memory.
 static int64_t due_at(const td_worker *worker, const td_task *task)
 {
     if (worker->kv_wait_ms == 0 || task->started || task->sequence.paused) {
         return TD_FOREVER;
     }
-    return TD_MAX(task->waits_since, worker->admitted_at) + (int64_t)worker->kv_wait_ms * 1000;
+    return TD_MAX(task->waits_since, worker->prefilled_at) + (int64_t)worker->kv_wait_ms * 1000;
 }
 
 // Whether a call of the task's own client is running.
 static bool waits_for_its_client(const td_worker *worker, const td_task *task)
 {
-    TD_LIST_EACH (active, &worker->active) {
-        TD_LIST_EACH (link, &instance_at(active)->scheduler.running) {
-            if (task_at(link)->job->client == task->job->client) {
-                return true;
-            }
+    TD_LIST_EACH (link, &worker->scheduler.admitted) {
+        if (task_at(link)->job->client == task->job->client) {
+            return true;
         }
     }
     return false;
@@ -125,13 +108,14 @@ static bool refuse_overdue(td_worker *worker)
     const int64_t now = td_running_microseconds();
     td_link overdue;
 
-    if (now < worker->review_at && !td_list_is_empty(&worker->active)) {
+    if (now < worker->review_at && !td_list_is_empty(&worker->scheduler.active)) {
         return false;
     }
     td_list_init(&overdue);
+    worker->prefilled_at = worker->prefills_in_flight > 0 ? now : worker->prefilled_at;
     worker->review_at = TD_FOREVER;
-    TD_LIST_EACH (active, &worker->active) {
-        TD_LIST_EACH (link, &instance_at(active)->scheduler.waiting) {
+    TD_LIST_EACH (active, &worker->scheduler.active) {
+        TD_LIST_EACH (link, &queue_at(active)->waiting) {
             td_task *task = task_at(link);
 
             if (due_at(worker, task) <= now && waits_for_its_client(worker, task)) {
@@ -141,7 +125,7 @@ static bool refuse_overdue(td_worker *worker)
             if (due > now) {
                 worker->review_at = TD_MIN(worker->review_at, due);
             } else {
-                unschedule(task);
+                unschedule(worker, task);
                 td_list_append(&overdue, link);
             }
         }
@@ -175,62 +159,60 @@ static void look_at(td_worker *worker, td_task *task)
     task->waits_since = td_running_microseconds();
     worker->review_at = TD_MIN(worker->review_at, due_at(worker, task));
     if (task->scheduled && task->cancelled) {
-        stop(task);
+        td_sequence_stop(&task->sequence);
     }
     if (advance(worker, task)) {
         report(worker, &(td_report){task, true}, 1);
     }
 }
 
-static td_status admit(td_worker *worker, td_instance *instance, td_sequence *sequence)
+// ---- Steps ----
+
+// Tells the device of a sequence that is new to its pages.
+static td_status fill_slot(td_worker *worker, td_sequence *sequence)
 {
     td_task *task = task_of(sequence);
-    const td_slot slot = td_slot_at(instance->runner->slots, &task->model->shape, sequence->slot);
+    td_runner *runner = task->instance->runner;
+    const td_slot slot = td_slot_at(runner->slots, &task->model->shape, sequence->slot);
 
-    memcpy(slot.pages, td_scheduler_pages(&instance->scheduler, sequence),
-           td_pages_for(sequence->end) * sizeof(int32_t));
+    memcpy(slot.pages, sequence->table.pages, td_pages_for(sequence->cached) * sizeof(int32_t));
     memcpy(slot.tokens, sequence->tokens, sequence->known * sizeof(int32_t));
     task->kind->fill_slot(task, slot);
     task->started = true;
-    worker->admitted_at = td_running_microseconds();
-    worker->gauges.cached_tokens += sequence->cached;
-    return worker->device->backend->admit(instance->runner, sequence->slot, &worker->failure);
+    worker->gauges.cached_tokens += sequence->was_preempted ? 0 : sequence->cached;
+    return worker->device->backend->admit(runner, sequence->slot, sequence->known,
+                                          &worker->failure);
 }
 
-static td_status launch(td_worker *worker, const td_flight *flight)
+static td_status launch(td_worker *worker, td_step_in_flight *step)
 {
-    const td_batch *batch = &flight->batch;
+    const td_batch *batch = &step->batch;
     uint64_t prompt_tokens = 0;
 
-    for (int i = 0; i < batch->run_count; i++) {
-        const td_run *run = &batch->runs[i];
-
+    for (const td_run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
         if (run->position == run->sequence->cached) {
-            TD_TRY(admit(worker, flight->instance, run->sequence));
+            TD_TRY(fill_slot(worker, run->sequence));
         }
         prompt_tokens += run->position < run->sequence->known ? run->count : 0;
     }
+    step->launched_at = td_running_microseconds();
+    step->has_prefill = prompt_tokens > 0;
+    worker->prefills_in_flight += step->has_prefill;
     worker->gauges.prompt_tokens += prompt_tokens;
-    return worker->device->backend->launch(flight->instance->runner, &batch->step,
-                                           &worker->failure);
+    return worker->device->backend->launch(runner_of(batch), &batch->step, &worker->failure);
 }
 
-// Plans a step for the next model that has work, or returns NULL.
-static td_flight *plan(td_worker *worker)
+// NULL if there is nothing to run.
+static td_step_in_flight *plan(td_worker *worker)
 {
-    td_flight *flight =
-        &worker->flights[(worker->oldest_flight + worker->flight_count) % TD_MAX_STEPS_IN_FLIGHT];
+    td_step_in_flight *step =
+        &worker->steps[(worker->oldest_step + worker->step_count) % TD_MAX_STEPS_IN_FLIGHT];
 
-    TD_LIST_EACH (link, &worker->active) {
-        flight->instance = instance_at(link);
-        if (td_scheduler_plan(&flight->instance->scheduler, &flight->batch)) {
-            td_list_remove(link);
-            td_list_append(&worker->active, link);
-            worker->flight_count++;
-            return flight;
-        }
-    }
-    return NULL;
+    pthread_mutex_lock(&worker->kv_pool_lock);
+    const bool is_planned = td_scheduler_plan(&worker->scheduler, &step->batch);
+    pthread_mutex_unlock(&worker->kv_pool_lock);
+    worker->step_count += is_planned;
+    return is_planned ? step : NULL;
 }
 
 static void time_token(td_worker_gauges *gauges, td_task *task, int64_t now)
@@ -241,36 +223,41 @@ static void time_token(td_worker_gauges *gauges, td_task *task, int64_t now)
 }
 
 // Waits for the oldest step.
-static td_status land(td_worker *worker)
+static td_status finish_step(td_worker *worker)
 {
-    const td_flight *flight = &worker->flights[worker->oldest_flight];
+    const td_step_in_flight *step = &worker->steps[worker->oldest_step];
     td_step_results results;
     size_t report_count = 0;
     size_t output = 0;
     uint64_t generated = 0;
 
-    TD_TRY(worker->device->backend->finish(flight->instance->runner, &results, &worker->failure));
-    worker->oldest_flight = (worker->oldest_flight + 1) % TD_MAX_STEPS_IN_FLIGHT;
-    worker->flight_count--;
-    td_scheduler_commit(&flight->batch);
+    TD_TRY(worker->device->backend->finish(runner_of(&step->batch), &results, &worker->failure));
+    worker->oldest_step = (worker->oldest_step + 1) % TD_MAX_STEPS_IN_FLIGHT;
+    worker->step_count--;
+    if (step->has_prefill) {
+        worker->prefills_in_flight--;
+        worker->prefilled_at = td_running_microseconds();
+    }
+    td_scheduler_commit(&worker->scheduler, &step->batch,
+                        td_running_microseconds() - step->launched_at);
 
     const int64_t now = td_microseconds();
-    for (int i = 0; i < flight->batch.run_count; i++) {
-        const td_run *run = &flight->batch.runs[i];
+    for (int i = 0; i < step->batch.run_count; i++) {
+        const td_run *run = &step->batch.runs[i];
         td_task *task = task_of(run->sequence);
-        const bool wanted = run->outputs > 0 && !task->stopped;
+        const bool wanted = run->outputs > 0 && !run->sequence->stopped;
 
         if (wanted && run->position + run->count >= run->sequence->known) {
             time_token(&worker->gauges, task, now);
             generated++;
         }
         for (int j = 0; j < run->outputs; j++, output++) {
-            if (!task->stopped && !task->kind->accept(task, &results, output)) {
-                stop(task);
+            if (!run->sequence->stopped && !task->kind->accept(task, &results, output)) {
+                td_sequence_stop(&task->sequence);
             }
         }
         const bool finished = advance(worker, task);
-        if (finished || (wanted && task->streams)) {
+        if (finished || (wanted && run->sequence->streams)) {
             worker->reports[report_count++] = (td_report){task, finished};
         }
     }
@@ -279,6 +266,8 @@ static td_status land(td_worker *worker)
     report(worker, worker->reports, report_count);
     return TD_OK;
 }
+
+// ---- The thread ----
 
 // Returns when the inbox is closed, or the device fails.
 static td_status serve(td_worker *worker)
@@ -298,17 +287,17 @@ static td_status serve(td_worker *worker)
             look_at(worker, task);
         }
 
-        const td_flight *flight = plan(worker);
+        td_step_in_flight *step = plan(worker);
         publish_gauges(worker);
-        if (flight) {
-            TD_TRY(launch(worker, flight));
+        if (step) {
+            TD_TRY(launch(worker, step));
         }
 
         // A task that is refused may have held up others.
-        idle = !refuse_overdue(worker) && worker->flight_count == 0;
-        if (worker->flight_count > 0 &&
-            (!flight || worker->flight_count == worker->device->backend->steps_in_flight)) {
-            TD_TRY(land(worker));
+        idle = !refuse_overdue(worker) && worker->step_count == 0;
+        if (worker->step_count > 0 &&
+            (!step || worker->step_count == worker->device->backend->steps_in_flight)) {
+            TD_TRY(finish_step(worker));
         }
     }
 }
@@ -316,13 +305,13 @@ static td_status serve(td_worker *worker)
 static void fail(td_worker *worker, td_task *task)
 {
     if (task->scheduled) {
-        unschedule(task);
+        unschedule(worker, task);
     }
     task->error = worker->failure;
     report(worker, &(td_report){task, true}, 1);
 }
 
-void *td_worker_run(void *argument)
+static void *run_thread(void *argument)
 {
     td_worker *worker = argument;
 
@@ -332,15 +321,73 @@ void *td_worker_run(void *argument)
     }
     td_error_prefix(&worker->failure, "%s", worker->device->name);
     worker->gauges.failed = true;
-    while (!td_list_is_empty(&worker->active)) {
-        const td_scheduler *scheduler = &instance_at(worker->active.next)->scheduler;
-        const bool runs = !td_list_is_empty(&scheduler->running);
+    while (!td_list_is_empty(&worker->scheduler.active)) {
+        const td_link *admitted = &worker->scheduler.admitted;
+        const td_link *waiting = &queue_at(worker->scheduler.active.next)->waiting;
 
-        fail(worker, task_at(runs ? scheduler->running.next : scheduler->waiting.next));
+        fail(worker, task_at(td_list_is_empty(admitted) ? waiting->next : admitted->next));
     }
     for (td_task *task;
          (task = td_exchange_receive(worker->exchange, &worker->inbox, TD_FOREVER));) {
         fail(worker, task);
     }
     return NULL;
+}
+
+static bool allocate(td_worker *worker)
+{
+    worker->reports = TD_NEW(td_report, worker->capacity.slots);
+
+    bool complete = worker->reports;
+    for (int i = 0; i < TD_MAX_STEPS_IN_FLIGHT; i++) {
+        td_batch *batch = &worker->steps[i].batch;
+
+        batch->runs = TD_NEW(td_run, worker->capacity.slots);
+        batch->step.entries = TD_NEW(td_step_entry, worker->capacity.rows);
+        complete = complete && batch->runs && batch->step.entries;
+    }
+    return complete;
+}
+
+td_status td_worker_start(td_worker *worker, td_device *device, td_exchange *exchange,
+                          const td_engine_config *config, td_error *error)
+{
+    worker->device = device;
+    worker->exchange = exchange;
+    worker->capacity = (td_capacity){
+        .slots = config->max_batch ? config->max_batch : device->backend->default_slots,
+        .rows = config->step_tokens ? config->step_tokens : device->backend->default_rows,
+    };
+    worker->fixed_rows = config->step_tokens > 0;
+    worker->kv_wait_ms = config->kv_wait_ms;
+    worker->review_at = TD_FOREVER;
+    td_scheduler_init(&worker->scheduler);
+    worker->scheduler.shares_prefixes = !config->no_prefix_cache;
+    worker->scheduler.paces = device->backend->paces_steps;
+    pthread_mutex_init(&worker->kv_pool_lock, NULL);
+    td_inbox_init(&worker->inbox, true);
+    if (!allocate(worker)) {
+        return td_fail_memory(error);
+    }
+    worker->started = pthread_create(&worker->thread, NULL, run_thread, worker) == 0;
+    if (!worker->started) {
+        return td_fail(error, TD_OUT_OF_MEMORY, "cannot start a thread for %s", device->name);
+    }
+    return TD_OK;
+}
+
+void td_worker_stop(td_worker *worker)
+{
+    if (worker->started) {
+        td_inbox_close(worker->exchange, &worker->inbox);
+        pthread_join(worker->thread, NULL);
+    }
+    for (int i = 0; i < TD_MAX_STEPS_IN_FLIGHT; i++) {
+        td_free(worker->steps[i].batch.runs);
+        td_free(worker->steps[i].batch.step.entries);
+    }
+    td_free(worker->reports);
+    td_inbox_destroy(&worker->inbox);
+    pthread_mutex_destroy(&worker->kv_pool_lock);
+    worker->device->backend->close(worker->device);
 }

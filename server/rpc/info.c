@@ -11,6 +11,7 @@ static void pack_work(td_record *fields, const td_engine_stats *work)
     td_pack_uint(td_pack_key(fields, "prompt_tokens"), work->prompt_tokens);
     td_pack_uint(td_pack_key(fields, "cached_tokens"), work->cached_tokens);
     td_pack_uint(td_pack_key(fields, "generated_tokens"), work->generated_tokens);
+    td_pack_uint(td_pack_key(fields, "preemptions"), work->preemptions);
 }
 
 static void pack_latencies(td_buffer *out, const td_latencies *latencies)

@@ -11,6 +11,7 @@ from tests.bench import (
     determinism,
     images,
     matrix,
+    pacing,
     protocols,
     rows,
     scoring,
@@ -39,6 +40,7 @@ ALL: dict[str, Suite] = {
     "http": protocols.http,
     "cpu": cpu.transformers,
     "llama": cpu.llama,
+    "pacing": pacing.pacing,
 }
 
 

@@ -120,9 +120,9 @@ def test_a_name_that_returns_has_none_of_the_old_prefixes(start, root):
             client.call("unload", name="model")
 
 
-def test_each_model_gets_an_equal_share_of_kv_memory(start, root):
+def test_models_that_come_and_go_share_one_kv_pool(start, root):
     daemon = start("--model", root / "a", "--kv-memory", 16 * PAGE, "--max-models", 2)
-    assert state(daemon)["kv_memory"] == 8 * PAGE
+    assert state(daemon)["kv_memory"] == 16 * PAGE
     with daemon.client() as client:
         load(client, root / "b")
         assert state(daemon)["kv_memory"] == 16 * PAGE
@@ -208,15 +208,15 @@ def test_unload_waits_for_its_model_and_holds_up_nothing_else(start, root):
         client.call("unload", name="b")
         load(client, root / "b", "a")
         assert_serves(client, "a", root / "b")
-        both = state(daemon)["kv_memory"]
+        both = state(daemon)["weight_memory"]
         wire.assert_usable()
 
         running.send(request(2, "cancel", id=1))
         assert wire.responses(1) == {1: (None, None)}
-        assert (state(daemon)["kv_memory"], holds(daemon, root / "a")) == (both // 2, False)
+        assert (state(daemon)["weight_memory"], holds(daemon, root / "a")) == (both // 2, False)
 
 
-def test_a_load_waits_for_the_share_of_a_model_that_is_leaving(start, root):
+def test_a_load_waits_for_the_place_of_a_model_that_is_leaving(start, root):
     daemon = start("--model", root / "a", "--max-models", 1)
     source = str(root / "b")
     with Wire(daemon.address) as wire, daemon.client() as client:

@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -72,16 +73,16 @@ def test_two_workers_give_the_same_results(start, two_workers, tiny_checkpoint):
 # ---- Turns ----
 
 
-def test_a_flood_of_calls_starves_no_other_connection(start):
-    daemon = start(*ONE_SLOT)
-    with Wire(daemon.address) as flood, Wire(daemon.address) as other:
-        with hold_the_slot(daemon):
-            flood.send(*(request(id, "generate", **LONG_REPLY) for id in range(1000)))
-            wait_for_state(daemon, queued=1000)
-            other.send(*(request(id, "generate", max_tokens=1) for id in range(3)))
-            wait_for_state(daemon, queued=1003)
+def test_a_flood_of_calls_starves_no_other_connection(start, faults):
+    daemon = start("--max-batch", 1, **faults.options)
+    with Wire(daemon.address) as flood, Wire(daemon.address) as other, faults.step.stalled():
+        flood.send(*(request(id, "generate", **LONG_REPLY) for id in range(1000)))
+        wait_for_state(daemon, running=1, queued=999)
+        other.send(*(request(id, "generate", max_tokens=1) for id in range(3)))
+        wait_for_state(daemon, queued=1002)
+
+        faults.step.stall(5 * LONG_REPLY["max_tokens"])  # the steps of five of the thousand
         assert [error for error, _ in other.responses(3).values()] == [None] * 3
-        assert state(daemon)["queued"] > 900
 
 
 # ---- The wait for memory ----
@@ -116,15 +117,19 @@ def test_a_wait_of_zero_is_for_ever(start):
         assert wire.responses(1)[1][0] is None
 
 
-def test_a_deep_pipeline_that_moves_is_never_refused(start):
-    daemon = start("--max-batch", 1, "--kv-wait-ms", 2000, "--max-open-calls", 30_000)
-    short = {**LONG_REPLY, "max_tokens": 24}
-    with Wire(daemon.address) as wire:
-        wire.send(*(request(id, "generate", **short) for id in range(30_000)))
-        began = time.monotonic()
-        while time.monotonic() - began < 3:
-            assert [error for error, _ in wire.responses(1).values()] == [None]
-        assert state(daemon)["queued"] > 0
+def test_a_queue_that_moves_is_never_refused(start, faults):
+    daemon = start("--max-batch", 1, "--step-tokens", 4, "--kv-wait-ms", 20, **faults.options)
+    with ExitStack() as stack, faults.step.stalled():
+        wires = [stack.enter_context(Wire(daemon.address)) for _ in range(3)]
+        for wire in wires:
+            wire.send(request(1, "score", prompt=[1] * 9))
+        wait_for_state(daemon, running=1, queued=2)
+        for _ in range(5):  # two steps for each call, and each is longer than the wait
+            faults.step.wait_for_stall()
+            time.sleep(0.05)
+            faults.step.stall()
+        faults.step.release()
+        assert [wire.responses(1)[1][0] for wire in wires] == [None] * 3
 
 
 def test_a_call_that_has_started_or_is_paused_is_never_refused(start):

@@ -73,10 +73,10 @@ def test_a_page_counts_only_after_the_same_pages(start, reference):
     assert generate(daemon, reference, [*first, *first, 5]) == PAGE
 
 
-def test_a_reply_is_not_cached(start, reference):
+def test_a_reply_is_cached_for_the_next_turn(start, reference):
     daemon, prompt = start(), random_ids(40)
     reply, _ = counted(daemon, "generate", prompt=prompt, max_tokens=60, ignore_eos=True)
-    assert generate(daemon, reference, prompt + reply["tokens"]) == PAGE
+    assert generate(daemon, reference, prompt + reply["tokens"] + [5, 6]) == 3 * PAGE
 
 
 def test_penalties_see_a_cached_prompt(start):

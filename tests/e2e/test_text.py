@@ -3,7 +3,6 @@
 import json
 import random
 import string
-import time
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ import tensord
 from tests.support.bpe import END_TOKEN, added_token, byte_level, spell
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import failed_start
+from tests.support.process import CPU_ROUNDING, cpu_seconds
 from tests.support.reference import Reference
 from tests.support.texts import AWKWARD, FIELDS, assert_same_as_peer, random_texts
 
@@ -189,14 +189,16 @@ def test_the_end_token_comes_from_the_checkpoint(serve):
 
 
 @pytest.mark.parametrize("letters", ["a", string.ascii_lowercase])
-def test_a_word_of_a_million_letters(client, tiny_checkpoint, letters):
+def test_a_word_of_a_million_letters(daemon, client, tiny_checkpoint, letters):
     word = "".join(random.Random(0).choices(letters, k=1_000_000))
     assert_same_as_peer(client, tiny_checkpoint / "tokenizer.json", [word], "tokens")
 
-    def seconds(text):
-        start = time.perf_counter()
-        client.tokenize(text)
-        return time.perf_counter() - start
+    def work(texts):
+        before = cpu_seconds(daemon)
+        for text in texts:
+            client.tokenize(text)
+        return cpu_seconds(daemon) - before
 
-    # Fifty times the letters would take 2,500 times as long in quadratic time.
-    assert seconds(word) < 500 * min(seconds(word[:20_000]) for _ in range(3))
+    # In quadratic time, the word would take fifty times as long as its fiftieths together.
+    pieces = [word[start : start + 20_000] for start in range(0, len(word), 20_000)]
+    assert work([word]) < 10 * (work(pieces) + 2 * CPU_ROUNDING)

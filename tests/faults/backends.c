@@ -146,10 +146,10 @@ static td_status load(td_runner **runner, td_device *device, const td_model *mod
     return real->load(runner, device, model, capacity, cancelled, error);
 }
 
-static td_status admit(td_runner *runner, int slot, td_error *error)
+static td_status admit(td_runner *runner, int slot, int token_count, td_error *error)
 {
     TD_TRY(may_fault(error));
-    return real->admit(runner, slot, error);
+    return real->admit(runner, slot, token_count, error);
 }
 
 static td_status launch(td_runner *runner, const td_step *step, td_error *error)

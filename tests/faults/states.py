@@ -109,7 +109,8 @@ def states(models):
     graph = [node("neg", ["x"], "h"), node("exp", ["h"], "y")]
     define = call("graph_define", name="g", inputs=["x"], nodes=graph, outputs=["y"])
     many_values = call("detokenize", tokens=[70] * work.MANY_VALUES)
-    large_result = call("score", prompt=[1] * 200, top_logprobs=64)
+    # Windows that do not overlap leave nothing in the prefix cache, which allocates off the loop.
+    large_result = call("score", prompt=[1] * 200, top_logprobs=64, stride=128)
     completion = complete(prompt=work.PROSE)
     return {
         "arriving": State(GENERATE, half_sent, is_accepted=False),

@@ -1,65 +1,69 @@
-// The scheduler, driven by hand and by a seeded simulation with two steps in flight.
-#include "engine/decode/scheduler.h"
-#include "kernels/step/sampling.h"
-#include "tests/unit/suite.h"
+// The scheduler, driven by hand.
+#include "engine/job.h"
+#include "tests/unit/scheduling.h"
 
 enum {
+    PAGE = TD_PAGE_POSITIONS,
     SLOTS = 6,
     PAGES = 20,
     ROWS = 100,
     CONTEXT = 256,
-    SEQUENCES = 300,
     TEXTS = 8
 };
 
-typedef struct {
-    td_run runs[SLOTS];
-    td_step_entry entries[ROWS];
-    td_batch batch;
-} storage;
-
 static td_scheduler scheduler;
-static storage batches[2];
+static td_model_queue queue;
+static batch_storage storage[2];
+
+// Texts are alike up to position 40, and in pairs up to 100. Replies continue them.
+static int32_t texts[TEXTS][CONTEXT];
 
 static void set_up(void)
 {
-    td_error error;
-
-    ck_assert(!td_scheduler_init(&scheduler, (td_capacity){SLOTS, PAGES, ROWS}, CONTEXT, &error));
-    for (size_t i = 0; i < TD_COUNT(batches); i++) {
-        batches[i].batch = (td_batch){.runs = batches[i].runs, .step.entries = batches[i].entries};
+    td_scheduler_init(&scheduler);
+    open_queue(&queue, &scheduler, (td_capacity){SLOTS, PAGES, ROWS}, CONTEXT, 1);
+    for (int text = 0; text < TEXTS; text++) {
+        for (int i = 0; i < CONTEXT; i++) {
+            texts[text][i] = i + (i < 40 ? 0 : i < 100 ? text / 2 : text);
+        }
     }
 }
 
+// The sequences that a test leaves are gone with its stack, so only the pool's books are closed.
 static void tear_down(void)
 {
-    td_scheduler_destroy(&scheduler);
+    td_model_queue_close(&queue);
 }
 
-// Texts are alike up to position 40, and in pairs up to 100.
-static int32_t texts[TEXTS][CONTEXT];
+static void add_to(td_model_queue *model, td_sequence *sequence, uint64_t client, int prompt,
+                   int reply)
+{
+    *sequence = reply_to(texts[client % TEXTS], prompt, reply);
+    sequence->client = client;
+    td_scheduler_add(&scheduler, model, sequence);
+}
 
 static void add(td_sequence *sequence, uint64_t client, int prompt, int reply)
 {
-    int32_t *text = texts[client % TEXTS];
-
-    for (int i = 0; i < CONTEXT; i++) {
-        text[i] = i + (int)(i < 40 ? 0 : i < 100 ? client % TEXTS / 2 : client % TEXTS);
-    }
-    *sequence = (td_sequence){.tokens = text,
-                              .client = client,
-                              .known = prompt,
-                              .first_output = prompt - 1,
-                              .end = prompt + reply - 1};
-    td_scheduler_add(&scheduler, sequence);
+    add_to(&queue, sequence, client, prompt, reply);
 }
 
 static const td_batch *step(void)
 {
-    td_scheduler_plan(&scheduler, &batches[0].batch);
-    td_scheduler_commit(&batches[0].batch);
-    return &batches[0].batch;
+    td_batch *batch = batch_in(storage);
+
+    td_scheduler_plan(&scheduler, batch);
+    td_scheduler_commit(&scheduler, batch, 0);
+    return batch;
 }
+
+static void end(td_sequence *sequence)
+{
+    td_sequence_stop(sequence);
+    td_scheduler_remove(&scheduler, sequence);
+}
+
+// ---- Steps and turns ----
 
 START_TEST(decodes_go_first_and_prefill_fills_the_budget)
 {
@@ -98,26 +102,116 @@ START_TEST(a_flood_delays_another_client_by_one_admission)
 }
 END_TEST
 
+// Two calls hold 7 pages each, and are paused. The third needs 7 of the 6 that are left.
+static void leave_one_waiting(td_sequence sequences[3])
+{
+    scheduler.shares_prefixes = false;
+    for (int i = 0; i < 3; i++) {
+        add(&sequences[i], (uint64_t)i, 200, 20);
+    }
+    for (int i = 0; i < 6; i++) {
+        step();
+    }
+    ck_assert(scheduler.running == 2 && !scheduler.starved);
+    sequences[0].paused = sequences[1].paused = true;
+}
+
 START_TEST(small_calls_do_not_overtake_one_that_waits_for_pages)
 {
     td_sequence sequences[4];
 
-    for (int i = 0; i < 3; i++) {
-        add(&sequences[i], (uint64_t)i, 1, CONTEXT - 1);
-    }
+    leave_one_waiting(sequences);
     add(&sequences[3], 3, 1, 1);
-    ck_assert_int_eq(step()->run_count, 2);
-    ck_assert(!scheduler.starved);
-
-    sequences[0].paused = true;
-    ck_assert_int_eq(step()->run_count, 1);
+    ck_assert_int_eq(step()->run_count, 0);
     ck_assert(scheduler.starved);
 
-    td_sequence_stop(&sequences[0]);
-    td_scheduler_remove(&scheduler, &sequences[0]);
+    end(&sequences[0]);
+    ck_assert_ptr_eq(step()->runs[0].sequence, &sequences[2]);
+    ck_assert(!scheduler.starved);
+}
+END_TEST
+
+START_TEST(nor_do_the_calls_of_another_model)
+{
+    td_sequence sequences[4];
+    td_model_queue other;
+
+    leave_one_waiting(sequences);
+    open_queue(&other, &scheduler, (td_capacity){SLOTS, PAGES, ROWS}, CONTEXT, 1);
+    add_to(&other, &sequences[3], 3, 1, 1);
+    ck_assert_int_eq(step()->run_count, 0);
+
+    end(&sequences[2]);
+    ck_assert_ptr_eq(step()->runs[0].sequence, &sequences[3]);
+    end(&sequences[3]);
+    td_model_queue_close(&other);
+}
+END_TEST
+
+// ---- Growing and preemption ----
+
+START_TEST(a_sequence_holds_only_the_pages_that_it_has_reached)
+{
+    td_sequence sequence;
+
+    add(&sequence, 0, 1, CONTEXT - 1);
+    for (int position = 0; position < CONTEXT - 1; position++) {
+        step();
+        ck_assert_uint_eq(scheduler.pool.held_bytes, position / PAGE + 1);
+    }
+}
+END_TEST
+
+// Four sequences of five pages fill the pool, and the next step of each needs a sixth.
+static void fill_the_pool(td_sequence sequences[4])
+{
+    scheduler.shares_prefixes = false;
+    for (int i = 0; i < 4; i++) {
+        add(&sequences[i], (uint64_t)i, 1, CONTEXT - 1);
+    }
+    while (sequences[0].planned < 5 * PAGE - 1) {
+        step();
+    }
+}
+
+START_TEST(the_newest_gives_way_and_goes_on_from_where_it_was)
+{
+    td_sequence sequences[5];
+
+    fill_the_pool(sequences);
+    step();
+    add(&sequences[4], 4, 1, 1);
+    ck_assert_int_eq(step()->run_count, 3);
+    ck_assert(scheduler.preemptions == 1 && sequences[3].table.count == 0);
+
+    end(&sequences[0]);
+    int outputs = 0;
+    while (sequences[3].table.count == 0 || sequences[3].planned <= 5 * PAGE) {
+        const td_run *run = &step()->runs[2];
+
+        ck_assert_ptr_eq(run->sequence, &sequences[3]);
+        outputs += run->outputs;
+    }
+    ck_assert(outputs == 1 && sequences[3].planned == 5 * PAGE + 1);
+}
+END_TEST
+
+START_TEST(a_sequence_is_preempted_only_once_its_steps_have_ended)
+{
+    td_sequence sequences[4];
+    td_batch *in_flight = batch_in(&storage[1]);
+
+    fill_the_pool(sequences);
+    ck_assert(td_scheduler_plan(&scheduler, in_flight));
+    ck_assert(!td_scheduler_plan(&scheduler, batch_in(storage)));
+    ck_assert_uint_eq(scheduler.preemptions, 0);
+
+    td_scheduler_commit(&scheduler, in_flight, 0);
     ck_assert_int_eq(step()->run_count, 3);
 }
 END_TEST
+
+// ---- The prefix cache ----
 
 START_TEST(a_prefix_is_run_once_and_only_whole_equal_pages_count)
 {
@@ -125,35 +219,50 @@ START_TEST(a_prefix_is_run_once_and_only_whole_equal_pages_count)
     td_sequence same;
     td_sequence other;
 
-    add(&first, 0, 2 * TD_PAGE_POSITIONS + 1, 1);
-    add(&same, TEXTS, 2 * TD_PAGE_POSITIONS + 1, 1);
-    add(&other, 2, 2 * TD_PAGE_POSITIONS + 1, 1);
+    add(&first, 0, 2 * PAGE + 1, 1);
+    add(&same, TEXTS, 2 * PAGE + 1, 1);
+    add(&other, 2, 2 * PAGE + 1, 1);
 
     const td_batch *batch = step();
     ck_assert_int_eq(batch->run_count, 3);
     ck_assert_int_eq(batch->runs[1].count, 1);
-    ck_assert_int_eq(batch->runs[2].position, TD_PAGE_POSITIONS);
-    ck_assert_int_eq(scheduler.pages.unheld_count, PAGES - 3 - 1 - 2);
+    ck_assert_int_eq(batch->runs[2].position, PAGE);
+    ck_assert_uint_eq(scheduler.pool.held_bytes, 3 + 1 + 2);
 }
 END_TEST
 
-// Runs the one text in a scope, and returns how much of it the cache had.
-static int cached_in(uint64_t identity, const char *salt, size_t salt_size)
+// Runs the first text to its end, and returns how much of it the cache had.
+static int cached_of(td_prefix_scope scope, int prompt, int reply)
 {
     td_sequence sequence;
 
-    add(&sequence, 0, 2 * TD_PAGE_POSITIONS + 1, 1);
-    sequence.scope = (td_prefix_scope){identity, {salt, salt_size}};
-    step();
+    add(&sequence, 0, prompt, reply);
+    sequence.scope = scope;
+    while (!td_sequence_is_done(&sequence)) {
+        step();
+    }
     td_scheduler_remove(&scheduler, &sequence);
     return sequence.cached;
+}
+
+START_TEST(a_reply_is_cached_even_after_a_page_that_was_run_twice)
+{
+    ck_assert_int_eq(cached_of((td_prefix_scope){0}, PAGE, 1), 0);
+    ck_assert_int_eq(cached_of((td_prefix_scope){0}, PAGE, 2 * PAGE + 1), 0);
+    ck_assert_int_eq(cached_of((td_prefix_scope){0}, 5 * PAGE, 1), 3 * PAGE);
+}
+END_TEST
+
+static int cached_in(uint64_t identity, const char *salt, size_t salt_size)
+{
+    return cached_of((td_prefix_scope){identity, {salt, salt_size}}, 2 * PAGE + 1, 1);
 }
 
 START_TEST(a_prefix_is_shared_only_within_one_identity_and_salt)
 {
     char longest[TD_MAX_SALT_BYTES] = {0};
 
-    for (int cached = 0; cached <= 2 * TD_PAGE_POSITIONS; cached += 2 * TD_PAGE_POSITIONS) {
+    for (int cached = 0; cached <= 2 * PAGE; cached += 2 * PAGE) {
         ck_assert_int_eq(cached_in(1, NULL, 0), cached);
         ck_assert_int_eq(cached_in(1 + (1ULL << 32), NULL, 0), cached);
         ck_assert_int_eq(cached_in(1, "a", 1), cached);
@@ -164,139 +273,25 @@ START_TEST(a_prefix_is_shared_only_within_one_identity_and_salt)
             ck_assert_int_eq(cached_in(1, longest, sizeof longest), cached);
         }
     }
-    ck_assert_int_eq(cached_in(1, "", 0), 2 * TD_PAGE_POSITIONS);
+    ck_assert_int_eq(cached_in(1, "", 0), 2 * PAGE);
 }
 END_TEST
 
-typedef struct {
+START_TEST(another_model_takes_blank_memory_before_it_evicts_a_prefix)
+{
+    td_model_queue larger;
     td_sequence sequence;
-    int ran;
-    int outputs;
-    bool open;
-    bool stopped;
-} simulated;
 
-static int below(uint64_t *state, int bound)
-{
-    return (int)(td_mix(++*state) % (uint64_t)bound);
-}
-
-// What a device would hold: in each cell, a hash of the tokens up to its position.
-static uint64_t cells[PAGES * TD_PAGE_POSITIONS];
-
-// Every page has as many holders as page tables name it.
-static void audit(const simulated *all)
-{
-    int holders[PAGES] = {0};
-    int unheld = 0;
-    bool sound = true;
-
-    for (const simulated *each = all; each < all + SEQUENCES; each++) {
-        const int32_t *pages = each->open && each->sequence.slot >= 0
-                                   ? td_scheduler_pages(&scheduler, &each->sequence)
-                                   : NULL;
-
-        for (int i = 0; pages && i < scheduler.pages_per_slot && pages[i] != TD_NO_PAGE; i++) {
-            holders[pages[i]]++;
-        }
+    cached_in(0, NULL, 0);
+    open_queue(&larger, &scheduler, (td_capacity){SLOTS, PAGES / 3, ROWS}, CONTEXT, 3);
+    for (int pages = PAGES / 3 - 1; pages <= PAGES / 3; pages++) {
+        add_to(&larger, &sequence, 0, pages * PAGE, 1);
+        sequence.cacheable = 0;
+        step();
+        end(&sequence);
+        ck_assert_int_eq(cached_in(0, NULL, 0), pages < PAGES / 3 ? 2 * PAGE : 0);
     }
-    for (int i = 0; i < PAGES; i++) {
-        const td_page *page = &scheduler.pages.pages[i];
-
-        sound &= page->holders == holders[i] && (holders[i] <= 1 || page->shared);
-        sound &= td_list_is_empty(&page->unheld) == (holders[i] > 0);
-        sound &= !page->shared || td_pages_find(&scheduler.pages, (td_prefix_scope){0},
-                                                page->previous, page->tokens) == i;
-        unheld += holders[i] == 0;
-    }
-    ck_assert(sound && unheld == scheduler.pages.unheld_count);
-}
-
-// Runs a batch: each sequence must find its own history in its pages, and no other's.
-static void land(const td_batch *batch)
-{
-    const td_step_entry *entry = batch->step.entries;
-    bool sound = batch->step.size.rows <= ROWS;
-
-    td_scheduler_commit(batch);
-    for (const td_run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
-        const td_sequence *sequence = run->sequence;
-        const int32_t *pages = td_scheduler_pages(&scheduler, sequence);
-        simulated *each = TD_CONTAINER_OF(sequence, simulated, sequence);
-        uint64_t history = 0;
-
-        sound &= each->open && sequence->cached + each->ran == run->position;
-        sound &= run->count == 1 || run->position + run->count <= sequence->known;
-        for (int i = 0; i < run->position + run->count; i++) {
-            history =
-                td_mix(history + 1 +
-                       (i < sequence->known ? (uint64_t)sequence->tokens[i] : (uintptr_t)each));
-            if (i >= run->position) {
-                sound &= entry->row.position == i;
-                cells[entry++->row.cell] = history;
-            }
-            sound &=
-                cells[pages[i / TD_PAGE_POSITIONS] * TD_PAGE_POSITIONS + i % TD_PAGE_POSITIONS] ==
-                history;
-        }
-        each->ran += run->count;
-        each->outputs += run->outputs;
-    }
-    ck_assert(sound);
-}
-
-static int retire(simulated *all)
-{
-    int count = 0;
-
-    for (simulated *each = all; each < all + SEQUENCES; each++) {
-        if (each->open && td_sequence_is_done(&each->sequence)) {
-            ck_assert(each->stopped ||
-                      each->outputs == each->sequence.end - each->sequence.first_output);
-            td_scheduler_remove(&scheduler, &each->sequence);
-            each->open = false;
-            count++;
-        }
-    }
-    return count;
-}
-
-START_TEST(every_sequence_ends_once_and_no_page_is_lost)
-{
-    static simulated all[SEQUENCES];
-    uint64_t random = (uint64_t)_i << 32;
-    int added = 0;
-    int ended = 0;
-
-    memset(all, 0, sizeof all);
-    for (int turn = 0; ended < SEQUENCES; turn++) {
-        ck_assert_int_lt(turn, 50000);
-        if (added < SEQUENCES && below(&random, 4) == 0) {
-            all[added].open = true;
-            add(&all[added++].sequence, (uint64_t)below(&random, TEXTS), 1 + below(&random, 200),
-                1 + below(&random, 56));
-        }
-
-        simulated *victim = &all[below(&random, SEQUENCES)];
-        victim->sequence.paused = below(&random, 8) == 0;
-        if (victim->open && below(&random, 20) == 0) {
-            victim->stopped = true;
-            td_sequence_stop(&victim->sequence);
-        }
-        td_scheduler_plan(&scheduler, &batches[turn % 2].batch);
-        audit(all);
-        land(&batches[(turn + 1) % 2].batch);
-        ended += retire(all);
-    }
-    ck_assert_int_eq(scheduler.pages.unheld_count, PAGES);
-
-    int hits = 0;
-    for (int i = 0; i < SEQUENCES; i++) {
-        hits += all[i].sequence.cached > 0;
-    }
-    ck_assert_int_gt(hits, SEQUENCES / 4);
-    ck_assert_int_eq(scheduler.free_slot_count, SLOTS);
-    ck_assert(td_list_is_empty(&scheduler.waiting));
+    td_model_queue_close(&larger);
 }
 END_TEST
 
@@ -310,9 +305,14 @@ Suite *td_test_suite(void)
     tcase_add_test(cases, decodes_go_first_and_prefill_fills_the_budget);
     tcase_add_test(cases, a_flood_delays_another_client_by_one_admission);
     tcase_add_test(cases, small_calls_do_not_overtake_one_that_waits_for_pages);
+    tcase_add_test(cases, nor_do_the_calls_of_another_model);
+    tcase_add_test(cases, a_sequence_holds_only_the_pages_that_it_has_reached);
+    tcase_add_test(cases, the_newest_gives_way_and_goes_on_from_where_it_was);
+    tcase_add_test(cases, a_sequence_is_preempted_only_once_its_steps_have_ended);
     tcase_add_test(cases, a_prefix_is_run_once_and_only_whole_equal_pages_count);
+    tcase_add_test(cases, a_reply_is_cached_even_after_a_page_that_was_run_twice);
     tcase_add_test(cases, a_prefix_is_shared_only_within_one_identity_and_salt);
-    tcase_add_loop_test(cases, every_sequence_ends_once_and_no_page_is_lost, 0, 20);
+    tcase_add_test(cases, another_model_takes_blank_memory_before_it_evicts_a_prefix);
     suite_add_tcase(suite, cases);
     return suite;
 }

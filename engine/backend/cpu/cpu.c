@@ -51,6 +51,37 @@ static void close_device(td_device *device)
     td_free(device);
 }
 
+// The host's memory is shared with everything else, so this is all that the daemon may use.
+static uint64_t free_memory(const td_device *device)
+{
+    return device->memory;
+}
+
+// Maps rather than allocates, so that pages which are never used cost nothing.
+static td_status reserve(void **block, uint64_t bytes, const char *remedy, td_error *error)
+{
+    void *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (mapping == MAP_FAILED) {
+        return td_fail(error, TD_OUT_OF_MEMORY, "cannot reserve %s. Lower %s",
+                       td_bytes_text(bytes).text, remedy);
+    }
+    *block = mapping;
+    return TD_OK;
+}
+
+static td_status allocate_kv(td_device *device, uint64_t bytes, td_error *error)
+{
+    return reserve(&device->kv_pool, bytes, "--kv-memory", error);
+}
+
+static void free_kv(td_device *device, uint64_t bytes)
+{
+    munmap(device->kv_pool, bytes);
+    device->kv_pool = NULL;
+}
+
 static void *take(cpu_runner *runner, size_t count, size_t item_size)
 {
     const size_t offset = runner->block_size;
@@ -69,7 +100,6 @@ static void lay_out(cpu_runner *runner)
 
     runner->block_size = 0;
     state->slots = take(runner, state->capacity.slots, td_slot_bytes(shape));
-    state->cache = take(runner, state->capacity.pages, td_model_page_bytes(runner->model));
     state->residual = take(runner, rows, row_bytes);
     state->normed = take(runner, rows, row_bytes);
     state->query = take(runner, rows * shape->heads, td_head_stride(shape) * sizeof(float));
@@ -93,17 +123,12 @@ static void unload(td_runner *base)
     td_free(runner);
 }
 
-// The block is mapped rather than allocated, so that pages which are never used cost nothing.
 static td_status map_block(cpu_runner *runner, td_error *error)
 {
-    lay_out(runner);
+    void *block;
 
-    void *block = mmap(NULL, runner->block_size, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (block == MAP_FAILED) {
-        return td_fail(error, TD_OUT_OF_MEMORY, "cannot reserve %s. Lower --kv-memory",
-                       td_bytes_text(runner->block_size).text);
-    }
+    lay_out(runner);
+    TD_TRY(reserve(&block, runner->block_size, "--max-batch or --step-tokens", error));
     runner->block = block;
     lay_out(runner);
     runner->base.slots = runner->state.slots;
@@ -122,6 +147,7 @@ static td_status load(td_runner **loaded, td_device *device, const td_model *mod
     runner->state = (td_cpu_state){
         .shape = model->shape,
         .capacity = capacity,
+        .cache = device->kv_pool,
         .team = ((cpu_device *)device)->team,
         .vector = td_best_vector_kernels(),
         .uses_blas = !device->deterministic && td_blas_open(),
@@ -146,10 +172,11 @@ static td_model_view view(const td_runner *base)
 }
 
 // The kernels read the host's own slots.
-static td_status admit(td_runner *runner, int slot, td_error *error)
+static td_status admit(td_runner *runner, int slot, int token_count, td_error *error)
 {
     (void)runner;
     (void)slot;
+    (void)token_count;
     (void)error;
     return TD_OK;
 }
@@ -174,12 +201,16 @@ static td_status finish(td_runner *base, td_step_results *results, td_error *err
 
 const td_backend td_cpu_backend = {
     .steps_in_flight = 1,
+    .paces_steps = true,
     .default_slots = 64,
     .default_rows = 256,
     .default_kv_share = 0.25,
     .lane = &td_cpu_lane_backend,
     .open = open_device,
     .close = close_device,
+    .free_memory = free_memory,
+    .allocate_kv = allocate_kv,
+    .free_kv = free_kv,
     .load = load,
     .unload = unload,
     .view = view,

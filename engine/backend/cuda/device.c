@@ -119,6 +119,16 @@ static td_status open_device(td_device **opened, int ordinal, int threads, td_er
     return TD_OK;
 }
 
+// A device that cannot tell has failed, which the next allocation reports.
+static uint64_t free_memory_now(const td_device *base)
+{
+    size_t free_memory;
+    size_t memory;
+
+    cudaSetDevice(((const td_cuda_device *)base)->ordinal);
+    return cudaMemGetInfo(&free_memory, &memory) == cudaSuccess ? free_memory : base->free_memory;
+}
+
 static td_model_view view(const td_runner *base)
 {
     const td_cuda_runner *runner = (const td_cuda_runner *)base;
@@ -135,6 +145,9 @@ const td_backend td_cuda_backend = {
     .prepare = prepare,
     .open = open_device,
     .close = close_device,
+    .free_memory = free_memory_now,
+    .allocate_kv = td_cuda_allocate_kv,
+    .free_kv = td_cuda_free_kv,
     .load = td_cuda_load,
     .unload = td_cuda_unload,
     .view = view,

@@ -1,9 +1,37 @@
-// Puts a model on a GPU: its weights, its KV cache, and everything that a step needs.
+// Puts a model on a GPU: its weights, and everything that a step needs.
 //
 // Each array is an allocation of its own, so that compute-sanitizer sees any overrun. All of
 // the work, and the warm-up, runs on the loading lane: the worker may be capturing on its own.
 #include "engine/backend/cuda/runner.h"
 #include "proto/core/alloc.h"
+
+static td_status take_memory(void **block, size_t bytes, td_error *error)
+{
+    const cudaError_t code = cudaMalloc(block, bytes);
+
+    if (code == cudaErrorMemoryAllocation) {
+        cudaGetLastError();
+        return td_fail(error, TD_OUT_OF_MEMORY,
+                       "the GPU has no room for another %s. Lower --kv-memory, or free some",
+                       td_bytes_text(bytes).text);
+    }
+    TD_CUDA_TRY(code);
+    return TD_OK;
+}
+
+td_status td_cuda_allocate_kv(td_device *device, uint64_t bytes, td_error *error)
+{
+    TD_CUDA_TRY(cudaSetDevice(((td_cuda_device *)device)->ordinal));
+    return take_memory(&device->kv_pool, bytes, error);
+}
+
+void td_cuda_free_kv(td_device *device, uint64_t bytes)
+{
+    (void)bytes;
+    cudaSetDevice(((td_cuda_device *)device)->ordinal);
+    cudaFree(device->kv_pool);
+    device->kv_pool = NULL;
+}
 
 td_status td_cuda_allocate(td_cuda_runner *runner, void *array, size_t count, size_t item_size,
                            td_error *error)
@@ -14,14 +42,7 @@ td_status td_cuda_allocate(td_cuda_runner *runner, void *array, size_t count, si
                     runner->allocation_count + 1, sizeof block)) {
         return td_fail_memory(error);
     }
-    const cudaError_t code = cudaMalloc(&block, count * item_size);
-    if (code == cudaErrorMemoryAllocation) {
-        cudaGetLastError();
-        return td_fail(error, TD_OUT_OF_MEMORY,
-                       "the GPU has no room for another %s. Lower --kv-memory, or free some",
-                       td_bytes_text(count * item_size).text);
-    }
-    TD_CUDA_TRY(code);
+    TD_TRY(take_memory(&block, count * item_size, error));
     runner->allocations[runner->allocation_count++] = block;
     memcpy(array, &block, sizeof block);
     TD_CUDA_TRY(cudaMemsetAsync(block, 0, count * item_size, runner->device->loading.stream));
@@ -51,8 +72,8 @@ static td_status allocate_flight(td_cuda_flight *flight, size_t rows, td_error *
 {
     td_cuda_step *step = &flight->step;
     const size_t row_bytes = sizeof(td_step_entry) + (1 + TD_TOP_STRIDE) * sizeof(td_candidate) +
-                             sizeof(td_spread) + sizeof(float) + sizeof(td_cuda_admission) +
-                             sizeof(int32_t);
+                             sizeof(td_spread) + sizeof(float) +
+                             TD_CUDA_SLOT_PARTS * sizeof(td_cuda_admission) + sizeof(int32_t);
 
     TD_CUDA_TRY(cudaMallocHost((void **)&step->entries, rows * row_bytes));
     step->results.chosen = (td_candidate *)(step->entries + rows);
@@ -60,7 +81,7 @@ static td_status allocate_flight(td_cuda_flight *flight, size_t rows, td_error *
     step->results.stats = (td_spread *)(step->results.top + rows * TD_TOP_STRIDE);
     step->row_logprobs = (float *)(step->results.stats + rows);
     flight->admissions = (td_cuda_admission *)(step->row_logprobs + rows);
-    flight->places = (int32_t *)(flight->admissions + rows);
+    flight->places = (int32_t *)(flight->admissions + rows * TD_CUDA_SLOT_PARTS);
     TD_CUDA_TRY(cudaEventCreateWithFlags(&flight->ended, cudaEventDisableTiming));
     return TD_OK;
 }
@@ -82,7 +103,6 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
         size_t item_size;
     } arrays[] = {
         {&memory->slots, (size_t)memory->capacity.slots, td_slot_bytes(shape)},
-        {&memory->cache, (size_t)memory->capacity.pages, td_model_page_bytes(runner->model)},
         {&memory->entries, rows, sizeof(td_step_entry)},
         {&memory->residual, rows, width * sizeof(float)},
         {&memory->normed, rows, width * element},
@@ -152,6 +172,7 @@ td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *mo
     runner->state.deterministic = device->deterministic;
     runner->state.memory.shape = model->shape;
     runner->state.memory.capacity = capacity;
+    runner->state.memory.cache = device->kv_pool;
     if (fill(runner, cancelled, error) != TD_OK) {
         td_cuda_judge_failed_load(runner->device, error);
         td_cuda_unload(&runner->base);

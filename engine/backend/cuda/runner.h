@@ -7,6 +7,9 @@
 
 #define TD_CUDA_GRAPHS 128
 
+// The most ranges that an admission copies of one slot.
+#define TD_CUDA_SLOT_PARTS 3
+
 typedef struct {
     td_device base;
     int ordinal;
@@ -50,6 +53,9 @@ typedef struct {
     td_cuda_graph graphs[TD_CUDA_GRAPHS];
 } td_cuda_runner;
 
+td_status td_cuda_allocate_kv(td_device *device, uint64_t bytes, td_error *error);
+void td_cuda_free_kv(td_device *device, uint64_t bytes);
+
 td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *model,
                        td_capacity capacity, const atomic_bool *cancelled, td_error *error);
 void td_cuda_unload(td_runner *base);
@@ -69,7 +75,7 @@ td_status td_cuda_load_unet(struct td_unet **loaded, td_device *device, const st
                             const atomic_bool *cancelled, td_error *error);
 void td_cuda_unload_unet(struct td_unet *loaded, td_device *device);
 
-td_status td_cuda_admit(td_runner *base, int index, td_error *error);
+td_status td_cuda_admit(td_runner *base, int index, int token_count, td_error *error);
 td_status td_cuda_launch(td_runner *base, const td_step *step, td_error *error);
 td_status td_cuda_finish(td_runner *base, td_step_results *results, td_error *error);
 

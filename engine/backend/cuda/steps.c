@@ -5,6 +5,9 @@
 // A capture costs the host about as much as this many direct launches.
 #define DIRECT_LAUNCHES 4
 
+// So many unused bytes of a slot are copied sooner than another range is begun.
+#define COPIED_GAP 1024
+
 static td_status run_ops(const td_cuda_runner *runner, const td_cuda_step *step, td_error *error)
 {
     for (size_t i = 0; i < runner->model->op_count; i++) {
@@ -115,20 +118,38 @@ td_status td_cuda_finish(td_runner *base, td_step_results *results, td_error *er
     return TD_OK;
 }
 
-// One kernel copies all of a step's new slots. The host's do not change until they are free again.
-td_status td_cuda_admit(td_runner *base, int index, td_error *error)
+// Adds the bytes [start, end) of a slot to those that the step copies. They follow any before.
+static void add_range(td_cuda_flight *flight, int index, td_slot slot, const void *start,
+                      const void *end)
+{
+    const td_cuda_admission range = {
+        index,
+        (int32_t)((const char *)start - (char *)slot.sampling),
+        (int32_t)((const char *)end - (char *)slot.sampling),
+    };
+
+    if (range.start > 0 &&
+        range.start - flight->admissions[flight->admission_count - 1].end <= COPIED_GAP) {
+        flight->admissions[flight->admission_count - 1].end = range.end;
+    } else {
+        flight->admissions[flight->admission_count++] = range;
+    }
+}
+
+// One kernel copies what is in use of a step's new slots. The host's do not change while their
+// sequences have steps in flight.
+td_status td_cuda_admit(td_runner *base, int index, int token_count, td_error *error)
 {
     td_cuda_runner *runner = (td_cuda_runner *)base;
     td_cuda_flight *flight = &runner->flights[runner->launched % TD_MAX_STEPS_IN_FLIGHT];
-    const td_model_shape *shape = &runner->model->shape;
-    const td_slot slot = td_slot_at(base->slots, shape, index);
-    const char *end = slot.sampling->bias_count > 0
-                          ? (char *)(slot.biases + slot.sampling->bias_count)
-                          : (char *)(slot.tokens + slot.sampling->known);
+    const td_slot slot = td_slot_at(base->slots, &runner->model->shape, index);
 
     (void)error;
-    flight->admissions[flight->admission_count++] =
-        (td_cuda_admission){index, (int32_t)(end - (char *)slot.sampling)};
+    add_range(flight, index, slot, slot.sampling, slot.pages + td_pages_for(token_count));
+    add_range(flight, index, slot, slot.tokens, slot.tokens + token_count);
+    if (slot.sampling->bias_count > 0) {
+        add_range(flight, index, slot, slot.biases, slot.biases + slot.sampling->bias_count);
+    }
     return TD_OK;
 }
 

@@ -45,6 +45,24 @@ static td_status describe_tensor(td_fingerprint_part *part, const td_stored_tens
     return TD_OK;
 }
 
+static td_fingerprint fingerprint_of_bytes(const void *data, size_t size)
+{
+    const XXH128_hash_t hash = XXH3_128bits(data, size);
+    td_fingerprint fingerprint;
+
+    snprintf(fingerprint.text, sizeof fingerprint.text, "%016" PRIx64 "%016" PRIx64, hash.high64,
+             hash.low64);
+    return fingerprint;
+}
+
+void td_fingerprint_add_context(td_fingerprint *fingerprint, int context)
+{
+    char text[sizeof fingerprint->text + 16];
+    const int size = snprintf(text, sizeof text, "%s %d", fingerprint->text, context);
+
+    *fingerprint = fingerprint_of_bytes(text, (size_t)size);
+}
+
 td_status td_fingerprint_of(td_fingerprint *fingerprint, const td_fingerprint_part *settings,
                             size_t setting_count, const td_shards *shards, td_error *error)
 {
@@ -60,9 +78,7 @@ td_status td_fingerprint_of(td_fingerprint *fingerprint, const td_fingerprint_pa
         status = describe_tensor(&parts[setting_count + i], &shards->tensors[i], error);
     }
 
-    const XXH128_hash_t hash = XXH3_128bits(parts, count * sizeof *parts);
-    snprintf(fingerprint->text, sizeof fingerprint->text, "%016" PRIx64 "%016" PRIx64, hash.high64,
-             hash.low64);
+    *fingerprint = fingerprint_of_bytes(parts, count * sizeof *parts);
     td_free(parts);
     return status;
 }

@@ -23,4 +23,7 @@ td_fingerprint_part td_named_part(const char *name, td_text content);
 td_status td_fingerprint_of(td_fingerprint *fingerprint, const td_fingerprint_part *settings,
                             size_t setting_count, const td_shards *shards, td_error *error);
 
+// For a model whose context has been cut.
+void td_fingerprint_add_context(td_fingerprint *fingerprint, int context);
+
 #endif

@@ -18,7 +18,8 @@ __global__ void copy_slots(uint4 *slots, const uint4 *host_slots, size_t stride,
     const td_cuda_admission admission = admissions[blockIdx.x];
     const size_t start = admission.slot * stride;
 
-    for (int i = threadIdx.x; i * sizeof(uint4) < admission.bytes; i += THREADS) {
+    for (int i = admission.start / sizeof(uint4) + threadIdx.x; i * sizeof(uint4) < admission.end;
+         i += THREADS) {
         slots[start + i] = host_slots[start + i];
     }
 }

@@ -64,7 +64,8 @@ bool td_cuda_can_score_rows(const td_cuda_state *state, int rows);
 // The leading bytes of a slot, to be copied from the host.
 typedef struct {
     int32_t slot;
-    int32_t bytes;
+    int32_t start; // of the bytes to copy
+    int32_t end;
 } td_cuda_admission;
 
 // Both arrays are in pinned host memory.

@@ -22,6 +22,8 @@ static const device_metric device_metrics[] = {
     {"cached_tokens_total", "counter", "Tokens of prompts that the prefix cache had.",
      OF(work.cached_tokens)},
     {"generated_tokens_total", "counter", "Tokens generated.", OF(work.generated_tokens)},
+    {"preemptions_total", "counter", "Times that a call gave its KV memory back, to be run again.",
+     OF(work.preemptions)},
     {"ops_total", "counter", "Tensor ops, with those in graphs.", OF(tensors.ops)},
     {"device_memory_bytes", "gauge", "All of the device's memory.", OF(memory)},
     {"weight_memory_bytes", "gauge", "The models' weights.", OF(weight_memory)},
