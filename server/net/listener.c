@@ -276,6 +276,17 @@ static bool still_has_file(listener *self)
     return true;
 }
 
+// The service's sandbox forbids chown, even one that changes nothing.
+static bool restore_access(const char *path, const struct stat *earlier)
+{
+    struct stat file;
+
+    return lstat(path, &file) == 0 &&
+           ((file.st_uid == earlier->st_uid && file.st_gid == earlier->st_gid) ||
+            lchown(path, earlier->st_uid, earlier->st_gid) == 0) &&
+           fchmodat(AT_FDCWD, path, earlier->st_mode & ACCESSPERMS, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
 // A socket cannot be bound twice, so a new one takes this one's place.
 static td_status restore_file(listener *self, td_error *error)
 {
@@ -289,12 +300,11 @@ static td_status restore_file(listener *self, td_error *error)
         return td_fail(error, TD_BUSY, "another file is in its place");
     }
     TD_TRY(add_unix(self->set, &self->address, error));
-    td_log_as(TD_LOG_WARNING, "the socket file %s was deleted, and has been made again", path);
-    if (lchown(path, self->file.st_uid, self->file.st_gid) != 0 ||
-        fchmodat(AT_FDCWD, path, self->file.st_mode & ACCESSPERMS, AT_SYMLINK_NOFOLLOW) != 0) {
+    if (!restore_access(path, &self->file)) {
         td_log_as(TD_LOG_WARNING, "cannot give %s its earlier owner and mode: %s", path,
                   strerror(errno));
     }
+    td_log_as(TD_LOG_WARNING, "the socket file %s was deleted, and has been made again", path);
     on_connection(&self->poll, 0, UV_READABLE);
     close_listener(self);
     return TD_OK;

@@ -45,3 +45,7 @@ def test_the_filter_allows_every_call(tmp_path, monkeypatch, start_daemon, tiny_
     assert {"accept4", "mmap", "recvmsg"} <= made
     unit = unit_settings(ROOT / "deploy/systemd/tensord.service")
     assert made - allowed_by(unit["SystemCallFilter"]) == set()
+
+    families = set(re.findall(r"^\d+ +socket\((AF_\w+)", trace.read_text(), re.MULTILINE))
+    assert "AF_NETLINK" in families
+    assert families <= set(" ".join(unit["RestrictAddressFamilies"]).split())
