@@ -9,9 +9,17 @@ typedef struct {
     const char *source; // a checkpoint folder, a pulled hub id, or a U-Net's file
 } td_model_source;
 
+// For the model of this name, whenever it is loaded.
+typedef struct {
+    const char *name;
+    int max_context; // 0 is no cap
+} td_model_settings;
+
 typedef struct {
     const td_model_source *models;
     size_t model_count;
+    const td_model_settings *model_settings; // they outlive the engine
+    size_t model_settings_count;
     const char *const *load_folders; // all that a load job may read
     size_t load_folder_count;
     size_t max_models;   // at least model_count

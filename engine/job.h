@@ -168,8 +168,9 @@ typedef struct {
 } td_result;
 
 typedef struct {
-    td_text name;   // with no data, the last part of `source`
-    td_text source; // as in td_model_source, and within the config's load_folders
+    td_text name;        // with no data, the last part of `source`
+    td_text source;      // as in td_model_source, and within the config's load_folders
+    int64_t max_context; // 0 to INT32_MAX; 0 is no cap
 } td_load;
 
 typedef struct {

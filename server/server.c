@@ -191,6 +191,8 @@ static td_status open_engine(driver *self, td_error *error)
     const td_engine_config config = {
         .models = options->models,
         .model_count = options->model_count,
+        .model_settings = options->model_settings,
+        .model_settings_count = options->model_settings_count,
         .load_folders = options->load_folders,
         .load_folder_count = options->load_folder_count,
         .max_models = options->limits.max_models,
@@ -200,6 +202,7 @@ static td_status open_engine(driver *self, td_error *error)
         .deterministic = options->deterministic,
         .kv_memory = options->kv_memory,
         .result_memory = options->limits.max_result_memory,
+        .max_context = (int)options->max_context,
         .threads = (int)options->threads,
         .max_batch = (int)options->max_batch,
         .no_prefix_cache = !options->prefix_cache,

@@ -174,11 +174,18 @@ typedef struct {
     const char *cache_salt;
 } tensord_text_options;
 
+typedef struct {
+    size_t size;
+    const char *name;    // NULL is the last part of the source
+    int64_t max_context; // 0 sets no cap beyond the daemon's
+} tensord_load_options;
+
 // They name every field in order, which C and C++ both accept without a warning.
 // clang-format off
 #define TENSORD_CONNECT_DEFAULTS \
     {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5}
 #define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true, NULL}
+#define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0}
 #define TENSORD_SCORE_DEFAULTS \
     {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL}
 #define TENSORD_GENERATE_DEFAULTS \
@@ -207,6 +214,10 @@ TENSORD_API tensord_status tensord_detokenize(tensord_call **call, tensord_clien
 // `source` is a folder or a pulled hub id on the daemon's machine. A NULL name is its last part.
 TENSORD_API tensord_status tensord_load(tensord_call **call, tensord_client *client,
                                         const char *name, const char *source, tensord_error *error);
+TENSORD_API tensord_status tensord_load_with(tensord_call **call, tensord_client *client,
+                                             const char *source,
+                                             const tensord_load_options *options,
+                                             tensord_error *error);
 TENSORD_API tensord_status tensord_unload(tensord_call **call, tensord_client *client,
                                           const char *name, tensord_error *error);
 

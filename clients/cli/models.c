@@ -26,7 +26,8 @@ static char *absolute_folder(const tensord_client *client, const char *source)
 }
 
 // Unloads where there is no `source`.
-static int change(const tensord_connect_options *connection, const char *name, const char *source)
+static int change(const tensord_connect_options *connection, const tensord_load_options *model,
+                  const char *source)
 {
     tensord_client *client;
     tensord_call *call;
@@ -37,8 +38,8 @@ static int change(const tensord_connect_options *connection, const char *name, c
     }
     char *folder = source ? absolute_folder(client, source) : NULL;
     const bool failed =
-        (source ? tensord_load(&call, client, name, folder ? folder : source, &error)
-                : tensord_unload(&call, client, name, &error)) ||
+        (source ? tensord_load_with(&call, client, folder ? folder : source, model, &error)
+                : tensord_unload(&call, client, model->name, &error)) ||
         tensord_wait(NULL, call, &error);
 
     td_free(folder);
@@ -49,7 +50,11 @@ static int change(const tensord_connect_options *connection, const char *name, c
 int td_load_command(int argc, char **argv)
 {
     tensord_connect_options connection = TENSORD_CONNECT_DEFAULTS;
-    const td_flag flags[] = {TD_CONNECT_FLAGS(connection)};
+    tensord_load_options model = TENSORD_LOAD_DEFAULTS;
+    const td_flag flags[] = {
+        {"max-context", "N", "Caps the model's context", .count = &model.max_context},
+        TD_CONNECT_FLAGS(connection),
+    };
     const td_syntax syntax = {
         .usage = "[NAME=]SOURCE",
         .about = "Makes the daemon serve another model, and returns when it is ready.\n"
@@ -70,14 +75,15 @@ int td_load_command(int argc, char **argv)
     }
     const size_t name_size = strcspn(operand, "=/");
     if (operand[name_size] != '=') {
-        return change(&connection, NULL, operand);
+        return change(&connection, &model, operand);
     }
     char *name = td_format("%.*s", (int)name_size, operand);
     if (!name) {
         td_report("out of memory");
         return TD_EXIT_FAILED;
     }
-    status = change(&connection, name, operand + name_size + 1);
+    model.name = name;
+    status = change(&connection, &model, operand + name_size + 1);
     td_free(name);
     return status;
 }
@@ -103,5 +109,5 @@ int td_unload_command(int argc, char **argv)
         td_report("unload needs a model's name. 'tensorctl info' lists them");
         return TD_EXIT_USAGE;
     }
-    return change(&connection, name, NULL);
+    return change(&connection, &(tensord_load_options){.name = name}, NULL);
 }

@@ -77,6 +77,25 @@ static td_status add_at_start(td_catalog *catalog, td_served *served, td_model_s
     return replace_snapshot(catalog, td_snapshot_with(catalog->snapshot, served), error);
 }
 
+// Where no model can come later, a name that none has is a mistake.
+static td_status check_settings(const td_catalog *catalog, const td_engine_config *config,
+                                td_error *error)
+{
+    for (size_t i = 0; config->load_folder_count == 0 && i < config->model_settings_count; i++) {
+        const char *name = config->model_settings[i].name;
+        const td_served *served =
+            td_snapshot_named(catalog->snapshot, (td_text){name, strlen(name)});
+
+        if (!served || served->model.unet) {
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "the config file has a setting for '%s', and no language model has that "
+                           "name",
+                           name);
+        }
+    }
+    return TD_OK;
+}
+
 td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_service *tensors,
                           const td_engine_config *config, td_error *error)
 {
@@ -99,7 +118,7 @@ td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_se
             return error->status;
         }
     }
-    return TD_OK;
+    return check_settings(catalog, config, error);
 }
 
 td_status td_catalog_release_files(td_catalog *catalog, td_error *error)

@@ -52,6 +52,10 @@ static td_status load(td_loader *loader, td_task *task, td_error *error)
         return td_fail_memory(error);
     }
     TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, readers, error));
+    task->served->max_context = (int)task->job->load.max_context;
+    if (task->served->max_context > 0 && td_require_language(&task->served->model, error)) {
+        return td_error_prefix(error, "max_context");
+    }
     TD_TRY(td_pool_load(loader->pool, &task->served, 1, &task->cancelled, error));
     return td_model_release_files(&task->served->model, error);
 }

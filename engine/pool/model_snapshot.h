@@ -12,7 +12,7 @@
 struct td_served {
     td_model model;
     td_instance *instances[TD_MAX_DEVICES]; // in the order of the pool's workers
-    int max_context;                        // its own cap, or 0
+    int max_context;                        // that its load asked for, or 0
     bool is_short_of_kv_memory;             // which made its context shorter
     size_t users;                           // snapshots and tasks
     td_task *unload;                        // waits for there to be none

@@ -70,9 +70,17 @@ static int capped(int context, int cap)
     return cap > 0 ? TD_MIN(context, cap) : context;
 }
 
+// Every cap applies, so a client cannot lift the operator's.
 static int wanted_context(const td_pool *pool, const td_served *served)
 {
-    return capped(capped(served->model.shape.context, served->max_context), pool->max_context);
+    int context = capped(served->model.shape.context, pool->max_context);
+
+    for (size_t i = 0; i < pool->model_settings_count; i++) {
+        if (strcmp(pool->model_settings[i].name, served->model.name) == 0) {
+            context = capped(context, pool->model_settings[i].max_context);
+        }
+    }
+    return capped(context, served->max_context);
 }
 
 static td_status open_kv_pool(const td_pool *pool, td_worker *worker, td_served *const *models,
@@ -164,6 +172,8 @@ void td_pool_init(td_pool *pool, const td_engine_config *config)
     td_exchange_init(&pool->exchange, config->wake, config->wake_context);
     pool->kv_memory = config->kv_memory;
     pool->max_context = config->max_context;
+    pool->model_settings = config->model_settings;
+    pool->model_settings_count = config->model_settings_count;
     pool->expects_more_models = config->load_folder_count > 0 && config->max_models > 1;
     td_text_threads_init(&pool->text, work_on_text, pool);
 }

@@ -12,8 +12,12 @@ typedef struct {
     int threads; // of a team on a device
     td_text_threads text;
 
-    uint64_t kv_memory; // these two are as in the config
+    // As in the config.
+    uint64_t kv_memory;
     int max_context;
+    const td_model_settings *model_settings;
+    size_t model_settings_count;
+
     bool expects_more_models; // clients may load one beside those that are loaded
 } td_pool;
 

@@ -137,14 +137,40 @@ static td_status read_variable(option_reader *reader, const td_option *option, t
     return TD_OK;
 }
 
+// As in max_context.gpt2 = 512.
+static td_status read_model_key(td_options *options, const td_option *option, const char *model,
+                                const char *value, td_error *error)
+{
+    if (!option->copy_for_model) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s cannot be set for one model", option->name);
+    }
+    if (!*model || !*value) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "expected %s.MODEL = %s", option->name,
+                       option->placeholder);
+    }
+    for (size_t i = 0; i < options->model_settings_count; i++) {
+        if (strcmp(options->model_settings[i].name, model) == 0) {
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s.%s is set twice", option->name, model);
+        }
+    }
+    if (td_option_set_for_model(options, option, model, value, error) != TD_OK) {
+        return td_error_prefix(error, "%s.%s", option->name, model);
+    }
+    return TD_OK;
+}
+
 static td_status read_key(void *context, const char *key, const char *value, td_error *error)
 {
     option_reader *reader = context;
-    const td_option *option = find_option(key, strlen(key));
+    const size_t size = strcspn(key, ".");
+    const td_option *option = find_option(key, size);
 
     if (!option) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "unknown key '%s'; keys are named as the flags in tensord --help", key);
+    }
+    if (key[size] == '.') {
+        return read_model_key(reader->options, option, key + size + 1, value, error);
     }
     if (option->offset == offsetof(td_options, config)) {
         return td_fail(error, TD_INVALID_ARGUMENT, "a config file cannot name another");
@@ -257,6 +283,6 @@ void td_options_print_help(FILE *out)
     print_options(out, true);
     fputs("\nA SIZE is like 4096, 512M or 1.5GiB; a limit on the host's memory may be like 15%.\n"
           "A flag such as --max-batch overrides the variable TENSORD_MAX_BATCH, which overrides\n"
-          "the key max_batch in the config file.\n",
+          "the key max_batch in the config file. There, max_context.NAME is for one model.\n",
           out);
 }

@@ -197,6 +197,25 @@ static td_status add_http_address(td_options *options, const td_option *option, 
                           value, error);
 }
 
+static void copy_max_context(td_model_settings *settings, const td_options *read)
+{
+    settings->max_context = (int)read->max_context;
+}
+
+td_status td_option_set_for_model(td_options *options, const td_option *option, const char *model,
+                                  const char *value, td_error *error)
+{
+    td_model_settings settings = {
+        .name = td_arena_string(&options->arena, (td_text){model, strlen(model)})};
+    td_options read = {0};
+
+    TD_TRY(option->set(&read, option, value, error));
+    option->copy_for_model(&settings, &read);
+    options->model_settings = extended(&options->arena, options->model_settings,
+                                       options->model_settings_count++, &settings, sizeof settings);
+    return settings.name && options->model_settings ? TD_OK : td_fail_memory(error);
+}
+
 #define FIELD(member) #member, .offset = offsetof(td_options, member)
 #define LIMIT(member) #member, .offset = offsetof(td_options, limits.member), .is_limit = true
 
@@ -227,7 +246,11 @@ const td_option td_option_table[] = {
      .help = "the type of the weights and the KV cache"},
     {FIELD(deterministic), SWITCH, .fallback = "off", .implied = "on",
      .help = "gives a call the same bits whatever else runs, and slows prompts; alone it means on"},
-    {FIELD(kv_memory), AUTO_SIZE, .fallback = "auto", .help = "the KV cache on each device, which all models share"},
+    {FIELD(kv_memory), AUTO_SIZE, .fallback = "auto",
+     .help = "the KV cache on each device, which all models share"},
+    {FIELD(max_context), AUTO_COUNT(INT32_MAX), .fallback = "auto",
+     .copy_for_model = copy_max_context,
+     .help = "caps every model's context; auto is its own, or what the KV cache holds"},
     {FIELD(prefix_cache), SWITCH, .fallback = "on",
      .help = "whether one user's calls that begin with the same tokens share the work"},
     {FIELD(threads), AUTO_COUNT(1024), .fallback = "auto", .help = "threads of the CPU device"},
@@ -280,8 +303,7 @@ const td_option td_option_table[] = {
     {LIMIT(max_regions), COUNT(0, 1024), .fallback = "8",
      .help = "regions of shared memory on one connection"},
     {LIMIT(max_shared_memory), SIZE(0), .fallback = "25%", .help = "all regions of shared memory"},
-    {LIMIT(max_models), AUTO_COUNT(1024), .fallback = "auto",
-     .help = "models at once"},
+    {LIMIT(max_models), AUTO_COUNT(1024), .fallback = "auto", .help = "models at once"},
     {LIMIT(kv_wait_ms), COUNT(0, INT32_MAX), .fallback = "30000",
      .help = "the wait for KV memory while the device starts no call; 0 is for ever"},
     {LIMIT(stall_timeout_ms), COUNT(1, INT32_MAX), .fallback = "60000",

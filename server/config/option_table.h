@@ -17,6 +17,10 @@ struct td_option {
     const char *implied;  // by the flag alone; with none, the flag needs a value
     td_status (*set)(td_options *options, const td_option *option, const char *value,
                      td_error *error);
+
+    // Copies the value that `set` has read. With it, the key NAME.MODEL sets it for one model.
+    void (*copy_for_model)(td_model_settings *settings, const td_options *read);
+
     size_t offset; // in td_options
     uint64_t min;
     uint64_t max;
@@ -27,6 +31,10 @@ struct td_option {
 
 extern const td_option td_option_table[];
 extern const size_t td_option_count;
+
+// The option must have copy_for_model.
+td_status td_option_set_for_model(td_options *options, const td_option *option, const char *model,
+                                  const char *value, td_error *error);
 
 uint64_t td_limit_value(const td_options *options, const td_option *limit);
 

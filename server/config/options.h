@@ -41,6 +41,8 @@ typedef struct {
 typedef struct {
     td_model_source *models;
     size_t model_count;
+    td_model_settings *model_settings;
+    size_t model_settings_count;
     const char **load_folders;
     size_t load_folder_count;
     td_address *addresses;
@@ -55,6 +57,7 @@ typedef struct {
     td_dtype dtype;
     bool deterministic;
     uint64_t kv_memory;
+    uint64_t max_context;
     bool prefix_cache;
     uint64_t threads;
     uint64_t max_batch;

@@ -21,6 +21,8 @@ static const td_param load_params[] = {
     TD_PARAM_TEXT(td_load, name, .help = "what calls will name it; else the last part of source"),
     TD_PARAM_TEXT(td_load, source, .required = true,
                   .help = "a checkpoint folder or a pulled hub id, within --allow-load"),
+    TD_PARAM_INT(td_load, max_context, .min = 0, .max = INT32_MAX,
+                 .help = "caps its context; 0 sets no cap beyond the daemon's"),
 };
 
 static const td_param unload_params[] = {

@@ -40,8 +40,8 @@ def as_documented(settings, weight_files):
 
 @pytest.fixture(scope="module")
 def fingerprint(tmp_path_factory, device):
-    def of(source):
-        client.load(str(source), name="m")
+    def of(source, **settings):
+        client.load(str(source), name="m", **settings)
         result = client.info().models[0]["fingerprint"]
         client.unload("m")
         return result
@@ -58,6 +58,12 @@ def test_a_language_model_follows_the_method(fingerprint, tmp_path):
     names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
     settings = {name: (tmp_path / name).read_bytes() for name in names}
     assert fingerprint(tmp_path) == as_documented(settings, tmp_path.glob("*.safetensors"))
+
+
+def test_so_does_one_whose_context_is_cut(fingerprint, tiny_checkpoint):
+    usual = fingerprint(tiny_checkpoint)
+    assert fingerprint(tiny_checkpoint, max_context=256) == usual
+    assert fingerprint(tiny_checkpoint, max_context=255) == digest(f"{usual} 255".encode()).hex()
 
 
 def test_a_unet_follows_the_method(fingerprint, tmp_path):

@@ -37,6 +37,7 @@ def config_file() -> Iterator[bytes]:
         "listen = tcp:127.0.0.1:7070\nlisten = tcp:[::1]:0\nlisten = unix:/run/a.sock",
         "\ufeffdevice = cuda:0,cpu\ndtype = bf16\nprefix_cache = off\ntoken_file = token",
         "kv_memory = 1.5GiB\nmax_call_memory = 15%\nmax_backlog = 4096\nmax_message_size = 2 mb",
+        "max_context.a.b = 9\nmax_context = auto",
         "threads = auto\nmax_batch = 8\nmax_tensor_memory = auto\nkv_wait_ms = 0",
     ]
     for text in [*lines, "\n".join(lines).replace("\ufeff", "")]:

@@ -113,10 +113,17 @@ class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
         source: str | os.PathLike[str],
         *,
         name: str | None = None,
+        max_context: int | None = None,
         timeout_ms: int | None = None,
     ) -> None:
         """Serves another model, from a folder or a pulled hub id on the daemon's machine."""
-        await self.call("load", source=os.fspath(source), name=name, timeout_ms=timeout_ms)
+        await self.call(
+            "load",
+            source=os.fspath(source),
+            name=name,
+            max_context=max_context,
+            timeout_ms=timeout_ms,
+        )
 
     async def unload(self, name: str) -> None:
         """Stops serving a model, and returns once its calls have ended and its memory is free."""

@@ -108,10 +108,17 @@ class Client(Tensors[Array], ScoresMany):
         source: str | os.PathLike[str],
         *,
         name: str | None = None,
+        max_context: int | None = None,
         timeout_ms: int | None = None,
     ) -> None:
         """Serves another model, from a folder or a pulled hub id on the daemon's machine."""
-        self.call("load", source=os.fspath(source), name=name, timeout_ms=timeout_ms)
+        self.call(
+            "load",
+            source=os.fspath(source),
+            name=name,
+            max_context=max_context,
+            timeout_ms=timeout_ms,
+        )
 
     def unload(self, name: str) -> None:
         """Stops serving a model, and returns once its calls have ended and its memory is free."""
