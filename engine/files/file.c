@@ -161,10 +161,13 @@ static td_status read_whole(td_text *bytes, const td_file *file, td_error *error
     if (!data) {
         return td_fail_memory(error);
     }
-    if (td_file_read_at(file, data, size, 0, error) != TD_OK ||
-        td_file_check_unchanged(file, error) != TD_OK) {
+    td_status status = td_file_read_at(file, data, size, 0, error);
+    if (status == TD_OK) {
+        status = td_file_check_unchanged(file, error);
+    }
+    if (status != TD_OK) {
         td_free(data);
-        return error->status;
+        return status;
     }
     *bytes = (td_text){data, size};
     return TD_OK;

@@ -1,7 +1,6 @@
 """Models that come and go while the daemon serves."""
 
 import signal
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.checkpoints import make_checkpoint
-from tests.support.daemon import failed_start, wait_until
+from tests.support.daemon import failed_start
 from tests.support.http import HTTP, Http
 from tests.support.kept import Kept, floats, node, packed, refusal, unpacked
 from tests.support.load import start_endless, state, wait_for_idle, wait_for_state
@@ -291,44 +290,37 @@ def test_others_are_served_while_models_come_and_go(start, root):
 
 # ---- A load that is interrupted ----
 
-DELAYS = [0, 0.001, 0.004, 0.016, 0.064, 0.256]  # seconds, to meet a load in each of its stages
+
+def stages(point, client, source):
+    """Visits of `point` that are spread over a load."""
+    before = point.visits
+    load(client, source, "trial")
+    count = point.visits - before
+    client.call("unload", name="trial")
+    return [1, *(count * part // 8 for part in range(1, 8)), count - 8]
 
 
-def test_cancel(start, root):
-    daemon = start()
-    outcomes = []
-    with Wire(daemon.address) as wire, daemon.client() as client:
-        call, cancel = request(1, "load", source=str(root / "large")), request(2, "cancel", id=1)
-        for delay in DELAYS:
-            wire.send(call, b"" if delay else cancel)
-            time.sleep(delay)
-            wire.send(cancel if delay else b"")
-            responses = wire.responses(2)
-            outcomes.append(responses[2][1])
-            if outcomes[-1]:
-                assert responses[1][0]["code"] == "cancelled"
-            else:
-                client.call("unload", name="large")
+@pytest.mark.parametrize("hangs_up", [False, True], ids=["cancel", "hang up"])
+def test_a_load_is_stopped_in_each_of_its_stages(start, faults, root, hangs_up):
+    daemon, point = start(**faults.options), faults.off_loop
+    folder = make_checkpoint(root / "plain", tokenizer=None)
+    with daemon.client() as client:
+        stages(point, client, folder)  # a device's first load takes more
+        for nth in stages(point, client, folder):
+            with point.stalled(nth), Wire(daemon.address) as wire:
+                wire.send(request(1, "load", source=str(folder)))
+                point.wait_for_stall()
+                if hangs_up:
+                    wire.socket.close()
+                    wait_for_state(daemon, connections=2)
+                else:
+                    wire.send(request(2, "cancel", id=1))
+                    assert wire.responses(1) == {2: (None, True)}
+                    point.release()
+                    wire.error(1, "cancelled")
+            wait_for_idle(daemon)
             assert (names(client), state(daemon)["kv_memory"]) == ([], 0)
             assert not holds(daemon, root)
-    assert outcomes[0]
-
-
-def test_hanging_up(start, root):
-    daemon = start()
-    with daemon.client() as client:
-        for delay in DELAYS:
-            with Wire(daemon.address) as wire:
-                wire.send(request(1, "load", source=str(root / "large")), request(2, "ping"))
-                wire.receive()
-                time.sleep(delay)
-            wait_for_state(daemon, open_calls=0)
-            if names(client):  # it had finished
-                with Wire(daemon.address) as wire:
-                    wire.send(request(1, "unload", name="large"))
-                wait_until(lambda: not names(client))
-            wait_for_idle(daemon)
-            assert (state(daemon)["kv_memory"], holds(daemon, root)) == (0, False)
 
 
 @pytest.mark.parametrize("drain", [60_000, 0])

@@ -205,9 +205,10 @@ def test_an_adapter_is_never_served_as_its_base(client, folder, tmp_path):
     for place in (tmp_path, folder):
         (place / "adapter_config.json").write_text('{"peft_type": "LORA"}')
         save_file(lora, place / "adapter_model.safetensors")
-        message = refused(client, place, "unsupported")
-        assert "holds a PEFT adapter" in message
-        assert 'python3 -c "import' in message and message.endswith("('merged')\"")
+    message = refused(client, tmp_path, "unsupported")
+    assert "holds a PEFT adapter" in message
+    assert 'python3 -c "import' in message and message.endswith("('merged')\"")
+    assert "adapter beside whole weights" in refused(client, folder, "unsupported")
 
     (folder / "adapter_model.safetensors").unlink()
     assert_scores(client, folder, Reference(folder).token_logprobs(IDS))

@@ -135,9 +135,7 @@ def test_a_loaded_model_keeps_nothing_of_its_files(start_daemon, tmp_path):
 
 
 @needs_own_process
-def test_a_load_takes_little_more_memory_than_the_weights(
-    start_daemon, tiny_checkpoint, tmp_path, device
-):
+def test_a_load_takes_little_more_memory_than_the_weights(start_daemon, tiny_checkpoint, tmp_path):
     config = {"n_embd": 1024, "n_head": 16, "n_layer": 2}
     folder = make_checkpoint(tmp_path, config=config, tokenizer=None)
     small, large = (
@@ -148,6 +146,5 @@ def test_a_load_takes_little_more_memory_than_the_weights(
     with large.client() as client:
         weights = client.info().devices[0]["weight_memory"]
 
-    # The file has twice as many bytes as the weights. A GPU's libraries load more for wider models.
-    allowed = 1.3 * weights if device == "cpu" else 1.5 * weights
-    assert memory(large, "VmHWM") - memory(small, "VmHWM") < allowed
+    # The file has twice as many bytes as the weights.
+    assert memory(large, "VmHWM") - memory(small, "VmHWM") < 1.3 * weights

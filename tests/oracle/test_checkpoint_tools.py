@@ -1,5 +1,6 @@
 """What other tests take on trust: the numpy reference, and the commands in refusals."""
 
+import json
 import os
 import re
 import subprocess
@@ -63,16 +64,23 @@ def test_the_conversion_command_works(start_daemon, tmp_path, shards):
         np.testing.assert_allclose(client.score(IDS).logprobs[1:], expected, rtol=0, atol=2e-4)
 
 
-@pytest.mark.parametrize("own_tokenizer", [False, True])
-def test_the_merge_command_works(start_daemon, tmp_path, own_tokenizer):
+@pytest.mark.parametrize("adds_a_token", [False, True])
+def test_the_merge_command_works(start_daemon, tmp_path, adds_a_token):
     base, folder = make_checkpoint(tmp_path / "base"), tmp_path / "adapter"
+    model = GPT2LMHeadModel.from_pretrained(base)
+    if adds_a_token:
+        tokenizer = AutoTokenizer.from_pretrained(base)
+        tokenizer.add_tokens(["<new>"])
+        tokenizer.save_pretrained(folder)
+        model.resize_token_embeddings(len(tokenizer))
     settings = peft.LoraConfig(
         target_modules=["c_attn"], fan_in_fan_out=True, init_lora_weights=False
     )
-    model = peft.get_peft_model(GPT2LMHeadModel.from_pretrained(base), settings).eval()
-    model.save_pretrained(folder)
-    if own_tokenizer:
-        AutoTokenizer.from_pretrained(base).save_pretrained(folder)
+    model = peft.get_peft_model(model, settings).eval()
+    model.save_pretrained(folder, save_embedding_layers=adds_a_token)
+    config = folder / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"auto_mapping": None}))
+
     with torch.no_grad():
         logprobs = model(torch.tensor([IDS])).logits[0].log_softmax(-1)
     expected = logprobs[range(len(IDS) - 1), IDS[1:]].numpy()
@@ -81,4 +89,4 @@ def test_the_merge_command_works(start_daemon, tmp_path, own_tokenizer):
     run_the_command_for(folder)
     with start_daemon("--model", folder / "merged", "--dtype", "f32").client() as client:
         np.testing.assert_allclose(client.score(IDS).logprobs[1:], expected, rtol=0, atol=2e-4)
-        assert client.score("Some text").logprobs
+        assert (list(client.score("<new>").tokens) == [601]) == adds_a_token

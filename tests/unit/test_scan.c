@@ -61,16 +61,20 @@ START_TEST(sums_the_squares_of_each_output)
     const size_t columns = matrices[index].columns;
     const size_t most = TD_MAX(rows, columns);
     const td_square_sums squares = {TD_NEW(float, most), TD_NEW(double, most), transposed};
-    float *values = TD_NEW(float, rows *columns);
+    float *values = td_alloc(rows * columns, sizeof(float));
     double *expected = TD_NEW(double, most);
 
     for (size_t i = 0; i < most; i++) {
         squares.scales[i] = (float)(1 + i % 3);
     }
-    for (size_t i = 0; i < rows * columns; i++) {
-        values[i] = i == rows * columns / 2 ? -9 : (float)(td_mix(i) % 7) - 3;
-        expected[transposed ? i % columns : i / columns] +=
-            squares.scales[transposed ? i / columns : i % columns] * values[i] * values[i];
+    for (size_t row = 0; row < rows; row++) {
+        for (size_t column = 0; column < columns; column++) {
+            const size_t i = row * columns + column;
+
+            values[i] = i == rows * columns / 2 ? -9 : (float)(td_mix(i) % 7) - 3;
+            expected[transposed ? column : row] +=
+                squares.scales[transposed ? row : column] * values[i] * values[i];
+        }
     }
     write_matrix(index, values);
     ck_assert_float_eq(scan_file(&squares), 9);

@@ -11,12 +11,16 @@
     "v.contiguous().clone() for f in glob.glob('pytorch_model*.bin') for k, v in torch.load(f, "   \
     "'cpu', weights_only=True).items()}, 'model.safetensors', {'format': 'pt'})\""
 
-// An adapter's folder has a tokenizer only if its training saved one.
+// An adapter need not name its task. Its folder has a tokenizer only if its training saved one,
+// and that may have more tokens than the base model.
 #define MERGE_COMMAND                                                                              \
-    "python3 -c \"import os, peft, transformers as t; "                                            \
-    "m = peft.AutoPeftModelForCausalLM.from_pretrained('.').merge_and_unload(); "                  \
-    "m.save_pretrained('merged'); t.AutoTokenizer.from_pretrained('.' if "                         \
-    "os.path.exists('tokenizer_config.json') else m.name_or_path).save_pretrained('merged')\""
+    "python3 -c \"import os, peft, transformers as t; c = peft.PeftConfig.from_pretrained('.'); "  \
+    "b = c.base_model_name_or_path; k = t.AutoTokenizer.from_pretrained('.' if "                   \
+    "os.path.exists('tokenizer_config.json') else b); "                                            \
+    "m = t.AutoModelForCausalLM.from_pretrained(b, revision=c.revision); "                         \
+    "m.resize_token_embeddings(max(len(k), m.config.vocab_size)); "                                \
+    "peft.PeftModel.from_pretrained(m, '.').merge_and_unload().save_pretrained('merged'); "        \
+    "k.save_pretrained('merged')\""
 
 struct td_checkpoint {
     char *folder;
@@ -47,12 +51,17 @@ static td_status refuse_adapter(const char *folder, td_error *error)
     if (!td_file_exists(folder, "adapter_config.json") || (has_model && !has_adapter)) {
         return TD_OK;
     }
-    return td_fail(
-        error, TD_UNSUPPORTED,
-        "%.200s holds a PEFT adapter. %sTo merge it into its base model, install peft, "
-        "run this in that folder, and serve the new folder 'merged': %s",
-        folder, has_model ? "If the model beside it is merged, remove adapter_config.json. " : "",
-        MERGE_COMMAND);
+    if (has_model) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "%.400s holds a PEFT adapter beside whole weights. If those are already "
+                       "merged, remove adapter_config.json. If not, move the adapter's files into "
+                       "a folder of their own, and load that to get a command that merges them",
+                       folder);
+    }
+    return td_fail(error, TD_UNSUPPORTED,
+                   "%.130s holds a PEFT adapter. To merge it, install peft, run this there, and "
+                   "serve the new folder 'merged': %s",
+                   folder, MERGE_COMMAND);
 }
 
 // Without these tensors, the rest would load and be the base model.

@@ -9,6 +9,7 @@
 
 #define BLOCK_COLUMNS 4096
 
+// NOLINTNEXTLINE(misc-redundant-expression): they are equal, but only one may ever change.
 _Static_assert(TD_DIGEST_CHUNK <= TD_READER_BYTES, "a reader's scratch memory holds a chunk");
 
 typedef struct {
