@@ -22,6 +22,7 @@ list_missing() {
         has_library jansson || echo libjansson-dev
         has_library libmicrohttpd || echo libmicrohttpd-dev
         has_library libpcre2-8 || echo libpcre2-dev
+        has_library libutf8proc || echo libutf8proc-dev
         has_library libxxhash || echo libxxhash-dev
         has_library libcurl || echo libcurl4-openssl-dev
         has_library libcrypto || echo libssl-dev

@@ -206,7 +206,11 @@ static td_status prepare(td_task *task, td_error *error)
     if (sampling->logprobs) {
         TD_TRY(td_task_reserve_logprobs(task, max_tokens, (size_t)sampling->top_count, error));
     }
-    task->generate.stream = (td_text_stream){.text = task->text, .stops = call->stop};
+    task->generate.stream = (td_text_stream){
+        .decoding = task->model->tokenizer ? td_tokenizer_decoding(task->model->tokenizer) : NULL,
+        .text = task->text,
+        .stops = call->stop,
+    };
     task->sequence.streams = call->stream;
     task->result.tokens = task->input + task->input_count;
     task->result.text.data = task->text;
@@ -254,8 +258,7 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
     if (td_model_is_end_token(model, chosen.id)) {
         result->finish_reason = task->job->generate.ignore_eos ? TD_FINISH_LENGTH : TD_FINISH_EOS;
     } else if (model->tokenizer) {
-        if (td_stream_add(&task->generate.stream,
-                          td_tokenizer_piece(model->tokenizer, chosen.id))) {
+        if (td_stream_add(&task->generate.stream, chosen.id)) {
             result->finish_reason = TD_FINISH_STOP;
         }
         result->text.size = task->generate.stream.released;

@@ -131,8 +131,9 @@ static td_status detokenize(td_task *task, td_error *error)
     const int limit = TD_MAX(model->shape.vocabulary, td_tokenizer_size(model->tokenizer));
     TD_TRY(td_check_ids(tokens, "tokens", limit, model, error));
 
+    const td_decoding *decoding = td_tokenizer_decoding(model->tokenizer);
     for (size_t i = 0; i < tokens.count; i++) {
-        room += td_stream_room(td_tokenizer_piece(model->tokenizer, tokens.ids[i]));
+        room += td_stream_room(decoding, tokens.ids[i]);
     }
     TD_TRY(td_task_charge(task, room, error));
     task->text = td_alloc_raw(room, 1);
@@ -140,9 +141,9 @@ static td_status detokenize(td_task *task, td_error *error)
         return td_fail_memory(error);
     }
 
-    td_text_stream stream = {.text = task->text};
+    td_text_stream stream = {.decoding = decoding, .text = task->text, .is_whole_text = true};
     for (size_t i = 0; i < tokens.count; i++) {
-        td_stream_add(&stream, td_tokenizer_piece(model->tokenizer, tokens.ids[i]));
+        td_stream_add(&stream, tokens.ids[i]);
     }
     td_stream_end(&stream);
     task->result.text = (td_text){stream.text, stream.released};

@@ -110,7 +110,7 @@ static td_status survey_pieces(td_model *model, td_error *error)
         shape->sampled_vocabulary--;
     }
     for (int32_t id = 0; id < shape->sampled_vocabulary; id++) {
-        const size_t room = td_stream_room(td_tokenizer_piece(model->tokenizer, id));
+        const size_t room = td_stream_room(td_tokenizer_decoding(model->tokenizer), id);
 
         model->longest_piece = TD_MAX(model->longest_piece, room);
         if (td_model_is_silent(model, id)) {

@@ -6,9 +6,15 @@
 #include "proto/core/utf8.h"
 
 // A byte that turns out to be no part of a character becomes the three of U+FFFD.
-size_t td_stream_room(td_text piece)
+static size_t room_for(td_text piece)
 {
     return piece.size * (td_utf8_valid_prefix(piece.data, piece.size) == piece.size ? 1 : 3);
+}
+
+size_t td_stream_room(const td_decoding *decoding, int32_t id)
+{
+    return TD_MAX(room_for(td_pieces_at(&decoding->pieces, id)),
+                  room_for(td_pieces_at(&decoding->first_pieces, id)));
 }
 
 static void append(td_text_stream *stream, const char *bytes, size_t size)
@@ -17,9 +23,12 @@ static void append(td_text_stream *stream, const char *bytes, size_t size)
     stream->size += size;
 }
 
-static void append_replacement(td_text_stream *stream)
+// For `size` bytes that begin a character, and are not followed by the rest of it.
+static void append_replacement(td_text_stream *stream, size_t size)
 {
-    append(stream, "\xEF\xBF\xBD", 3);
+    for (size_t i = 0; i < (stream->decoding->replaces_each_byte ? size : 1); i++) {
+        append(stream, "\xEF\xBF\xBD", 3);
+    }
 }
 
 static void add_byte(td_text_stream *stream, char byte)
@@ -35,7 +44,7 @@ static void add_byte(td_text_stream *stream, char byte)
         if (kind == TD_UTF8_VALID) {
             append(stream, stream->partial, length);
         } else {
-            append_replacement(stream);
+            append_replacement(stream, length);
         }
         stream->partial_size -= length;
         memmove(stream->partial, stream->partial + length, stream->partial_size);
@@ -81,8 +90,32 @@ static bool held_text_begins_a_stop(const td_text_stream *stream)
     return false;
 }
 
-bool td_stream_add(td_text_stream *stream, td_text piece)
+// The bytes that a token adds at this point of the text.
+static td_text take_piece(td_text_stream *stream, int32_t id)
 {
+    const td_decoding *decoding = stream->decoding;
+    const td_text first = td_pieces_at(&decoding->first_pieces, id);
+    td_text piece = td_pieces_at(&decoding->pieces, id);
+
+    if (!stream->is_whole_text || !piece.data) {
+        return piece;
+    }
+    if (!stream->has_token && first.data) {
+        piece = first;
+    }
+    stream->has_token = true;
+    while (stream->size + stream->partial_size == 0 && stream->stripped < decoding->strip_count &&
+           piece.size > 0 && piece.data[0] == decoding->strip_byte) {
+        piece = (td_text){piece.data + 1, piece.size - 1};
+        stream->stripped++;
+    }
+    return piece;
+}
+
+bool td_stream_add(td_text_stream *stream, int32_t id)
+{
+    const td_text piece = take_piece(stream, id);
+
     for (size_t i = 0; i < piece.size; i++) {
         add_byte(stream, piece.data[i]);
     }
@@ -98,7 +131,7 @@ bool td_stream_add(td_text_stream *stream, td_text piece)
 bool td_stream_end(td_text_stream *stream)
 {
     if (stream->partial_size > 0) {
-        append_replacement(stream);
+        append_replacement(stream, stream->partial_size);
         stream->partial_size = 0;
     }
     const bool stopped = cut_at_stop(stream);

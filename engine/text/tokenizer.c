@@ -1,211 +1,119 @@
-// Encoding: cuts out added tokens, splits the rest into words, and merges each word.
+// Builds a tokenizer's pipeline from its description, and runs it on a text.
 #include "engine/text/tokenizer.h"
 
-#include <string.h>
-
-#include "engine/text/tokenizer_parts.h"
+#include "engine/text/added.h"
+#include "engine/text/files/description.h"
+#include "engine/text/stages.h"
 #include "proto/core/alloc.h"
 #include "proto/core/utf8.h"
 
-typedef struct {
-    const td_tokenizer *tokenizer;
-    td_encode_options options;
-    td_text text;
-    td_error *error;
+struct td_tokenizer {
+    td_pipeline pipeline;
+    json_t *json; // which the stages' settings point into
+    int32_t start_token;
+    int32_t end_token;
+    bool splits_special_tokens;
+};
 
-    td_encoding encoding;
-    size_t id_capacity;
-    size_t offset_capacity;
+// ---- Loading ----
 
-    td_word_matcher matcher;
-    td_bpe_work work;
-    char *spaced; // a copy of some text, after a prefix space
-    size_t spaced_capacity;
-    size_t cursor;       // a position in the text,
-    uint32_t characters; // and how many characters start before it
-} encoder;
-
-// ---- Offsets ----
-
-// Tokens come in order, or nearly, so the cursor crosses the text about once.
-static uint32_t characters_before(encoder *self, size_t position)
+static int32_t named_id(const td_tokenizer_settings *settings, const json_t *added_ids,
+                        const char *name)
 {
-    for (; self->cursor < position; self->cursor++) {
-        self->characters += !td_is_continuation(self->text.data[self->cursor]);
-    }
-    for (; self->cursor > position; self->cursor--) {
-        self->characters -= !td_is_continuation(self->text.data[self->cursor - 1]);
-    }
-    return self->characters;
+    const char *content = json_string_value(json_object_get(settings->named_tokens, name));
+    const json_t *id = content ? json_object_get(added_ids, content) : NULL;
+
+    return id ? (int32_t)json_integer_value(id) : TD_NO_TOKEN;
 }
 
-// The characters that the bytes [start, end) touch.
-static td_offset offset_of(encoder *self, size_t start, size_t end)
+static td_status read_added_tokens(td_tokenizer *tokenizer, const td_tokenizer_settings *settings,
+                                   size_t normalizer_count, td_error *error)
 {
-    const uint32_t first = characters_before(self, start + 1) - 1;
-    return (td_offset){first, characters_before(self, end)};
+    json_t *ids = json_object();
+    const td_status status =
+        ids ? td_added_tokens_read(&tokenizer->pipeline, ids,
+                                   json_object_get(tokenizer->json, "added_tokens"),
+                                   normalizer_count, error)
+            : td_fail_memory(error);
+
+    tokenizer->start_token = named_id(settings, ids, "bos_token");
+    tokenizer->end_token = named_id(settings, ids, "eos_token");
+    json_decref(ids);
+    json_object_del(tokenizer->json, "added_tokens");
+    return status;
 }
 
-static uint32_t count_characters(td_text text)
+static td_status build(td_tokenizer *tokenizer, const td_tokenizer_description *description,
+                       td_error *error)
 {
-    uint32_t count = 0;
+    const td_tokenizer_settings *settings = &description->settings;
+    td_pipeline *pipeline = &tokenizer->pipeline;
+    const json_t *json = tokenizer->json = json_incref(description->json);
 
-    for (size_t i = 0; i < text.size; i++) {
-        count += !td_is_continuation(text.data[i]);
+    pipeline->lists = &description->lists;
+    TD_TRY(td_stages_check(json, error));
+    TD_TRY(td_stages_read(pipeline, json, TD_NORMALIZER, error));
+    const size_t normalizer_count = pipeline->stage_count;
+    TD_TRY(td_stages_read(pipeline, json, TD_SPLITTER, error));
+    TD_TRY(td_stages_read(pipeline, json, TD_TOKEN_MODEL, error));
+    TD_TRY(read_added_tokens(tokenizer, settings, normalizer_count, error));
+    TD_TRY(td_stages_read(pipeline, json, TD_POST_PROCESSOR, error));
+    TD_TRY(td_decoding_start(&pipeline->decoding, &pipeline->vocabulary.spellings, error));
+    TD_TRY(td_stages_read(pipeline, json, TD_DECODER, error));
+    pipeline->lists = NULL;
+
+    if (settings->adds_start_token && tokenizer->start_token != TD_NO_TOKEN) {
+        TD_TRY(td_template_add(&pipeline->template.prefix, tokenizer->start_token, error));
     }
-    return count;
-}
-
-// Takes characters from both ends of the last token's offset.
-static void trim_last_offset(encoder *self, uint32_t leading, uint32_t trailing)
-{
-    td_offset *offset = &self->encoding.offsets[self->encoding.count - 1];
-    const bool is_first = self->encoding.count == 1 || offset->start == 0;
-
-    if (!(is_first && leading == 1 && self->tokenizer->keep_first_space)) {
-        offset->start = TD_MIN(offset->start + leading, offset->end);
+    if (settings->adds_end_token && tokenizer->end_token != TD_NO_TOKEN) {
+        TD_TRY(td_template_add(&pipeline->template.suffix, tokenizer->end_token, error));
     }
-    if (trailing <= offset->end) {
-        offset->end = TD_MAX(offset->end - trailing, offset->start);
-    }
-}
-
-// A piece of a word loses only plain spaces.
-static void trim_piece(encoder *self, td_text piece)
-{
-    uint32_t leading = 0;
-    uint32_t trailing = 0;
-
-    while (leading < piece.size && piece.data[leading] == ' ') {
-        leading++;
-    }
-    while (trailing < piece.size && piece.data[piece.size - 1 - trailing] == ' ') {
-        trailing++;
-    }
-    trim_last_offset(self, leading, trailing);
-}
-
-// An added token loses any white space.
-static void trim_added(encoder *self, td_text token)
-{
-    const td_text leading = td_text_slice(token, 0, td_leading_space(token));
-    const td_text trailing =
-        td_text_slice(token, token.size - td_trailing_space(token), token.size);
-
-    trim_last_offset(self, count_characters(leading), count_characters(trailing));
-}
-
-// ---- Tokens ----
-
-// Appends a token that covers the bytes [start, end) of the text.
-static td_status emit(encoder *self, int32_t id, size_t start, size_t end)
-{
-    td_encoding *encoding = &self->encoding;
-    const size_t count = encoding->count + 1;
-
-    if (!td_reserve(&encoding->ids, &self->id_capacity, count, sizeof(int32_t))) {
-        return td_fail_memory(self->error);
-    }
-    if (self->options.offsets) {
-        if (!td_reserve(&encoding->offsets, &self->offset_capacity, count, sizeof(td_offset))) {
-            return td_fail_memory(self->error);
-        }
-        encoding->offsets[encoding->count] = end > 0 ? offset_of(self, start, end) : (td_offset){0};
-    }
-    encoding->ids[encoding->count++] = id;
+    tokenizer->splits_special_tokens = settings->splits_special_tokens;
     return TD_OK;
 }
 
-static bool trims(const encoder *self)
+td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
+                            td_error *error)
 {
-    return self->options.offsets && self->tokenizer->trim_offsets;
-}
+    td_tokenizer_description description = {0};
+    td_tokenizer *built = TD_NEW(td_tokenizer, 1);
+    td_status status =
+        built ? td_description_read(&description, folder, config, error) : td_fail_memory(error);
 
-// Encodes `words`, which are `prefix` added spaces, 0 or 1, and then the text from `origin`. An
-// added space counts as part of the character that follows it.
-static td_status encode_words(encoder *self, td_text words, size_t origin, size_t prefix)
-{
-    const td_tokenizer *tokenizer = self->tokenizer;
-    const atomic_bool *cancelled = self->options.cancelled;
-
-    for (size_t at = 0; at < words.size;) {
-        td_text word = td_text_slice(words, at, words.size);
-
-        if (atomic_load_explicit(cancelled, memory_order_relaxed)) {
-            return td_fail(self->error, TD_CANCELLED, "the call was cancelled");
-        }
-        if (tokenizer->split_words) {
-            TD_TRY(td_word_length(&word.size, &self->matcher, word, self->error));
-        }
-        TD_TRY(td_bpe_encode(&self->work, &tokenizer->bpe, word, cancelled, self->error));
-
-        for (size_t i = 0; i < word.size; i = self->work.symbols[i].end) {
-            const td_symbol *symbol = &self->work.symbols[i];
-            const size_t start = TD_MAX(at + i, prefix) - prefix;
-            const size_t end = TD_MAX(at + symbol->end - prefix, 1);
-
-            TD_TRY(emit(self, symbol->id, origin + start, origin + end));
-            if (trims(self)) {
-                trim_piece(self, td_text_slice(word, i, symbol->end));
-            }
-        }
-        at += word.size;
+    if (status == TD_OK && build(built, &description, error) != TD_OK) {
+        status = td_error_prefix(error, "%s/%s", folder, description.files);
     }
+    td_description_free(&description);
+    if (status != TD_OK) {
+        td_tokenizer_free(built);
+        return status;
+    }
+    *tokenizer = built;
     return TD_OK;
 }
 
-// Encodes the bytes [start, end) of the text, which hold no added token.
-static td_status encode_plain(encoder *self, size_t start, size_t end)
+void td_tokenizer_free(td_tokenizer *tokenizer)
 {
-    const td_text text = td_text_slice(self->text, start, end);
-
-    if (!self->tokenizer->add_prefix_space || text.data[0] == ' ') {
-        return encode_words(self, text, start, 0);
+    if (tokenizer) {
+        td_pipeline_free(&tokenizer->pipeline);
+        json_decref(tokenizer->json);
+        td_free(tokenizer);
     }
-    if (!td_reserve(&self->spaced, &self->spaced_capacity, text.size + 1, 1)) {
-        return td_fail_memory(self->error);
-    }
-    self->spaced[0] = ' ';
-    memcpy(self->spaced + 1, text.data, text.size);
-    return encode_words(self, (td_text){self->spaced, text.size + 1}, start, 1);
 }
 
-// Encodes the bytes [start, end) of the text, which hold no added token of an earlier pass.
-static td_status encode_range(encoder *self, int pass, size_t start, size_t end)
-{
-    if (start >= end) {
-        return TD_OK;
-    }
-    if (pass == TD_ADDED_PASSES) {
-        return encode_plain(self, start, end);
-    }
+// ---- Encoding ----
 
-    td_added_search search = {
-        .added = &self->tokenizer->added[pass],
-        .matcher = &self->matcher,
-        .text = td_text_slice(self->text, start, end),
-        .special = self->options.special && !self->tokenizer->splits_special_tokens,
-    };
-    size_t done = start;
-
-    while (td_added_search_next(&search)) {
-        TD_TRY(encode_range(self, pass + 1, done, start + search.start));
-        done = start + search.end;
-        TD_TRY(emit(self, search.id, start + search.start, done));
-        if (trims(self)) {
-            trim_added(self, td_text_slice(search.text, search.start, search.end));
-        }
-    }
-    return encode_range(self, pass + 1, done, end);
-}
-
-static td_status check_text(td_text text, td_error *error)
+static td_status check_text(td_text text, size_t ascii_size, td_error *error)
 {
     if (text.size >= UINT32_MAX) {
         return td_fail(error, TD_TOO_LARGE, "the text has %s, and the limit is 4 GiB",
                        td_bytes_text(text.size).text);
     }
-    const size_t valid = td_utf8_valid_prefix(text.data, text.size);
+    if (ascii_size == text.size) {
+        return TD_OK;
+    }
+    const size_t valid =
+        ascii_size + td_utf8_valid_prefix(text.data + ascii_size, text.size - ascii_size);
     if (valid < text.size) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "the text is not valid UTF-8: byte %zu is 0x%02X", valid,
@@ -214,69 +122,55 @@ static td_status check_text(td_text text, td_error *error)
     return TD_OK;
 }
 
-static td_status emit_template(encoder *self, const td_template_ids *side, bool is_wanted)
+static td_status encode(td_encoder *encoder, const td_pipeline *pipeline)
 {
-    for (size_t i = 0; is_wanted && i < side->count; i++) {
-        TD_TRY(emit(self, side->ids[i], 0, 0));
-    }
-    return TD_OK;
-}
-
-// The arrays exist even for an empty text, as NULL offsets mean that none were asked for.
-static td_status encode_text(encoder *self)
-{
-    const size_t guess = self->text.size / 4 + 1;
-
-    if (!td_reserve(&self->encoding.ids, &self->id_capacity, guess, sizeof(int32_t)) ||
-        (self->options.offsets &&
-         !td_reserve(&self->encoding.offsets, &self->offset_capacity, guess, sizeof(td_offset)))) {
-        return td_fail_memory(self->error);
-    }
-    TD_TRY(emit_template(self, &self->tokenizer->prefix, self->options.prefix));
-    self->encoding.prefix_count = self->encoding.count;
-    TD_TRY(encode_range(self, 0, 0, self->text.size));
-    TD_TRY(emit_template(self, &self->tokenizer->suffix, self->options.suffix));
-    return self->matcher.lacked_memory ? td_fail_memory(self->error) : TD_OK;
+    TD_TRY(td_encoder_begin(encoder));
+    TD_TRY(td_stages_run(pipeline->stages, pipeline->stage_count, encoder));
+    return td_encoder_end(encoder);
 }
 
 td_status td_tokenizer_encode(td_encoding *encoding, const td_tokenizer *tokenizer, td_text text,
                               td_encode_options options, td_error *error)
 {
-    static const atomic_bool never = false;
-    encoder self = {.tokenizer = tokenizer, .options = options, .text = text, .error = error};
+    const td_pipeline *pipeline = &tokenizer->pipeline;
+    const size_t ascii_size = td_ascii_prefix(text);
+    td_encoder encoder = {
+        .text = text,
+        .is_ascii = ascii_size == text.size,
+        .options = options,
+        .template = &pipeline->template,
+        .most_tokens = td_pipeline_cost(pipeline, text.size, options.offsets).tokens,
+        .error = error,
+    };
 
-    if (!options.cancelled) {
-        self.options.cancelled = &never;
-    }
+    encoder.options.special = options.special && !tokenizer->splits_special_tokens;
     *encoding = (td_encoding){0};
-    TD_TRY(check_text(text, error));
-    TD_TRY(td_word_matcher_open(&self.matcher, &tokenizer->patterns, error));
+    TD_TRY(check_text(text, ascii_size, error));
 
-    const td_status status = encode_text(&self);
+    const td_status status = encode(&encoder, pipeline);
     if (status == TD_OK) {
-        *encoding = self.encoding;
+        *encoding = encoder.result;
     } else {
-        td_free(self.encoding.ids);
-        td_free(self.encoding.offsets);
+        td_free(encoder.result.ids);
+        td_free(encoder.result.offsets);
     }
-    td_free(self.spaced);
-    td_bpe_work_free(&self.work);
-    td_word_matcher_close(&self.matcher);
     return status;
 }
 
 uint64_t td_tokenizer_memory_bound(const td_tokenizer *tokenizer, size_t size, bool offsets)
 {
-    const uint64_t bytes = (uint64_t)size * (tokenizer->add_prefix_space ? 2 : 1) + 16;
-    const uint64_t for_each_token = sizeof(int32_t) + (offsets ? sizeof(td_offset) : 0);
-    const uint64_t for_each_symbol = sizeof(td_symbol) + 2 * sizeof(uint64_t);
+    const td_encoding_cost cost = td_pipeline_cost(&tokenizer->pipeline, size, offsets);
 
-    return bytes * (for_each_token + 1) + TD_MIN(bytes, TD_MAX_WORD_BYTES) * for_each_symbol;
+    return cost.bytes + td_encoder_memory_bound(size, cost.tokens, offsets);
 }
+
+// ---- Tokens ----
 
 td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer)
 {
-    return (td_tokens){tokenizer->prefix.ids, tokenizer->prefix.count};
+    const td_template_ids *prefix = &tokenizer->pipeline.template.prefix;
+
+    return (td_tokens){prefix->ids, prefix->count};
 }
 
 int32_t td_tokenizer_start_token(const td_tokenizer *tokenizer)
@@ -289,12 +183,17 @@ int32_t td_tokenizer_end_token(const td_tokenizer *tokenizer)
     return tokenizer->end_token;
 }
 
+const td_decoding *td_tokenizer_decoding(const td_tokenizer *tokenizer)
+{
+    return &tokenizer->pipeline.decoding;
+}
+
 td_text td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id)
 {
-    return td_vocabulary_piece(&tokenizer->vocabulary, id);
+    return td_pieces_at(&tokenizer->pipeline.decoding.pieces, id);
 }
 
 int32_t td_tokenizer_size(const td_tokenizer *tokenizer)
 {
-    return (int32_t)tokenizer->vocabulary.size;
+    return (int32_t)tokenizer->pipeline.decoding.pieces.count;
 }

@@ -1,13 +1,14 @@
-// Byte-level BPE, with the same ids as Hugging Face's `tokenizers`.
+// A tokenizer, with the same ids as Hugging Face's `tokenizers`. It is the pipeline that a
+// tokenizer.json describes: stages.c lists the stages.
 //
 // A loaded tokenizer never changes, so any number of threads may use it at once.
 #ifndef TD_TEXT_TOKENIZER_H
 #define TD_TEXT_TOKENIZER_H
 
 #include <jansson.h>
-#include <stdatomic.h>
 
-#include "engine/job.h"
+#include "engine/text/decoding.h"
+#include "engine/text/encoding.h"
 
 typedef struct td_tokenizer td_tokenizer;
 
@@ -18,22 +19,6 @@ typedef struct td_tokenizer td_tokenizer;
 td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
                             td_error *error);
 void td_tokenizer_free(td_tokenizer *tokenizer);
-
-// The caller frees both arrays with td_free.
-typedef struct {
-    int32_t *ids;
-    td_offset *offsets; // NULL unless asked for
-    size_t count;
-    size_t prefix_count; // of the tokens that the template put first
-} td_encoding;
-
-typedef struct {
-    bool special; // false reads special tokens, such as <|endoftext|>, as plain characters
-    bool prefix;  // adds the tokens that the template puts before a text, with offsets of (0, 0)
-    bool suffix;  // and those after it
-    bool offsets;
-    const atomic_bool *cancelled; // or NULL. Once it is set, a long text fails with TD_CANCELLED
-} td_encode_options;
 
 // Fails with TD_INVALID_ARGUMENT, naming the byte, if `text` is not UTF-8. Nothing is left to free
 // after a failure.
@@ -50,8 +35,11 @@ td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer);
 int32_t td_tokenizer_start_token(const td_tokenizer *tokenizer);
 int32_t td_tokenizer_end_token(const td_tokenizer *tokenizer);
 
-// The bytes that an id stands for, which may be part of a character. For any id that has no text,
-// `data` is NULL.
+// For a td_text_stream.
+const td_decoding *td_tokenizer_decoding(const td_tokenizer *tokenizer);
+
+// The bytes that an id stands for in the middle of a text, which may be part of a character. For
+// any id that has no text, `data` is NULL.
 td_text td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id);
 
 // One more than the largest id that has text.

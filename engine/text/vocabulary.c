@@ -8,8 +8,12 @@
 
 struct td_piece {
     uint32_t start;
-    uint32_t size; // 0 for an id that has no text
+    uint32_t size : 30;
+    uint32_t is_defined : 1;
+    uint32_t is_added : 1;
 };
+
+#define MOST_BYTES ((size_t)1 << 30)
 
 struct td_piece_slot {
     uint64_t key;
@@ -17,48 +21,58 @@ struct td_piece_slot {
     int32_t id;
 };
 
-// A printable Latin-1 character stands for its own byte. The 68 other bytes follow in order, from
-// U+0100. Returns -1 for a character outside the alphabet.
-static int alphabet_byte(unsigned character)
+// ---- By id ----
+
+td_text td_pieces_at(const td_pieces *pieces, int32_t id)
 {
-    if (character < 0x100) {
-        const bool printable = character > 0x20 && (character < 0x7F || character > 0xA0);
-        return printable && character != 0xAD ? (int)character : -1;
+    if (id < 0 || (size_t)id >= pieces->count || !pieces->items[id].is_defined) {
+        return (td_text){0};
     }
-    const int index = (int)character - 0x100;
-    if (index <= 0x20) {
-        return index;
-    }
-    if (index < 67) {
-        return index - 0x21 + 0x7F;
-    }
-    return index == 67 ? 0xAD : -1;
+    return (td_text){pieces->bytes + pieces->items[id].start, pieces->items[id].size};
 }
 
-size_t td_spelling_bytes(char *bytes, td_text spelling)
+bool td_pieces_is_added(const td_pieces *pieces, int32_t id)
 {
-    const uint8_t *text = (const uint8_t *)spelling.data;
-    size_t count = 0;
-
-    for (size_t at = 0; at < spelling.size; at++) {
-        unsigned character = text[at];
-        if (character >= 0x80) {
-            if (character >= 0xE0 || ++at == spelling.size) {
-                return 0;
-            }
-            character = (character & 0x1F) << 6 | (text[at] & 0x3F);
-        }
-        const int byte = alphabet_byte(character);
-        if (byte < 0) {
-            return 0;
-        }
-        bytes[count++] = (char)byte;
-    }
-    return count;
+    return pieces->items[id].is_added;
 }
+
+td_status td_pieces_define(td_pieces *pieces, int64_t id, td_text text, bool is_added,
+                           td_error *error)
+{
+    if (id < 0 || id > TD_MAX_TOKEN_ID) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "its id is not a whole number from 0 to %s",
+                       td_count_text(TD_MAX_TOKEN_ID).text);
+    }
+    if (td_pieces_at(pieces, (int32_t)id).data) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "its id, %d, belongs to another token too",
+                       (int)id);
+    }
+    const size_t count = TD_MAX(pieces->count, (size_t)id + 1);
+    const size_t end = pieces->byte_count + text.size;
+    if (end >= MOST_BYTES || !td_reserve(&pieces->bytes, &pieces->byte_capacity, end + 1, 1) ||
+        !td_reserve(&pieces->items, &pieces->capacity, count, sizeof(struct td_piece))) {
+        return td_fail_memory(error);
+    }
+    while (pieces->count < count) {
+        pieces->items[pieces->count++] = (struct td_piece){0};
+    }
+    memcpy(pieces->bytes + pieces->byte_count, text.data, text.size);
+    pieces->items[id] =
+        (struct td_piece){(uint32_t)pieces->byte_count, (uint32_t)text.size, true, is_added};
+    pieces->byte_count = end;
+    return TD_OK;
+}
+
+void td_pieces_free(td_pieces *pieces)
+{
+    td_free(pieces->items);
+    td_free(pieces->bytes);
+}
+
+// ---- By bytes ----
 
 // Up to 8 bytes are their own key, so that most lookups touch only the slot. More are hashed.
-static uint64_t key_of(td_text bytes)
+static inline uint64_t key_of(td_text bytes)
 {
     const uint8_t *data = (const uint8_t *)bytes.data;
     const size_t size = bytes.size;
@@ -78,7 +92,8 @@ static uint64_t key_of(td_text bytes)
 }
 
 // The slot that holds these bytes, or else the free one where they belong.
-static struct td_piece_slot *find_slot(const td_vocabulary *vocabulary, td_text bytes, uint64_t key)
+static inline struct td_piece_slot *find_slot(const td_vocabulary *vocabulary, td_text bytes,
+                                              uint64_t key)
 {
     for (size_t i = td_hash_index(key + bytes.size);; i++) {
         struct td_piece_slot *slot = &vocabulary->slots[i & vocabulary->slot_mask];
@@ -87,19 +102,11 @@ static struct td_piece_slot *find_slot(const td_vocabulary *vocabulary, td_text 
         }
         if (slot->key == key && slot->size == bytes.size &&
             (bytes.size <= sizeof key ||
-             memcmp(vocabulary->bytes + vocabulary->pieces[slot->id].start, bytes.data,
-                    bytes.size) == 0)) {
+             memcmp(vocabulary->spellings.bytes + vocabulary->spellings.items[slot->id].start,
+                    bytes.data, bytes.size) == 0)) {
             return slot;
         }
     }
-}
-
-td_text td_vocabulary_piece(const td_vocabulary *vocabulary, int32_t id)
-{
-    if (id < 0 || (size_t)id >= vocabulary->size || vocabulary->pieces[id].size == 0) {
-        return (td_text){0};
-    }
-    return (td_text){vocabulary->bytes + vocabulary->pieces[id].start, vocabulary->pieces[id].size};
 }
 
 int32_t td_vocabulary_find(const td_vocabulary *vocabulary, td_text bytes)
@@ -108,88 +115,33 @@ int32_t td_vocabulary_find(const td_vocabulary *vocabulary, td_text bytes)
     return slot->size > 0 ? slot->id : TD_NO_TOKEN;
 }
 
-td_status td_vocabulary_define(td_vocabulary *vocabulary, int64_t id, td_text text, td_error *error)
+td_status td_vocabulary_reserve(td_vocabulary *vocabulary, size_t count, td_error *error)
 {
-    if (id < 0 || id > TD_MAX_TOKEN_ID) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "its id is not a whole number from 0 to %s",
-                       td_count_text(TD_MAX_TOKEN_ID).text);
-    }
-    if (td_vocabulary_piece(vocabulary, (int32_t)id).data) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "its id, %d, belongs to another token too",
-                       (int)id);
-    }
-    if (text.size == 0) {
-        return TD_OK;
-    }
-    const size_t size = TD_MAX(vocabulary->size, (size_t)id + 1);
-    const size_t end = vocabulary->byte_count + text.size;
-    if (end > UINT32_MAX || !td_reserve(&vocabulary->bytes, &vocabulary->byte_capacity, end, 1) ||
-        !td_reserve(&vocabulary->pieces, &vocabulary->piece_capacity, size,
-                    sizeof(struct td_piece))) {
-        return td_fail_memory(error);
-    }
-    while (vocabulary->size < size) {
-        vocabulary->pieces[vocabulary->size++] = (struct td_piece){0};
-    }
-    memcpy(vocabulary->bytes + vocabulary->byte_count, text.data, text.size);
-    vocabulary->pieces[id].start = (uint32_t)vocabulary->byte_count;
-    vocabulary->pieces[id].size = (uint32_t)text.size;
-    vocabulary->byte_count = end;
-    return TD_OK;
-}
+    const size_t slot_count = td_hash_slots(count);
 
-// `scratch` has room for the spelling. One that is outside the alphabet stands for itself.
-static td_status read_token(td_vocabulary *vocabulary, td_text spelling, const json_t *value,
-                            char *scratch, td_error *error)
-{
-    const int64_t id = json_is_integer(value) ? json_integer_value(value) : TD_NO_TOKEN;
-    const td_text bytes = {scratch, td_spelling_bytes(scratch, spelling)};
-
-    if (td_vocabulary_define(vocabulary, id, bytes.size ? bytes : spelling, error) != TD_OK) {
-        return td_error_prefix(error, "token '%.100s' of the vocabulary", spelling.data);
-    }
-    if (bytes.size > 0) {
-        const struct td_piece_slot slot = {key_of(bytes), (uint32_t)bytes.size, (int32_t)id};
-        *find_slot(vocabulary, bytes, slot.key) = slot;
-    }
-    return TD_OK;
-}
-
-td_status td_vocabulary_read(td_vocabulary *vocabulary, json_t *spellings, td_error *error)
-{
-    const size_t slot_count = td_hash_slots(json_object_size(spellings));
-
-    if (json_object_size(spellings) == 0) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "the vocabulary is missing or empty");
-    }
     vocabulary->slot_mask = slot_count - 1;
     vocabulary->slots = TD_NEW(struct td_piece_slot, slot_count);
-    if (!vocabulary->slots) {
-        return td_fail_memory(error);
-    }
+    return vocabulary->slots ? TD_OK : td_fail_memory(error);
+}
 
-    td_status status = TD_OK;
-    char *scratch = NULL;
-    size_t capacity = 0;
-    const char *key;
-    json_t *value;
-
-    json_object_foreach (spellings, key, value) {
-        const td_text spelling = {key, strlen(key)};
-        status = td_reserve(&scratch, &capacity, spelling.size + 1, 1)
-                     ? read_token(vocabulary, spelling, value, scratch, error)
-                     : td_fail_memory(error);
-        if (status != TD_OK) {
-            break;
-        }
+td_status td_vocabulary_add(td_vocabulary *vocabulary, int64_t id, td_text spelling,
+                            td_error *error)
+{
+    TD_TRY(td_pieces_define(&vocabulary->spellings, id, spelling, false, error));
+    if (spelling.size == 0) {
+        vocabulary->count++;
+        return TD_OK;
     }
-    td_free(scratch);
-    return status;
+    const uint64_t key = key_of(spelling);
+    struct td_piece_slot *slot = find_slot(vocabulary, spelling, key);
+
+    vocabulary->count += slot->size == 0;
+    *slot = (struct td_piece_slot){key, (uint32_t)spelling.size, (int32_t)id};
+    return TD_OK;
 }
 
 void td_vocabulary_free(td_vocabulary *vocabulary)
 {
-    td_free(vocabulary->pieces);
-    td_free(vocabulary->bytes);
+    td_pieces_free(&vocabulary->spellings);
     td_free(vocabulary->slots);
 }

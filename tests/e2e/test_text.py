@@ -147,8 +147,8 @@ def test_settings_are_honoured(serve, tmp_path, name, field):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"pre_tokenizer": {"type": "Metaspace", "replacement": "▁"}}, "pre_tokenizer Metaspace"),
-        ({"normalizer": {"type": "NFKC"}}, "normalizer NFKC"),
+        ({"pre_tokenizer": {"type": "Whitespace"}}, "pre_tokenizer Whitespace"),
+        ({"normalizer": {"type": "Lowercase"}}, "normalizer Lowercase"),
         ({"model": {"type": "Unigram", "vocab": [["a", 0.0]]}}, "model Unigram"),
         (None, "no tokenizer"),
     ],

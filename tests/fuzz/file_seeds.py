@@ -15,6 +15,7 @@ import safetensors.numpy as safetensors_numpy
 from tests.support.bpe import END_TOKEN, added_token, byte_level, describe_tokenizer, spell
 from tests.support.checkpoints import make_checkpoint
 from tests.support.texts import AWKWARD
+from tests.support.tokenizer_stages import BYTE_LEVEL, SENTENCEPIECE
 from tests.support.unets import random_weights
 
 
@@ -108,6 +109,8 @@ def tokenizer() -> Iterator[bytes]:
         _small_tokenizer(added_tokens=[]),
         _small_tokenizer(pre_tokenizer=trimmed, post_processor=trimmed),
         _small_tokenizer(pre_tokenizer=steps, post_processor=template),
+        *(_small_tokenizer(**stages) for stages in BYTE_LEVEL.values()),
+        *(_small_tokenizer(**stages) for stages in SENTENCEPIECE.values()),
     ]
     texts = ["aaab  baa's 1é\n", "a  <a> <a  <b  ba aba<é", "é <a>" + END_TOKEN, " \u2003<a a"]
     for files in [*({"tokenizer.json": each} for each in small), _older_files()]:

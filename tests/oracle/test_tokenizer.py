@@ -1,4 +1,4 @@
-"""GPT-2's published tokenizer, against `tokenizers` and transformers."""
+"""Published tokenizers, against `tokenizers` and transformers."""
 
 import shutil
 from pathlib import Path
@@ -6,11 +6,12 @@ from pydoc_data.topics import topics
 
 import pytest
 from huggingface_hub import hf_hub_download
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import Daemon
-from tests.support.texts import AWKWARD, FIELDS, assert_same_as_peer, old_characters, random_texts
+from tests.support.texts import AWKWARD, FIELDS, assert_same_as_peer, every_character, random_texts
 
 MODEL = "openai-community/gpt2"
 
@@ -45,7 +46,7 @@ def test_prose_and_awkward_texts(gpt2, field, special):
 
 
 def test_every_character_splits_the_same(gpt2):
-    characters = old_characters()
+    characters = every_character()
     texts = (
         "".join(f"{each}'s {each}\n\n{each}1" for each in characters[start : start + 500])
         for start in range(0, len(characters), 500)
@@ -72,3 +73,32 @@ def test_a_tokenizer_that_transformers_extended(start_daemon, tmp_path, add_pref
             expected = peer(text, return_offsets_mapping=True)
             result = client.tokenize(text)
             assert (result.tokens, result.offsets) == (expected.input_ids, expected.offset_mapping)
+
+
+OTHERS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "EleutherAI/pythia-160m",
+    "FacebookAI/roberta-base",
+]
+
+
+@pytest.mark.parametrize("model", OTHERS)
+def test_the_tokenizers_of_other_families(start_daemon, tmp_path, model):
+    config = {"vocab_size": 50304, "tokenizer_class": "PreTrainedTokenizerFast"}
+    make_checkpoint(tmp_path, config=config, tokenizer=None)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(hf_hub_download(model, name), tmp_path)
+    file = tmp_path / "tokenizer.json"
+    peer = Tokenizer.from_file(str(file))
+    extra = [token.content for token in peer.get_added_tokens_decoder().values()]
+    texts = [*AWKWARD, *topics.values(), *random_texts(3000, extra)]
+    characters = every_character()
+    runs = [" 1".join(characters[at : at + 500]) for at in range(0, len(characters), 500)]
+    # After a byte that SmolLM2 has no token for, the offsets of `tokenizers` are too early.
+    whole = [text for text in texts if not set(text.encode()) & {4, 6, 19, 20, 22, 29, 0xF1, 0xF2}]
+
+    with start_daemon("--model", tmp_path).client() as client:
+        assert_same_as_peer(client, file, texts + runs, "tokens")
+        assert_same_as_peer(client, file, whole, "offsets")
+        ids = list(range(peer.get_vocab_size()))
+        assert client.detokenize(ids).text == peer.decode(ids, skip_special_tokens=False)

@@ -5,10 +5,11 @@ import random
 import pytest
 from transformers import AutoTokenizer
 
-from tests.support.bpe import END_TOKEN, added_token
+from tests.support.bpe import END_TOKEN, added_token, byte_level, write_tokenizer
 from tests.support.checkpoints import make_checkpoint
 from tests.support.texts import random_texts
 from tests.support.token_settings import write_settings
+from tests.support.tokenizer_stages import BYTE_LEVEL, SENTENCEPIECE, describe
 
 CONTENTS = [END_TOKEN, "<a>", "<b>", "<c>", "<a>b", "mill", "two-words"]
 ROLES = ["bos_token", "eos_token", "unk_token", "pad_token", "mask_token", "image_token"]
@@ -88,3 +89,43 @@ def test_random_settings(start_daemon, tmp_path, seed):
         if peer.eos_token_id is not None:
             reply = client.generate([1], max_tokens=2, logit_bias={peer.eos_token_id: 100})
             assert reply.finish_reason == "eos"
+
+
+LLAMA_KEYS = [
+    {"legacy": False},
+    {"add_prefix_space": False},
+    {"legacy": False, "add_prefix_space": True},
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "style", "form", "keys"),
+    [
+        *(("Llama", "llama2", "pairs", keys) for keys in LLAMA_KEYS),
+        *(("Llama", "mistral", "pairs", keys) for keys in [{}, {"legacy": True}, *LLAMA_KEYS]),
+        ("Llama", "llama3", "pairs", {"add_prefix_space": True}),
+        ("Gemma", "gemma", "pairs", {"add_prefix_space": True}),
+        *(
+            (name, style, form, {"add_prefix_space": adds})
+            for name, style in [("Qwen2", "qwen"), ("GPTNeoX", "pythia")]
+            for form in ("pairs", "files")
+            for adds in (False, True)
+        ),
+    ],
+)
+def test_the_classes_of_the_families(start_daemon, tmp_path, name, style, form, keys):
+    description = describe((BYTE_LEVEL | SENTENCEPIECE)[style], style in BYTE_LEVEL)
+    make_checkpoint(tmp_path, config={"n_layer": 1, "vocab_size": 1520}, tokenizer=None)
+    write_tokenizer(
+        tmp_path,
+        description | {"pre_tokenizer": byte_level()} if form == "files" else description,
+        form,
+    )
+    write_settings(tmp_path, {"tokenizer_config": {"tokenizer_class": f"{name}Tokenizer", **keys}})
+    peer = AutoTokenizer.from_pretrained(tmp_path)
+
+    with start_daemon("--model", tmp_path).client() as client:
+        for text in random_texts(300, [*peer.all_special_tokens, "two words"]):
+            ids = peer(text).input_ids
+            assert client.tokenize(text).tokens == ids, text
+            assert client.detokenize(ids).text == peer.decode(ids), text

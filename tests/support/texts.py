@@ -53,6 +53,12 @@ def old_characters() -> str:
     return "".join(each for each in characters if category(each) not in ("Cn", "Co", "Cs"))
 
 
+def every_character() -> str:
+    """All of the planes that have text, assigned or not."""
+    codes = [*range(0xD800), *range(0xE000, 0x33500), *range(0xE0000, 0xE0200)]
+    return "".join(map(chr, codes))
+
+
 def random_texts(count: int, extra: Iterable[str] = ()) -> list[str]:
     """Seeded mixtures of any script, awkward fragments and `extra` ones."""
     generator = random.Random(0)

@@ -8,7 +8,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "engine/text/tokenizer_parts.h"
+#include "engine/text/bpe/merges.h"
+#include "engine/text/tokenizer.h"
 #include "proto/core/alloc.h"
 #include "tests/unit/scratch.h"
 #include "tests/unit/suite.h"
@@ -164,28 +165,95 @@ START_TEST(refuses_text_that_it_cannot_encode)
 
     load_with("{}");
     expect_text_refused((td_text){"ab\xC3", 3}, plain, TD_INVALID_ARGUMENT, "byte 2 is 0xC3");
-    expect_text_refused((td_text){"az", 2}, plain, TD_INVALID_ARGUMENT, "0x7A");
     expect_text_refused((td_text){word, size}, plain, TD_TOO_LARGE, "16,777,217 bytes");
     expect_text_refused((td_text){"a", 1}, (td_encode_options){.cancelled = &cancelled},
                         TD_CANCELLED, "cancelled");
     td_free(word);
-
-    load_with("{'model': {'unk_token': '<|endoftext|>'}}");
-    expect("az", "0:0-1 13:1-2");
 }
+
+START_TEST(a_byte_without_a_token_is_unknown_or_dropped)
+{
+    load_with("{}");
+    expect("zazzb z", "8:1-5 3:5-7");
+    expect("zz", "");
+    load_with("{'model': {'unk_token': '<|endoftext|>'}}");
+    expect("azz", "0:0-1 13:1-2 13:2-3");
+    load_with("{'model': {'unk_token': '<|endoftext|>', 'fuse_unk': true}}");
+    expect("azz", "0:0-1 13:1-3");
+}
+
+START_TEST(a_long_word_is_cut_where_no_merge_crosses)
+{
+    const size_t size = TD_MAX_WORD_BYTES + 2;
+    char *word = memset(td_alloc(size, 1), 'c', size);
+    td_encoding encoding;
+
+    load_with("{}");
+    ck_assert_int_eq(td_tokenizer_encode(&encoding, tokenizer, (td_text){word, size},
+                                         (td_encode_options){0}, &error),
+                     TD_OK);
+    ck_assert_uint_eq(encoding.count, size);
+    td_free(encoding.ids);
+    td_free(word);
+}
+
+START_TEST(reads_any_spelling_of_json)
+{
+    scratch_write(
+        "tokenizer.json",
+        "\xEF\xBB\xBF{\"note\": [\"\\\"]}\", {\"model\": 1}], \"mod\\u0065l\"\r\n:\t{"
+        "\"merges\": [[\"\\n\", \"\\ud83d\\uDE42\"], \"\\/ \\u0000\"], \"vocab\": {\"\\n\":0,"
+        " \"🙂\" : 1, \"\\n🙂\": 2, \"/\": 3, \"\\u0000\": 4, \"/\\u0000\": 5}}}");
+    reload();
+    expect_bytes((td_text){"\n🙂/\0", 7}, true, "2:0-2 5:2-4");
+}
+
+static const char *const broken_models[] = {
+    "{\"vocab\": {\"a\": 0,}, \"merges\": []}",
+    "{\"vocab\": {\"a\" 0}, \"merges\": []}",
+    "{\"vocab\": {\"\\ud83d\": 0}, \"merges\": []}",
+    "{\"vocab\": {\"\xC3\": 0}, \"merges\": []}",
+    "{\"vocab\": {\"\\q\": 0}, \"merges\": []}",
+    "{\"vocab\": {\"a\": 0}, \"merges\": [\"a a\"}",
+    "{\"vocab\": {\"a\": 0}, \"merges\": [], \"b\": nul}",
+};
+
+START_TEST(broken_json_is_refused_with_its_place)
+{
+    char *text = td_format("{\n\"model\": %s}", broken_models[_i]);
+
+    scratch_write("tokenizer.json", text);
+    td_free(text);
+    expect_failure(reload(), &error, TD_INVALID_ARGUMENT, "invalid JSON at line 2");
+}
+
+#define SPLIT(regex)                                                                               \
+    "{'pre_tokenizer': {'type': 'Split', 'behavior': 'Isolated', 'pattern': {'Regex': '" regex     \
+    "'}}}"
 
 static const struct {
     const char *changes;
     td_status status;
     const char *message;
 } refused[] = {
-    {"{'normalizer': {'type': 'NFC'}}", TD_UNSUPPORTED, "normalizer NFC"},
-    {"{'pre_tokenizer': null}", TD_UNSUPPORTED, "no pre_tokenizer"},
-    {"{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'Digits'}]}}",
-     TD_UNSUPPORTED, "pre_tokenizer Digits"},
+    {"{'normalizer': {'type': 'Lowercase'}}", TD_UNSUPPORTED, "normalizer Lowercase"},
+    {"{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'Whitespace'}]}}",
+     TD_UNSUPPORTED, "pre_tokenizer Whitespace"},
+    {"{'pre_tokenizer': {'type': 'Sequence',"
+     " 'pretokenizers': [{'type': 'ByteLevel'}, {'type': 'Digits'}]}}",
+     TD_UNSUPPORTED, "Digits is not supported after ByteLevel"},
+    {SPLIT("a\\\\b"), TD_UNSUPPORTED, "Split: its pattern is not supported at '\\b'"},
+    {SPLIT("[a&&b]"), TD_UNSUPPORTED, "at '&&b]'"},
+    {SPLIT("a{1,3}+"), TD_UNSUPPORTED, "at '{1,3}+'"},
+    {SPLIT("(?m:.)"), TD_UNSUPPORTED, "at '(?m:.)'"},
+    {SPLIT("\\\\p{Alpha}"), TD_UNSUPPORTED, "its pattern is not supported: unknown property"},
+    {"{'pre_tokenizer': {'type': 'Metaspace', 'replacement': 'ab'}}", TD_INVALID_ARGUMENT,
+     "replacement is not one character"},
     {"{'post_processor': {'type': 'TemplateProcessing', 'single': [{}, {}]}}", TD_UNSUPPORTED,
      "post_processor TemplateProcessing"},
-    {"{'decoder': {'type': 'Metaspace'}}", TD_UNSUPPORTED, "decoder Metaspace"},
+    {"{'decoder': {'type': 'WordPiece'}}", TD_UNSUPPORTED, "decoder WordPiece"},
+    {"{'decoder': {'type': 'Sequence', 'decoders': [{'type': 'Fuse'}, {'type': 'ByteFallback'}]}}",
+     TD_UNSUPPORTED, "ByteFallback: it is not supported after Fuse"},
     {"{'model': {'type': 'Unigram'}}", TD_UNSUPPORTED, "model Unigram"},
     {"{'model': {'dropout': 0.1}}", TD_UNSUPPORTED, "dropout"},
     {"{'model': {'end_of_word_suffix': '</w>'}}", TD_UNSUPPORTED, "end_of_word_suffix"},
@@ -291,9 +359,11 @@ START_TEST(works_without_jit)
         fputs("skipped works_without_jit: this system has no seccomp\n", stderr);
         return;
     }
-    load_with("{}");
+    load_with("{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': ["
+              " {'type': 'Split', 'behavior': 'Isolated',"
+              "  'pattern': {'Regex': ' ?\\\\p{L}+|\\\\s+(?!\\\\S)|\\\\s+'}},"
+              " {'type': 'ByteLevel', 'use_regex': false}]}}");
     expect("b  aéb", "1:0-1 3:1-2 11:2-4 4:4-5 5:4-5 1:5-6");
-    ck_assert(!tokenizer->patterns.jit);
     expect_long_runs_on_two_threads();
 }
 
@@ -309,6 +379,10 @@ Suite *td_test_suite(void)
     tcase_add_test(tests, cuts_out_added_tokens);
     tcase_add_test(tests, pieces_are_bytes);
     tcase_add_test(tests, refuses_text_that_it_cannot_encode);
+    tcase_add_test(tests, a_byte_without_a_token_is_unknown_or_dropped);
+    tcase_add_test(tests, a_long_word_is_cut_where_no_merge_crosses);
+    tcase_add_test(tests, reads_any_spelling_of_json);
+    tcase_add_loop_test(tests, broken_json_is_refused_with_its_place, 0, TD_COUNT(broken_models));
     tcase_add_loop_test(tests, names_the_part_that_it_refuses, 0, TD_COUNT(refused));
     tcase_add_test(tests, reads_the_older_files);
     tcase_add_test(tests, encodes_a_million_letters);

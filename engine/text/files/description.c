@@ -6,7 +6,49 @@
 
 #include "engine/files/file.h"
 #include "proto/core/json.h"
-#include "proto/core/utf8.h"
+
+typedef td_status text_reader(td_tokenizer_description *description, td_text text, td_error *error);
+
+static td_status read_text(td_tokenizer_description *description, td_text bytes, text_reader *read,
+                           td_error *error)
+{
+    td_text text;
+
+    TD_TRY(td_file_text(&text, bytes, error));
+    return read(description, text, error);
+}
+
+static td_status read_file(td_tokenizer_description *description, const char *folder,
+                           const char *name, text_reader *read, td_error *error)
+{
+    td_text bytes;
+
+    TD_TRY(td_file_read(&bytes, folder, name, error));
+    const td_status status = read_text(description, bytes, read, error);
+    td_file_free(bytes);
+    return status == TD_OK ? TD_OK : td_error_prefix(error, "%s/%s", folder, name);
+}
+
+// Where the file is not valid JSON, the message is that of any other JSON file.
+static td_status read_json_file(td_tokenizer_description *description, const char *folder,
+                                const char *name, text_reader *read, td_error *error)
+{
+    const td_status status = read_file(description, folder, name, read, error);
+
+    if (status == TD_INVALID_ARGUMENT) {
+        json_t *json;
+
+        TD_TRY(td_file_read_json(&json, folder, name, 0, error));
+        json_decref(json);
+    }
+    return status;
+}
+
+static td_status read_tokenizer(td_tokenizer_description *description, td_text text,
+                                td_error *error)
+{
+    return td_lists_read_tokenizer(&description->lists, &description->json, text, error);
+}
 
 // ---- The older files ----
 
@@ -26,35 +68,25 @@ static td_text take_line(td_text *text)
     return line;
 }
 
-static td_status split_lines(json_t *lines, td_text bytes, td_error *error)
+static td_status read_merge_lines(td_tokenizer_description *description, td_text text,
+                                  td_error *error)
 {
-    td_text rest;
-
-    TD_TRY(td_file_text(&rest, bytes, error));
-    if (td_utf8_valid_prefix(rest.data, rest.size) < rest.size) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "it is not valid UTF-8");
-    }
-    while (rest.size > 0) {
-        const td_text line = take_line(&rest);
+    while (text.size > 0) {
+        const td_text line = take_line(&text);
 
         // No other line is a comment: "# #" is a merge.
         const bool is_version = line.size >= 8 && memcmp(line.data, "#version", 8) == 0;
-        if (line.size > 0 && !is_version &&
-            json_array_append_new(lines, json_stringn_nocheck(line.data, line.size)) != 0) {
-            return td_fail_memory(error);
+        if (line.size > 0 && !is_version) {
+            TD_TRY(td_lists_add_merge(&description->lists, line, error));
         }
     }
     return TD_OK;
 }
 
-static td_status read_merges(json_t *lines, const char *folder, td_error *error)
+static td_status read_vocabulary(td_tokenizer_description *description, td_text text,
+                                 td_error *error)
 {
-    td_text bytes;
-
-    TD_TRY(td_file_read(&bytes, folder, "merges.txt", error));
-    const td_status status = split_lines(lines, bytes, error);
-    td_file_free(bytes);
-    return status == TD_OK ? TD_OK : td_error_prefix(error, "%s/merges.txt", folder);
+    return td_lists_read_vocabulary(&description->lists, text, error);
 }
 
 // Other classes keep the same two files, but split or normalize text in their own ways.
@@ -63,7 +95,6 @@ static td_status read_older_files(td_tokenizer_description *description, const c
 {
     const char *stages = description->settings.class->stages;
     const char *class_name = description->settings.class_name;
-    json_t *vocabulary;
     json_error_t cause;
 
     if (!stages) {
@@ -74,12 +105,11 @@ static td_status read_older_files(td_tokenizer_description *description, const c
     if (td_json_parse(&description->json, (td_text){stages, strlen(stages)}, 0, &cause) != TD_OK) {
         return td_fail_memory(error);
     }
-    TD_TRY(td_file_read_json(&vocabulary, folder, "vocab.json", 0, error));
-    json_t *model = json_pack("{s:o, s:[]}", "vocab", vocabulary, "merges");
-    if (json_object_set_new(description->json, "model", model) != 0) {
+    if (json_object_set_new(description->json, "model", json_pack("{s:[]}", "merges")) != 0) {
         return td_fail_memory(error);
     }
-    return read_merges(json_object_get(model, "merges"), folder, error);
+    TD_TRY(read_json_file(description, folder, "vocab.json", read_vocabulary, error));
+    return read_file(description, folder, "merges.txt", read_merge_lines, error);
 }
 
 // ---- Either form ----
@@ -98,7 +128,7 @@ static td_status fail_absent(const char *folder, td_error *error)
     for (size_t i = 0; i < TD_COUNT(others); i++) {
         if (td_file_exists(folder, others[i].file)) {
             return td_fail(error, TD_UNSUPPORTED,
-                           "%s/%s: a %s tokenizer is not supported; tensord takes byte-level BPE",
+                           "%s/%s: a %s file is not supported; tensord takes tokenizer.json",
                            folder, others[i].file, others[i].kind);
         }
     }
@@ -115,7 +145,7 @@ td_status td_description_read(td_tokenizer_description *description, const char 
 
     const bool is_own_file = td_file_exists(folder, description->files);
     if (is_own_file) {
-        TD_TRY(td_file_read_json(&description->json, folder, description->files, 0, error));
+        TD_TRY(read_json_file(description, folder, description->files, read_tokenizer, error));
     } else if (td_file_exists(folder, "vocab.json") && td_file_exists(folder, "merges.txt")) {
         description->files = "vocab.json with merges.txt";
         TD_TRY(read_older_files(description, folder, error));
@@ -131,5 +161,6 @@ td_status td_description_read(td_tokenizer_description *description, const char 
 void td_description_free(td_tokenizer_description *description)
 {
     json_decref(description->json);
+    td_lists_free(&description->lists);
     td_settings_free(&description->settings);
 }

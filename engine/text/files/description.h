@@ -3,10 +3,12 @@
 #define TD_TEXT_FILES_DESCRIPTION_H
 
 #include "engine/text/files/settings.h"
+#include "engine/text/files/token_lists.h"
 
 typedef struct {
-    const char *files; // their names, for messages
-    json_t *json;      // a tokenizer.json, with the changes that the settings ask for
+    const char *files;    // their names, for messages
+    json_t *json;         // a tokenizer.json, with the changes that the settings ask for
+    td_token_lists lists; // its model's vocabulary and merges, which are empty in `json`
     td_tokenizer_settings settings;
 } td_tokenizer_description;
 

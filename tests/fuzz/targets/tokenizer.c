@@ -1,7 +1,7 @@
-// A tokenizer's files, and text for it: [{name: content}, [text], [stop string]]. Tokens must spell
-// their text, have offsets inside it, and stream as whole characters up to the first stop string.
+// A tokenizer's files, and text for it: [{name: content}, [text], [stop string]]. Tokens must have
+// offsets inside their text, and stream as whole characters up to the first stop string.
+#include "engine/text/tokenizer.h"
 #include "engine/text/stream.h"
-#include "engine/text/tokenizer_parts.h"
 #include "proto/core/alloc.h"
 #include "tests/fuzz/files.h"
 
@@ -19,23 +19,6 @@ static bool has_huge_id(const msgpack_object *value)
     return td_value_int(&id, value) && id > 70000 && id <= TD_MAX_TOKEN_ID;
 }
 
-// The unknown token forgets its byte, and an added token may absorb spaces.
-static bool is_lossless(const td_tokenizer *tokenizer, td_text text)
-{
-    for (size_t i = 0; i <= text.size; i++) {
-        const uint8_t byte = i < text.size ? (uint8_t)text.data[i] : ' ';
-        const td_text piece = td_tokenizer_piece(tokenizer, tokenizer->bpe.byte_ids[byte]);
-
-        if (tokenizer->bpe.byte_ids[byte] !=
-                td_vocabulary_find(&tokenizer->vocabulary, (td_text){(const char *)&byte, 1}) ||
-            piece.size != 1 || tokenizer->added[0].is_first_byte[byte] ||
-            tokenizer->added[1].is_first_byte[byte]) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static void check_offsets(const td_encoding *encoding, td_text text)
 {
     uint32_t characters = 0;
@@ -50,21 +33,20 @@ static void check_offsets(const td_encoding *encoding, td_text text)
 }
 
 // The stream has exactly the room that it asks for. The caller frees its text.
-static bool stream_tokens(td_text_stream *stream, const td_tokenizer *tokenizer,
-                          const td_encoding *encoding, bool backwards)
+static bool stream_tokens(td_text_stream *stream, const td_encoding *encoding, bool backwards)
 {
     bool stopped = false;
     size_t room = 0;
 
     for (size_t i = 0; i < encoding->count; i++) {
-        room += td_stream_room(td_tokenizer_piece(tokenizer, encoding->ids[i]));
+        room += td_stream_room(stream->decoding, encoding->ids[i]);
     }
     stream->text = td_alloc(room, 1);
     for (size_t i = 0; i < encoding->count && !stopped; i++) {
         const size_t sent = stream->released;
         const int32_t id = encoding->ids[backwards ? encoding->count - 1 - i : i];
 
-        stopped = td_stream_add(stream, td_tokenizer_piece(tokenizer, id));
+        stopped = td_stream_add(stream, id);
         REQUIRE(sent <= stream->released && stream->released <= stream->size);
         REQUIRE(fuzz_is_utf8((td_text){stream->text + sent, stream->released - sent}));
     }
@@ -78,38 +60,40 @@ static bool stream_tokens(td_text_stream *stream, const td_tokenizer *tokenizer,
     return stopped;
 }
 
-static void check_decoding(const td_tokenizer *tokenizer, const td_encoding *encoding, td_text text,
+// Stop strings only shorten the text.
+static void check_decoding(const td_tokenizer *tokenizer, const td_encoding *encoding,
                            td_texts stops)
 {
-    td_text_stream stream = {.stops = stops};
-    td_text_stream broken = {.stops = stops};
-    const bool stopped = stream_tokens(&stream, tokenizer, encoding, false);
-    const size_t space = tokenizer->add_prefix_space && text.size > 0 && text.data[0] != ' ';
+    const td_decoding *decoding = td_tokenizer_decoding(tokenizer);
+    td_text_stream whole = {.decoding = decoding, .is_whole_text = true};
+    td_text_stream stream = {.decoding = decoding, .stops = stops, .is_whole_text = true};
+    td_text_stream broken = {.decoding = decoding, .stops = stops};
+    const bool stopped = stream_tokens(&stream, encoding, false);
 
-    if (is_lossless(tokenizer, text) && (stream.released > 0 || !stopped)) {
-        const size_t size = stream.released - space;
-        REQUIRE(stopped ? size < text.size : size == text.size);
-        REQUIRE(memcmp(stream.text + space, text.data, size) == 0);
-    }
-    stream_tokens(&broken, tokenizer, encoding, true);
+    REQUIRE(!stream_tokens(&whole, encoding, false));
+    REQUIRE(stopped ? stream.released < whole.released : stream.released == whole.released);
+    REQUIRE(memcmp(stream.text, whole.text, stream.released) == 0);
+    stream_tokens(&broken, encoding, true);
+    td_free(whole.text);
     td_free(stream.text);
     td_free(broken.text);
 }
 
 static void check_text(const td_tokenizer *tokenizer, td_text text, td_texts stops, bool special)
 {
-    td_encode_options options = {.special = special, .offsets = true};
+    td_encode_options options = {
+        .special = special, .prefix = true, .suffix = true, .offsets = true};
     td_encoding first;
     td_encoding again;
     td_error error;
 
     if (!fuzz_accepted(td_tokenizer_encode(&first, tokenizer, text, options, &error), &error)) {
-        REQUIRE(!fuzz_is_utf8(text) || !is_lossless(tokenizer, text));
+        REQUIRE(!fuzz_is_utf8(text) || error.status == TD_TOO_LARGE);
         return;
     }
     REQUIRE(fuzz_is_utf8(text));
     check_offsets(&first, text);
-    check_decoding(tokenizer, &first, text, stops);
+    check_decoding(tokenizer, &first, stops);
 
     // The second time takes the short cut for words that were seen before.
     options.offsets = false;

@@ -1,0 +1,136 @@
+// Reads JSON's strings, counts and brackets.
+#include "engine/text/files/json_cursor.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <utf8proc.h>
+
+#include "proto/core/utf8.h"
+
+bool td_cursor_enter(td_json_cursor *cursor, char opening)
+{
+    cursor->has_failed |= !td_cursor_take(cursor, opening);
+    return !cursor->has_failed && !td_cursor_take(cursor, opening == '{' ? '}' : ']');
+}
+
+bool td_cursor_next(td_json_cursor *cursor, char closing)
+{
+    if (td_cursor_take(cursor, ',')) {
+        return true;
+    }
+    cursor->has_failed |= !td_cursor_take(cursor, closing);
+    return false;
+}
+
+// Takes \uXXXX, or returns -1.
+static int32_t take_code_unit(td_json_cursor *cursor)
+{
+    const char *at = cursor->at;
+    int32_t unit = 0;
+
+    if (cursor->end - at < 6 || at[0] != '\\' || at[1] != 'u') {
+        return -1;
+    }
+    for (int i = 2; i < 6; i++) {
+        const int digit = (uint8_t)at[i];
+
+        if (!isxdigit(digit)) {
+            return -1;
+        }
+        unit = unit << 4 | (digit <= '9' ? digit - '0' : (digit | 0x20) - 'a' + 10);
+    }
+    cursor->at += 6;
+    return unit;
+}
+
+// Takes the escape at the cursor and returns its character, or returns -1.
+static int32_t take_escape(td_json_cursor *cursor)
+{
+    static const char letters[] = "\"\\/bfnrt";
+    const char *letter =
+        cursor->end - cursor->at < 2 ? NULL : memchr(letters, cursor->at[1], strlen(letters));
+
+    if (letter) {
+        cursor->at += 2;
+        return "\"\\/\b\f\n\r\t"[letter - letters];
+    }
+    const int32_t high = take_code_unit(cursor);
+    if (high < 0xD800 || high > 0xDFFF) {
+        return high;
+    }
+    const int32_t low = take_code_unit(cursor);
+    return high < 0xDC00 && low >= 0xDC00 && low <= 0xDFFF
+               ? 0x10000 + ((high - 0xD800) << 10) + (low - 0xDC00)
+               : -1;
+}
+
+bool td_cursor_string(char *out, size_t *size, td_json_cursor *cursor)
+{
+    const char *end = cursor->end;
+    size_t length = 0;
+    uint8_t seen = 0;
+
+    if (!td_cursor_take(cursor, '"')) {
+        return false;
+    }
+    for (const char *at = cursor->at; at < end && (uint8_t)*at >= ' ';) {
+        if (*at == '"') {
+            cursor->at = at + 1;
+            *size = length;
+            return seen < 0x80 || td_utf8_valid_prefix(out, length) == length;
+        }
+        if (*at != '\\') {
+            seen |= (uint8_t)*at;
+            out[length++] = *at++;
+            continue;
+        }
+        cursor->at = at;
+        const int32_t code = take_escape(cursor);
+        if (code < 0) {
+            return false;
+        }
+        length += (size_t)utf8proc_encode_char(code, (uint8_t *)out + length);
+        at = cursor->at;
+    }
+    return false;
+}
+
+bool td_cursor_count(int32_t *count, td_json_cursor *cursor, int32_t most)
+{
+    td_cursor_peek(cursor);
+
+    const char *at = cursor->at;
+    int64_t value = 0;
+
+    for (; at < cursor->end && *at >= '0' && *at <= '9' && value <= most; at++) {
+        value = value * 10 + (*at - '0');
+    }
+    if (at == cursor->at || value > most ||
+        (at < cursor->end && (*at == '.' || (*at | 0x20) == 'e'))) {
+        return false;
+    }
+    *count = (int32_t)value;
+    cursor->at = at;
+    return true;
+}
+
+void td_cursor_skip(td_json_cursor *cursor)
+{
+    const char *at = cursor->at;
+    bool is_in_string = false;
+    size_t depth = 0;
+
+    for (; at < cursor->end; at++) {
+        if (is_in_string) {
+            is_in_string = *at != '"';
+            at += *at == '\\' && at + 1 < cursor->end;
+        } else if (depth == 0 && (*at == ',' || *at == '}' || *at == ']')) {
+            break;
+        } else {
+            is_in_string = *at == '"';
+            depth += *at == '{' || *at == '[';
+            depth -= *at == '}' || *at == ']';
+        }
+    }
+    cursor->at = at;
+}

@@ -1,0 +1,150 @@
+// The table of stages, and the walk through a tokenizer.json that looks each one up.
+#include "engine/text/stages.h"
+
+#include <string.h>
+
+static const struct {
+    td_tokenizer_part part;
+    const char *type;
+    td_stage_reader *read;
+} stages[] = {
+    {TD_NORMALIZER, "NFC", td_read_unicode_form},
+    {TD_NORMALIZER, "NFD", td_read_unicode_form},
+    {TD_NORMALIZER, "NFKC", td_read_unicode_form},
+    {TD_NORMALIZER, "NFKD", td_read_unicode_form},
+    {TD_NORMALIZER, "Prepend", td_read_prepend},
+    {TD_NORMALIZER, "Replace", td_read_replace},
+
+    {TD_SPLITTER, "ByteLevel", td_read_byte_level},
+    {TD_SPLITTER, "Digits", td_read_digits},
+    {TD_SPLITTER, "Metaspace", td_read_metaspace},
+    {TD_SPLITTER, "Split", td_read_split},
+
+    {TD_TOKEN_MODEL, "BPE", td_read_bpe},
+
+    {TD_POST_PROCESSOR, "BertProcessing", td_read_cls_and_sep},
+    {TD_POST_PROCESSOR, "ByteLevel", td_read_offset_trimming},
+    {TD_POST_PROCESSOR, "RobertaProcessing", td_read_cls_and_sep},
+    {TD_POST_PROCESSOR, "TemplateProcessing", td_read_template},
+
+    {TD_DECODER, "ByteFallback", td_read_byte_fallback},
+    {TD_DECODER, "ByteLevel", td_read_byte_level_decoder},
+    {TD_DECODER, "Fuse", td_read_fuse},
+    {TD_DECODER, "Metaspace", td_read_metaspace_decoder},
+    {TD_DECODER, "Replace", td_read_replace_decoder},
+    {TD_DECODER, "Strip", td_read_strip},
+};
+
+static const struct {
+    const char *name;
+    const char *list;        // the member of a Sequence that holds its stages
+    td_stage_reader *absent; // for a file that lacks the part
+} parts[] = {
+    [TD_TOKEN_MODEL] = {"model", NULL, NULL},
+    [TD_NORMALIZER] = {"normalizer", "normalizers", NULL},
+    [TD_SPLITTER] = {"pre_tokenizer", "pretokenizers", NULL},
+    [TD_POST_PROCESSOR] = {"post_processor", "processors", NULL},
+    [TD_DECODER] = {"decoder", "decoders", td_read_no_decoder},
+};
+
+// ---- Settings ----
+
+bool td_setting_flag(const json_t *json, const char *key, bool fallback)
+{
+    const json_t *value = json_object_get(json, key);
+
+    return json_is_boolean(value) ? json_is_true(value) : fallback;
+}
+
+bool td_setting_is(const json_t *json, const char *key, const char *value)
+{
+    const char *given = json_string_value(json_object_get(json, key));
+
+    return given && strcmp(given, value) == 0;
+}
+
+td_status td_setting_text(td_text *text, const json_t *json, const char *key, td_error *error)
+{
+    const json_t *value = json_object_get(json, key);
+
+    *text = (td_text){json_string_value(value), json_string_length(value)};
+    if (!text->data) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "its %s is not a string", key);
+    }
+    if (text->size > TD_MAX_STAGE_TEXT) {
+        return td_fail(error, TD_UNSUPPORTED, "its %s has more than %s bytes", key,
+                       td_count_text(TD_MAX_STAGE_TEXT).text);
+    }
+    return TD_OK;
+}
+
+td_status td_setting_character(td_text *text, const json_t *json, const char *key, td_error *error)
+{
+    TD_TRY(td_setting_text(text, json, key, error));
+    if (text->size == 0 || td_character_at(text->data).size != text->size) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "its %s is not one character", key);
+    }
+    return TD_OK;
+}
+
+// ---- The walk ----
+
+static const char *type_of(const json_t *json)
+{
+    const char *type = json_string_value(json_object_get(json, "type"));
+
+    // The oldest files, such as GPT-2's own, do not state their model's type.
+    return type ? type : json_object_get(json, "merges") ? "BPE" : "(no type)";
+}
+
+// With no pipeline, it only looks the stages up.
+static td_status walk(td_pipeline *pipeline, const json_t *json, td_tokenizer_part part,
+                      td_error *error)
+{
+    const char *type = type_of(json);
+
+    if (parts[part].list && strcmp(type, "Sequence") == 0) {
+        const json_t *list = json_object_get(json, parts[part].list);
+
+        for (size_t i = 0; i < json_array_size(list); i++) {
+            TD_TRY(walk(pipeline, json_array_get(list, i), part, error));
+        }
+        return TD_OK;
+    }
+    for (size_t i = 0; i < TD_COUNT(stages); i++) {
+        if (stages[i].part != part || strcmp(stages[i].type, type) != 0) {
+            continue;
+        }
+        // It would see GPT-2's alphabet, which the pipeline never writes out.
+        if (pipeline && part == TD_SPLITTER && pipeline->is_byte_level) {
+            return td_fail(error, TD_UNSUPPORTED,
+                           "the pre_tokenizer %s is not supported after ByteLevel", type);
+        }
+        return !pipeline || stages[i].read(pipeline, json, error) == TD_OK
+                   ? TD_OK
+                   : td_error_prefix(error, "the %s %s", parts[part].name, type);
+    }
+    return td_fail(error, TD_UNSUPPORTED, "the %s %.60s is not supported", parts[part].name, type);
+}
+
+td_status td_stages_read(td_pipeline *pipeline, const json_t *tokenizer, td_tokenizer_part part,
+                         td_error *error)
+{
+    const json_t *json = json_object_get(tokenizer, parts[part].name);
+
+    if (json && !json_is_null(json)) {
+        return walk(pipeline, json, part, error);
+    }
+    return pipeline && parts[part].absent ? parts[part].absent(pipeline, NULL, error) : TD_OK;
+}
+
+td_status td_stages_check(const json_t *tokenizer, td_error *error)
+{
+    if (!json_is_object(json_object_get(tokenizer, "model"))) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "it has no model");
+    }
+    for (size_t part = 0; part < TD_COUNT(parts); part++) {
+        TD_TRY(td_stages_read(NULL, tokenizer, (td_tokenizer_part)part, error));
+    }
+    return TD_OK;
+}
