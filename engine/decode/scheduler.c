@@ -1,281 +1,11 @@
 // Decides what each step runs: decodes first, then prefill chunks, within one token budget.
-//
-// A sequence is admitted with the pages for its known tokens, and takes more as it grows. When none
-// is left, the newest sequence is preempted: it keeps its slot, gives its pages back, and is run
-// again up to where it was before any newer one starts. So the oldest always advances.
 #include "engine/decode/scheduler.h"
-
-#include "proto/core/alloc.h"
 
 void td_scheduler_init(td_scheduler *scheduler)
 {
-    *scheduler = (td_scheduler){.shares_prefixes = true, .releases = 1, .allowance = TD_UNPACED};
-    td_kv_pool_init(&scheduler->pool);
-    td_list_init(&scheduler->active);
-    td_list_init(&scheduler->line);
-    td_list_init(&scheduler->admitted);
+    *scheduler = (td_scheduler){.allowance = TD_UNPACED};
+    td_admission_init(&scheduler->admission);
 }
-
-td_status td_model_queue_open(td_model_queue *queue, td_scheduler *scheduler, td_capacity capacity,
-                              int context, uint64_t page_bytes, td_error *error)
-{
-    const int pages_per_slot = td_pages_for(context);
-
-    *queue = (td_model_queue){
-        .capacity = capacity,
-        .pages_per_slot = pages_per_slot,
-        .page_tables = td_alloc_raw((size_t)capacity.slots * pages_per_slot, sizeof(int32_t)),
-        .free_slots = TD_NEW(int32_t, capacity.slots),
-    };
-    td_list_init(&queue->waiting);
-    td_list_init(&queue->in_active);
-    td_list_init(&queue->in_line);
-    TD_TRY(td_kv_view_open(&queue->view, &scheduler->pool, page_bytes, capacity.pages, error));
-    if (!queue->page_tables || !queue->free_slots) {
-        return td_fail_memory(error);
-    }
-    for (int slot = capacity.slots - 1; slot >= 0; slot--) {
-        queue->free_slots[queue->free_slot_count++] = slot;
-    }
-    return TD_OK;
-}
-
-void td_model_queue_close(td_model_queue *queue)
-{
-    td_kv_view_close(&queue->view);
-    td_free(queue->page_tables);
-    td_free(queue->free_slots);
-}
-
-// ---- Pages ----
-
-static bool wants_to_run(const td_sequence *sequence)
-{
-    return !sequence->paused && sequence->planned < sequence->end;
-}
-
-static bool has_room(const td_sequence *sequence)
-{
-    return sequence->planned < sequence->table.count * TD_PAGE_POSITIONS;
-}
-
-// A position that yields an output is always run, so a hit leaves no result out. The search takes
-// as long as the prefix, so one that has failed is not repeated until pages come back.
-static bool give_pages(td_scheduler *scheduler, td_sequence *sequence)
-{
-    if (sequence->refused_at == scheduler->releases ||
-        !td_page_table_fill(&sequence->table, TD_MIN(sequence->known, sequence->end),
-                            sequence->first_output)) {
-        sequence->refused_at = scheduler->releases;
-        return false;
-    }
-    sequence->cached = sequence->table.shared * TD_PAGE_POSITIONS;
-    sequence->planned = sequence->confirmed = sequence->cached;
-    scheduler->running++;
-    return true;
-}
-
-// Steps run in order, and within one each layer writes its cache before it reads any. So a page can
-// be used as soon as it is planned, once its tokens are known.
-static void share_pages(const td_scheduler *scheduler, td_sequence *sequence)
-{
-    const int ready = TD_MAX(TD_MIN(sequence->planned, sequence->known), sequence->confirmed);
-
-    if (scheduler->shares_prefixes) {
-        td_page_table_share(&sequence->table, TD_MIN(ready, sequence->cacheable));
-    }
-}
-
-static void take_pages_back(td_scheduler *scheduler, td_sequence *sequence)
-{
-    if (sequence->table.count > 0) {
-        share_pages(scheduler, sequence);
-        td_page_table_clear(&sequence->table);
-        scheduler->releases++;
-        scheduler->running--;
-    }
-}
-
-static void preempt(td_scheduler *scheduler, td_sequence *sequence)
-{
-    take_pages_back(scheduler, sequence);
-    if (!td_sequence_is_done(sequence)) {
-        sequence->known = TD_MAX(sequence->known, sequence->planned + 1);
-        sequence->first_output = TD_MAX(sequence->first_output, sequence->planned);
-        sequence->was_preempted = true;
-        scheduler->preemptions++;
-    }
-}
-
-// Preempts newer sequences until there is a page for this one. One that has runs in flight is only
-// held back, since their outputs are among the tokens that it must run again.
-static bool grow(td_scheduler *scheduler, td_sequence *sequence)
-{
-    for (td_link *link = scheduler->admitted.previous; !td_page_table_grow(&sequence->table);
-         link = link->previous) {
-        td_sequence *newest = td_sequence_at(link);
-
-        if (newest == sequence) {
-            return false;
-        }
-        if (newest->in_flight > 0) {
-            scheduler->giving_way = newest;
-            return false;
-        }
-        if (newest->table.count > 0) {
-            preempt(scheduler, newest);
-        }
-    }
-    return true;
-}
-
-// Gives each sequence that has a slot the page for its next position, oldest first.
-static void provide_pages(td_scheduler *scheduler)
-{
-    scheduler->is_dry = false;
-    scheduler->giving_way = NULL;
-    TD_LIST_EACH (link, &scheduler->admitted) {
-        td_sequence *sequence = td_sequence_at(link);
-
-        if (!wants_to_run(sequence) || has_room(sequence)) {
-            continue;
-        }
-        if (sequence->table.count > 0) {
-            scheduler->is_dry |= scheduler->giving_way || !grow(scheduler, sequence);
-        } else {
-            scheduler->is_dry = scheduler->is_dry || !give_pages(scheduler, sequence);
-        }
-    }
-}
-
-// ---- Sequences come and go ----
-
-// Each client has one sequence in each turn, so a flood from one delays another by one admission.
-void td_scheduler_add(td_scheduler *scheduler, td_model_queue *queue, td_sequence *sequence)
-{
-    td_link *const head = &queue->waiting;
-    td_link *place = head->previous;
-
-    while (place != head && td_sequence_at(place)->client != sequence->client) {
-        place = place->previous;
-    }
-    sequence->queue = queue;
-    sequence->turn = TD_MAX(queue->turn, place == head ? 0 : td_sequence_at(place)->turn) + 1;
-    sequence->slot = -1;
-    sequence->table = (td_page_table){0};
-    sequence->refused_at = 0;
-    sequence->planned = sequence->in_flight = 0;
-    sequence->stopped = sequence->was_preempted = false;
-
-    do {
-        place = place->next;
-    } while (place != head && td_sequence_at(place)->turn <= sequence->turn);
-    td_list_append(place, &sequence->link);
-    if (td_list_is_empty(&queue->in_active)) {
-        td_list_append(&scheduler->active, &queue->in_active);
-    }
-}
-
-void td_scheduler_remove(td_scheduler *scheduler, td_sequence *sequence)
-{
-    td_model_queue *queue = sequence->queue;
-
-    td_list_remove(&sequence->link);
-    take_pages_back(scheduler, sequence);
-    if (sequence->slot >= 0) {
-        queue->free_slots[queue->free_slot_count++] = sequence->slot;
-        sequence->slot = -1;
-    }
-    if (queue->free_slot_count == queue->capacity.slots && td_list_is_empty(&queue->waiting)) {
-        td_list_remove(&queue->in_active);
-        td_list_remove(&queue->in_line);
-    }
-}
-
-void td_sequence_stop(td_sequence *sequence)
-{
-    sequence->end = sequence->planned;
-    sequence->stopped = true;
-}
-
-bool td_sequence_is_done(const td_sequence *sequence)
-{
-    return sequence->planned == sequence->end && sequence->in_flight == 0;
-}
-
-// The first waiting sequence from `link` on that wants to run, or NULL.
-static td_sequence *next_waiting(const td_model_queue *queue, const td_link *link)
-{
-    while (link != &queue->waiting && !wants_to_run(td_sequence_at(link))) {
-        link = link->next;
-    }
-    return link == &queue->waiting ? NULL : td_sequence_at(link);
-}
-
-// A sequence that does not fit holds up those behind it, or it could wait for ever. So its model
-// holds up the others too, and they take turns from then on.
-static bool admit(td_scheduler *scheduler, td_sequence *sequence)
-{
-    td_model_queue *queue = sequence->queue;
-    const int slot = queue->free_slots[queue->free_slot_count - 1];
-
-    if (td_list_is_empty(&queue->in_line)) {
-        td_list_append(&scheduler->line, &queue->in_line);
-    }
-    sequence->table = (td_page_table){
-        .view = &queue->view,
-        .pages = queue->page_tables + (size_t)slot * queue->pages_per_slot,
-        .scope = sequence->scope,
-        .tokens = sequence->tokens,
-    };
-    if (scheduler->is_dry || scheduler->line.next != &queue->in_line ||
-        !give_pages(scheduler, sequence)) {
-        return false;
-    }
-    td_list_remove(&queue->in_line);
-    sequence->slot = slot;
-    queue->free_slot_count--;
-    queue->turn = TD_MAX(queue->turn, sequence->turn);
-    td_list_remove(&sequence->link);
-    td_list_append(&scheduler->admitted, &sequence->link);
-    return true;
-}
-
-// The sequence that a model stood in line for may have been paused or removed since.
-static void tidy_line(td_scheduler *scheduler)
-{
-    TD_LIST_EACH (link, &scheduler->line) {
-        const td_model_queue *queue = TD_CONTAINER_OF(link, td_model_queue, in_line);
-
-        if (!next_waiting(queue, queue->waiting.next)) {
-            td_list_remove(link);
-        }
-    }
-}
-
-static bool is_starved(const td_scheduler *scheduler)
-{
-    const bool lacks_pages = scheduler->is_dry || !td_list_is_empty(&scheduler->line);
-    const td_model_queue *checked = NULL;
-
-    TD_LIST_EACH (link, &scheduler->admitted) {
-        const td_sequence *sequence = td_sequence_at(link);
-        const td_model_queue *queue = sequence->queue;
-
-        if (!sequence->paused) {
-            continue;
-        }
-        if ((lacks_pages && sequence->table.count > 0) ||
-            (queue != checked && queue->free_slot_count == 0 &&
-             next_waiting(queue, queue->waiting.next))) {
-            return true;
-        }
-        checked = queue;
-    }
-    return false;
-}
-
-// ---- Steps ----
 
 // Describes a run's rows, tiles and outputs to the device.
 static void extend_step(td_step *step, const td_run *run, const int32_t *pages)
@@ -310,14 +40,10 @@ static void extend_step(td_step *step, const td_run *run, const int32_t *pages)
     }
 }
 
-static bool can_run(const td_scheduler *scheduler, const td_sequence *sequence)
-{
-    return wants_to_run(sequence) && has_room(sequence) && sequence != scheduler->giving_way;
-}
-
 static bool can_decode(const td_scheduler *scheduler, const td_sequence *sequence)
 {
-    return can_run(scheduler, sequence) && sequence->planned >= sequence->known;
+    return td_admission_can_run(&scheduler->admission, sequence) &&
+           sequence->planned >= sequence->known;
 }
 
 // Plans up to `wanted` more positions of a sequence, while the step has fewer than `rows`.
@@ -338,7 +64,60 @@ static void add_run(td_scheduler *scheduler, td_batch *batch, td_sequence *seque
     extend_step(&batch->step, run, sequence->table.pages);
     sequence->planned += count;
     sequence->in_flight++;
-    share_pages(scheduler, sequence);
+    td_share_pages(&scheduler->admission, sequence);
+}
+
+// A stream sets the pace of a device. Beside scoring, so does any reply.
+static bool is_awaited(const td_scheduler *scheduler, const td_sequence *sequence)
+{
+    return sequence->streams || (!sequence->scores && scheduler->admission.scoring > 0);
+}
+
+static bool can_prefill(const td_scheduler *scheduler, const td_model_queue *queue,
+                        const td_sequence *sequence)
+{
+    return sequence->queue == queue && sequence->planned < sequence->known &&
+           td_admission_can_run(&scheduler->admission, sequence);
+}
+
+static bool has_prefill(const td_scheduler *scheduler, const td_model_queue *queue, uint64_t client)
+{
+    TD_LIST_EACH (link, &scheduler->admission.admitted) {
+        if (td_sequence_at(link)->client == client &&
+            can_prefill(scheduler, queue, td_sequence_at(link))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Where bulk work takes many steps, the prompts of awaited replies go before it. One that waits may
+// come only if it is its client's next: it may be counting on an earlier one's prefix.
+static void add_awaited_prefill(td_scheduler *scheduler, td_batch *batch, int rows)
+{
+    td_model_queue *queue = batch->queue;
+    const uint64_t next_turn = queue->turn + 1;
+    bool has_bulk = false;
+
+    TD_LIST_EACH (link, &scheduler->admission.admitted) {
+        td_sequence *sequence = td_sequence_at(link);
+
+        if (can_prefill(scheduler, queue, sequence) && is_awaited(scheduler, sequence)) {
+            add_run(scheduler, batch, sequence, sequence->known - sequence->planned, rows);
+        } else {
+            has_bulk |= can_prefill(scheduler, queue, sequence);
+        }
+    }
+    for (td_sequence *sequence = td_next_waiting(queue, queue->waiting.next);
+         has_bulk && sequence && sequence->turn <= next_turn && batch->step.size.rows < rows;
+         sequence = td_next_waiting(queue, sequence->link.next)) {
+        if (is_awaited(scheduler, sequence) && !has_prefill(scheduler, queue, sequence->client)) {
+            if (td_admit(&scheduler->admission, sequence)) {
+                add_run(scheduler, batch, sequence, sequence->known - sequence->planned, rows);
+            }
+            return;
+        }
+    }
 }
 
 // A sequence is admitted only into a step that has room for it, so turns decide the order of
@@ -347,35 +126,38 @@ static void add_prefill(td_scheduler *scheduler, td_batch *batch, int rows)
 {
     td_model_queue *queue = batch->queue;
 
-    TD_LIST_EACH (link, &scheduler->admitted) {
+    queue->replies_first = scheduler->paces && !queue->replies_first;
+    if (queue->replies_first) {
+        add_awaited_prefill(scheduler, batch, rows);
+    }
+    TD_LIST_EACH (link, &scheduler->admission.admitted) {
         td_sequence *sequence = td_sequence_at(link);
 
-        if (sequence->queue == queue && can_run(scheduler, sequence)) {
+        if (can_prefill(scheduler, queue, sequence)) {
             add_run(scheduler, batch, sequence, sequence->known - sequence->planned, rows);
         }
     }
     if (batch->step.size.rows == rows) {
-        td_list_remove(&queue->in_line);
+        td_leave_line(queue);
     }
-    for (const td_link *link = queue->waiting.next;
-         batch->step.size.rows < rows && queue->free_slot_count > 0;) {
-        td_sequence *sequence = next_waiting(queue, link);
+    for (const td_link *link = queue->waiting.next; batch->step.size.rows < rows;) {
+        td_sequence *sequence = td_next_waiting(queue, link);
 
         link = sequence ? sequence->link.next : NULL;
-        if (!sequence || !admit(scheduler, sequence)) {
+        if (!sequence || !td_admit(&scheduler->admission, sequence)) {
             break;
         }
         add_run(scheduler, batch, sequence, sequence->known - sequence->planned, rows);
     }
 }
 
-// With no queue, whether any model has one.
+// Whether an awaited reply can take a token: in this model or, with no queue, in any.
 static bool has_stream(const td_scheduler *scheduler, const td_model_queue *queue)
 {
-    TD_LIST_EACH (link, &scheduler->admitted) {
+    TD_LIST_EACH (link, &scheduler->admission.admitted) {
         const td_sequence *sequence = td_sequence_at(link);
 
-        if (sequence->streams && (!queue || sequence->queue == queue) &&
+        if (is_awaited(scheduler, sequence) && (!queue || sequence->queue == queue) &&
             can_decode(scheduler, sequence)) {
             return true;
         }
@@ -393,7 +175,7 @@ static bool plan_step(td_scheduler *scheduler, td_batch *batch, td_model_queue *
     if (scheduler->allowance == TD_STREAMS_ALONE && !streams) {
         return false;
     }
-    TD_LIST_EACH (link, &scheduler->admitted) {
+    TD_LIST_EACH (link, &scheduler->admission.admitted) {
         td_sequence *sequence = td_sequence_at(link);
 
         if (sequence->queue == queue && can_decode(scheduler, sequence)) {
@@ -414,7 +196,7 @@ static bool plan_step(td_scheduler *scheduler, td_batch *batch, td_model_queue *
 // Plans a step for the next model of this round that has work.
 static bool continue_round(td_scheduler *scheduler, td_batch *batch)
 {
-    TD_LIST_EACH (link, &scheduler->active) {
+    TD_LIST_EACH (link, &scheduler->admission.active) {
         td_model_queue *queue = TD_CONTAINER_OF(link, td_model_queue, in_active);
 
         if (queue->round != scheduler->round) {
@@ -431,8 +213,7 @@ bool td_scheduler_plan(td_scheduler *scheduler, td_batch *batch)
 {
     batch->run_count = 0;
     batch->step.size = (td_step_size){0};
-    provide_pages(scheduler);
-    tidy_line(scheduler);
+    td_admission_provide_pages(&scheduler->admission);
     if (!continue_round(scheduler, batch)) {
         const bool anyone_streams = scheduler->paces && has_stream(scheduler, NULL);
 
@@ -442,7 +223,7 @@ bool td_scheduler_plan(td_scheduler *scheduler, td_batch *batch)
         scheduler->round++;
         continue_round(scheduler, batch);
     }
-    scheduler->starved = is_starved(scheduler);
+    scheduler->starved = td_admission_is_starved(&scheduler->admission);
     return batch->run_count > 0;
 }
 

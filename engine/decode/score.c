@@ -159,6 +159,7 @@ static bool next_sequence(td_task *task)
     while (task->score.begin + window <= next) {
         task->score.begin = TD_MIN(task->score.begin + task->score.stride, next - 1);
     }
+    task->sequence.scores = true;
     task->sequence.tokens = task->input + task->score.begin;
     task->sequence.known = (int)TD_MIN(task->input_count - task->score.begin, window);
     task->sequence.first_output = (int)(next - 1 - task->score.begin);

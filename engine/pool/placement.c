@@ -116,8 +116,8 @@ static td_status load_language_model(td_instance *instance, td_worker *worker,
 
     pthread_mutex_lock(&worker->kv_pool_lock);
     const td_status status =
-        td_model_queue_open(&instance->queue, &worker->scheduler, capacity, model->shape.context,
-                            td_model_page_bytes(model), error);
+        td_model_queue_open(&instance->queue, &worker->scheduler.admission, capacity,
+                            model->shape.context, td_model_page_bytes(model), error);
     pthread_mutex_unlock(&worker->kv_pool_lock);
     return status;
 }

@@ -29,9 +29,9 @@ static void publish_gauges(td_worker *worker)
     const td_scheduler *scheduler = &worker->scheduler;
     const bool starved = scheduler->starved;
 
-    worker->gauges.kv_memory_used = scheduler->pool.held_bytes;
-    worker->gauges.running = (uint64_t)scheduler->running;
-    worker->gauges.preemptions = scheduler->preemptions;
+    worker->gauges.kv_memory_used = scheduler->admission.pool.held_bytes;
+    worker->gauges.running = (uint64_t)scheduler->admission.running;
+    worker->gauges.preemptions = scheduler->admission.preemptions;
     if (atomic_exchange(&worker->gauges.starved, starved) != starved) {
         worker->exchange->wake(worker->exchange->wake_context);
     }
@@ -54,14 +54,14 @@ static void report(td_worker *worker, const td_report *reports, size_t count)
 
 static void schedule(td_worker *worker, td_task *task)
 {
-    td_scheduler_add(&worker->scheduler, &task->instance->queue, &task->sequence);
+    td_admission_add(&worker->scheduler.admission, &task->instance->queue, &task->sequence);
     task->scheduled = true;
 }
 
 static void unschedule(td_worker *worker, td_task *task)
 {
     pthread_mutex_lock(&worker->kv_pool_lock);
-    td_scheduler_remove(&worker->scheduler, &task->sequence);
+    td_admission_remove(&worker->scheduler.admission, &task->sequence);
     pthread_mutex_unlock(&worker->kv_pool_lock);
     task->scheduled = false;
 }
@@ -94,7 +94,7 @@ static int64_t due_at(const td_worker *worker, const td_task *task)
 // Whether a call of the task's own client is running.
 static bool waits_for_its_client(const td_worker *worker, const td_task *task)
 {
-    TD_LIST_EACH (link, &worker->scheduler.admitted) {
+    TD_LIST_EACH (link, &worker->scheduler.admission.admitted) {
         if (task_at(link)->job->client == task->job->client) {
             return true;
         }
@@ -108,13 +108,13 @@ static bool refuse_overdue(td_worker *worker)
     const int64_t now = td_running_microseconds();
     td_link overdue;
 
-    if (now < worker->review_at && !td_list_is_empty(&worker->scheduler.active)) {
+    if (now < worker->review_at && !td_list_is_empty(&worker->scheduler.admission.active)) {
         return false;
     }
     td_list_init(&overdue);
     worker->prefilled_at = worker->prefills_in_flight > 0 ? now : worker->prefilled_at;
     worker->review_at = TD_FOREVER;
-    TD_LIST_EACH (active, &worker->scheduler.active) {
+    TD_LIST_EACH (active, &worker->scheduler.admission.active) {
         TD_LIST_EACH (link, &queue_at(active)->waiting) {
             td_task *task = task_at(link);
 
@@ -321,9 +321,9 @@ static void *run_thread(void *argument)
     }
     td_error_prefix(&worker->failure, "%s", worker->device->name);
     worker->gauges.failed = true;
-    while (!td_list_is_empty(&worker->scheduler.active)) {
-        const td_link *admitted = &worker->scheduler.admitted;
-        const td_link *waiting = &queue_at(worker->scheduler.active.next)->waiting;
+    while (!td_list_is_empty(&worker->scheduler.admission.active)) {
+        const td_link *admitted = &worker->scheduler.admission.admitted;
+        const td_link *waiting = &queue_at(worker->scheduler.admission.active.next)->waiting;
 
         fail(worker, task_at(td_list_is_empty(admitted) ? waiting->next : admitted->next));
     }
@@ -362,7 +362,7 @@ td_status td_worker_start(td_worker *worker, td_device *device, td_exchange *exc
     worker->kv_wait_ms = config->kv_wait_ms;
     worker->review_at = TD_FOREVER;
     td_scheduler_init(&worker->scheduler);
-    worker->scheduler.shares_prefixes = !config->no_prefix_cache;
+    worker->scheduler.admission.shares_prefixes = !config->no_prefix_cache;
     worker->scheduler.paces = device->backend->paces_steps;
     pthread_mutex_init(&worker->kv_pool_lock, NULL);
     td_inbox_init(&worker->inbox, true);

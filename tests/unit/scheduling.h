@@ -27,7 +27,8 @@ static inline void open_queue(td_model_queue *queue, td_scheduler *scheduler, td
 {
     td_error error;
 
-    ck_assert(!td_model_queue_open(queue, scheduler, capacity, context, page_bytes, &error));
+    ck_assert(
+        !td_model_queue_open(queue, &scheduler->admission, capacity, context, page_bytes, &error));
 }
 
 // As generate makes it. `tokens` has room for the reply.
@@ -49,7 +50,8 @@ static inline td_sequence score_of(const int32_t *tokens, int context, int count
                          .known = count,
                          .first_output = context - 1,
                          .end = count - 1,
-                         .cacheable = context};
+                         .cacheable = context,
+                         .scores = true};
 }
 
 #endif

@@ -32,6 +32,7 @@ static const scenario scenarios[] = {
 };
 
 static const int32_t tokens[CONTEXT];
+static const int32_t other_tokens[CONTEXT] = {1};
 static const scenario *costs;
 static td_scheduler scheduler;
 static td_model_queue queues[2];
@@ -49,7 +50,7 @@ static td_model_queue *scoring_queue(void)
 static void add_window(void)
 {
     scored = score_of(tokens, 1, CONTEXT);
-    td_scheduler_add(&scheduler, scoring_queue(), &scored);
+    td_admission_add(&scheduler.admission, scoring_queue(), &scored);
 }
 
 static void start(const scenario *chosen)
@@ -96,7 +97,7 @@ static int step(void)
         scoring_time += time - (batch->run_count > 1 ? gap_alone() : 0);
     }
     if (td_sequence_is_done(&scored)) {
-        td_scheduler_remove(&scheduler, &scored);
+        td_admission_remove(&scheduler.admission, &scored);
         add_window();
     }
     return batch->step.size.rows;
@@ -108,7 +109,7 @@ static void start_reply(bool streams)
     reply = reply_to(tokens, 1, 1 + TOKENS);
     reply.client = 1;
     reply.streams = streams;
-    td_scheduler_add(&scheduler, queues, &reply);
+    td_admission_add(&scheduler.admission, queues, &reply);
     while (reply.planned == 0) {
         step();
     }
@@ -142,7 +143,7 @@ START_TEST(a_stream_keeps_its_pace_and_scoring_advances)
     // Scoring has at least a third of the device's time, and all of it once the stream has ended.
     ck_assert_int_gt(scored_rows, 0);
     ck_assert_int_ge(3 * scoring_time, now);
-    td_scheduler_remove(&scheduler, &reply);
+    td_admission_remove(&scheduler.admission, &reply);
     step();
 
     const int rows = step(); // which may only end a window
@@ -150,13 +151,51 @@ START_TEST(a_stream_keeps_its_pace_and_scoring_advances)
 }
 END_TEST
 
+START_TEST(a_reply_that_is_not_streamed_sets_the_pace_only_beside_scoring)
+{
+    td_sequence prompt = reply_to(other_tokens, CONTEXT - 1, 1);
+
+    start(scenarios);
+    start_reply(false);
+    ck_assert_int_eq(step(), 1);
+
+    td_sequence_stop(&scored);
+    td_admission_remove(&scheduler.admission, &scored);
+    scored.end = -1; // so that `step` adds no other window
+    td_admission_add(&scheduler.admission, queues, &prompt);
+    ck_assert_int_eq(step(), MOST_ROWS);
+}
+END_TEST
+
 START_TEST(steps_are_full_unless_a_stream_can_take_a_token)
 {
     start(scenarios);
     ck_assert_int_eq(step(), MOST_ROWS);
-    start_reply(_i);
-    reply.paused = _i;
+    start_reply(true);
+    reply.paused = true;
     ck_assert_int_eq(step(), MOST_ROWS);
+}
+END_TEST
+
+START_TEST(a_second_stream_does_not_wait_for_the_scoring_to_end)
+{
+    td_sequence next_window = score_of(tokens, 1, CONTEXT);
+    td_sequence second = reply_to(other_tokens, 20, 10);
+
+    start(scenarios);
+    step();
+    start_reply(true);
+    second.client = 2;
+    second.streams = true;
+    td_admission_add(&scheduler.admission, queues, &next_window);
+    td_admission_add(&scheduler.admission, queues, &second);
+
+    // The two take turns at the rows that the first stream leaves.
+    scored_rows = 0;
+    while (second.planned < second.known) {
+        step();
+    }
+    ck_assert(scored_rows > 0 && scored_rows <= 2 * second.known);
 }
 END_TEST
 
@@ -169,7 +208,9 @@ Suite *td_test_suite(void)
     tcase_set_timeout(cases, 60);
     tcase_add_loop_test(cases, a_stream_keeps_its_pace_and_scoring_advances, 0,
                         TD_COUNT(scenarios));
-    tcase_add_loop_test(cases, steps_are_full_unless_a_stream_can_take_a_token, 0, 2);
+    tcase_add_test(cases, a_reply_that_is_not_streamed_sets_the_pace_only_beside_scoring);
+    tcase_add_test(cases, steps_are_full_unless_a_stream_can_take_a_token);
+    tcase_add_test(cases, a_second_stream_does_not_wait_for_the_scoring_to_end);
     suite_add_tcase(suite, cases);
     return suite;
 }

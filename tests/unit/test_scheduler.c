@@ -40,7 +40,7 @@ static void add_to(td_model_queue *model, td_sequence *sequence, uint64_t client
 {
     *sequence = reply_to(texts[client % TEXTS], prompt, reply);
     sequence->client = client;
-    td_scheduler_add(&scheduler, model, sequence);
+    td_admission_add(&scheduler.admission, model, sequence);
 }
 
 static void add(td_sequence *sequence, uint64_t client, int prompt, int reply)
@@ -60,7 +60,7 @@ static const td_batch *step(void)
 static void end(td_sequence *sequence)
 {
     td_sequence_stop(sequence);
-    td_scheduler_remove(&scheduler, sequence);
+    td_admission_remove(&scheduler.admission, sequence);
 }
 
 // ---- Steps and turns ----
@@ -91,7 +91,7 @@ START_TEST(a_flood_delays_another_client_by_one_admission)
     td_sequence flood[5];
     td_sequence other;
 
-    scheduler.shares_prefixes = false;
+    scheduler.admission.shares_prefixes = false;
     for (size_t i = 0; i < TD_COUNT(flood); i++) {
         add(&flood[i], 1, ROWS, 1);
     }
@@ -105,14 +105,14 @@ END_TEST
 // Two calls hold 7 pages each, and are paused. The third needs 7 of the 6 that are left.
 static void leave_one_waiting(td_sequence sequences[3])
 {
-    scheduler.shares_prefixes = false;
+    scheduler.admission.shares_prefixes = false;
     for (int i = 0; i < 3; i++) {
         add(&sequences[i], (uint64_t)i, 200, 20);
     }
     for (int i = 0; i < 6; i++) {
         step();
     }
-    ck_assert(scheduler.running == 2 && !scheduler.starved);
+    ck_assert(scheduler.admission.running == 2 && !scheduler.starved);
     sequences[0].paused = sequences[1].paused = true;
 }
 
@@ -157,7 +157,7 @@ START_TEST(a_sequence_holds_only_the_pages_that_it_has_reached)
     add(&sequence, 0, 1, CONTEXT - 1);
     for (int position = 0; position < CONTEXT - 1; position++) {
         step();
-        ck_assert_uint_eq(scheduler.pool.held_bytes, position / PAGE + 1);
+        ck_assert_uint_eq(scheduler.admission.pool.held_bytes, position / PAGE + 1);
     }
 }
 END_TEST
@@ -165,7 +165,7 @@ END_TEST
 // Four sequences of five pages fill the pool, and the next step of each needs a sixth.
 static void fill_the_pool(td_sequence sequences[4])
 {
-    scheduler.shares_prefixes = false;
+    scheduler.admission.shares_prefixes = false;
     for (int i = 0; i < 4; i++) {
         add(&sequences[i], (uint64_t)i, 1, CONTEXT - 1);
     }
@@ -182,7 +182,7 @@ START_TEST(the_newest_gives_way_and_goes_on_from_where_it_was)
     step();
     add(&sequences[4], 4, 1, 1);
     ck_assert_int_eq(step()->run_count, 3);
-    ck_assert(scheduler.preemptions == 1 && sequences[3].table.count == 0);
+    ck_assert(scheduler.admission.preemptions == 1 && sequences[3].table.count == 0);
 
     end(&sequences[0]);
     int outputs = 0;
@@ -204,7 +204,7 @@ START_TEST(a_sequence_is_preempted_only_once_its_steps_have_ended)
     fill_the_pool(sequences);
     ck_assert(td_scheduler_plan(&scheduler, in_flight));
     ck_assert(!td_scheduler_plan(&scheduler, batch_in(storage)));
-    ck_assert_uint_eq(scheduler.preemptions, 0);
+    ck_assert_uint_eq(scheduler.admission.preemptions, 0);
 
     td_scheduler_commit(&scheduler, in_flight, 0);
     ck_assert_int_eq(step()->run_count, 3);
@@ -227,7 +227,7 @@ START_TEST(a_prefix_is_run_once_and_only_whole_equal_pages_count)
     ck_assert_int_eq(batch->run_count, 3);
     ck_assert_int_eq(batch->runs[1].count, 1);
     ck_assert_int_eq(batch->runs[2].position, PAGE);
-    ck_assert_uint_eq(scheduler.pool.held_bytes, 3 + 1 + 2);
+    ck_assert_uint_eq(scheduler.admission.pool.held_bytes, 3 + 1 + 2);
 }
 END_TEST
 
@@ -241,7 +241,7 @@ static int cached_of(td_prefix_scope scope, int prompt, int reply)
     while (!td_sequence_is_done(&sequence)) {
         step();
     }
-    td_scheduler_remove(&scheduler, &sequence);
+    td_admission_remove(&scheduler.admission, &sequence);
     return sequence.cached;
 }
 

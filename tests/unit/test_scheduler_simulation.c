@@ -199,7 +199,7 @@ static void add_call(void)
     each->next_output = each->sequence.first_output;
     each->last_output = each->next_output + below(each->sequence.end - each->next_output);
     each->open = true;
-    td_scheduler_add(&world.scheduler, &world.queues[each->model], &each->sequence);
+    td_admission_add(&world.scheduler.admission, &world.queues[each->model], &each->sequence);
     world.added++;
 }
 
@@ -221,7 +221,7 @@ static void retire_calls(void)
     for (call *each = world.calls; each < world.calls + world.added; each++) {
         if (each->open && td_sequence_is_done(&each->sequence)) {
             check_reply(each);
-            td_scheduler_remove(&world.scheduler, &each->sequence);
+            td_admission_remove(&world.scheduler.admission, &each->sequence);
             each->open = false;
             world.ended++;
         }
@@ -291,7 +291,7 @@ static void audit(void)
         }
         sound &= view->available == available;
     }
-    ck_assert(sound && held_units == world.scheduler.pool.held_bytes);
+    ck_assert(sound && held_units == world.scheduler.admission.pool.held_bytes);
 }
 
 // With nothing to run, every open call is paused, or the scheduler says that it waits for such.
@@ -349,9 +349,10 @@ START_TEST(no_call_starves_and_none_is_lost)
         ck_assert(turn < MOST_TURNS && turn - oldest_since < MOST_TURNS_AS_OLDEST);
     }
 
-    ck_assert_int_gt(world.scheduler.preemptions, CALLS / 20);
+    ck_assert_int_gt(world.scheduler.admission.preemptions, CALLS / 20);
     ck_assert_int_gt(world.hits, CALLS / 20);
-    ck_assert(world.scheduler.pool.held_bytes == 0 && world.scheduler.running == 0);
+    ck_assert(world.scheduler.admission.pool.held_bytes == 0 &&
+              world.scheduler.admission.running == 0);
     for (int model = 0; model < MODELS; model++) {
         ck_assert(!has_sequences(model) && world.queues[model].free_slot_count == SLOTS);
         td_model_queue_close(&world.queues[model]);
