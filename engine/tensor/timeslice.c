@@ -1,7 +1,7 @@
 // Measures timeslices, and moves bytes in pieces that fit them.
 #include "engine/tensor/timeslice.h"
 
-#include "engine/backend/cpu/pages.h"
+#include "engine/backend/cpu/host_memory.h"
 #include "proto/core/alloc.h"
 
 // Work on a GPU is only queued, so the clock cannot tell how much there is, and bytes stand in.

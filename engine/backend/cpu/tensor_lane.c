@@ -1,5 +1,5 @@
 // The CPU's lane for tensors: host memory, and a team apart from the one that runs the models.
-#include "engine/backend/cpu/pages.h"
+#include "engine/backend/cpu/host_memory.h"
 #include "engine/backend/lane.h"
 #include "kernels/cpu/blas.h"
 #include "kernels/cpu/lane.h"
@@ -62,7 +62,7 @@ static void *allocate_small(size_t size)
 
 static td_status allocate(td_lane *lane, void **block, size_t size, td_error *error)
 {
-    *block = size < MAPPED_BYTES ? allocate_small(size) : td_map_pages(size);
+    *block = size < MAPPED_BYTES ? allocate_small(size) : td_map_host_memory(size);
     if (!*block) {
         return td_fail(error, TD_OUT_OF_MEMORY, "the host has no room for another %s",
                        td_bytes_text(size).text);
@@ -77,7 +77,7 @@ static void release(td_lane *lane, void *block, size_t size)
     if (size < MAPPED_BYTES) {
         td_free(((void **)block)[-1]);
     } else {
-        td_unmap_pages(block, size);
+        td_unmap_host_memory(block, size);
     }
 }
 

@@ -1,7 +1,7 @@
 // The blocks that hold large results.
 #include "engine/tensor/memory/results.h"
 
-#include "engine/backend/cpu/pages.h"
+#include "engine/backend/cpu/host_memory.h"
 #include "proto/core/alloc.h"
 
 struct td_result_block {
@@ -23,7 +23,7 @@ static void destroy(td_link *link)
     td_result_block *block = TD_CONTAINER_OF(link, td_result_block, link);
 
     td_list_remove(link);
-    td_unmap_pages(block->data, block->size);
+    td_unmap_host_memory(block->data, block->size);
     td_free(block);
 }
 
@@ -65,7 +65,7 @@ td_result_block *td_result_block_new(td_results *results, size_t size, void **da
     td_result_block *block = take_spare(results, size);
 
     if (!block && (block = TD_NEW(td_result_block, 1))) {
-        *block = (td_result_block){.home = results, .data = td_map_pages(size), .size = size};
+        *block = (td_result_block){.home = results, .data = td_map_host_memory(size), .size = size};
     }
     if (!block || !block->data) {
         td_free(block);

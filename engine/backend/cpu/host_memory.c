@@ -1,5 +1,5 @@
 // Large blocks of host memory, and copies between them.
-#include "engine/backend/cpu/pages.h"
+#include "engine/backend/cpu/host_memory.h"
 
 #include <string.h>
 #include <sys/mman.h>
@@ -8,20 +8,20 @@
 
 #define SHARE_BYTES ((size_t)256 << 10)
 
-void *td_map_pages(size_t size)
+void *td_map_host_memory(size_t size)
 {
-    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *block = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    if (pages == MAP_FAILED) {
+    if (block == MAP_FAILED) {
         return NULL;
     }
-    madvise(pages, size, MADV_HUGEPAGE);
-    return pages;
+    madvise(block, size, MADV_HUGEPAGE);
+    return block;
 }
 
-void td_unmap_pages(void *pages, size_t size)
+void td_unmap_host_memory(void *block, size_t size)
 {
-    munmap(pages, size);
+    munmap(block, size);
 }
 
 typedef struct {
