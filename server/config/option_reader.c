@@ -21,9 +21,17 @@ typedef enum {
     FROM_DEFAULT,
 } option_source;
 
+// A key for one model that the config file has had.
+typedef struct model_key {
+    const struct model_key *earlier;
+    const td_option *option;
+    const char *model;
+} model_key;
+
 typedef struct {
     td_options *options;
     option_source sources[TD_MAX_OPTIONS];
+    const model_key *model_keys;
 } option_reader;
 
 typedef struct {
@@ -138,7 +146,7 @@ static td_status read_variable(option_reader *reader, const td_option *option, t
 }
 
 // As in max_context.gpt2 = 512.
-static td_status read_model_key(td_options *options, const td_option *option, const char *model,
+static td_status read_model_key(option_reader *reader, const td_option *option, const char *model,
                                 const char *value, td_error *error)
 {
     if (!option->copy_for_model) {
@@ -148,12 +156,19 @@ static td_status read_model_key(td_options *options, const td_option *option, co
         return td_fail(error, TD_INVALID_ARGUMENT, "expected %s.MODEL = %s", option->name,
                        option->placeholder);
     }
-    for (size_t i = 0; i < options->model_settings_count; i++) {
-        if (strcmp(options->model_settings[i].name, model) == 0) {
+    for (const model_key *key = reader->model_keys; key; key = key->earlier) {
+        if (key->option == option && strcmp(key->model, model) == 0) {
             return td_fail(error, TD_INVALID_ARGUMENT, "%s.%s is set twice", option->name, model);
         }
     }
-    if (td_option_set_for_model(options, option, model, value, error) != TD_OK) {
+
+    model_key *key = td_arena_alloc(&reader->options->arena, 1, sizeof *key);
+    if (!key) {
+        return td_fail_memory(error);
+    }
+    *key = (model_key){reader->model_keys, option, model};
+    reader->model_keys = key;
+    if (td_option_set_for_model(reader->options, option, model, value, error) != TD_OK) {
         return td_error_prefix(error, "%s.%s", option->name, model);
     }
     return TD_OK;
@@ -170,7 +185,7 @@ static td_status read_key(void *context, const char *key, const char *value, td_
                        "unknown key '%s'; keys are named as the flags in tensord --help", key);
     }
     if (key[size] == '.') {
-        return read_model_key(reader->options, option, key + size + 1, value, error);
+        return read_model_key(reader, option, key + size + 1, value, error);
     }
     if (option->offset == offsetof(td_options, config)) {
         return td_fail(error, TD_INVALID_ARGUMENT, "a config file cannot name another");

@@ -15,8 +15,8 @@ typedef struct {
 #define OF(member) offsetof(td_device_info, member)
 
 static const device_metric device_metrics[] = {
-    {"queued_calls", "gauge", "Calls that wait to start.", OF(queued)},
-    {"running_calls", "gauge", "Calls that have started.", OF(running)},
+    {"queued_calls", "gauge", "Calls that wait for KV memory.", OF(queued)},
+    {"running_calls", "gauge", "Calls that hold KV memory.", OF(running)},
     {"steps_total", "counter", "Steps of a model.", OF(work.steps)},
     {"prompt_tokens_total", "counter", "Tokens of prompts that were run.", OF(work.prompt_tokens)},
     {"cached_tokens_total", "counter", "Tokens of prompts that the prefix cache had.",
