@@ -271,6 +271,11 @@ void td_engine_let_go(td_engine *engine, td_served *model)
     td_catalog_release(&engine->catalog, model);
 }
 
+bool td_served_is_end_token(const td_served *model, int32_t id)
+{
+    return td_model_is_end_token(&model->model, id);
+}
+
 td_text td_served_piece(const td_served *model, int32_t id)
 {
     return model->model.tokenizer ? td_tokenizer_piece(model->model.tokenizer, id) : (td_text){0};

@@ -7,6 +7,7 @@ import pytest
 import tensord
 from tests.support.bpe import END_TOKEN, added_token
 from tests.support.checkpoints import make_checkpoint
+from tests.support.http import HTTP, Http
 from tests.support.token_settings import write_settings
 
 END = 600  # the id of END_TOKEN, and the last of the tokenizer's own
@@ -117,3 +118,11 @@ def test_every_end_token_of_every_file_ends_the_reply(serve, file):
         reply = client.generate("a", max_tokens=3, logit_bias={token: 100})
         assert (reply.tokens, reply.text, reply.finish_reason) == ([token], "", "eos")
     assert client.generate("a", max_tokens=3, logit_bias={1: 100}).finish_reason == "length"
+
+
+def test_no_end_token_moves_text_offset(tmp_path, start_daemon):
+    write_settings(make_checkpoint(tmp_path), {"tokenizer_config": {"eos_token": "!"}})
+    options = {"max_tokens": 3, "logprobs": 0, "ignore_eos": True, "logit_bias": {BANG: 100}}
+    with Http(start_daemon("--model", tmp_path, *HTTP)) as web:
+        (choice,) = web.post("/v1/completions", {"prompt": "a", **options}).result["choices"]
+    assert (choice["text"], choice["logprobs"]["text_offset"]) == ("", [1, 1, 1])

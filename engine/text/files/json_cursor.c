@@ -48,7 +48,7 @@ static int32_t take_escape(td_json_cursor *cursor)
 {
     static const char letters[] = "\"\\/bfnrt";
     const char *letter =
-        cursor->end - cursor->at < 2 ? NULL : memchr(letters, cursor->at[1], strlen(letters));
+        cursor->end - cursor->at < 2 ? NULL : memchr(letters, cursor->at[1], sizeof letters - 1);
 
     if (letter) {
         cursor->at += 2;

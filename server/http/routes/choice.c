@@ -171,7 +171,6 @@ static void write_list(td_buffer *out, const char *key, entry_writer *write, td_
 {
     const td_call *score = choice->has_begun ? NULL : choice->prompt->score;
     const td_result *generated = &choice->call->spec.job.result;
-    const int32_t end_token = td_served_info(model).eos_token;
 
     td_write_comma(out);
     td_write_format(out, "\"%s\":[", key);
@@ -181,7 +180,8 @@ static void write_list(td_buffer *out, const char *key, entry_writer *write, td_
     }
     for (size_t i = choice->call->sent_tokens; i < generated->count; i++) {
         td_write_comma(out);
-        write(out, &(entry){model, choice, generated, i, generated->tokens[i] != end_token});
+        write(out, &(entry){model, choice, generated, i,
+                            !td_served_is_end_token(model, generated->tokens[i])});
     }
     td_write(out, "]");
 }
