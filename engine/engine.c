@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "engine/catalog/catalog.h"
+#include "engine/pool/plan_lines.h"
 #include "proto/core/alloc.h"
 
 struct td_engine {
@@ -347,6 +348,12 @@ bool td_engine_model(td_engine *engine, size_t index, td_model_info *info)
     }
     *info = td_served_info(snapshot->models[index]);
     return true;
+}
+
+bool td_engine_plan(td_engine *engine, size_t model, size_t device, td_plan_line *line)
+{
+    return td_next_plan_line(line, engine->catalog.snapshot->models[model]->instances[device],
+                             engine->pool.workers[device].device->backend);
 }
 
 td_engine_stats td_engine_get_stats(td_engine *engine)

@@ -92,6 +92,10 @@ bool td_served_is_end_token(const td_served *model, int32_t id);
 // until the next job is submitted or returned, and a device's as long as the engine.
 bool td_engine_device(td_engine *engine, size_t index, td_device_info *info);
 bool td_engine_model(td_engine *engine, size_t index, td_model_info *info);
+
+// Moves on from a line that is zeroed at first. Returns false after the last, and for a U-Net.
+bool td_engine_plan(td_engine *engine, size_t model, size_t device, td_plan_line *line);
+
 td_model_info td_served_info(const td_served *model);
 td_engine_stats td_engine_get_stats(td_engine *engine); // of all devices
 

@@ -58,4 +58,15 @@ typedef struct {
     const char *text_refusal; // why the model takes no text, or NULL if it does
 } td_model_info;
 
+// A line of a model's plan on one device: the kernel that runs an op, for a range of rows. Every
+// layer has the same plan.
+typedef struct {
+    const char *op; // such as "qkv" or "head"
+    const char *kernel;
+    bool norms_first; // a kernel of its own runs the op's norm
+    int first_row;
+    int last_row;
+    size_t op_index; // the engine's own
+} td_plan_line;
+
 #endif

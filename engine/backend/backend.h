@@ -63,7 +63,10 @@ struct td_backend {
     // What it points to does not change until the unload, so the other lane may read it.
     td_model_view (*view)(const td_runner *runner);
 
-    // The same for a U-Net. A device that has neither reads the model's own weights.
+    // Any thread may ask. `op` is an index into the model's.
+    td_kernel_choice (*choice)(const td_runner *runner, size_t op, int rows);
+
+    // Loading for a U-Net. A device that has neither reads the model's own weights.
     td_status (*load_unet)(struct td_unet **loaded, td_device *device, const struct td_unet *net,
                            const atomic_bool *cancelled, td_error *error);
     void (*unload_unet)(struct td_unet *loaded, td_device *device);

@@ -22,11 +22,9 @@ td_status td_require_language(const td_model *model, td_error *error)
     return TD_OK;
 }
 
-td_model_view td_model_view_of(const td_model *model, const td_weight *weights,
-                               void *const *narrow_biases)
+td_model_view td_model_view_of(const td_model *model, const td_weight *weights)
 {
-    return (td_model_view){&model->shape, model->ops,    model->op_count,
-                           weights,       narrow_biases, NULL};
+    return (td_model_view){&model->shape, model->ops, model->op_count, .weights = weights};
 }
 
 static td_model_info describe_unet(const td_model *model)

@@ -53,8 +53,7 @@ td_status td_require_language(const td_model *model, td_error *error);
 td_status td_model_find_weight(size_t *index, const td_model *model, td_text name, td_error *error);
 
 // For tensor ops, given the weights on a device.
-td_model_view td_model_view_of(const td_model *model, const td_weight *weights,
-                               void *const *narrow_biases);
+td_model_view td_model_view_of(const td_model *model, const td_weight *weights);
 
 td_model_info td_model_describe(const td_model *model);
 bool td_model_is_end_token(const td_model *model, int32_t id);

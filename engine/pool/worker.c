@@ -1,6 +1,10 @@
 // A device's thread: takes tasks in, keeps steps in flight, and hands their outputs to the tasks.
 #include "engine/pool/worker.h"
 
+#include <math.h>
+
+#include "kernels/step/pass.h"
+
 #include "engine/running_clock.h"
 #include "proto/core/alloc.h"
 
@@ -75,7 +79,7 @@ static bool advance(td_worker *worker, td_task *task)
         }
         unschedule(worker, task);
     }
-    if (!task->cancelled && task->kind->next_sequence(task)) {
+    if (!task->cancelled && task->error.status == TD_OK && task->kind->next_sequence(task)) {
         schedule(worker, task);
     }
     return !task->scheduled;
@@ -222,6 +226,19 @@ static void time_token(td_worker_gauges *gauges, td_task *task, int64_t now)
     task->token_at = now;
 }
 
+// Returns false if the task wants no more outputs.
+static bool accept_output(td_task *task, const td_step_results *results, size_t output)
+{
+    const td_model *model = task->model;
+
+    if (isfinite(results->chosen[output].value)) {
+        return task->kind->accept(task, results, output);
+    }
+    td_fail_overflow(&task->error, model->shape.dtype);
+    td_error_prefix(&task->error, "%s", model->name);
+    return false;
+}
+
 // Waits for the oldest step.
 static td_status finish_step(td_worker *worker)
 {
@@ -252,7 +269,7 @@ static td_status finish_step(td_worker *worker)
             generated++;
         }
         for (int j = 0; j < run->outputs; j++, output++) {
-            if (!run->sequence->stopped && !task->kind->accept(task, &results, output)) {
+            if (!run->sequence->stopped && !accept_output(task, &results, output)) {
                 td_sequence_stop(&task->sequence);
             }
         }

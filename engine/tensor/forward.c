@@ -1,8 +1,17 @@
-// The forward job: checks a call for hidden states and logits, and lists its operands.
-#include "engine/tensor/forward.h"
-
+// The forward job: hidden states and logits. It runs the model's steps as passes, one part at a
+// time so that other clients get their turns in between, and stops after the last part that is
+// needed.
 #include "engine/decode/prompt.h"
+#include "engine/tensor/session.h"
+#include "kernels/step/pass.h"
 #include "proto/core/alloc.h"
+
+// The operands before the outputs.
+enum {
+    IDS,
+    STATE,
+    INPUTS
+};
 
 // The lane's other clients wait while a text is tokenized. Beyond this size, one that cannot fit is
 // refused without a count of its tokens.
@@ -73,9 +82,9 @@ static td_status check_layers(const td_forward *forward, const td_model *model, 
 
 // ---- Operands ----
 
-static td_tensor rows_of(td_dtype dtype, int64_t rows, int64_t columns)
+static td_tensor rows_of(int64_t rows, int64_t columns)
 {
-    return (td_tensor){.dtype = dtype, .shape = {3, {1, rows, columns}}};
+    return (td_tensor){.dtype = TD_F32, .shape = {3, {1, rows, columns}}};
 }
 
 static int64_t logit_rows(const td_forward *forward, int64_t time)
@@ -83,32 +92,22 @@ static int64_t logit_rows(const td_forward *forward, int64_t time)
     return forward->logits == TD_LOGITS_ALL ? time : forward->logits == TD_LOGITS_LAST;
 }
 
-static td_status add_inputs(td_session *session, const td_forward *forward, td_tokens tokens,
-                            td_error *error)
+static td_status add_inputs(td_session *session, td_tokens tokens, td_error *error)
 {
     td_work *work = &session->work;
     const td_model_shape *shape = work->call.model->shape;
     const int64_t time = (int64_t)tokens.count;
-    const int padded = td_padded(shape->width);
+    const td_tensor state = rows_of(time, shape->width);
     const td_input ids = {
         .form = TD_INPUT_INLINE,
         .dtype = TD_I32,
         .shape = {2, {1, time}},
         .bytes = {(void *)tokens.ids, tokens.count * sizeof(int32_t), NULL},
     };
-    const td_tensor tensors[TD_FORWARD_INPUTS] = {
-        [TD_FORWARD_ZEROS] = rows_of(TD_F32, logit_rows(forward, time), padded - shape->width),
-        [TD_FORWARD_EVEN] = rows_of(TD_F32, time, shape->width),
-        [TD_FORWARD_ODD] = rows_of(TD_F32, time, shape->width),
-        [TD_FORWARD_PADDED] = rows_of(TD_F32, time, padded),
-        [TD_FORWARD_NARROW] = rows_of(shape->dtype, time, padded),
-    };
 
     TD_TRY(td_work_add_input(session, &ids, error));
-    for (int i = TD_FORWARD_ZEROS; i < TD_FORWARD_INPUTS; i++) {
-        td_work_add(work, &tensors[i])->zeroed = i == TD_FORWARD_ZEROS;
-    }
-    work->first_output = TD_FORWARD_INPUTS;
+    td_work_add(work, &state);
+    work->first_output = INPUTS;
     return TD_OK;
 }
 
@@ -117,14 +116,14 @@ static td_status add_operands(td_session *session, const td_forward *forward, td
 {
     const td_model_shape *shape = session->work.call.model->shape;
     const int64_t time = (int64_t)tokens.count;
-    const td_tensor state = rows_of(TD_F32, time, shape->width);
-    const td_tensor logits = rows_of(TD_F32, logit_rows(forward, time), shape->vocabulary);
+    const td_tensor state = rows_of(time, shape->width);
+    const td_tensor logits = rows_of(logit_rows(forward, time), shape->vocabulary);
     const size_t states = forward->layers.count;
     const size_t outputs = states + (forward->logits != TD_LOGITS_NONE);
 
     TD_TRY(td_check_destinations(&forward->to, outputs, error));
-    TD_TRY(td_work_reserve(&session->work, TD_FORWARD_INPUTS + outputs, error));
-    TD_TRY(add_inputs(session, forward, tokens, error));
+    TD_TRY(td_work_reserve(&session->work, INPUTS + outputs, error));
+    TD_TRY(add_inputs(session, tokens, error));
     for (size_t i = 0; i < outputs; i++) {
         TD_TRY(td_work_add_output(session, i < states ? &state : &logits, &forward->to, error));
     }
@@ -152,9 +151,62 @@ static td_status prepare(td_session *session, const td_job *job, td_error *error
     return check(session, job, error) == TD_OK ? TD_OK : td_error_prefix(error, "forward");
 }
 
+// ---- Running ----
+
+// A pass has read a row before it writes it, so the state changes in place.
+static td_status run_part(td_session *session, int part, td_error *error)
+{
+    const td_work *work = &session->work;
+    const td_forward *forward = &work->task->job->forward;
+    const int layers = work->call.model->shape->layers;
+    td_op_call call = {
+        .op = TD_OP_transformer_block,
+        .inputs = &work->operands[part == TD_EMBEDDING_PART ? IDS : STATE].tensor,
+        .input_count = 1,
+        .attributes.layer = part,
+        .model = work->call.model,
+        .outputs = {work->operands[STATE].tensor},
+        .must_be_finite = true,
+        .seconds = work->seconds / (layers + 2),
+    };
+
+    if (forward->logits != TD_LOGITS_NONE) {
+        call.outputs[1] = work->operands[INPUTS + forward->layers.count].tensor;
+    }
+    return td_run_call(session, &call, &(td_scratch){0}, error);
+}
+
+// Makes the hidden state that the work's cursor counts, and the outputs that come of it.
+static td_status advance(td_session *session, td_error *error)
+{
+    td_work *work = &session->work;
+    td_lane *lane = session->device->lane;
+    const td_forward *forward = &work->task->job->forward;
+    const td_tensor *state = &work->operands[STATE].tensor;
+    const int last = work->call.model->shape->layers;
+    const int index = (int)work->cursor++;
+
+    TD_TRY(run_part(session, index == 0 ? TD_EMBEDDING_PART : index - 1, error));
+    if (index == last) {
+        TD_TRY(run_part(session, last, error));
+    }
+    work->more = index < last && forward->logits != TD_LOGITS_NONE;
+    for (size_t i = 0; i < forward->layers.count; i++) {
+        const int64_t wanted = (forward->layers.items[i] + last + 1) % (last + 1);
+
+        work->more |= wanted > index;
+        if (wanted == index) {
+            td_timeslice_charge(work->timeslice, 2 * td_tensor_bytes(state));
+            TD_TRY(lane->backend->copy(lane, work->operands[INPUTS + i].tensor.data, state->data,
+                                       td_tensor_bytes(state), error));
+        }
+    }
+    return TD_OK;
+}
+
 static td_status run(td_session *session, td_error *error)
 {
-    return td_forward_advance(session, error) == TD_OK ? TD_OK : td_error_prefix(error, "forward");
+    return advance(session, error) == TD_OK ? TD_OK : td_error_prefix(error, "forward");
 }
 
 const td_job_steps td_forward_steps = {.prepare = prepare, .run = run};

@@ -1,6 +1,7 @@
 // Checks a call of an op, and hands it to its family.
 #include "kernels/ops/shapes/rules.h"
 #include "kernels/ops/table.h"
+#include "kernels/step/pass.h"
 
 static const struct {
     td_op_function *shape;
@@ -79,6 +80,10 @@ td_status td_op_run_on_cpu(td_op_call *call, td_error *error)
 
 td_status td_op_report_fault(const td_fault *fault, td_error *error)
 {
+    if (fault->op == TD_OP_transformer_block) {
+        td_fail_overflow(error, (td_dtype)fault->index);
+        return td_error_prefix(error, "forward");
+    }
     if (fault->op == TD_OP_adamw) {
         td_fail_step(error, fault->index);
     } else {

@@ -240,7 +240,9 @@ static double through_block(const td_op_call *call, const td_device_speed *speed
                 (int)TD_MIN(TD_MAX(shape.hidden_width, td_last_dim(weight)), INT32_MAX);
         }
     }
-    shape = shape.dtype == TD_DTYPE_NONE ? *call->model->shape : shape;
+    if (shape.dtype == TD_DTYPE_NONE) {
+        return layer_seconds(call->model->shape, &x->shape, speed);
+    }
     shape.dtype = x->dtype == TD_F64 ? TD_F64 : shape.dtype;
     return layer_seconds(&shape, &x->shape, speed);
 }

@@ -167,19 +167,9 @@ typedef enum {
 
 // ---- A call ----
 
-// A loaded model, on the call's device. A U-Net has only `unet`, which a language model lacks.
-typedef struct {
-    const td_model_shape *shape;
-    const td_step_op *ops;
-    size_t op_count;
-    const td_weight *weights;
-    void *const *narrow_biases; // on a GPU: by weight, as in td_cuda_state
-    const struct td_unet *unet;
-} td_model_view;
-
-// What a GPU kernel found wrong with an index, or with adamw's step. It is in host memory that the
-// device can write.
-typedef struct {
+// What a GPU kernel found wrong with an index, with adamw's step, or with a pass's results. It is
+// in host memory that the device can write.
+typedef struct td_fault {
     int32_t raised;
     int32_t op; // a td_op_id
     int64_t index;
@@ -207,7 +197,8 @@ struct td_op_call {
         const struct td_cuda_lane *cuda;
     };
     td_fault *fault;
-    double seconds; // that it should take (cost.h). A launcher may find it longer
+    bool must_be_finite; // the f32 outputs of a pass, or else it is a fault
+    double seconds;      // that it should take (cost.h). A launcher may find it longer
 
     // Device memory, aligned to 256 bytes and not zeroed, that the caller takes back after the op.
     // The same shapes and attributes must ask for the same sizes in the same order.

@@ -26,6 +26,15 @@ typedef struct {
     int32_t count;
 } td_tile;
 
+// A page is in its slot's table from the step that runs its first position.
+TD_SHARED void td_record_page(void *slots, const td_model_shape *shape, td_row row)
+{
+    if (row.position % TD_PAGE_POSITIONS == 0) {
+        td_slot_at(slots, shape, row.slot).pages[row.position / TD_PAGE_POSITIONS] =
+            row.cell / TD_PAGE_POSITIONS;
+    }
+}
+
 // A step has no more outputs or tiles than rows, so entry i carries the i-th of each, and a device
 // fetches one small array.
 typedef struct {
@@ -55,7 +64,8 @@ typedef struct {
     float variance; // of the log-probability
 } td_spread;
 
-// Each has a row for every output, which holds what that output's slot asks for.
+// Each has a row for every output, which holds what that output's slot asks for. If the logits were
+// not all finite, the value of `chosen` is not finite either, and nothing else counts.
 typedef struct {
     td_candidate *chosen; // the token, if it was sampled, and its log-probability, or else 0
     td_candidate *top;    // [outputs, TD_TOP_STRIDE], best first

@@ -41,11 +41,23 @@ typedef struct {
     int columns; // padded
 } td_weight;
 
+// ---- Ops ----
+//
+// They pass rows to one another through these arrays. The residual stream and the branch are f32.
+//
+//   residual  [rows, width]
+//   branch    [rows, width]: a sublayer's output, if it is normed before it joins the residual
+//   raw       [rows, (heads + 2 * kv_heads) * head_size]: queries, keys and values, in that order
+//   query     [rows, heads, head stride]
+//   attended  [rows, heads * head_size]
+//   hidden    [rows, hidden_width]
+
 typedef enum {
-    TD_STEP_EMBED,     // residual = matrix[token] + positions[position]
-    TD_STEP_LINEAR,    // sink <- matrix * source + bias
-    TD_STEP_ATTENTION, // attended = causal attention of the query over the layer's cache
-    TD_STEP_HEAD,      // logits = matrix * norm(residual), then a token, for each output row
+    TD_STEP_EMBED,      // residual = matrix[token] * scale + positions[position]
+    TD_STEP_LINEAR,     // sink <- matrix * source + bias
+    TD_STEP_ATTENTION,  // attended = causal attention of the query over the layer's cache
+    TD_STEP_ADD_BRANCH, // residual += norm(branch)
+    TD_STEP_HEAD,       // logits = matrix * norm(residual), then a token, for each output row
 } td_step_op_kind;
 
 typedef enum {
@@ -56,8 +68,11 @@ typedef enum {
 
 typedef enum {
     TD_TO_QKV,      // the query, and the layer's cache
+    TD_TO_RAW,      // for an attention that rotates or norms its heads, and then stores them
     TD_TO_HIDDEN,   // through the op's activation
     TD_TO_RESIDUAL, // added to it
+    TD_TO_BRANCH,
+    TD_TO_LOGITS,
 } td_sink;
 
 typedef enum {
@@ -67,22 +82,116 @@ typedef enum {
     TD_SILU,
 } td_activation;
 
-// Weights are named by their index in the model's list.
+typedef enum {
+    TD_NO_NORM,
+    TD_LAYER_NORM, // (x - mean) / sqrt(variance + epsilon) * gain + bias
+    TD_RMS_NORM,   // x / sqrt(mean of squares + epsilon) * gain
+} td_step_norm_kind;
+
+// Here and below, weights are named by their index in the model's list.
+typedef struct {
+    td_step_norm_kind kind;
+    int gain;
+    int bias;
+    float epsilon;
+} td_step_norm;
+
+// Columns i and i + pairs of a query or a key turn by the angle position * frequencies[i]. Those
+// from 2 * pairs on stay as they are. Every rule that scales a context is in the table.
+typedef struct {
+    int pairs; // 0 is no rotation
+    int frequencies;
+    float scale; // of the columns that turn
+} td_rotary;
+
 typedef struct {
     td_step_op_kind kind;
+    int layer; // 0 in the embedding and the head
+    td_step_norm norm;
+    int matrix;
+    float scale; // of an embedding, or of attention scores
+
+    // The embedding.
+    bool has_positions;
+    int positions;
+
+    // A linear op, and the head. The rows of a gated matrix alternate: hidden feature i is
+    // activation(row 2i) * row 2i + 1.
     td_source source;
     td_sink sink;
-    td_activation activation;
-    int layer;
-    int matrix;
+    bool has_bias;
     int bias;
-    int positions;
-    struct {
-        int gain;
-        int bias;
-        float epsilon;
-    } norm;
-    float scale; // of attention scores
+    td_activation activation;
+    bool gated;
+
+    // Attention. Each head of the query and the key is normed, by RMS, and then rotated.
+    td_step_norm query_norm;
+    td_step_norm key_norm;
+    td_rotary rotary;
+    int window; // the most positions that a query sees, its own included. 0 is all
 } td_step_op;
+
+// Whether an attention op takes its heads from `raw`.
+TD_SHARED bool td_reads_raw(const td_step_op *op)
+{
+    return op->rotary.pairs > 0 || op->query_norm.kind != TD_NO_NORM;
+}
+
+// The first position that a query sees.
+TD_SHARED int td_window_start(int window, int position)
+{
+    return window > 0 ? TD_MAX(position + 1 - window, 0) : 0;
+}
+
+// These give the padded length of a row.
+TD_SHARED int td_raw_width(const td_model_shape *shape)
+{
+    return td_padded((shape->heads + 2 * shape->kv_heads) * shape->head_size);
+}
+
+TD_SHARED int td_attended_width(const td_model_shape *shape)
+{
+    return td_padded(shape->heads * shape->head_size);
+}
+
+// Which arrays some ops use, besides the residual.
+typedef struct {
+    bool has_layers; // the query, attended and hidden
+    bool has_raw;
+    bool has_branch;
+    bool has_logits;
+} td_step_arrays;
+
+static inline td_step_arrays td_arrays_of(const td_step_op *ops, size_t count)
+{
+    td_step_arrays arrays = {false, false, false, false};
+
+    for (const td_step_op *op = ops; op < ops + count; op++) {
+        arrays.has_layers |= op->kind == TD_STEP_LINEAR;
+        arrays.has_raw |= op->sink == TD_TO_RAW;
+        arrays.has_branch |= op->sink == TD_TO_BRANCH;
+        arrays.has_logits |= op->sink == TD_TO_LOGITS;
+    }
+    return arrays;
+}
+
+// What a back end runs an op with, from some number of rows up to `last_row`. In the head, rows are
+// outputs.
+typedef struct {
+    const char *kernel;
+    bool norms_first; // a kernel of its own runs the op's norm
+    int last_row;
+} td_kernel_choice;
+
+// A model on a device, as the tensor ops see it. A U-Net has only `unet`, which a language model
+// lacks.
+typedef struct {
+    const td_model_shape *shape;
+    const td_step_op *ops;
+    size_t op_count;
+    const td_weight *weights;
+    const struct td_cuda_plan *plan; // on a GPU
+    const struct td_unet *unet;
+} td_model_view;
 
 #endif

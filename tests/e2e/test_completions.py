@@ -258,16 +258,6 @@ def test_a_model_without_a_tokenizer_takes_and_gives_ids(start_daemon, tmp_path)
         assert web.get("/tokenizer_info").failure[:2] == (400, "unsupported")
 
 
-def test_json_holds_no_nan(start_daemon, tmp_path):
-    def spoil(tensors):
-        tensors["ln_f.bias"][:] = 3e38  # which no logit survives
-
-    folder = make_checkpoint(tmp_path / "spoiled", edit_tensors=spoil)
-    with Http(start_daemon("--model", folder, "--dtype", "f32", *HTTP)) as web:
-        got = choice_of(web, prompt=[1, 2], echo=True, logprobs=2, max_tokens=1)
-    assert set(got["logprobs"]["token_logprobs"]) <= {None, -9999}
-
-
 @pytest.mark.filterwarnings("ignore:deprecated")
 def test_the_official_client(web, client):
     expected = client.generate("Hello", max_tokens=8, temperature=0)

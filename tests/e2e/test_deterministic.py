@@ -17,6 +17,7 @@ MODELS = {
 }
 WIDE_MODELS = {
     "base": {"n_layer": 2, "n_embd": 768, "n_head": 12, "vocab_size": 4999},
+    "heads_128": {"n_embd": 256, "n_head": 2, "n_inner": 4160, "n_positions": 1200},
     "xl": {"n_layer": 1, "n_embd": 1600, "n_head": 25, "activation_function": "gelu"},
 }
 TOLERANCES = {"f32": 1e-4, "f16": 0.05, "bf16": 0.4}

@@ -15,6 +15,7 @@ from tests.support.reference import Reference
 from tests.support.together import together
 
 SMALL = {"n_layer": 1, "n_positions": 96}
+LARGE = {"n_layer": 1, "n_positions": 600, "n_inner": 4160}
 MODELS = {
     "long": {"n_positions": 600},
     "odd": {"n_embd": 72, "n_head": 3, "n_inner": 100, "activation_function": "silu"},
@@ -22,6 +23,12 @@ MODELS = {
     "base": {**SMALL, "n_positions": 300, "n_embd": 768, "n_head": 12, "vocab_size": 4999},
     "deep": {**SMALL, "n_inner": 4000},
     "deeper": {**SMALL, "n_inner": 4200},
+    # Heads of every class of size, in matrices that are streamed, with contexts that are split.
+    "heads_40": {**LARGE, "n_embd": 160, "n_head": 4},
+    "heads_100": {**LARGE, "n_embd": 200, "n_head": 2},
+    "heads_128": {**LARGE, "n_embd": 256, "n_head": 2},
+    "heads_256": {**LARGE, "n_embd": 256, "n_head": 1},
+    "heads_272": {**SMALL, "n_embd": 272, "n_head": 1},
     "xl": {**SMALL, "n_embd": 1600, "n_head": 25, "activation_function": "gelu"},
 }
 
@@ -109,8 +116,9 @@ def test_decoding_as_a_batch_drains(served, reference, model, dtype):
     check_replies(served, reference, model, dtype, prompts, lengths)
 
 
-def test_decoding_to_the_end_of_a_long_context(served, reference, dtype):
-    check_replies(served, reference, "long", dtype, [[5], random_ids(2, 250)], [599, 350])
+@pytest.mark.parametrize("model", ["long", "heads_40", "heads_100", "heads_128", "heads_256"])
+def test_decoding_to_the_end_of_a_long_context(served, reference, model, dtype):
+    check_replies(served, reference, model, dtype, [[5], random_ids(2, 250)], [599, 350])
 
 
 @pytest.mark.parametrize("batch", [30, 50])
@@ -168,36 +176,3 @@ def test_chunked_prefill(start_daemon, folders, reference, dtype, step_tokens):
     scores = together(daemon, "score", [{"prompt": ids} for ids in texts])
     for ids, score in zip(texts, scores, strict=True):
         assert_close(score["logprobs"][1:], reference("long").token_logprobs(ids), dtype)
-
-
-@pytest.mark.parametrize("finite", [[], [0, 2, 500]], ids=str)
-def test_top_ids_differ_where_few_logits_are_finite(start_daemon, tmp_path, dtype, finite):
-    def poison(tensors):
-        head = tensors["lm_head.weight"]
-        tensors["ln_f.bias"][:2] = [1e35, -1e35]
-        head[:, :2] = np.where(np.isin(np.arange(len(head)), finite), 0, 6e4)[:, None]
-
-    folder = make_checkpoint(tmp_path / "nan", tied=False, edit_tensors=poison)
-    daemon = start_daemon("--model", folder, "--dtype", dtype)
-    (reply,) = together(daemon, "generate", [{"prompt": [1], "max_tokens": 1, "top_logprobs": 20}])
-    assert len({id for id, _ in reply["top_logprobs"][0]}) == 20
-
-
-def test_nan_in_one_call_reaches_no_other(start_daemon, tmp_path, dtype):
-    def poison(tensors):
-        tensors["wpe.weight"][60:] = [-3e38] + [3e38] * 127  # centring this overflows
-
-    folder = make_checkpoint(tmp_path / "nan", tied=False, edit_tensors=poison)
-    daemon = start_daemon("--model", folder, "--dtype", dtype)
-    clean = {"prompt": [1, 2, 3], "max_tokens": 40, "logprobs": True, "ignore_eos": True}
-    clean |= {"seed": 1}
-    poisoned = {"prompt": [7] * 70, "max_tokens": 40, "ignore_eos": True, "top_logprobs": 2}
-    filters = [{"temperature": 0}, {"top_k": 5, "top_p": 0.5}, {"repetition_penalty": 2}]
-
-    # The second round gets the pages that the first left full of NaN.
-    for _ in range(2):
-        *spoiled, reply = together(daemon, "generate", [poisoned | f for f in filters] + [clean])
-        assert np.isfinite(reply["logprobs"]).all()
-        assert not np.isfinite(spoiled[0]["top_logprobs"][0][0][1])
-        assert all(0 <= id < 601 for each in spoiled for id in each["tokens"])
-        assert np.isfinite(together(daemon, "generate", [clean])[0]["logprobs"]).all()

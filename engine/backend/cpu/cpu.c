@@ -82,36 +82,6 @@ static void free_kv(td_device *device, uint64_t bytes)
     device->kv_pool = NULL;
 }
 
-static void *take(cpu_runner *runner, size_t count, size_t item_size)
-{
-    const size_t offset = runner->block_size;
-
-    runner->block_size += TD_ROUND_UP(count * item_size, 256);
-    return runner->block ? runner->block + offset : NULL;
-}
-
-// Runs twice: with no block, to measure it, and then to place the arrays in it.
-static void lay_out(cpu_runner *runner)
-{
-    td_cpu_state *state = &runner->state;
-    const td_model_shape *shape = &state->shape;
-    const size_t rows = (size_t)state->capacity.rows;
-    const size_t row_bytes = td_padded(shape->width) * sizeof(float);
-
-    runner->block_size = 0;
-    state->slots = take(runner, state->capacity.slots, td_slot_bytes(shape));
-    state->residual = take(runner, rows, row_bytes);
-    state->normed = take(runner, rows, row_bytes);
-    state->query = take(runner, rows * shape->heads, td_head_stride(shape) * sizeof(float));
-    state->attended = take(runner, rows, row_bytes);
-    state->hidden = take(runner, rows, td_padded(shape->hidden_width) * sizeof(float));
-    state->logits = take(runner, TD_CPU_HEAD_ROWS, td_padded(shape->vocabulary) * sizeof(float));
-    state->scratch = take(runner, td_team_size(state->team), state->scratch_floats * sizeof(float));
-    state->results.chosen = take(runner, rows, sizeof(td_candidate));
-    state->results.top = take(runner, rows, TD_TOP_STRIDE * sizeof(td_candidate));
-    state->results.stats = take(runner, rows, sizeof(td_spread));
-}
-
 static void unload(td_runner *base)
 {
     cpu_runner *runner = (cpu_runner *)base;
@@ -127,10 +97,10 @@ static td_status map_block(cpu_runner *runner, td_error *error)
 {
     void *block;
 
-    lay_out(runner);
+    runner->block_size = td_cpu_lay_out(&runner->state, NULL, runner->state.capacity.rows);
     TD_TRY(reserve(&block, runner->block_size, "--max-batch or --step-tokens", error));
     runner->block = block;
-    lay_out(runner);
+    td_cpu_lay_out(&runner->state, block, runner->state.capacity.rows);
     runner->base.slots = runner->state.slots;
     return TD_OK;
 }
@@ -147,11 +117,11 @@ static td_status load(td_runner **loaded, td_device *device, const td_model *mod
     runner->state = (td_cpu_state){
         .shape = model->shape,
         .capacity = capacity,
+        .arrays = td_arrays_of(model->ops, model->op_count),
         .cache = device->kv_pool,
         .team = ((cpu_device *)device)->team,
         .vector = td_best_vector_kernels(),
         .uses_blas = !device->deterministic && td_blas_open(),
-        .scratch_floats = td_cpu_scratch_floats(&model->shape, capacity),
     };
     if (map_block(runner, error) != TD_OK ||
         td_cpu_weights_load(&runner->weights, model, runner->state.team, cancelled, error) !=
@@ -168,7 +138,14 @@ static td_model_view view(const td_runner *base)
 {
     const cpu_runner *runner = (const cpu_runner *)base;
 
-    return td_model_view_of(runner->model, runner->state.weights, NULL);
+    return td_model_view_of(runner->model, runner->state.weights);
+}
+
+static td_kernel_choice choice(const td_runner *base, size_t op, int rows)
+{
+    const cpu_runner *runner = (const cpu_runner *)base;
+
+    return td_cpu_choice(&runner->state, &runner->model->ops[op], rows);
 }
 
 // The kernels read the host's own slots.
@@ -187,7 +164,7 @@ static td_status launch(td_runner *base, const td_step *step, td_error *error)
 
     (void)error;
     for (size_t i = 0; i < runner->model->op_count; i++) {
-        td_cpu_run_step_op(&runner->state, &runner->model->ops[i], step);
+        td_cpu_run_step_op(&(td_cpu_call){&runner->state, &runner->model->ops[i], step}, NULL);
     }
     return TD_OK;
 }
@@ -214,6 +191,7 @@ const td_backend td_cpu_backend = {
     .load = load,
     .unload = unload,
     .view = view,
+    .choice = choice,
     .admit = admit,
     .launch = launch,
     .finish = finish,

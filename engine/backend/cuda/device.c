@@ -75,7 +75,6 @@ static td_status start(td_cuda_device *device, td_error *error)
     TD_CUDA_TRY(cudaGetDeviceProperties(&properties, device->ordinal));
     snprintf(device->base.description, sizeof device->base.description, "%s", properties.name);
     lane->multiprocessors = properties.multiProcessorCount;
-    lane->shared_percent = 50;
     lane->shared_memory = properties.sharedMemPerBlockOptin;
     TD_CUDA_TRY(td_cuda_has_dependent_launch(&lane->dependent_launch));
     TD_CUDA_TRY(td_cuda_has_wide_products(&lane->wide_products));
@@ -132,8 +131,21 @@ static uint64_t free_memory_now(const td_device *base)
 static td_model_view view(const td_runner *base)
 {
     const td_cuda_runner *runner = (const td_cuda_runner *)base;
+    td_model_view result = td_model_view_of(runner->model, runner->weights);
 
-    return td_model_view_of(runner->model, runner->state.weights, runner->state.narrow_biases);
+    result.plan = runner->pass_plan;
+    return result;
+}
+
+static td_kernel_choice choice(const td_runner *base, size_t op, int rows)
+{
+    const td_cuda_runner *runner = (const td_cuda_runner *)base;
+    const bool is_head = runner->model->ops[op].kind == TD_STEP_HEAD;
+    const td_cuda_bucket_plan *bucket =
+        td_cuda_plan_for(runner->plan, is_head ? TD_MIN(rows, TD_CUDA_HEAD_ROWS) : rows);
+
+    return (td_kernel_choice){bucket->choices[op].kernel->name, bucket->choices[op].norms_first,
+                              rows > bucket->rows ? INT32_MAX : bucket->rows};
 }
 
 const td_backend td_cuda_backend = {
@@ -151,6 +163,7 @@ const td_backend td_cuda_backend = {
     .load = td_cuda_load,
     .unload = td_cuda_unload,
     .view = view,
+    .choice = choice,
     .load_unet = td_cuda_load_unet,
     .unload_unet = td_cuda_unload_unet,
     .admit = td_cuda_admit,

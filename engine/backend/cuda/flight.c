@@ -4,17 +4,6 @@
 
 static const td_step_entry idle_entry = {.row = {-1, -1, -1}, .output = -1};
 
-// Exact up to 8, and then with at most a quarter to spare.
-int td_cuda_bucket(int count)
-{
-    int unit = count <= 8 ? 1 : 8;
-
-    while (8 * unit < count) {
-        unit *= 2;
-    }
-    return TD_ROUND_UP(count, unit);
-}
-
 static int coarse_bucket(int count, int most)
 {
     int bucket = count > 0 ? 8 : 0;
@@ -97,6 +86,16 @@ static int set_plain_outputs_apart(td_cuda_flight *flight, const td_cuda_runner 
     return kept;
 }
 
+static int longest_context(const td_step *step)
+{
+    int longest = 1;
+
+    for (int i = 0; i < step->size.rows; i++) {
+        longest = TD_MAX(longest, step->entries[i].row.position + 1);
+    }
+    return longest;
+}
+
 void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, const td_step *step)
 {
     td_step_entry *entries = flight->step.entries;
@@ -109,6 +108,7 @@ void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, cons
         entry->greedy = is_greedy(sampling_of(runner, entries[entry->output].row));
     }
     flight->step.size = bucket_of(size);
+    flight->step.splits = td_cuda_splits_for(&runner->state, longest_context(step));
     td_cuda_describe_idle(&flight->step, size.rows);
 }
 

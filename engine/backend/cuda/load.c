@@ -3,6 +3,7 @@
 // Each array is an allocation of its own, so that compute-sanitizer sees any overrun. All of
 // the work, and the warm-up, runs on the loading lane: the worker may be capturing on its own.
 #include "engine/backend/cuda/runner.h"
+#include "kernels/cuda/step/pass.h"
 #include "proto/core/alloc.h"
 
 static td_status take_memory(void **block, size_t bytes, td_error *error)
@@ -55,9 +56,9 @@ static td_status narrow_biases(td_cuda_runner *runner, td_error *error)
     const td_dtype dtype = model->shape.dtype;
 
     for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
-        if (op->kind == TD_STEP_LINEAR && op->sink == TD_TO_HIDDEN) {
-            const td_weight bias = runner->state.weights[op->bias];
-            void **narrow = &runner->state.narrow_biases[op->bias];
+        if (td_cuda_needs_narrow_bias(op)) {
+            const td_weight bias = runner->weights[op->bias];
+            void **narrow = &runner->narrow_biases[op->bias];
 
             TD_TRY(td_cuda_allocate(runner, narrow, bias.columns, td_dtype_size(dtype), error));
             td_cuda_convert(*narrow, dtype, bias.data, bias.columns,
@@ -86,46 +87,35 @@ static td_status allocate_flight(td_cuda_flight *flight, size_t rows, td_error *
     return TD_OK;
 }
 
+static td_status allocate_array(void *runner, void *array, size_t bytes, bool zeroed,
+                                td_error *error)
+{
+    (void)zeroed; // all are
+    return td_cuda_allocate(runner, array, 1, bytes, error);
+}
+
+static td_status make_plans(td_cuda_runner *runner, td_error *error)
+{
+    td_cuda_state *state = &runner->state;
+
+    state->holds_weights = td_cuda_holds_weights(state);
+    runner->pass_plan = td_cuda_make_plan(state, TD_CUDA_PASS_ROWS);
+    state->deterministic = runner->device->base.deterministic;
+    runner->plan = td_cuda_make_plan(state, state->memory.capacity.rows);
+    return runner->plan && runner->pass_plan ? TD_OK : td_fail_memory(error);
+}
+
 static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
 {
-    td_cuda_memory *memory = &runner->state.memory;
+    const td_cuda_memory *memory = &runner->state.memory;
     const td_model_shape *shape = &memory->shape;
-    const size_t rows = (size_t)td_cuda_bucket(memory->capacity.rows);
-    const size_t head_rows = TD_MIN(rows, TD_CUDA_HEAD_ROWS);
-    const size_t width = (size_t)td_padded(shape->width);
-    const size_t hidden_width = (size_t)td_padded(shape->hidden_width);
-    const size_t logit_bytes = td_padded(shape->vocabulary) * sizeof(float);
-    const size_t tiles = (size_t)TD_DIVIDE_UP(shape->vocabulary, TD_CUDA_WIDE_FEATURES);
-    const size_t element = td_dtype_size(shape->dtype);
-    const struct {
-        void *array;
-        size_t count;
-        size_t item_size;
-    } arrays[] = {
-        {&memory->slots, (size_t)memory->capacity.slots, td_slot_bytes(shape)},
-        {&memory->entries, rows, sizeof(td_step_entry)},
-        {&memory->residual, rows, width * sizeof(float)},
-        {&memory->normed, rows, width * element},
-        {&memory->query, rows, width * element},
-        {&memory->attended, rows, width * element},
-        {&memory->hidden, rows, hidden_width * element},
-        {&memory->product, rows, TD_MAX(3 * width, hidden_width) * sizeof(float)},
-        {&memory->logits, head_rows, logit_bytes},
-        {&memory->adjusted, head_rows, logit_bytes},
-        {&memory->tile_bests, head_rows, tiles * sizeof(td_candidate)},
-        {&memory->given_tokens, rows, sizeof(int32_t)},
-        {&memory->given_logits, rows, sizeof(float)},
-        {&memory->partial_scores, rows, tiles * sizeof(float[2])},
-    };
+    const int rows = td_cuda_bucket(memory->capacity.rows);
 
-    for (size_t i = 0; i < TD_COUNT(arrays); i++) {
-        TD_TRY(
-            td_cuda_allocate(runner, arrays[i].array, arrays[i].count, arrays[i].item_size, error));
-    }
+    TD_TRY(td_cuda_allocate_activations(&runner->state, rows, true, allocate_array, runner, error));
     TD_CUDA_TRY(cudaMallocHost(&runner->base.slots, memory->capacity.slots * td_slot_bytes(shape)));
 
     for (int i = 0; i < TD_MAX_STEPS_IN_FLIGHT; i++) {
-        TD_TRY(allocate_flight(&runner->flights[i], rows, error));
+        TD_TRY(allocate_flight(&runner->flights[i], (size_t)rows, error));
     }
     return TD_OK;
 }
@@ -138,14 +128,24 @@ static td_status fill(td_cuda_runner *runner, const atomic_bool *cancelled, td_e
         return td_fail(error, TD_UNSUPPORTED, "its width is %d, and a GPU takes up to %d",
                        model->shape.width, TD_CUDA_MAX_WIDTH);
     }
-    runner->state.weights = TD_NEW(td_weight, model->weight_count);
-    runner->state.narrow_biases = TD_NEW(void *, model->weight_count);
-    if (!runner->state.weights || !runner->state.narrow_biases) {
+    for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
+        if (td_reads_raw(op) && model->shape.head_size > TD_CUDA_MAX_HEAD_SIZE) {
+            return td_fail(error, TD_UNSUPPORTED,
+                           "its heads have size %d, and a GPU rotates up to %d",
+                           model->shape.head_size, TD_CUDA_MAX_HEAD_SIZE);
+        }
+    }
+    runner->weights = TD_NEW(td_weight, model->weight_count);
+    runner->narrow_biases = TD_NEW(void *, model->weight_count);
+    if (!runner->weights || !runner->narrow_biases) {
         return td_fail_memory(error);
     }
+    runner->state.weights = runner->weights;
+    runner->state.narrow_biases = runner->narrow_biases;
     TD_CUDA_TRY(cudaSetDevice(runner->device->ordinal));
     TD_TRY(td_cuda_upload_weights(runner, cancelled, error));
     TD_TRY(narrow_biases(runner, error));
+    TD_TRY(make_plans(runner, error));
     TD_TRY(allocate_memory(runner, error));
     return td_cuda_warm_up(runner, error);
 }
@@ -169,7 +169,8 @@ td_status td_cuda_load(td_runner **loaded, td_device *device, const td_model *mo
     runner->device = (td_cuda_device *)device;
     runner->model = model;
     runner->state.lane = &runner->device->loading;
-    runner->state.deterministic = device->deterministic;
+    runner->state.ops = model->ops;
+    runner->state.op_count = model->op_count;
     runner->state.memory.shape = model->shape;
     runner->state.memory.capacity = capacity;
     runner->state.memory.cache = device->kv_pool;
@@ -203,8 +204,10 @@ void td_cuda_unload(td_runner *base)
     }
     cudaFreeHost(base->slots);
     cudaGetLastError(); // or the error of a failed load would fail the next one
+    td_free(runner->plan);
+    td_free(runner->pass_plan);
     td_free(runner->allocations);
-    td_free(runner->state.narrow_biases);
-    td_free(runner->state.weights);
+    td_free(runner->narrow_biases);
+    td_free(runner->weights);
     td_free(runner);
 }

@@ -3,6 +3,7 @@
 #define TD_BACKEND_CUDA_RUNNER_H
 
 #include "engine/backend/backend.h"
+#include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/step.h"
 
 #define TD_CUDA_GRAPHS 128
@@ -31,6 +32,7 @@ typedef struct {
 // A size of step that has run. A graph holds the addresses of one flight.
 typedef struct {
     td_step_size size;
+    int splits;
     bool scores_rows;
     uint64_t uses;
     uint64_t last_used;
@@ -41,7 +43,11 @@ typedef struct {
     td_runner base;
     td_cuda_device *device;
     const td_model *model;
+    td_weight *weights;
+    void **narrow_biases;
     td_cuda_state state;
+    td_cuda_plan *plan;
+    td_cuda_plan *pass_plan; // which need not be deterministic
 
     void **allocations; // on the device
     size_t allocation_count;
@@ -83,9 +89,6 @@ td_status td_cuda_finish(td_runner *base, td_step_results *results, td_error *er
 // memory.
 td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error);
 void td_cuda_forget_graph(td_cuda_graph *graph);
-
-// Steps are padded to these sizes, so that a few graphs serve them all.
-int td_cuda_bucket(int count);
 
 void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, const td_step *step);
 void td_cuda_describe_idle(td_cuda_step *step, int from_row);

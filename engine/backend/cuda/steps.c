@@ -10,10 +10,7 @@
 
 static td_status run_ops(const td_cuda_runner *runner, const td_cuda_step *step, td_error *error)
 {
-    for (size_t i = 0; i < runner->model->op_count; i++) {
-        TD_TRY(td_cuda_run_step_op(&runner->state, &runner->model->ops[i], step, error));
-    }
-    return TD_OK;
+    return td_cuda_run_step(&runner->state, runner->plan, step, error);
 }
 
 // NULL if it fails.
@@ -74,13 +71,14 @@ static td_cuda_graph *find_graph(td_cuda_runner *runner, const td_cuda_step *ste
 
     for (td_cuda_graph *graph = runner->graphs; graph < runner->graphs + TD_CUDA_GRAPHS; graph++) {
         if (memcmp(&graph->size, &step->size, sizeof step->size) == 0 &&
-            graph->scores_rows == step->scores_rows) {
+            graph->splits == step->splits && graph->scores_rows == step->scores_rows) {
             return graph;
         }
         stalest = graph->last_used < stalest->last_used ? graph : stalest;
     }
     td_cuda_forget_graph(stalest);
     stalest->size = step->size;
+    stalest->splits = step->splits;
     stalest->scores_rows = step->scores_rows;
     return stalest;
 }
@@ -159,18 +157,24 @@ td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error)
     const td_model *model = runner->model;
     const int most = td_cuda_bucket(runner->state.memory.capacity.rows);
     td_cuda_step *step = &runner->flights[0].step;
+    td_cuda_state start = runner->state;
+    td_cuda_state head = runner->state;
 
+    for (start.op_count = 0;
+         model->ops[start.op_count].layer == 0 && start.op_count + 1 < model->op_count;) {
+        start.op_count++;
+    }
+    head.ops += model->op_count - 1;
+    head.op_count = 1;
+    step->splits = 1;
     runner->flights[0].admissions[0] = (td_cuda_admission){0};
     td_cuda_copy_slots(&runner->state, runner->base.slots, runner->flights[0].admissions, 1);
     for (int rows = 1; rows <= most; rows = td_cuda_bucket(rows + 1)) {
         step->size = (td_step_size){rows, 1, 1, TD_MIN(rows, TD_CUDA_HEAD_ROWS)};
         step->scores_rows = rows == most && td_cuda_can_score_rows(&runner->state, rows);
         td_cuda_describe_idle(step, 0);
-        for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
-            if (op->layer == 0) {
-                TD_TRY(td_cuda_run_step_op(&runner->state, op, step, error));
-            }
-        }
+        TD_TRY(td_cuda_run_step(&start, runner->plan, step, error));
+        TD_TRY(td_cuda_run_step(&head, runner->plan, step, error));
         TD_CUDA_TRY(cudaStreamSynchronize(runner->state.lane->stream));
     }
     return TD_OK;

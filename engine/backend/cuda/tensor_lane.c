@@ -100,7 +100,6 @@ static td_status open_lane(td_lane **opened, const td_device *base, int threads,
     lane->base.backend = &td_cuda_lane_backend;
     lane->ordinal = device->ordinal;
     lane->kernels = device->lane;
-    lane->kernels.shared_percent = 0;
     lane->kernels.stream = NULL;
     lane->kernels.gemm = NULL;
     if (start(lane, base->conv_workspace, threads, error) != TD_OK) {

@@ -18,7 +18,7 @@ static td_status upload_piece(void *context, const td_piece *piece, int reader, 
 {
     upload *self = context;
     const td_cuda_device *device = self->runner->device;
-    const td_weight *weight = &self->runner->state.weights[piece->weight];
+    const td_weight *weight = &self->runner->weights[piece->weight];
     const size_t index = 2 * (size_t)reader + self->pieces[reader]++ % 2;
     const size_t row_bytes = piece->columns * td_dtype_size(piece->dtype);
     char *buffer = (char *)device->staging + index * TD_MAX_PIECE_BYTES;
@@ -59,7 +59,7 @@ td_status td_cuda_upload_weights(td_cuda_runner *runner, const atomic_bool *canc
     upload self = {.runner = runner};
 
     for (size_t i = 0; i < model->weight_count; i++) {
-        td_weight *weight = &runner->state.weights[i];
+        td_weight *weight = &runner->weights[i];
 
         TD_TRY(td_check_cancelled(cancelled, error));
         *weight = td_weight_layout(&model->weights[i]);

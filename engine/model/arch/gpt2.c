@@ -84,6 +84,7 @@ static td_step_op normed(const gpt2 *net, const char *module, td_step_op op)
     const int width = net->builder->model->shape.width;
 
     op.source = TD_FROM_RESIDUAL;
+    op.norm.kind = TD_LAYER_NORM;
     op.norm.gain = add_vector(net, width, module, "weight");
     op.norm.bias = add_vector(net, width, module, "bias");
     op.norm.epsilon = net->epsilon;
@@ -98,6 +99,7 @@ static void add_linear(const gpt2 *net, const char *module, int inputs, int outp
     op.kind = TD_STEP_LINEAR;
     op.layer = net->layer;
     op.matrix = td_add_weight(net->builder, matrix, "%s%s.weight", net->scope, module);
+    op.has_bias = true;
     op.bias = add_vector(net, outputs, module, "bias");
     td_add_op(net->builder, op);
 }
@@ -142,7 +144,7 @@ void td_build_gpt2(td_builder *builder)
     const td_recipe tokens = {TD_WEIGHT_MATRIX, .rows = shape->vocabulary, .columns = shape->width};
     const td_recipe positions = {TD_WEIGHT_TABLE, .rows = shape->context, .columns = shape->width};
 
-    td_step_op embed = {.kind = TD_STEP_EMBED};
+    td_step_op embed = {.kind = TD_STEP_EMBED, .scale = 1, .has_positions = true};
     embed.matrix = td_add_weight(builder, tokens, "%s", head_only ? HEAD : "wte.weight");
     embed.positions = td_add_weight(builder, positions, "wpe.weight");
     td_add_op(builder, embed);
@@ -152,7 +154,8 @@ void td_build_gpt2(td_builder *builder)
     }
 
     net.scope[0] = '\0';
-    td_step_op head = normed(&net, "ln_f", (td_step_op){.kind = TD_STEP_HEAD});
+    td_step_op head =
+        normed(&net, "ln_f", (td_step_op){.kind = TD_STEP_HEAD, .sink = TD_TO_LOGITS});
     head.matrix = td_add_head(builder, embed.matrix, tied, HEAD);
     td_add_op(builder, head);
 

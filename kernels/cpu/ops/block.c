@@ -1,8 +1,9 @@
 // The transformer block. Its activations are never narrower than f32, as in the CPU's model steps.
-#include "kernels/block.h"
+#include "kernels/ops/block.h"
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/matrix.h"
+#include "kernels/cpu/step/pass.h"
 #include "kernels/ops/shapes/rules.h"
 
 typedef struct {
@@ -26,7 +27,7 @@ static void normalize(double *row, const residual_rows *job)
         squares += (row[i] - mean) * (row[i] - mean);
     }
 
-    const double scale = 1 / sqrt(squares / (double)job->width + job->read->op->epsilon);
+    const double scale = 1 / sqrt(squares / (double)job->width + job->read->epsilon);
     for (int64_t i = 0; i < job->width; i++) {
         row[i] = (row[i] - mean) * scale * job->gain[i] + shift[i];
     }
@@ -48,7 +49,7 @@ static void read_rows(const void *context, int64_t from, int64_t to, int member)
                 row[i] += update[i];
             }
         }
-        if (read->op) {
+        if (read->norm) {
             normalize(row, job);
         }
         td_write_run(job->lane, &read->out, first, row, width);
@@ -61,9 +62,9 @@ static td_status read_residual(td_op_call *call, const td_residual_read *read, t
     const int64_t doubles = 2 * (1 + td_team_size(job.lane->team)) * job.width;
 
     TD_TRY(call->workspace(call, &job.gain, doubles * sizeof(double), error));
-    if (read->op) {
-        td_read_run(job.lane, job.gain, &read->op->gain, 0, job.width);
-        td_read_run(job.lane, job.gain + job.width, &read->op->shift, 0, job.width);
+    if (read->norm) {
+        td_read_run(job.lane, job.gain, &read->norm->weight, 0, job.width);
+        td_read_run(job.lane, job.gain + job.width, &read->norm->bias, 0, job.width);
     }
     td_parallel_for(job.lane, td_count_between(&read->x.shape, 0, 2), td_grain_for(job.width),
                     read_rows, &job);
@@ -73,9 +74,13 @@ static td_status read_residual(td_op_call *call, const td_residual_read *read, t
 td_status td_block_on_cpu(td_op_call *call, td_error *error)
 {
     static const td_block_kernels kernels = {read_residual, td_cpu_multiply, td_cpu_attend};
-    td_block block;
+    td_pass pass;
 
-    td_block_of(&block, call);
+    if (td_pass_of(&pass, call)) {
+        return td_cpu_run_pass(call, &pass, error);
+    }
+
+    td_block block = td_block_of(call);
     block.dtype = td_compute_dtype(block.dtype);
     return td_block_run(call, &block, &kernels, error);
 }

@@ -1,53 +1,69 @@
-// Layer norm and matrix products. Each member of the team takes a block of features through the
-// product and on into the op's sink, while the block is still in its cache.
-#include <math.h>
+// Each member of the team takes a block of features through the product and on into the op's sink,
+// while the block is still in its cache.
+#include "kernels/cpu/step/linear.h"
 
 #include "kernels/cpu/blas.h"
-#include "kernels/cpu/step/step.h"
+#include "kernels/cpu/step/attention.h"
 
 // From here on, BLAS repays the copies that it makes of the weights.
 #define BLAS_ROWS 24
 
+// A block is a multiple of this, so that half of a gated one is still whole vectors.
+#define FEATURE_UNIT 32
+
+// ---- Products ----
+
 typedef struct {
-    const td_cpu_call *call;
-    const float *x;
-    int rows;
-    int first_output; // of the head
-    int block;        // features
-} linear;
+    const char *name;
+    bool (*accepts)(const td_cpu_state *state, int rows);
+    void (*multiply)(const td_cpu_state *state, td_product product, float *scratch);
+    int blocks; // for each member. Several even out their speeds, but BLAS wants them wide
+} product_kernel;
 
-static void normalize(float *restrict out, const float *restrict x, const td_cpu_call *call)
+static bool accepts_many_rows(const td_cpu_state *state, int rows)
 {
-    const int width = call->state->shape.width;
-    const float *gain = call->state->weights[call->op->norm.gain].data;
-    const float *bias = call->state->weights[call->op->norm.bias].data;
-    double sum = 0;
-    double squares = 0;
-
-    for (int i = 0; i < width; i++) {
-        sum += x[i];
-        squares += (double)x[i] * x[i];
-    }
-    const double mean = sum / width;
-    const double variance = fmax(squares / width - mean * mean, 0);
-    const float scale = (float)(1 / sqrt(variance + call->op->norm.epsilon));
-
-    for (int i = 0; i < width; i++) {
-        out[i] = (x[i] - (float)mean) * scale * gain[i] + bias[i];
-    }
+    return state->uses_blas && rows >= BLAS_ROWS;
 }
 
-static void normalize_row(const void *context, int row, int member)
+static void multiply_with_blas(const td_cpu_state *state, td_product product, float *scratch)
 {
-    const linear *job = context;
-    const td_cpu_call *call = job->call;
-    const size_t width = (size_t)td_padded(call->state->shape.width);
-    const int source =
-        call->op->kind == TD_STEP_HEAD ? call->step->entries[job->first_output + row].output : row;
-
-    (void)member;
-    normalize(call->state->normed + row * width, call->state->residual + source * width, call);
+    if (product.dtype != TD_F32) {
+        state->vector->widen(scratch, product.weights, product.dtype,
+                             (size_t)product.features * product.depth);
+        product.weights = scratch;
+    }
+    td_blas_multiply(&product);
 }
+
+static void multiply_with_vectors(const td_cpu_state *state, td_product product, float *scratch)
+{
+    (void)scratch;
+    state->vector->multiply(&product);
+}
+
+// The first row that accepts an op runs it. The last accepts any.
+static const product_kernel product_kernels[] = {
+    {"openblas", accepts_many_rows, multiply_with_blas, 2},
+    {"vector", NULL, multiply_with_vectors, 6},
+};
+
+static const product_kernel *kernel_for(const td_cpu_state *state, int rows)
+{
+    const product_kernel *kernel = product_kernels;
+
+    while (kernel->accepts && !kernel->accepts(state, rows)) {
+        kernel++;
+    }
+    return kernel;
+}
+
+td_kernel_choice td_cpu_product_choice(const td_cpu_state *state, int rows)
+{
+    return (td_kernel_choice){kernel_for(state, rows)->name, false,
+                              rows < BLAS_ROWS ? BLAS_ROWS - 1 : INT32_MAX};
+}
+
+// ---- Sinks ----
 
 static void add(float *restrict sum, const float *restrict addend, int count)
 {
@@ -58,83 +74,77 @@ static void add(float *restrict sum, const float *restrict addend, int count)
     }
 }
 
-// Features are all the queries, then all the keys, then all the values.
-static void store_qkv(const td_cpu_call *call, int row, int first, const float *values, int count)
+static void store_hidden(const td_cpu_call *call, int row, int first, const float *values,
+                         int count)
 {
     const td_cpu_state *state = call->state;
-    const td_model_shape *shape = &state->shape;
-    const int end = TD_MIN(first + count, 3 * shape->width);
+    float *out = state->hidden + (size_t)row * td_padded(state->shape.hidden_width);
 
-    for (int feature = first; feature < end;) {
-        const int part = feature / shape->width;
-        const int head = feature % shape->width / shape->head_size;
-        const int offset = feature % shape->head_size;
-        const size_t run = (size_t)TD_MIN(shape->head_size - offset, end - feature);
-
-        if (part == 0) {
-            float *query =
-                state->query + ((size_t)row * shape->heads + head) * td_head_stride(shape);
-
-            memcpy(query + offset, values + feature - first, run * sizeof(float));
-        } else {
-            char *key = td_cpu_key(state, call->op->layer, call->step->entries[row].row.cell, head);
-            const size_t skipped = (size_t)(part - 1) * td_values_offset(shape) + offset;
-
-            state->vector->narrow(key + skipped * td_dtype_size(shape->dtype),
-                                  values + feature - first, shape->dtype, run);
-            if (offset + (int)run == shape->head_size) {
-                memset(key + (skipped + run) * td_dtype_size(shape->dtype), 0,
-                       (td_head_stride(shape) - shape->head_size) * td_dtype_size(shape->dtype));
-            }
-        }
-        feature += (int)run;
+    if (!call->op->gated) {
+        memcpy(out + first, values, count * sizeof(float));
+        state->vector->activate(out + first, call->op->activation, (size_t)count);
+        return;
+    }
+    out += first / 2;
+    for (size_t i = 0; i < (size_t)count / 2; i++) {
+        out[i] = values[2 * i];
+    }
+    state->vector->activate(out, call->op->activation, (size_t)count / 2);
+    for (size_t i = 0; i < (size_t)count / 2; i++) {
+        out[i] *= values[2 * i + 1];
     }
 }
 
 static void sink(const td_cpu_call *call, int row, int first, float *values, int count)
 {
     const td_cpu_state *state = call->state;
-    const size_t at = (size_t)row * state->weights[call->op->matrix].rows + first;
+    const td_step_op *op = call->op;
+    const size_t at = (size_t)row * state->weights[op->matrix].rows + first;
 
-    add(values, (const float *)state->weights[call->op->bias].data + first, count);
-    switch (call->op->sink) {
+    if (op->has_bias) {
+        add(values, (const float *)state->weights[op->bias].data + first, count);
+    }
+    switch (op->sink) {
     case TD_TO_QKV:
-        store_qkv(call, row, first, values, count);
+        td_cpu_store_heads(call, row, first, values, count);
+        break;
+    case TD_TO_RAW:
+        memcpy(state->raw + at, values, count * sizeof(float));
         break;
     case TD_TO_HIDDEN:
-        state->vector->activate(values, call->op->activation, (size_t)count);
-        memcpy(state->hidden + at, values, count * sizeof(float));
+        store_hidden(call, row, first, values, count);
         break;
     case TD_TO_RESIDUAL:
         add(state->residual + at, values, count);
         break;
+    case TD_TO_BRANCH:
+        memcpy(state->branch + at, values, count * sizeof(float));
+        break;
+    case TD_TO_LOGITS: // the product is already there
+        break;
     }
 }
 
-static void multiply(const td_cpu_state *state, td_product *product, float *widened)
-{
-    if (product->rows < BLAS_ROWS || !state->uses_blas) {
-        state->vector->multiply(product);
-        return;
-    }
-    if (product->dtype != TD_F32) {
-        state->vector->widen(widened, product->weights, product->dtype,
-                             (size_t)product->features * product->depth);
-        product->weights = widened;
-    }
-    td_blas_multiply(product);
-}
+// ---- The op ----
+
+typedef struct {
+    const td_cpu_call *call;
+    const product_kernel *kernel;
+    const float *x;
+    int rows;
+    int block; // features
+} linear_job;
 
 static void run_block(const void *context, int block, int member)
 {
-    const linear *job = context;
+    const linear_job *job = context;
     const td_cpu_state *state = job->call->state;
     const td_weight *matrix = &state->weights[job->call->op->matrix];
-    const bool is_head = job->call->op->kind == TD_STEP_HEAD;
+    const bool is_head = job->call->op->sink == TD_TO_LOGITS;
     const int first = block * job->block;
-    float *widened = td_cpu_scratch(state, member);
-    td_product product = {
-        .out = is_head ? state->logits + first : widened + (size_t)job->block * matrix->columns,
+    float *scratch = td_cpu_scratch(state, member);
+    const td_product product = {
+        .out = is_head ? state->logits + first : scratch + (size_t)job->block * matrix->columns,
         .out_stride = (size_t)(is_head ? matrix->rows : job->block),
         .x = job->x,
         .weights = (const char *)matrix->data +
@@ -145,13 +155,13 @@ static void run_block(const void *context, int block, int member)
         .depth = matrix->columns,
     };
 
-    multiply(state, &product, widened);
-    for (int row = 0; !is_head && row < job->rows; row++) {
+    job->kernel->multiply(state, product, scratch);
+    for (int row = 0; row < job->rows; row++) {
         sink(job->call, row, first, product.out + row * product.out_stride, product.features);
     }
 }
 
-static void run(const td_cpu_call *call, int first_output, int rows)
+void td_cpu_linear(const td_cpu_call *call, int rows)
 {
     const td_cpu_state *state = call->state;
     const float *const sources[] = {
@@ -159,26 +169,12 @@ static void run(const td_cpu_call *call, int first_output, int rows)
         [TD_FROM_ATTENDED] = state->attended,
         [TD_FROM_HIDDEN] = state->hidden,
     };
+    const product_kernel *kernel = kernel_for(state, rows);
     const int features = state->weights[call->op->matrix].rows;
+    const int blocks = td_team_size(state->team) * kernel->blocks;
+    const int block = TD_ROUND_UP(TD_DIVIDE_UP(features, blocks), FEATURE_UNIT);
+    const linear_job job = {call, kernel, sources[call->op->source], rows,
+                            TD_MIN(block, TD_CPU_BLOCK_FEATURES)};
 
-    // Several blocks for each member even out their speeds; BLAS wants them wide.
-    const int blocks = td_team_size(state->team) * (rows < BLAS_ROWS ? 6 : 2);
-    const int block = TD_ROUND_UP(TD_DIVIDE_UP(features, blocks), 16);
-    const linear job = {call, sources[call->op->source], rows, first_output,
-                        TD_MIN(block, TD_CPU_BLOCK_FEATURES)};
-
-    if (call->op->source == TD_FROM_RESIDUAL) {
-        td_team_run(state->team, rows, normalize_row, &job);
-    }
     td_team_run(state->team, TD_DIVIDE_UP(features, job.block), run_block, &job);
-}
-
-void td_cpu_linear(const td_cpu_call *call)
-{
-    run(call, 0, call->step->size.rows);
-}
-
-void td_cpu_logits(const td_cpu_call *call, int first, int count)
-{
-    run(call, first, count);
 }

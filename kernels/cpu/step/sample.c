@@ -1,6 +1,7 @@
 // Turns one row of logits into a token and its log-probabilities, as kernels/step/sampling.h
 // describes.
-#include "kernels/cpu/step/step.h"
+#include "kernels/cpu/step/sample.h"
+
 #include "kernels/step/sampling.h"
 
 typedef struct {
@@ -193,6 +194,28 @@ static td_spread measure_spread(const draw *row, int token)
     return td_spread_of(above, total, gaps, squares);
 }
 
+// A full exponent carries into the sign bit.
+static uint32_t carry_of(float value)
+{
+    return (td_float_bits(value) & 0x7F800000) + 0x00800000;
+}
+
+bool td_cpu_are_finite(const float *values, size_t count)
+{
+    uint32_t carries = 0;
+    size_t i = 0;
+
+    for (; i + 16 <= count; i += 16) {
+        for (size_t j = 0; j < 16; j++) {
+            carries |= carry_of(values[i + j]);
+        }
+    }
+    for (; i < count; i++) {
+        carries |= carry_of(values[i]);
+    }
+    return carries >> 31 == 0;
+}
+
 void td_cpu_sample(const td_cpu_state *state, td_row row, int output, const float *logits,
                    float *scratch)
 {
@@ -206,7 +229,8 @@ void td_cpu_sample(const td_cpu_state *state, td_row row, int output, const floa
         slot.tokens[length] = choose_token(state, slot, length, logits, scratch);
     }
     chosen->id = slot.tokens[length];
-    if (!slot.sampling->logprobs) {
+    chosen->value = td_cpu_are_finite(logits, count) ? 0 : NAN;
+    if (!slot.sampling->logprobs || isnan(chosen->value)) {
         return;
     }
 

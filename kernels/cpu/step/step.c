@@ -1,86 +1,104 @@
 // Runs one op of a step on the CPU.
 #include "kernels/cpu/step/step.h"
 
-size_t td_cpu_scratch_floats(const td_model_shape *shape, td_capacity capacity)
-{
-    const size_t depth = (size_t)td_padded(TD_MAX(shape->width, shape->hidden_width));
-    const size_t linear = TD_CPU_BLOCK_FEATURES * (depth + capacity.rows);
-    const size_t attention =
-        TD_TILE_ROWS * ((size_t)td_padded(shape->context) + 2 * (size_t)td_head_stride(shape));
-    const size_t sampling = 2 * (size_t)td_padded(shape->vocabulary);
-
-    return TD_MAX(TD_MAX(linear, attention), sampling);
-}
+#include "kernels/cpu/step/attention.h"
+#include "kernels/cpu/step/linear.h"
+#include "kernels/cpu/step/norm.h"
+#include "kernels/cpu/step/sample.h"
 
 static void embed_row(const void *context, int index, int member)
 {
     const td_cpu_call *call = context;
     const td_cpu_state *state = call->state;
+    const td_step_op *op = call->op;
     const td_row row = call->step->entries[index].row;
-    const td_weight *tokens = &state->weights[call->op->matrix];
+    const td_weight *tokens = &state->weights[op->matrix];
     const size_t width = (size_t)tokens->columns;
-    const td_slot slot = td_slot_at(state->slots, &state->shape, row.slot);
-    const int32_t token = slot.tokens[row.position];
-    const float *position =
-        (float *)state->weights[call->op->positions].data + row.position * width;
+    const int32_t token = td_slot_at(state->slots, &state->shape, row.slot).tokens[row.position];
+    const float *position = op->has_positions
+                                ? (float *)state->weights[op->positions].data + row.position * width
+                                : NULL;
     const size_t token_offset = token * width * td_dtype_size(state->shape.dtype);
     float *out = state->residual + index * width;
 
     (void)member;
-    if (row.position % TD_PAGE_POSITIONS == 0) {
-        slot.pages[row.position / TD_PAGE_POSITIONS] = row.cell / TD_PAGE_POSITIONS;
-    }
+    td_record_page(state->slots, &state->shape, row);
     state->vector->widen(out, (char *)tokens->data + token_offset, state->shape.dtype, width);
     for (size_t i = 0; i < width; i++) {
-        out[i] += position[i];
+        out[i] = out[i] * op->scale + (position ? position[i] : 0);
     }
 }
 
 typedef struct {
     const td_cpu_call *call;
     int first;
-} head_tile;
+    float *logits;
+} head_job;
 
-static void sample_row(const void *context, int index, int member)
+static void finish_output(const void *context, int index, int member)
 {
-    const head_tile *tile = context;
-    const td_cpu_state *state = tile->call->state;
-    const td_step_entry *entries = tile->call->step->entries;
-    const int output = tile->first + index;
+    const head_job *job = context;
+    const td_cpu_state *state = job->call->state;
+    const td_step_entry *entries = job->call->step->entries;
+    const size_t vocabulary = (size_t)state->shape.vocabulary;
+    const int output = job->first + index;
+    const float *logits = state->logits + (size_t)index * td_padded(state->shape.vocabulary);
 
-    td_cpu_sample(state, entries[entries[output].output].row, output,
-                  state->logits + (size_t)index * td_padded(state->shape.vocabulary),
-                  td_cpu_scratch(state, member));
+    if (job->logits) {
+        memcpy(job->logits + output * vocabulary, logits, vocabulary * sizeof(float));
+    } else {
+        td_cpu_sample(state, entries[entries[output].output].row, output, logits,
+                      td_cpu_scratch(state, member));
+    }
 }
 
-static void head(const td_cpu_call *call)
+static void head(const td_cpu_call *call, float *logits)
 {
     const int outputs = call->step->size.outputs;
 
     for (int first = 0; first < outputs; first += TD_CPU_HEAD_ROWS) {
         const int count = TD_MIN(outputs - first, TD_CPU_HEAD_ROWS);
 
-        td_cpu_logits(call, first, count);
-        td_team_run(call->state->team, count, sample_row, &(head_tile){call, first});
+        td_cpu_norm_rows(call, call->step->entries + first, count);
+        td_cpu_linear(call, count);
+        td_team_run(call->state->team, count, finish_output, &(head_job){call, first, logits});
     }
 }
 
-void td_cpu_run_step_op(const td_cpu_state *state, const td_step_op *op, const td_step *step)
+void td_cpu_run_step_op(const td_cpu_call *call, float *logits)
 {
-    const td_cpu_call call = {state, op, step};
+    const int rows = call->step->size.rows;
 
-    switch (op->kind) {
+    switch (call->op->kind) {
     case TD_STEP_EMBED:
-        td_team_run(state->team, step->size.rows, embed_row, &call);
+        td_team_run(call->state->team, rows, embed_row, call);
         break;
     case TD_STEP_LINEAR:
-        td_cpu_linear(&call);
+        if (call->op->source == TD_FROM_RESIDUAL) {
+            td_cpu_norm_rows(call, NULL, rows);
+        }
+        td_cpu_linear(call, rows);
         break;
     case TD_STEP_ATTENTION:
-        td_cpu_attention(&call);
+        td_cpu_attention(call);
+        break;
+    case TD_STEP_ADD_BRANCH:
+        td_cpu_add_branch(call);
         break;
     case TD_STEP_HEAD:
-        head(&call);
+        head(call, logits);
         break;
     }
+}
+
+td_kernel_choice td_cpu_choice(const td_cpu_state *state, const td_step_op *op, int rows)
+{
+    if (op->kind != TD_STEP_LINEAR && op->kind != TD_STEP_HEAD) {
+        return (td_kernel_choice){op->kind == TD_STEP_ATTENTION ? "vector" : "rows", false,
+                                  INT32_MAX};
+    }
+
+    td_kernel_choice choice = td_cpu_product_choice(state, rows);
+    choice.norms_first = op->source == TD_FROM_RESIDUAL;
+    return choice;
 }

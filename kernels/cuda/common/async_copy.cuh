@@ -20,6 +20,15 @@ __device__ inline void start_copy(void *shared, const void *global)
     }
 }
 
+// The same, with a policy for L2.
+__device__ inline void start_copy(void *shared, const void *global, uint64_t policy)
+{
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(
+                     shared_address(shared)),
+                 "l"(global), "l"(policy)
+                 : "memory");
+}
+
 // The same, or else it writes zeros.
 __device__ inline void copy_or_clear(void *shared, const void *global, bool copy)
 {

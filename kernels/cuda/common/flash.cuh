@@ -12,7 +12,7 @@
 constexpr int FLASH_GROUP_ROWS = 64;
 constexpr int FLASH_GROUP_THREADS = 4 * WARP;
 
-// A block's queries. The sizes are multiples of 8, and a stage holds zeros beyond them.
+// A block's queries. `size` is a multiple of 8, and a stage holds zeros beyond a key or a value.
 template <typename T>
 struct flash_queries {
     const T *query;
@@ -24,6 +24,7 @@ struct flash_queries {
     int count;
     int keys;    // that the last query sees
     int reach;   // the last key that the first query may see; each later query may see one more
+    int window;  // the most keys that a query sees, up to its reach; 0 is all
     float scale; // positive, and times log2(e)
 };
 
@@ -71,6 +72,22 @@ struct flash_tile {
         }
     }
 
+    // The first row sees none of the span's keys before `first`.
+    __device__ static void mask_window(flash_sums &scores, int first)
+    {
+        const lane_place lane;
+
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const int limit = first + lane.line + i / 2 * 8 - 2 * lane.part;
+
+#pragma unroll
+            for (int n = 0; n < 8; n++) {
+                scores[n][i] = 8 * n + i % 2 < limit ? -INFINITY : scores[n][i];
+            }
+        }
+    }
+
     // Turns scores into shares, and brings what came before to the same scale.
     __device__ void share(flash_sums &scores, float scale)
     {
@@ -102,7 +119,7 @@ struct flash_tile {
         }
     }
 
-    __device__ void add(flash_stage<T, SIZE> &stage, int reach, int last, float scale)
+    __device__ void add(flash_stage<T, SIZE> &stage, int reach, int last, int window, float scale)
     {
         flash_sums scores;
         flash_operand shares;
@@ -117,6 +134,9 @@ struct flash_tile {
 
         if (min(reach, last) < FLASH_SPAN - 1) {
             mask(scores, reach, last);
+        }
+        if (window > 0 && reach + 16 - window > 0) {
+            mask_window(scores, reach + 1 - window);
         }
         share(scores, scale);
 #pragma unroll
@@ -161,17 +181,43 @@ struct flash_tile {
 #pragma unroll
             for (int n = 0; n < SIZE / 8; n++) {
                 const float *pair = &mixed[n / 8][n % 8][2 * h];
+                const int left =
+                    row < queries.count ? queries.value_size - 8 * n - 2 * lane.part : 0;
 
-                if (row < queries.count && 8 * n < queries.value_size) {
+                if (left > 0 && queries.value_size % 2 == 0) {
                     *(uint32_t *)(out + 8 * n) = pack<T>(pair[0] * factor, pair[1] * factor);
+                } else if (left > 0) {
+                    out[8 * n] = T(pair[0] * factor);
+                    out[8 * n + (left > 1)] = T((left > 1 ? pair[1] : pair[0]) * factor);
                 }
             }
         }
     }
 };
 
-// `fetch(stage, start)` starts to fill a stage with copy_or_clear, from key `start` on. It clears
-// the places of keys that no query sees, since those may hold NaN. There are two `stages`.
+// Starts to copy ROWS keys or values into a stage, from its row `first` on. It clears the places of
+// those past `count`, which no query sees, since memory may hold NaN there.
+template <int THREADS, int ROWS, int PANELS, typename T>
+__device__ inline void fetch_rows(flash_panel<T> (&to)[PANELS], int first, const T *rows,
+                                  int64_t stride, int size, int count)
+{
+    constexpr int TURN = THREADS / 8;
+    const int row = threadIdx.x / 8;
+    const int column = threadIdx.x % 8 * 8;
+
+    rows += row * stride + column;
+#pragma unroll
+    for (int turn = 0; turn < ROWS; turn += TURN, rows += TURN * stride) {
+#pragma unroll
+        for (int p = 0; p < PANELS; p++) {
+            copy_or_clear(to[p].at(row, column) + (first + turn) * 64, rows + p * 64,
+                          row + turn < count && p * 64 + column < size);
+        }
+    }
+}
+
+// `fetch(stage, start)` starts to fill a stage with fetch_rows, from key `start` on. There are two
+// `stages`.
 template <typename T, int SIZE, typename Fetch>
 __device__ inline void flash_attend(const flash_queries<T> &queries, flash_stage<T, SIZE> *stages,
                                     Fetch fetch)
@@ -180,20 +226,21 @@ __device__ inline void flash_attend(const flash_queries<T> &queries, flash_stage
     const int joint_first = first / FLASH_JOINT_ROWS * FLASH_JOINT_ROWS;
     const int joint_keys =
         joint_first < queries.count ? queries.reach + joint_first + FLASH_JOINT_ROWS : 0;
+    const int origin = td_window_start(queries.window, queries.reach) / FLASH_SPAN * FLASH_SPAN;
     flash_tile<T, SIZE> tile;
 
     if (queries.keys > 0) {
-        fetch(stages[0], 0);
+        fetch(stages[0], origin);
     }
     tile.load(queries, first);
-    for (int start = 0, stage = 0; start < queries.keys; start += FLASH_SPAN, stage ^= 1) {
+    for (int start = origin, stage = 0; start < queries.keys; start += FLASH_SPAN, stage ^= 1) {
         wait_for_stage();
         if (start + FLASH_SPAN < queries.keys) {
             fetch(stages[stage ^ 1], start + FLASH_SPAN);
         }
         if (start < joint_keys) {
             tile.add(stages[stage], queries.reach + first - start, queries.keys - 1 - start,
-                     queries.scale);
+                     queries.window, queries.scale);
         }
     }
     tile.store(queries, first);

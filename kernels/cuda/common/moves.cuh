@@ -58,6 +58,23 @@ __device__ inline uint4 load_weights(const void *address)
     return value;
 }
 
+// A policy for what is read once and is far larger than L2, which would otherwise lose what the
+// other kernels keep there.
+__device__ inline uint64_t evict_first()
+{
+    uint64_t policy;
+
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+__device__ inline void load_with_policy(uint4 &bits, const void *global, uint64_t policy)
+{
+    asm volatile("ld.global.cg.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(bits.x), "=r"(bits.y), "=r"(bits.z), "=r"(bits.w)
+                 : "l"(global), "l"(policy));
+}
+
 __device__ inline void prefetch(const void *address)
 {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

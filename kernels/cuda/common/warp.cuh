@@ -60,11 +60,44 @@ __device__ inline float2 unpack(uint32_t pair)
     }
 }
 
-template <typename T>
-__device__ inline void store_four(T *out, float4 values)
+// These let the same code take one value, or two or four in a row.
+template <typename Function>
+__device__ inline float each(float x, Function function)
+{
+    return function(x);
+}
+
+template <typename Function>
+__device__ inline float2 each(float2 x, Function function)
+{
+    return make_float2(function(x.x), function(x.y));
+}
+
+template <typename Function>
+__device__ inline float4 each(float4 x, Function function)
+{
+    return make_float4(function(x.x), function(x.y), function(x.z), function(x.w));
+}
+
+__device__ inline float2 operator+(float2 a, float2 b)
+{
+    return make_float2(a.x + b.x, a.y + b.y);
+}
+
+__device__ inline float4 operator+(float4 a, float4 b)
+{
+    return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
+}
+
+template <typename T, typename Value>
+__device__ inline void store_as(T *out, Value values)
 {
     if constexpr (std::is_same_v<T, float>) {
-        *reinterpret_cast<float4 *>(out) = values;
+        *reinterpret_cast<Value *>(out) = values;
+    } else if constexpr (std::is_same_v<Value, float>) {
+        *out = T(values);
+    } else if constexpr (std::is_same_v<Value, float2>) {
+        *reinterpret_cast<uint32_t *>(out) = pack<T>(values.x, values.y);
     } else {
         *reinterpret_cast<uint2 *>(out) =
             make_uint2(pack<T>(values.x, values.y), pack<T>(values.z, values.w));
@@ -115,6 +148,13 @@ __device__ inline uint4 load_fragments(const void *row)
                      : "memory");
     }
     return out;
+}
+
+// Of an 8 x 8 matrix, in which a lane has columns 2 * part and the next of row `line`.
+__device__ inline uint32_t transpose_fragment(uint32_t pair)
+{
+    asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
 }
 
 // A dot product may take its terms in any order that both sides share. So a lane can load its part

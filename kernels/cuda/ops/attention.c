@@ -121,7 +121,10 @@ static td_status attend_in_parts(td_op_call *call, const td_attention *attention
 
 td_status td_cuda_attend(td_op_call *call, const td_attention *attention, td_error *error)
 {
-    if (td_cuda_flash(call->cuda, attention)) {
+    bool done;
+
+    TD_TRY(td_cuda_attend_narrow(&done, call, attention, error));
+    if (done) {
         return TD_OK;
     }
 

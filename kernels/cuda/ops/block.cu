@@ -1,9 +1,10 @@
 // The transformer block: the kernels that read its residual stream, between cuBLASLt's products.
-#include "kernels/block.h"
+#include "kernels/ops/block.h"
 
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/matrix.h"
+#include "kernels/cuda/step/pass.h"
 
 namespace
 {
@@ -181,17 +182,17 @@ __global__ __launch_bounds__(THREADS) void read_residual(const residual_rows<Rea
 template <int LANES, int RUN, typename Real, typename In, typename Out>
 void launch_read(const td_cuda_lane *lane, const td_residual_read &read, Out out, In x)
 {
-    const td_block_op *op = read.op;
+    const td_block_module *norm = read.norm;
     const residual_rows<Real, In, Out> rows = {
         .out = out,
         .x = x,
         .update = (const Real *)read.update.data,
-        .gain = op ? (const Real *)op->gain.data : nullptr,
-        .shift = op ? (const Real *)op->shift.data : nullptr,
+        .gain = norm ? (const Real *)norm->weight.data : nullptr,
+        .shift = norm ? (const Real *)norm->bias.data : nullptr,
         .rows = td_count_between(&read.x.shape, 0, 2),
         .width = (int)td_last_dim(&read.x),
         .share = Real(1) / td_last_dim(&read.x),
-        .epsilon = Real(op ? op->epsilon : 0),
+        .epsilon = Real(read.epsilon),
     };
 
     launch(lane, read_residual<LANES, RUN, Real, In, Out>,
@@ -239,7 +240,7 @@ struct conversions {
         any_elements out;
         any_elements in;
         int64_t length;
-    } vectors[3 * TD_MAX_BLOCK_OPS];
+    } vectors[8];
 
     td_status add(td_op_call *call, td_tensor *vector, td_dtype dtype, td_error *error)
     {
@@ -272,11 +273,13 @@ td_status fit_vectors(td_op_call *call, td_block *block, td_error *error)
     const td_dtype real = td_compute_dtype(block->dtype);
     conversions all = {};
 
-    for (td_block_op *op = block->ops; op < block->ops + block->op_count; op++) {
-        TD_TRY(all.add(call, &op->gain, real, error));
-        TD_TRY(all.add(call, &op->shift, real, error));
-        TD_TRY(all.add(call, &op->bias, td_block_sink_dtype(block, op->sink), error));
+    for (td_tensor *vector :
+         {&block->first_norm.weight, &block->first_norm.bias, &block->second_norm.weight,
+          &block->second_norm.bias, &block->projection.bias, &block->down.bias}) {
+        TD_TRY(all.add(call, vector, real, error));
     }
+    TD_TRY(all.add(call, &block->qkv.bias, block->dtype, error));
+    TD_TRY(all.add(call, &block->up.bias, block->dtype, error));
     if (all.count > 0) {
         launch(call->cuda, convert_vectors, {dim3(blocks_for(all.longest), all.count), OP_THREADS},
                all);
@@ -289,9 +292,13 @@ td_status fit_vectors(td_op_call *call, td_block *block, td_error *error)
 td_status td_block_on_cuda(td_op_call *call, td_error *error)
 {
     static const td_block_kernels kernels = {launch_any_read, td_cuda_multiply, td_cuda_attend};
-    td_block block;
+    td_pass pass;
 
-    td_block_of(&block, call);
+    if (td_pass_of(&pass, call)) {
+        return td_cuda_run_pass(call, &pass, error);
+    }
+
+    td_block block = td_block_of(call);
     TD_TRY(fit_vectors(call, &block, error));
     return td_block_run(call, &block, &kernels, error);
 }

@@ -1,4 +1,6 @@
-// Flash attention over heads that lie in strided rows.
+// Attention on tensor cores, over heads that lie in strided rows: flash attention, or for a few
+// queries the attention of decoding.
+#include "kernels/cuda/common/decode_attention.cuh"
 #include "kernels/cuda/common/flash.cuh"
 #include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/ops/elements.cuh"
@@ -11,6 +13,8 @@ namespace
 // Heads run together as long as their keys and values stay in the L2 cache.
 constexpr int64_t CACHED_BYTES = 24 << 20;
 
+constexpr int FEW_QUERIES = 2;
+
 template <typename T>
 __device__ T *head_of(const td_matrix &matrix, const td_shape &batch, unsigned head)
 {
@@ -20,26 +24,6 @@ __device__ T *head_of(const td_matrix &matrix, const td_shape &batch, unsigned h
     return (T *)matrix.data + sequence * matrix.steps[0] +
            (group - sequence * batch.dims[1]) * matrix.steps[1] +
            (head - group * batch.dims[2]) * matrix.steps[2];
-}
-
-// Starts to copy a span of keys or values, of which `count` are seen.
-template <int THREADS, int PANELS, typename T>
-__device__ void fetch_rows(flash_panel<T> (&to)[PANELS], const T *rows, int64_t stride, int size,
-                           int count)
-{
-    constexpr int TURN = THREADS / 8;
-    const int row = threadIdx.x / 8;
-    const int column = threadIdx.x % 8 * 8;
-
-    rows += row * stride + column;
-#pragma unroll
-    for (int turn = 0; turn < FLASH_SPAN; turn += TURN, rows += TURN * stride) {
-#pragma unroll
-        for (int p = 0; p < PANELS; p++) {
-            copy_or_clear(to[p].at(row, column) + turn * 64, rows + p * 64,
-                          row + turn < count && p * 64 + column < size);
-        }
-    }
 }
 
 // Small heads leave registers for four groups on a multiprocessor, whose softmaxes and products
@@ -73,15 +57,17 @@ __global__ __launch_bounds__(GROUPS *FLASH_GROUP_THREADS,
         .count = count,
         .keys = (int)td_keys_seen(&call, first + count - 1),
         .reach = (int)(call.causal ? call.keys - call.queries + first : call.keys),
+        .window = 0,
         .scale = scale,
     };
 
     take_turn();
     flash_attend(queries, (flash_stage<T, SIZE> *)shared, [&](auto &stage, int start) {
-        fetch_rows<THREADS>(stage.keys, keys + start * call.k.row_stride, call.k.row_stride,
-                            queries.size, queries.keys - start);
-        fetch_rows<THREADS>(stage.values, values + start * call.v.row_stride, call.v.row_stride,
-                            queries.value_size, queries.keys - start);
+        fetch_rows<THREADS, FLASH_SPAN>(stage.keys, 0, keys + start * call.k.row_stride,
+                                        call.k.row_stride, queries.size, queries.keys - start);
+        fetch_rows<THREADS, FLASH_SPAN>(stage.values, 0, values + start * call.v.row_stride,
+                                        call.v.row_stride, queries.value_size,
+                                        queries.keys - start);
     });
 }
 
@@ -105,9 +91,104 @@ bool launch_flash(const td_cuda_lane *lane, const td_attention &call, float scal
     return true;
 }
 
+// A block takes one query of some of the heads that share their keys.
+template <typename T, int SIZE>
+__global__ __launch_bounds__(decode::SHARES *WARP, SIZE <= 128 ? 2 : 1) void attend_few(
+    const __grid_constant__ td_attention call, float scale, decode::splitting rule, float *parts,
+    unsigned *counters)
+{
+    const unsigned group = call.batch.dims[2];
+    const unsigned group_blocks = TD_DIVIDE_UP(group, decode::MAX_QUERIES);
+    const unsigned query = blockIdx.x % (unsigned)call.queries;
+    const unsigned block = blockIdx.x / (unsigned)call.queries;
+    const unsigned in_group = block % group_blocks * decode::MAX_QUERIES;
+    const unsigned head = block / group_blocks * group + in_group;
+    const int length = (int)td_keys_seen(&call, query);
+    const T *keys = head_of<T>(call.k, call.batch, head);
+    const T *values = head_of<T>(call.v, call.batch, head);
+    const decode::job<T> work = {
+        .queries = (int)min(group - in_group, decode::MAX_QUERIES),
+        .size = (int)call.size,
+        .value_size = (int)call.value_size,
+        .key_stride = call.k.row_stride,
+        .value_stride = call.v.row_stride,
+        .first = 0,
+        .settled = length,
+        .stored = length,
+        .length = length,
+        .scale = scale,
+        .out = head_of<T>(call.out, call.batch, head) + query * call.out.row_stride,
+        .out_stride = call.out.steps[2],
+        .out_size = (int)call.value_size,
+        .rule = rule,
+        .parts = parts + (size_t)blockIdx.x * gridDim.y * min(group, decode::MAX_QUERIES) *
+                             decode::result_stride(SIZE),
+        .counter = counters + blockIdx.x,
+    };
+
+    take_turn();
+    if (blockIdx.y > 0 && blockIdx.y * rule.segment >= length) {
+        return;
+    }
+    decode::attend<T, SIZE>(
+        work,
+        [&](int start) {
+            return decode::unit_start<T>{keys + start * work.key_stride,
+                                         values + start * work.value_stride};
+        },
+        [&](T *staged) {
+            decode::stage_queries<SIZE>(
+                staged, head_of<T>(call.q, call.batch, head) + query * call.q.row_stride,
+                call.q.steps[2], work.queries, work.size);
+        });
+}
+
+int64_t few_blocks(const td_attention &call)
+{
+    const int64_t *heads = call.batch.dims;
+
+    return heads[0] * heads[1] * TD_DIVIDE_UP(heads[2], decode::MAX_QUERIES) * call.queries;
+}
+
+template <int SIZE>
+td_status launch_few(td_op_call *op, const td_attention &call, float scale, td_error *error)
+{
+    const td_cuda_lane *lane = op->cuda;
+    const int64_t blocks = few_blocks(call);
+    const decode::splitting rule(lane, SIZE, TD_DIVIDE_UP(blocks, 2));
+    const int splits = TD_MAX(rule.used_by((int)call.keys), 1);
+    const int queries = (int)TD_MIN(call.batch.dims[2], decode::MAX_QUERIES);
+    const size_t shared = decode::shared_bytes(SIZE, queries);
+    float *parts = nullptr;
+    unsigned *counters = nullptr;
+
+    if (splits > 1) {
+        TD_TRY(op->workspace(
+            op, &parts, blocks * splits * queries * decode::result_stride(SIZE) * sizeof(float),
+            error));
+        TD_TRY(op->workspace(op, &counters, blocks * sizeof(unsigned), error));
+        TD_CUDA_TRY(cudaMemsetAsync(counters, 0, blocks * sizeof(unsigned), lane->stream));
+    }
+    with_narrow_type(call.out.dtype, [&](auto type) {
+        launch(
+            lane, attend_few<decltype(type), SIZE>,
+            {dim3(blocks, splits), decode::warps_for(lane, blocks * splits, shared) * WARP, shared},
+            call, scale, rule, parts, counters);
+    });
+    return TD_OK;
+}
+
+// Each query reads the keys again, if only from L2, so this is for those that are very few.
+bool has_few_queries(const td_attention &call)
+{
+    return call.queries <= FEW_QUERIES && call.keys <= INT32_MAX / 2 &&
+           few_blocks(call) <= INT32_MAX;
+}
+
 } // namespace
 
-bool td_cuda_flash(const td_cuda_lane *lane, const td_attention *attention)
+td_status td_cuda_attend_narrow(bool *done, td_op_call *op, const td_attention *attention,
+                                td_error *error)
 {
     const td_attention &call = *attention;
     const td_dtype dtype = call.out.dtype;
@@ -116,14 +197,17 @@ bool td_cuda_flash(const td_cuda_lane *lane, const td_attention *attention)
 
     // The result's type is the inputs' promoted, so if it has 16 bits they all have it. Strides are
     // multiples of the sizes, so rows are then aligned.
-    if (td_dtype_size(dtype) != 2 || call.size % 8 != 0 || call.value_size % 8 != 0 || size > 256 ||
-        !(scale > 0)) {
-        return false;
-    }
-    if (size <= 64) {
-        return launch_flash<64, 1>(lane, call, scale);
+    *done = td_dtype_size(dtype) == 2 && call.size % 8 == 0 && call.value_size % 8 == 0 &&
+            size <= 256 && scale > 0;
+    if (*done && has_few_queries(call)) {
+        return (size <= 64    ? launch_few<64>
+                : size <= 128 ? launch_few<128>
+                              : launch_few<256>)(op, call, scale, error);
     }
 
     // Larger stages leave room for few blocks, so two groups share each.
-    return (size <= 128 ? launch_flash<128, 2> : launch_flash<256, 2>)(lane, call, scale);
+    *done = *done && (size <= 64    ? launch_flash<64, 1>
+                      : size <= 128 ? launch_flash<128, 2>
+                                    : launch_flash<256, 2>)(op->cuda, call, scale);
+    return TD_OK;
 }

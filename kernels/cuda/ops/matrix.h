@@ -39,8 +39,9 @@ typedef struct {
 void td_cuda_reframe(const td_cuda_lane *lane, td_frame out, td_frame in, int64_t count,
                      td_dtype dtype);
 
-// Attention on tensor cores. It returns false, and does nothing, for heads that it cannot take.
-bool td_cuda_flash(const td_cuda_lane *lane, const td_attention *attention);
+// Attention on tensor cores. For heads that it cannot take, it does nothing, and `done` is false.
+td_status td_cuda_attend_narrow(bool *done, td_op_call *call, const td_attention *attention,
+                                td_error *error);
 
 // Softmax in place, over the scores [heads, rows, keys] of the queries from `first` on.
 void td_cuda_share_scores(const td_cuda_lane *lane, const td_attention *attention, td_matrix scores,

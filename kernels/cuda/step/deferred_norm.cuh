@@ -1,4 +1,4 @@
-// A layer norm that is applied after the product that it feeds, and so needs no kernel of its own:
+// A norm that is applied after the product that it feeds, and so needs no kernel of its own:
 //
 //   W norm(x) = scale (W' x - mean W' 1) + W bias,   where W' is W with the gain in its columns
 //
@@ -95,21 +95,21 @@ struct row_sums {
     }
 };
 
-struct deferred_norm {
-    float mean; // both are for the copy
-    float scale;
-
+// The mean and the scale are those of the copy.
+struct deferred_norm : row_scale {
     __device__ deferred_norm(const row_norm &norm, float2 sums)
+        : row_scale(norm.scale_of(sums, COPY_SCALE))
     {
-        const float epsilon = norm.epsilon * (COPY_SCALE * COPY_SCALE);
-
-        mean = sums.x * norm.inverse_width;
-        scale = rsqrtf(fmaxf(sums.y * norm.inverse_width - mean * mean, 0) + epsilon);
     }
 
     __device__ float apply(float product, const feature_totals *totals) const
     {
         return fmaf(fmaf(-mean, totals->gained, product), scale, totals->biased);
+    }
+
+    __device__ float2 apply(float2 product, const feature_totals *totals) const
+    {
+        return {apply(product.x, totals), apply(product.y, totals + 1)};
     }
 
     __device__ float4 apply(float4 product, const feature_totals *totals) const

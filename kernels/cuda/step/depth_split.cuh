@@ -1,4 +1,4 @@
-// The order in which our products of 16-bit rows add their terms. It depends on the matrix alone.
+// The order in which our products of 16-bit rows add their terms. It depends on the model alone.
 //
 // Runs of chunks are dealt to the shares in turn. A share is summed on the tensor cores, and the
 // shares are then added from first to last.
@@ -6,44 +6,38 @@
 #define TD_CUDA_DEPTH_SPLIT_CUH
 
 #include "kernels/cuda/common/warp.cuh"
-#include "kernels/cuda/step/launchers.h"
+#include "kernels/cuda/step/state.h"
 
-// The chunks of a run. A matrix is streamed if it is too large for a device's registers, or too
-// deep for one run in each share.
+// The chunks of a run, where a share has only one and holds it in registers.
 constexpr int SHALLOW = 3;
 constexpr int DEEP = 6;
 constexpr int DEEPEST = 8;
-constexpr int STREAMED = 7;
-constexpr size_t MAX_HELD_WEIGHTS = 4 << 20;
+constexpr int HELD_SHARES = 16;
 
-__host__ __device__ constexpr int max_shares(int run)
-{
-    return run == STREAMED ? 8 : 16;
-}
+// Where the matrix is streamed.
+constexpr int STREAMED_RUN = 2;
+constexpr int STREAMED_SHARES = 8;
 
 struct depth_split {
     int chunks;
     int run;
     int shares;
 
-    explicit depth_split(td_cuda_call call)
+    explicit depth_split(td_cuda_call call) : chunks(td_cuda_matrix(call).columns / CHUNK)
     {
-        const td_weight matrix = call.state->weights[call.op->matrix];
-
-        chunks = matrix.columns / CHUNK;
+        if (!call.state->holds_weights) {
+            run = STREAMED_RUN;
+            shares = TD_MIN(chunks / run, STREAMED_SHARES);
+            return;
+        }
         if (call.op->kind == TD_STEP_HEAD) {
             run = chunks; // it has features enough to fill a device
-        } else if ((size_t)matrix.rows * matrix.columns > MAX_HELD_WEIGHTS || !fits(DEEPEST)) {
-            run = STREAMED;
         } else {
-            run = fits(SHALLOW) ? SHALLOW : fits(DEEP) ? DEEP : DEEPEST;
+            run = chunks <= HELD_SHARES * SHALLOW ? SHALLOW
+                  : chunks <= HELD_SHARES * DEEP  ? DEEP
+                                                  : DEEPEST;
         }
-        shares = TD_MIN(TD_DIVIDE_UP(chunks, run), max_shares(run));
-    }
-
-    bool fits(int length) const
-    {
-        return chunks <= max_shares(length) * length;
+        shares = TD_DIVIDE_UP(chunks, run);
     }
 };
 

@@ -2,6 +2,7 @@
 //
 // This is bound by reading the matrix. Each block keeps the normed rows in shared memory, and each
 // warp streams sixteen of the matrix's rows past them.
+#include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/norm.cuh"
 
 namespace
@@ -90,16 +91,17 @@ size_t shared_bytes(const row_norm &norm, int outputs)
 
 } // namespace
 
-bool td_cuda_head_fits(td_cuda_call call, int outputs)
+bool td_cuda_head_fits(td_cuda_call call)
 {
-    return outputs <= (call.state->deterministic ? MAX_ROWS : 32) &&
-           shared_bytes(row_norm(call), outputs) + (2 << 10) <= call.state->lane->shared_memory;
+    return call.rows <= (call.state->deterministic ? MAX_ROWS : 32) &&
+           shared_bytes(row_norm(call), call.rows) + STATIC_SHARED <=
+               call.state->lane->shared_memory;
 }
 
-void td_cuda_head(td_cuda_call call, td_span outputs)
+void td_cuda_head(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
-    const td_weight matrix = call.state->weights[call.op->matrix];
+    const td_weight matrix = td_cuda_matrix(call);
     const row_norm norm(call);
 
     // Blocks are sized to fill whole waves of the device.
@@ -107,15 +109,15 @@ void td_cuda_head(td_cuda_call call, td_span outputs)
     const int wave = call.state->lane->multiprocessors;
     const int warps = TD_DIVIDE_UP(tiles, TD_ROUND_UP(TD_DIVIDE_UP(tiles, MAX_WARPS), wave));
     const launch_shape shape = {dim3(TD_DIVIDE_UP(tiles, warps)), warps * WARP,
-                                shared_bytes(norm, outputs.count)};
+                                shared_bytes(norm, call.rows)};
 
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        const auto kernel = outputs.count <= 8    ? head<T, 8>
-                            : outputs.count <= 32 ? head<T, 32>
-                                                  : head<T, MAX_ROWS>;
+        const auto kernel = call.rows <= 8    ? head<T, 8>
+                            : call.rows <= 32 ? head<T, 32>
+                                              : head<T, MAX_ROWS>;
 
         launch(call.state->lane, kernel, shape, memory.logits, (const T *)matrix.data, matrix.rows,
-               norm, memory.entries + outputs.first, outputs.count);
+               norm, td_cuda_outputs(call), call.rows);
     });
 }

@@ -1,94 +1,104 @@
-// The kernels behind td_cuda_run_step_op. A failed launch is left for cudaGetLastError.
-#ifndef TD_CUDA_LAUNCHERS_H
-#define TD_CUDA_LAUNCHERS_H
+// The kernels of a step. Each launcher only queues work, and leaves a failure for cudaGetLastError.
+//
+// A step's kernel releases the next one at once, so several are resident together. Before it waits,
+// it may read only what this step does not write: weights, slots and earlier steps' cache. The
+// step's entries count too, since its first kernel releases nothing until they are in place.
+#ifndef TD_CUDA_STEP_LAUNCHERS_H
+#define TD_CUDA_STEP_LAUNCHERS_H
 
-#include "kernels/cuda/step/step.h"
+#include "kernels/cuda/step/state.h"
+#include "kernels/step/pass.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-typedef struct {
-    const td_cuda_state *state;
-    const td_step_op *op;
-    const td_cuda_step *step;
-} td_cuda_call;
-
-// Some of a step's outputs.
-typedef struct {
-    int first;
-    int count;
-} td_span;
+// ---- rows.cu ----
 
 void td_cuda_embed(td_cuda_call call);
+void td_cuda_add_branch(td_cuda_call call);
 
-// normed = norm(residual), for every row, or for the rows of some outputs.
-void td_cuda_norm(td_cuda_call call);
-void td_cuda_norm_outputs(td_cuda_call call, td_span outputs);
+// out = the op's norm of the residual's rows, or of those of `outputs`.
+void td_cuda_norm(td_cuda_call call, void *out, td_dtype dtype, const td_step_entry *outputs);
 
 // Adds the op's bias to `product`, and passes it to the op's sink.
 void td_cuda_sink(td_cuda_call call);
 
-// Up to here a product is bound by latency and by reading the weights, and our own kernel wins.
-#define TD_CUDA_FEW_ROWS 64
+// ---- transfer.cu ----
 
-// Whether the step takes its norms as deferred_norm.cuh says. Whatever writes its residual then
-// leaves a copy in `normed`.
-bool td_cuda_defers_norms(td_cuda_call call);
+// Some bytes of a slot, to be copied from the host.
+typedef struct {
+    int32_t slot;
+    int32_t start;
+    int32_t end;
+} td_cuda_admission;
 
-// The whole linear op for a few 16-bit rows. It includes the norm if td_cuda_linear_norms.
-void td_cuda_linear(td_cuda_call call);
-bool td_cuda_linear_norms(td_cuda_call call);
-bool td_cuda_linear_is_fast(td_cuda_call call);
+// Both arrays are in pinned host memory.
+void td_cuda_copy_slots(const td_cuda_state *state, const void *host_slots,
+                        const td_cuda_admission *admissions, int count);
 
-// Where the lane has wide products, and after any norm: a linear op of some tens or hundreds of
-// 16-bit rows, if td_cuda_slim_fits.
-void td_cuda_slim_linear(td_cuda_call call);
+// The first kernel of a pass's step: its entries, and its rows of x as the residual or the tokens.
+void td_cuda_enter_pass(td_cuda_call call, const td_pass *pass, const td_pass_step *part);
+
+// Copies the call's padded rows into a tensor of any float, from its row `first` on.
+void td_cuda_copy_rows(td_cuda_call call, const td_tensor *out, int64_t first, const float *in);
+
+// ---- Products of 16-bit rows. Each adds the bias, and takes its results to the op's sink ----
+
+// With the weights in registers, for a state that holds its weights.
+#define TD_CUDA_REGISTER_ROWS 64
+void td_cuda_register_product(td_cuda_call call);
+bool td_cuda_fits_registers(td_weight matrix);
+bool td_cuda_registers_can_norm(td_cuda_call call);
+bool td_cuda_registers_can_defer(td_cuda_call call);
+
+// For a matrix of any size. As a head, it also leaves the best of each tile.
+void td_cuda_streamed_product(td_cuda_call call);
+bool td_cuda_streamed_can_norm(td_cuda_call call);
+
+// The head of a state that holds its weights, with its norm.
+void td_cuda_head(td_cuda_call call);
+bool td_cuda_head_fits(td_cuda_call call);
+
+// The rest need a lane with wide products. This is for some tens or hundreds of rows.
+void td_cuda_slim_product(td_cuda_call call);
 bool td_cuda_slim_fits(td_cuda_call call);
 
-// out[rows, features] = the op's operand times its matrix, with the bits that td_cuda_linear and
-// td_cuda_head give.
-void td_cuda_ordered_product(td_cuda_call call, float *out, int rows);
+// For many rows, into the cache, the hidden state or the logits. With logits it also leaves the
+// best of each tile, and an output that is greedy gets only those.
+void td_cuda_wide_product(td_cuda_call call);
+bool td_cuda_wide_fits(td_cuda_call call);
 
-// The norm and the logits for a few 16-bit outputs, if td_cuda_head_fits.
-void td_cuda_head(td_cuda_call call, td_span outputs);
-bool td_cuda_head_fits(td_cuda_call call, int outputs);
-
-// Where the lane has wide products, and after the norm: a linear op of many 16-bit rows into QKV or
-// through tanh GELU; the step's row_logprobs; and the logits of some outputs, with the best of
-// each tile. An output that is greedy gets only those.
-void td_cuda_wide_linear(td_cuda_call call);
+// The step's row_logprobs, from the normed rows.
 void td_cuda_score_rows(td_cuda_call call);
-void td_cuda_wide_logits(td_cuda_call call, td_span outputs);
 
-void td_cuda_sample(td_cuda_call call, td_span outputs, bool has_tile_bests);
+// ---- Other products ----
 
-// On tensor cores, for 16-bit heads of this size: the step's singles, and its tiles. On a
-// deterministic device the first takes every row.
-#define TD_CUDA_FAST_HEAD_SIZE 64
-void td_cuda_attend_singles(td_cuda_call call);
-void td_cuda_attend_tiles(td_cuda_call call);
+// out[rows, features] = the op's operand times its matrix. In 16 bits, it has the bits that the
+// products of few rows give.
+void td_cuda_ordered_product(td_cuda_call call, float *out);
+
+// ---- Attention ----
+
+// Norms and rotates the heads in `raw`, and stores them: those of all rows, or of the prefill's.
+void td_cuda_finish_heads(td_cuda_call call, bool of_decode_rows);
+
+// On tensor cores, for 16-bit heads. The first takes the decode rows, whose heads it finishes
+// itself, and with `every_row` the others too.
+void td_cuda_attend_decode(td_cuda_call call, bool every_row);
+void td_cuda_attend_prefill(td_cuda_call call);
+bool td_cuda_prefill_fits(td_cuda_call call);
+
+// Into how many parts decoding splits a context of this length, rounded up to a few values.
+int td_cuda_splits_for(const td_cuda_state *state, int positions);
 
 // Every row, for any dtype and head size.
-void td_cuda_attend_rows(td_cuda_call call);
+void td_cuda_attend_plain(td_cuda_call call);
 
-static inline void *td_cuda_layer_cache(td_cuda_call call)
-{
-    const td_cuda_memory *memory = &call.state->memory;
+// ---- Sampling ----
 
-    return (char *)memory->cache +
-           td_layer_offset(&memory->shape, call.op->layer) * td_dtype_size(memory->shape.dtype);
-}
-
-// What the op's matrix multiplies, once any norm has run.
-static inline const void *td_cuda_operand(td_cuda_call call)
-{
-    const td_cuda_memory *memory = &call.state->memory;
-
-    return call.op->source == TD_FROM_RESIDUAL   ? memory->normed
-           : call.op->source == TD_FROM_ATTENDED ? memory->attended
-                                                 : memory->hidden;
-}
+// `tile_features` is 0 unless the head has left the best of each tile.
+void td_cuda_sample(td_cuda_call call, int tile_features);
 
 #ifdef __cplusplus
 }

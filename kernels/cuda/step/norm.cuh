@@ -1,36 +1,86 @@
-// Layer norm of the residual stream, a warp to a row, for the kernels that fuse it or run it alone.
+// Layer norm and RMS norm of f32 rows, for the kernels that fuse one or run it alone.
+//
+// A model that holds its weights gives a row to a warp, and any other gives it to a block. Each has
+// one order of sums, wherever it runs.
 #ifndef TD_CUDA_NORM_CUH
 #define TD_CUDA_NORM_CUH
 
 #include "kernels/cuda/common/warp.cuh"
-#include "kernels/cuda/step/launchers.h"
+#include "kernels/cuda/step/state.h"
 
-// Fours of values for each lane: enough for the smallest GPT-2, and for the largest.
+// Fours of values that each lane of a row's warp holds.
 constexpr int NARROW_ROW = 6;
-constexpr int WIDE_ROW = 13;
+constexpr int WIDE_ROW = 12;
 
 // What the residual's 16-bit copy is multiplied by. Its outliers then fit f16 up to a million.
 constexpr float COPY_SCALE = 1.0f / 16;
 
+// `copy` is null unless the step defers its norms.
+template <typename T>
+__device__ inline void store_residual(float *residual, T *copy, size_t at, float4 values)
+{
+    store_as(residual + at, values);
+    if (copy) {
+        store_as(copy + at, each(values, [](float x) { return x * COPY_SCALE; }));
+    }
+}
+
+// The sum of some values, and that of their squares.
+__device__ inline void add_moments(float2 &sums, float4 v)
+{
+    sums.x += (v.x + v.y) + (v.z + v.w);
+    sums.y += fmaf(v.x, v.x, v.y * v.y) + fmaf(v.z, v.z, v.w * v.w);
+}
+
+struct row_scale {
+    float mean;
+    float scale;
+
+    __device__ float4 apply(float4 v, float4 gain, float4 bias) const
+    {
+        return make_float4(
+            fmaf((v.x - mean) * scale, gain.x, bias.x), fmaf((v.y - mean) * scale, gain.y, bias.y),
+            fmaf((v.z - mean) * scale, gain.z, bias.z), fmaf((v.w - mean) * scale, gain.w, bias.w));
+    }
+};
+
+// The padding is zero in the row, the gain and the bias, and so stays zero.
 struct row_norm {
-    const float *residual;
+    const float *rows;
     const float *gain;
-    const float *bias;
+    const float *bias; // null in an RMS norm
     int padded_width;
     float inverse_width;
+    float mean_weight; // 0 in an RMS norm
     float epsilon;
 
     explicit row_norm(td_cuda_call call)
-        : residual(call.state->memory.residual),
-          gain((const float *)call.state->weights[call.op->norm.gain].data),
-          bias((const float *)call.state->weights[call.op->norm.bias].data),
-          padded_width(td_padded(call.state->memory.shape.width)),
-          inverse_width(1.0f / (float)call.state->memory.shape.width),
-          epsilon(call.op->norm.epsilon)
     {
+        const td_cuda_memory &memory = call.state->memory;
+        const td_step_norm &norm = call.op->norm;
+        const bool centers = norm.kind == TD_LAYER_NORM;
+
+        rows = call.op->kind == TD_STEP_ADD_BRANCH ? memory.branch : memory.residual;
+        gain = (const float *)call.state->weights[norm.gain].data;
+        bias = centers ? (const float *)call.state->weights[norm.bias].data : nullptr;
+        padded_width = td_padded(memory.shape.width);
+        inverse_width = 1.0f / (float)memory.shape.width;
+        mean_weight = centers ? inverse_width : 0;
+        epsilon = norm.epsilon;
     }
 
     row_norm() = default;
+
+    // From the moments of a row that was multiplied by `factor`.
+    __device__ row_scale scale_of(float2 sums, float factor = 1) const
+    {
+        const float mean = __fmul_rn(sums.x, mean_weight);
+        const float variance = fmaf(sums.y, inverse_width, -__fmul_rn(mean, mean));
+
+        return {mean, rsqrtf(fmaxf(variance, 0) + epsilon * (factor * factor))};
+    }
+
+    // ---- By a warp ----
 
     __host__ __device__ size_t staged_bytes() const
     {
@@ -44,48 +94,36 @@ struct row_norm {
 
         for (int i = threadIdx.x; i < fours; i += blockDim.x) {
             staged[i] = __ldg((const float4 *)gain + i);
-            staged[fours + i] = __ldg((const float4 *)bias + i);
+            staged[fours + i] = bias ? __ldg((const float4 *)bias + i) : float4{};
         }
         __syncthreads();
     }
 
-    // The padding is zero in the row, the gain and the bias, and so stays zero.
     // A lane keeps HELD fours in registers, and reads any more twice. The result is the same.
     template <int HELD = NARROW_ROW, typename T>
     __device__ void apply(T *out, int row, const float4 *staged) const
     {
         const int fours = padded_width / 4;
         const int lane = threadIdx.x % WARP;
-        const float4 *x = (const float4 *)(residual + (size_t)row * padded_width);
+        const float4 *x = (const float4 *)(rows + (size_t)row * padded_width);
         float4 held[HELD];
-        float sum = 0;
-        float squares = 0;
+        float2 sums = {};
 
-        const auto add = [&](float4 v) {
-            sum += (v.x + v.y) + (v.z + v.w);
-            squares += fmaf(v.x, v.x, v.y * v.y) + fmaf(v.z, v.z, v.w * v.w);
-        };
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
             held[i] = i * WARP + lane < fours ? x[i * WARP + lane] : float4{};
         }
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
-            add(held[i]);
+            add_moments(sums, held[i]);
         }
         for (int i = HELD * WARP + lane; i < fours; i += WARP) {
-            add(x[i]);
+            add_moments(sums, x[i]);
         }
 
-        const float mean = warp_sum(sum) * inverse_width;
-        const float scale =
-            rsqrtf(fmaxf(warp_sum(squares) * inverse_width - mean * mean, 0) + epsilon);
+        const row_scale scale = scale_of({warp_sum(sums.x), warp_sum(sums.y)});
         const auto normed = [&](int i, float4 v) {
-            const float4 g = staged[i];
-            const float4 b = staged[fours + i];
-
-            return make_float4((v.x - mean) * scale * g.x + b.x, (v.y - mean) * scale * g.y + b.y,
-                               (v.z - mean) * scale * g.z + b.z, (v.w - mean) * scale * g.w + b.w);
+            return scale.apply(v, staged[i], staged[fours + i]);
         };
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
@@ -94,12 +132,110 @@ struct row_norm {
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
             if (i * WARP + lane < fours) {
-                store_four(out + 4 * (i * WARP + lane), held[i]);
+                store_as(out + 4 * (i * WARP + lane), held[i]);
             }
         }
 #pragma unroll 1
         for (int i = HELD * WARP + lane; i < fours; i += WARP) {
-            store_four(out + 4 * i, normed(i, x[i]));
+            store_as(out + 4 * i, normed(i, x[i]));
+        }
+    }
+};
+
+// ---- By a block, each thread of which takes four columns in each sweep ----
+
+constexpr int NORM_WARPS = 8;
+constexpr int NORM_SWEEP = 4 * NORM_WARPS * WARP;
+
+template <int SWEEPS>
+class block_norm
+{
+    // Registers hold no more than this before the wait. Any more biases come later, from L2.
+    static constexpr bool HOLDS_BIAS = SWEEPS <= 2;
+
+    const row_norm &norm;
+    float4 gains[SWEEPS];
+    float4 biases[HOLDS_BIAS ? SWEEPS : 1];
+
+    __device__ static int column_of(int sweep)
+    {
+        return sweep * NORM_SWEEP + 4 * threadIdx.x;
+    }
+
+    __device__ float4 load(const float *row, int sweep) const
+    {
+        const uint4 bits = row && column_of(sweep) < norm.padded_width
+                               ? load_once(row + column_of(sweep))
+                               : uint4{};
+
+        return make_float4(__uint_as_float(bits.x), __uint_as_float(bits.y),
+                           __uint_as_float(bits.z), __uint_as_float(bits.w));
+    }
+
+  public:
+    // It may precede the wait.
+    __device__ explicit block_norm(const row_norm &rules) : norm(rules)
+    {
+#pragma unroll
+        for (int s = 0; s < SWEEPS; s++) {
+            gains[s] = load(norm.gain, s);
+            if constexpr (HOLDS_BIAS) {
+                biases[s] = load(norm.bias, s);
+            } else if (norm.bias && column_of(s) < norm.padded_width) {
+                prefetch(norm.bias + column_of(s));
+            }
+        }
+    }
+
+    // Calls `store(i, column, values)` for each row `sources[i]` that is not -1. Until the block
+    // has met again, `parts` must not be used for other rows.
+    template <int ROWS, typename Store>
+    __device__ void apply(const int (&sources)[ROWS], float2 (*parts)[NORM_WARPS],
+                          Store store) const
+    {
+        float4 held[ROWS][SWEEPS];
+
+#pragma unroll
+        for (int i = 0; i < ROWS * SWEEPS; i++) {
+            const int row = sources[i / SWEEPS];
+
+            held[i / SWEEPS][i % SWEEPS] =
+                load(row < 0 ? nullptr : norm.rows + (size_t)row * norm.padded_width, i % SWEEPS);
+        }
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            float2 sums = {};
+
+            if (sources[r] >= 0) {
+#pragma unroll
+                for (int s = 0; s < SWEEPS; s++) {
+                    add_moments(sums, held[r][s]);
+                }
+                parts[r][threadIdx.x / WARP] = {warp_sum(sums.x), warp_sum(sums.y)};
+            }
+        }
+        __syncthreads();
+#pragma unroll
+        for (int r = 0; r < ROWS; r++) {
+            float2 sums = {};
+
+            if (sources[r] < 0) {
+                continue;
+            }
+#pragma unroll
+            for (int warp = 0; warp < NORM_WARPS; warp++) {
+                sums = sums + parts[r][warp];
+            }
+
+            const row_scale scale = norm.scale_of(sums);
+#pragma unroll
+            for (int s = 0; s < SWEEPS; s++) {
+                if (column_of(s) < norm.padded_width) {
+                    store(r, column_of(s),
+                          scale.apply(held[r][s], gains[s],
+                                      HOLDS_BIAS ? biases[s % 2] : load(norm.bias, s)));
+                }
+            }
         }
     }
 };

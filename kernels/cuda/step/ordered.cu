@@ -2,6 +2,7 @@
 // of its sums by the number of rows. These give a row the bits that it has in any other step.
 #include "kernels/cuda/common/async_copy.cuh"
 #include "kernels/cuda/step/depth_split.cuh"
+#include "kernels/cuda/step/launchers.h"
 
 namespace
 {
@@ -185,9 +186,10 @@ __global__ __launch_bounds__(THREADS) void multiply_exact(product<float> call)
 
 } // namespace
 
-void td_cuda_ordered_product(td_cuda_call call, float *out, int rows)
+void td_cuda_ordered_product(td_cuda_call call, float *out)
 {
-    const td_weight matrix = call.state->weights[call.op->matrix];
+    const int rows = call.rows;
+    const td_weight matrix = td_cuda_matrix(call);
 
     with_type(call.state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);

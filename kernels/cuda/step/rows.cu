@@ -1,33 +1,21 @@
-// The kernels that pass once over each row: the embedding, and the norm and the sink that go around
-// a product of cuBLASLt's.
-#include "kernels/cuda/step/norm.cuh"
+// The kernels that pass once over each row: the embedding, the norms, and the sink that follows a
+// product of cuBLASLt's.
+#include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/sink.cuh"
 
 namespace
 {
 
-constexpr int THREADS = 256;
+constexpr int THREADS = NORM_WARPS * WARP;
 constexpr int MANY_ROWS = 1024;
 constexpr int FEW_NORM_ROWS = 4;
 constexpr int MANY_NORM_ROWS = 8;
 constexpr int SINK_ROWS = 4;
 
-__global__ void copy_slots(uint4 *slots, const uint4 *host_slots, size_t stride,
-                           const td_cuda_admission *admissions)
-{
-    const td_cuda_admission admission = admissions[blockIdx.x];
-    const size_t start = admission.slot * stride;
-
-    for (int i = admission.start / sizeof(uint4) + threadIdx.x; i * sizeof(uint4) < admission.end;
-         i += THREADS) {
-        slots[start + i] = host_slots[start + i];
-    }
-}
-
 // A block fetches one entry from the host, and embeds its row.
 template <typename T>
 __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, const T *tokens,
-                      const float *positions, T *copy)
+                      float scale, const float *positions, T *copy)
 {
     constexpr int WORDS = sizeof(td_step_entry) / sizeof(int32_t);
     const int width = td_padded(memory.shape.width);
@@ -39,9 +27,8 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
         const td_row row = {__shfl_sync(LANES, word, 0), __shfl_sync(LANES, word, 1),
                             __shfl_sync(LANES, word, 2)};
 
-        if (threadIdx.x == 0 && row.position % TD_PAGE_POSITIONS == 0) {
-            td_slot_at(memory.slots, &memory.shape, row.slot)
-                .pages[row.position / TD_PAGE_POSITIONS] = row.cell / TD_PAGE_POSITIONS;
+        if (threadIdx.x == 0) {
+            td_record_page(memory.slots, &memory.shape, row);
         }
         ((int32_t *)&entry)[threadIdx.x] = word;
         ((int32_t *)&memory.entries[blockIdx.x])[threadIdx.x] = word;
@@ -54,17 +41,14 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
     const td_slot slot = td_slot_at(memory.slots, &memory.shape, max(row.slot, 0));
     const int token = row.slot < 0 ? 0 : slot.tokens[row.position];
     const T *word = tokens + (size_t)token * width;
-    const float *place = positions + (size_t)max(row.position, 0) * width;
+    const size_t place = (size_t)max(row.position, 0) * width;
 
     for (int i = 4 * threadIdx.x; i < width; i += 4 * THREADS) {
-        const float4 p = *(const float4 *)(place + i);
-        const float4 sum = p + make_float4(word[i], word[i + 1], word[i + 2], word[i + 3]);
-        const size_t at = (size_t)blockIdx.x * width + i;
+        const float4 p = positions ? *(const float4 *)(positions + place + i) : float4{};
+        const float4 given = make_float4(word[i], word[i + 1], word[i + 2], word[i + 3]);
 
-        store_four(memory.residual + at, sum);
-        if (copy) {
-            store_four(copy + at, each(sum, [](float x) { return x * COPY_SCALE; }));
-        }
+        store_residual(memory.residual, copy, (size_t)blockIdx.x * width + i,
+                       p + each(given, [&](float x) { return x * scale; }));
     }
     if (threadIdx.x == THREADS - 1) {
         const bool given = row.slot >= 0 && row.position + 1 < slot.sampling->known;
@@ -75,7 +59,7 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
 
 // With `outputs`, row i of `out` comes from the row of the i-th output.
 template <typename T, int HELD>
-__global__ void norm_rows(T *out, row_norm norm, const td_step_entry *outputs, int count)
+__global__ void norm_by_warps(T *out, row_norm norm, const td_step_entry *outputs, int count)
 {
     extern __shared__ float4 staged[];
     const int index = (blockIdx.x * blockDim.x + threadIdx.x) / WARP;
@@ -89,22 +73,71 @@ __global__ void norm_rows(T *out, row_norm norm, const td_step_entry *outputs, i
     }
 }
 
-template <typename T>
-__global__ void sink_rows(sink_target target, const float *product, int rows, int features)
+template <typename T, int SWEEPS, bool ADDS = false>
+__global__ __launch_bounds__(THREADS) void norm_by_blocks(T *out,
+                                                          const __grid_constant__ row_norm norm,
+                                                          const td_step_entry *outputs)
 {
-    const int feature = blockIdx.y * blockDim.x + threadIdx.x;
+    __shared__ float2 parts[1][NORM_WARPS];
+
+    release_next_kernel();
+    const int sources[] = {outputs ? read_early(&outputs[blockIdx.x].output) : (int)blockIdx.x};
+    const block_norm<SWEEPS> rules(norm);
+    out += (size_t)blockIdx.x * norm.padded_width;
+    wait_for_previous_kernel();
+    rules.apply(sources, parts, [&](int, int column, float4 values) {
+        if constexpr (ADDS) {
+            feature_sink<T, float4>::add_to(out + column, values);
+        } else {
+            store_as(out + column, values);
+        }
+    });
+}
+
+template <typename T, bool ADDS>
+void launch_norm_by_blocks(td_cuda_call call, T *out, const td_step_entry *outputs)
+{
+    const row_norm norm(call);
+    const int sweeps = TD_DIVIDE_UP(norm.padded_width, NORM_SWEEP);
+    const auto kernel = sweeps <= 2   ? norm_by_blocks<T, 2, ADDS>
+                        : sweeps <= 4 ? norm_by_blocks<T, 4, ADDS>
+                                      : norm_by_blocks<T, TD_CUDA_MAX_WIDTH / NORM_SWEEP, ADDS>;
+
+    launch(call.state->lane, kernel, {dim3(call.rows), THREADS}, out, norm, outputs);
+}
+
+template <typename T>
+void launch_norm_by_warps(td_cuda_call call, T *out, const td_step_entry *outputs)
+{
+    const row_norm norm(call);
+    const int rows = call.rows <= MANY_ROWS ? FEW_NORM_ROWS : MANY_NORM_ROWS;
+    const auto kernel = norm.padded_width <= 4 * WARP * NARROW_ROW ? norm_by_warps<T, NARROW_ROW>
+                                                                   : norm_by_warps<T, WIDE_ROW>;
+
+    launch(call.state->lane, kernel,
+           {dim3(TD_DIVIDE_UP(call.rows, rows)), rows * WARP, norm.staged_bytes()}, out, norm,
+           outputs, call.rows);
+}
+
+template <typename T, typename Value>
+__global__ void sink_rows(sink_target target, const Value *product, int rows, int row_values)
+{
+    const int index = blockIdx.y * blockDim.x + threadIdx.x;
     const int first = blockIdx.x * SINK_ROWS;
-    float values[SINK_ROWS];
+    Value values[SINK_ROWS];
     ptrdiff_t first_keys[SINK_ROWS];
 
     release_next_kernel();
-    const feature_sink<T> sink(target, feature);
+    if (index >= row_values) {
+        return;
+    }
+    const feature_sink<T, Value> sink(target, index * sink.COUNT);
     wait_for_previous_kernel();
 #pragma unroll
     for (int i = 0; i < SINK_ROWS; i++) {
         const int row = min(first + i, rows - 1);
 
-        values[i] = product[(size_t)row * features + feature];
+        values[i] = product[(size_t)row * row_values + index];
         first_keys[i] = target.first_key(row);
     }
 #pragma unroll
@@ -113,6 +146,16 @@ __global__ void sink_rows(sink_target target, const float *product, int rows, in
             sink.put(target, first + i, first_keys[i], values[i]);
         }
     }
+}
+
+template <typename T, typename Value>
+void launch_sink(td_cuda_call call)
+{
+    const int row_values = td_cuda_matrix(call).rows / feature_sink<T, Value>::COUNT;
+
+    launch(call.state->lane, sink_rows<T, Value>,
+           {dim3(TD_DIVIDE_UP(call.rows, SINK_ROWS), TD_DIVIDE_UP(row_values, THREADS)), THREADS},
+           sink_target(call), (const Value *)call.state->memory.product, call.rows, row_values);
 }
 
 } // namespace
@@ -129,61 +172,45 @@ cudaError_t td_cuda_has_dependent_launch(bool *supported)
 void td_cuda_embed(td_cuda_call call)
 {
     const td_cuda_state *state = call.state;
+    const td_step_op *op = call.op;
 
     // It is not launched early, so a step begins only when the one before has ended.
     with_type(state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        launch(call.state->lane, embed<T>, {dim3(call.step->size.rows), THREADS, 0, 1, false},
-               state->memory, call.step->entries, (const T *)state->weights[call.op->matrix].data,
-               (const float *)state->weights[call.op->positions].data,
-               (T *)(td_cuda_defers_norms(call) ? state->memory.normed : nullptr));
+        launch(state->lane, embed<T>, {dim3(call.rows), THREADS, 0, 1, false}, state->memory,
+               call.step->entries, (const T *)td_cuda_matrix(call).data, op->scale,
+               (const float *)(op->has_positions ? state->weights[op->positions].data : nullptr),
+               (T *)(call.defers_norms ? state->memory.normed : nullptr));
     });
 }
 
-void td_cuda_copy_slots(const td_cuda_state *state, const void *host_slots,
-                        const td_cuda_admission *admissions, int count)
+void td_cuda_norm(td_cuda_call call, void *out, td_dtype dtype, const td_step_entry *outputs)
 {
-    launch(state->lane, copy_slots, {dim3(count), THREADS, 0, 1, false},
-           (uint4 *)state->memory.slots, (const uint4 *)host_slots,
-           td_slot_bytes(&state->memory.shape) / sizeof(uint4), admissions);
-}
-
-static void launch_norm(td_cuda_call call, const td_step_entry *outputs, int count)
-{
-    const td_cuda_memory &memory = call.state->memory;
-    const row_norm norm(call);
-    const int rows = count <= MANY_ROWS ? FEW_NORM_ROWS : MANY_NORM_ROWS;
-    const launch_shape shape = {dim3(TD_DIVIDE_UP(count, rows)), rows * WARP, norm.staged_bytes()};
-
-    with_type(memory.shape.dtype, [&](auto type) {
+    with_type(dtype, [&](auto type) {
         using T = decltype(type);
-        const auto kernel = norm.padded_width <= 4 * WARP * NARROW_ROW ? norm_rows<T, NARROW_ROW>
-                                                                       : norm_rows<T, WIDE_ROW>;
 
-        launch(call.state->lane, kernel, shape, (T *)memory.normed, norm, outputs, count);
+        if (call.state->holds_weights) {
+            launch_norm_by_warps(call, (T *)out, outputs);
+        } else {
+            launch_norm_by_blocks<T, false>(call, (T *)out, outputs);
+        }
     });
 }
 
-void td_cuda_norm(td_cuda_call call)
+void td_cuda_add_branch(td_cuda_call call)
 {
-    launch_norm(call, nullptr, call.step->size.rows);
-}
-
-void td_cuda_norm_outputs(td_cuda_call call, td_span outputs)
-{
-    launch_norm(call, call.state->memory.entries + outputs.first, outputs.count);
+    launch_norm_by_blocks<float, true>(call, call.state->memory.residual, nullptr);
 }
 
 void td_cuda_sink(td_cuda_call call)
 {
-    const td_cuda_memory &memory = call.state->memory;
-    const int rows = call.step->size.rows;
-    const int features = call.state->weights[call.op->matrix].rows;
-    const int threads = features % THREADS == 0 ? THREADS : TD_PADDING;
+    const td_model_shape &shape = call.state->memory.shape;
 
-    with_type(memory.shape.dtype, [&](auto type) {
-        launch(call.state->lane, sink_rows<decltype(type)>,
-               {dim3(TD_DIVIDE_UP(rows, SINK_ROWS), features / threads), threads},
-               sink_target(call), memory.product, rows, features);
+    with_type(shape.dtype, [&](auto type) {
+        if (call.op->sink == TD_TO_QKV && shape.head_size % 4 != 0) {
+            launch_sink<decltype(type), float>(call);
+        } else {
+            launch_sink<decltype(type), float4>(call);
+        }
     });
 }

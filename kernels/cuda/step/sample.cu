@@ -2,6 +2,7 @@
 // A block takes one row, and each of its threads one group of ids.
 #include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/launchers.h"
+#include "kernels/cuda/step/sink.cuh"
 #include "kernels/step/sampling.h"
 
 namespace
@@ -96,6 +97,15 @@ __device__ td_candidate own_best(const float *row, int count, td_candidate ceili
     return best;
 }
 
+// This thread's best id among the first `count`, as in best_logit.
+__device__ td_candidate own_checked_best(const float *row, int count)
+{
+    best_logit seen;
+
+    for_own_ids(row, count, [&](int id, float logit) { seen.see(id, logit, true); });
+    return seen.across(1);
+}
+
 __device__ td_candidate own_tile_best(const td_candidate *bests, int tiles)
 {
     td_candidate best = {0, -INFINITY};
@@ -108,14 +118,13 @@ __device__ td_candidate own_tile_best(const td_candidate *bests, int tiles)
 
 #define NO_CEILING (td_candidate{-1, 0})
 
-__device__ const float *adjust(float *adjusted, const float *logits, int count, td_slot slot,
-                               const td_sampling &sampling, int length)
+// Applies the penalties and the biases. Returns whether the logits were all finite.
+__device__ bool adjust(float *adjusted, const float *logits, int count, td_slot slot,
+                       const td_sampling &sampling, int length)
 {
     int32_t *tallies = (int32_t *)adjusted;
+    bool finite = true;
 
-    if (!td_is_adjusted(&sampling)) {
-        return logits;
-    }
     for (int id = threadIdx.x; id < td_padded(count); id += THREADS) {
         tallies[id] = 0;
     }
@@ -128,14 +137,14 @@ __device__ const float *adjust(float *adjusted, const float *logits, int count, 
     }
     __syncthreads();
     for_own_ids(logits, count, [&](int id, float logit) {
+        finite &= isfinite(logit);
         adjusted[id] = td_penalize(logit, __float_as_int(adjusted[id]), &sampling);
     });
     __syncthreads();
     for (int i = threadIdx.x; i < sampling.bias_count; i += THREADS) {
         adjusted[slot.biases[i].id] += slot.biases[i].value;
     }
-    __syncthreads();
-    return adjusted;
+    return __syncthreads_and(finite);
 }
 
 struct draw {
@@ -297,25 +306,19 @@ __device__ td_spread measure_spread(const draw &row, float total, int token)
     return td_spread_of((int)above, total, gaps, block_sum(squares));
 }
 
-__device__ int lowest_unlisted(const td_candidate *top, int count)
-{
-    uint64_t listed = 0;
-
-    static_assert(TD_TOP_STRIDE <= 64, "the answer is among the first 64 ids");
-#pragma unroll 1
-    for (int i = 0; i < count; i++) {
-        listed |= top[i].id < 64 ? 1ull << top[i].id : 0;
-    }
-    return __ffsll(~listed) - 1;
-}
-
-// Writes what else the slot asks for, and returns the token's own log-probability.
+// Writes what else the slot asks for, and returns the token's own log-probability, or NaN if the
+// logits are not all finite.
 __device__ float log_probabilities(td_step_results results, int output, const td_sampling &sampling,
                                    const float *logits, int count, int token)
 {
     td_candidate *top = results.top + (size_t)output * TD_TOP_STRIDE;
-    td_candidate own = own_best(logits, count, NO_CEILING);
+    td_candidate own = own_checked_best(logits, count);
     td_candidate next = block_best(own);
+
+    if (!isfinite(next.value)) {
+        return NAN;
+    }
+
     const float best = next.value;
     const draw row = {logits, count, best, TD_LOG2_E};
     const float total = block_sum(row.own_weight(FLT_MAX));
@@ -330,10 +333,7 @@ __device__ float log_probabilities(td_step_results results, int output, const td
     }
     for (int i = 0; i < sampling.top_count; i++) {
         if (threadIdx.x == 0) {
-            // NaN and -inf have no rank, but an id must not be listed twice.
-            const int id = next.value > -INFINITY ? next.id : lowest_unlisted(top, i);
-
-            top[i] = {id, next.value - best - log_sum};
+            top[i] = {next.id, next.value - best - log_sum};
         }
         if (own.id == next.id) {
             own = own_best(logits, count, next);
@@ -344,7 +344,7 @@ __device__ float log_probabilities(td_step_results results, int output, const td
 }
 
 __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int first_output,
-                                                  bool has_tile_bests, td_step_results results)
+                                                  int tiles, td_step_results results)
 {
     const td_model_shape &shape = memory.shape;
     const int output = first_output + blockIdx.x;
@@ -372,22 +372,30 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
         chosen.id = slot.tokens[length];
     } else {
         const int count = shape.sampled_vocabulary;
-        const float *adjusted =
-            adjust(memory.adjusted + row_start, logits, count, slot, sampling, length);
-        const int tiles = TD_DIVIDE_UP(shape.vocabulary, TD_CUDA_WIDE_FEATURES);
-        const td_candidate best =
-            block_best(has_tile_bests && adjusted == logits
-                           ? own_tile_best(memory.tile_bests + blockIdx.x * tiles, tiles)
-                           : own_best(adjusted, count, NO_CEILING));
+        const float *weighed = logits;
+        td_candidate best;
+        bool finite;
 
-        chosen.id = sampling.scale == 0 ? best.id
-                                        : draw_token({adjusted, count, best.value, sampling.scale},
-                                                     sampling, length - sampling.known, best.id);
+        if (td_is_adjusted(&sampling)) {
+            finite = adjust(memory.adjusted + row_start, logits, count, slot, sampling, length);
+            weighed = memory.adjusted + row_start;
+            best = block_best(own_best(weighed, count, NO_CEILING));
+        } else {
+            best = block_best(
+                tiles > 0 ? own_tile_best(memory.tile_bests + (size_t)blockIdx.x * tiles, tiles)
+                          : own_checked_best(logits, count));
+            finite = isfinite(best.value);
+        }
+        chosen.value = finite ? 0 : NAN;
+        chosen.id = sampling.scale == 0 || !finite
+                        ? best.id
+                        : draw_token({weighed, count, best.value, sampling.scale}, sampling,
+                                     length - sampling.known, best.id);
         if (threadIdx.x == 0) {
             slot.tokens[length] = chosen.id;
         }
     }
-    if (sampling.logprobs) {
+    if (sampling.logprobs && chosen.value == 0) {
         chosen.value =
             log_probabilities(results, output, sampling, logits, shape.vocabulary, chosen.id);
     }
@@ -398,8 +406,11 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
 
 } // namespace
 
-void td_cuda_sample(td_cuda_call call, td_span outputs, bool has_tile_bests)
+void td_cuda_sample(td_cuda_call call, int tile_features)
 {
-    launch(call.state->lane, sample, {dim3(outputs.count), THREADS}, call.state->memory,
-           outputs.first, has_tile_bests, call.step->results);
+    const int tiles =
+        tile_features > 0 ? TD_DIVIDE_UP(td_cuda_matrix(call).rows, tile_features) : 0;
+
+    launch(call.state->lane, sample, {dim3(call.rows), THREADS}, call.state->memory,
+           call.first_output, tiles, call.step->results);
 }

@@ -9,62 +9,48 @@ struct sink_target {
     td_model_shape shape;
     td_sink kind;
     td_activation activation;
-    const float *bias;
-    void *rows; // the query, the hidden state or the residual
-    void *copy; // of the residual, if the step defers its norms
+    bool gated;
+    const float *bias; // or null
+    void *rows;        // the array that `kind` names; for QKV, the query
+    void *copy;        // of the residual, if the step defers its norms
     int stride;
     void *cache;
     const td_step_entry *entries;
 
     explicit sink_target(td_cuda_call call)
         : shape(call.state->memory.shape), kind(call.op->sink), activation(call.op->activation),
-          bias((const float *)call.state->weights[call.op->bias].data),
-          rows(kind == TD_TO_QKV      ? call.state->memory.query
-               : kind == TD_TO_HIDDEN ? call.state->memory.hidden
-                                      : call.state->memory.residual),
-          copy(kind == TD_TO_RESIDUAL && td_cuda_defers_norms(call) ? call.state->memory.normed
-                                                                    : nullptr),
-          stride(td_padded(kind == TD_TO_HIDDEN ? shape.hidden_width : shape.width)),
+          gated(call.op->gated),
+          bias(call.op->has_bias ? (const float *)call.state->weights[call.op->bias].data
+                                 : nullptr),
+          copy(kind == TD_TO_RESIDUAL && call.defers_norms ? call.state->memory.normed : nullptr),
+          stride(kind == TD_TO_QKV      ? td_query_width(&shape)
+                 : kind == TD_TO_HIDDEN ? td_padded(shape.hidden_width)
+                                        : td_cuda_matrix(call).rows),
           cache(td_cuda_layer_cache(call)), entries(call.state->memory.entries)
     {
+        const td_cuda_memory &memory = call.state->memory;
+
+        rows = kind == TD_TO_QKV        ? memory.query
+               : kind == TD_TO_RAW      ? memory.raw
+               : kind == TD_TO_HIDDEN   ? memory.hidden
+               : kind == TD_TO_RESIDUAL ? memory.residual
+               : kind == TD_TO_BRANCH   ? memory.branch
+                                        : memory.logits;
     }
 
     // Where a row's cell starts in the cache, or -1 if the row is idle. It may precede the wait.
     __device__ ptrdiff_t first_key(int row) const
     {
-        const int cell = read_early(&entries[row].row.cell);
+        const int cell = kind == TD_TO_QKV ? read_early(&entries[row].row.cell) : -1;
 
         return cell < 0 ? -1 : (ptrdiff_t)td_key_offset(&shape, cell, 0);
     }
 };
 
 // x * sigmoid(gate)
-__device__ inline float gated(float x, float gate)
+__device__ inline float times_sigmoid(float x, float gate)
 {
     return __fdividef(x, 1 + power_of_two(gate * -TD_LOG2_E));
-}
-
-// These let the same code take one feature, or four in a row.
-template <typename Function>
-__device__ inline float each(float x, Function function)
-{
-    return function(x);
-}
-
-template <typename Function>
-__device__ inline float4 each(float4 x, Function function)
-{
-    return make_float4(function(x.x), function(x.y), function(x.z), function(x.w));
-}
-
-__device__ inline float2 operator+(float2 a, float2 b)
-{
-    return make_float2(a.x + b.x, a.y + b.y);
-}
-
-__device__ inline float4 operator+(float4 a, float4 b)
-{
-    return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
 }
 
 template <typename Value>
@@ -72,41 +58,67 @@ __device__ inline Value activate(Value value, td_activation activation)
 {
     switch (activation) {
     case TD_GELU_TANH: // (1 + tanh(u)) / 2 = sigmoid(2u)
-        return each(
-            value, [](float x) { return gated(x, 1.5957691216f * x * fmaf(0.044715f * x, x, 1)); });
+        return each(value, [](float x) {
+            return times_sigmoid(x, 1.5957691216f * x * fmaf(0.044715f * x, x, 1));
+        });
     case TD_GELU:
         return each(value, [](float x) { return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2)); });
     case TD_RELU:
         return each(value, [](float x) { return x < 0 ? 0 : x; });
     default:
-        return each(value, [](float x) { return gated(x, x); });
+        return each(value, [](float x) { return times_sigmoid(x, x); });
     }
 }
 
-// The share of a sink of one feature, or of four of one head. Making it needs nothing that the step
-// computes.
-template <typename T, typename Value = float>
+// A gated matrix's features are pairs, each of which makes one.
+__device__ inline float activate_pairs(float2 pair, td_activation activation)
+{
+    return activate(pair.x, activation) * pair.y;
+}
+
+__device__ inline float2 activate_pairs(float4 pairs, td_activation activation)
+{
+    const float2 gates = activate(make_float2(pairs.x, pairs.z), activation);
+
+    return make_float2(gates.x * pairs.y, gates.y * pairs.w);
+}
+
+// The share of a sink of one, two or four features of one head. A gated sink needs at least two.
+// Making it needs nothing that the step computes.
+template <typename T, typename Value>
 struct feature_sink {
     static constexpr int COUNT = sizeof(Value) / sizeof(float);
 
-    Value bias;
-    int part;      // of QKV: 0 to 2 for query, key and value, and 3 for padding. Otherwise 0
-    size_t offset; // within a row, or from a cell's first key
+    enum : short {
+        IN_ROWS,
+        IN_CACHE,
+        NOWHERE
+    };
 
-    __device__ feature_sink(const sink_target &target, int feature)
+    Value bias = {};
+    int offset; // within a row, or from a cell's first key
+    short place = IN_ROWS;
+    short zeros = 0; // that follow it, to the end of its head's stride
+
+    __device__ feature_sink(const sink_target &target, int feature) : offset(feature)
     {
         const td_model_shape &shape = target.shape;
 
 #pragma unroll
-        for (int i = 0; i < COUNT; i++) {
+        for (int i = 0; i < COUNT && target.bias; i++) {
             ((int32_t *)&bias)[i] = read_early((const int32_t *)target.bias + feature + i);
         }
-        part = 0;
-        offset = feature;
-        if (target.kind == TD_TO_QKV && feature >= shape.width) {
-            part = feature / shape.width;
-            offset = td_key_offset(&shape, 0, feature % shape.width / shape.head_size) +
-                     (part - 1) * td_values_offset(&shape) + feature % shape.head_size;
+        if (target.kind == TD_TO_QKV) {
+            const int head = feature / shape.head_size;
+            const int column = feature - head * shape.head_size;
+
+            place = head < shape.heads                        ? IN_ROWS
+                    : head < shape.heads + 2 * shape.kv_heads ? IN_CACHE
+                                                              : NOWHERE;
+            offset = column + (place == IN_ROWS ? head * td_head_stride(&shape)
+                                                : td_cached_offset(&shape, head - shape.heads));
+            zeros =
+                column + COUNT == shape.head_size ? td_head_stride(&shape) - shape.head_size : 0;
         }
     }
 
@@ -114,15 +126,28 @@ struct feature_sink {
                         Value product) const
     {
         const Value value = product + bias;
-        const size_t in_rows = (size_t)row * target.stride + offset;
+        const size_t start = (size_t)row * target.stride;
 
         if (target.kind == TD_TO_RESIDUAL) {
-            add_to((float *)target.rows + in_rows, value);
+            add_to((float *)target.rows + start + offset, value);
+        } else if (target.kind == TD_TO_HIDDEN && !target.gated) {
+            store_as((T *)target.rows + start + offset, activate(value, target.activation));
         } else if (target.kind == TD_TO_HIDDEN) {
-            store((T *)target.rows + in_rows, activate(value, target.activation));
-        } else if (part == 0 || (part < 3 && first_key >= 0)) {
-            store(part == 0 ? (T *)target.rows + in_rows : (T *)target.cache + first_key + offset,
-                  value);
+            if constexpr (COUNT > 1) {
+                store_as((T *)target.rows + start + offset / 2,
+                         activate_pairs(value, target.activation));
+            }
+        } else if (target.kind == TD_TO_BRANCH || target.kind == TD_TO_LOGITS) {
+            store_as((float *)target.rows + start + offset, value);
+        } else if (place == IN_ROWS || (place == IN_CACHE && first_key >= 0)) {
+            T *out = (place == IN_ROWS ? (T *)target.rows + start : (T *)target.cache + first_key) +
+                     offset;
+
+            store_as(out, value);
+#pragma unroll 1
+            for (int i = 0; i < zeros; i++) {
+                out[COUNT + i] = T(0.0f);
+            }
         }
     }
 
@@ -138,17 +163,8 @@ struct feature_sink {
         const Value value = before + (product + bias);
         const size_t in_rows = (size_t)row * target.stride + offset;
 
-        *(Value *)((float *)target.rows + in_rows) = value;
-        store((T *)target.copy + in_rows, each(value, [](float x) { return x * COPY_SCALE; }));
-    }
-
-    __device__ static void store(T *out, Value value)
-    {
-        if constexpr (COUNT == 1) {
-            *out = T(value);
-        } else {
-            store_four(out, value);
-        }
+        store_as((float *)target.rows + in_rows, value);
+        store_as((T *)target.copy + in_rows, each(value, [](float x) { return x * COPY_SCALE; }));
     }
 
     // Nothing else adds here. The atomic only spares the thread a wait for the old value.
@@ -161,6 +177,36 @@ struct feature_sink {
             atomicAdd(sum + i, ((float *)&value)[i]);
         }
 #endif
+    }
+};
+
+// The best logit among the ids that can be sampled. Its value is +inf if any logit is not finite.
+struct best_logit {
+    td_candidate best = {0, -INFINITY};
+    float zero = 0; // or NaN
+
+    // Ids must come in rising order.
+    __device__ void see(int id, float logit, bool can_be_sampled)
+    {
+        zero = fmaf(logit, 0, zero);
+        if (logit > best.value && can_be_sampled) {
+            best = {id, logit};
+        }
+    }
+
+    // Of each group of so many lanes.
+    __device__ td_candidate across(int lanes) const
+    {
+        td_candidate own = zero == 0 ? best : td_candidate{0, INFINITY};
+
+#pragma unroll
+        for (int bit = 1; bit < lanes; bit *= 2) {
+            const td_candidate other = {__shfl_xor_sync(ALL_LANES, own.id, bit),
+                                        __shfl_xor_sync(ALL_LANES, own.value, bit)};
+
+            own = td_ranks_above(other, own) ? other : own;
+        }
+        return own;
     }
 };
 

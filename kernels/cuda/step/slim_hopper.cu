@@ -1,4 +1,4 @@
-// A whole linear op, but for its norm, on Hopper: for rows too many for td_cuda_linear and too few
+// A whole linear op, but for its norm, on Hopper: for rows too many to stream and too few
 // for a wide product.
 //
 // A block takes one tile, through a ring of stages that is full of weights before the previous
@@ -6,6 +6,7 @@
 // a cluster may each take a slice of the depth, and add their sums in one another's shared memory,
 // in a fixed order.
 #include "kernels/cuda/common/hopper.cuh"
+#include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/sink.cuh"
 
 // Only the Hopper target uses most of this.
@@ -260,7 +261,7 @@ struct tiling {
 
 int box_rows_of(td_cuda_call call)
 {
-    return TD_MIN(TD_ROUND_UP(call.step->size.rows, 8), ROWS);
+    return TD_MIN(TD_ROUND_UP(call.rows, 8), ROWS);
 }
 
 int sums_bytes_of(td_cuda_call call, tiling tiles)
@@ -271,14 +272,14 @@ int sums_bytes_of(td_cuda_call call, tiling tiles)
 
 dim3 blocks_of(td_cuda_call call, tiling tiles)
 {
-    return dim3(TD_DIVIDE_UP(call.state->weights[call.op->matrix].rows, tiles.features),
-                TD_DIVIDE_UP(call.step->size.rows, ROWS), tiles.slices);
+    return dim3(TD_DIVIDE_UP(td_cuda_matrix(call).rows, tiles.features),
+                TD_DIVIDE_UP(call.rows, ROWS), tiles.slices);
 }
 
 // Of those that give each block a multiprocessor, the one in which a block moves the fewest bytes.
 tiling choose_tiling(td_cuda_call call)
 {
-    const int boxes = call.state->weights[call.op->matrix].columns / DEPTH;
+    const int boxes = td_cuda_matrix(call).columns / DEPTH;
     const int multiprocessors = call.state->lane->multiprocessors;
     tiling best = {};
     int fewest = INT_MAX;
@@ -318,17 +319,17 @@ bool td_cuda_slim_fits(td_cuda_call call)
     return choose_tiling(call).features > 0;
 }
 
-void td_cuda_slim_linear(td_cuda_call call)
+void td_cuda_slim_product(td_cuda_call call)
 {
-    const td_weight matrix = call.state->weights[call.op->matrix];
-    const int rows = call.step->size.rows;
+    const td_weight matrix = td_cuda_matrix(call);
+    const int rows = call.rows;
     const tiling tiles = choose_tiling(call);
     layout plan = {rows, matrix.rows, matrix.columns / DEPTH, box_rows_of(call), 0, 0};
     const int stage_bytes = (plan.box_rows + tiles.features) * LINE_BYTES;
     const int sums_bytes = sums_bytes_of(call, tiles);
 
     // Other blocks send their sums while the ring is still in use. A block's own can replace it.
-    const int ring_room = SHARED_BYTES - (tiles.slices > 1 ? sums_bytes : 0);
+    const int ring_room = (tune("T_SLIM", 125) << 10) - (tiles.slices > 1 ? sums_bytes : 0);
     plan.stages =
         TD_MIN(TD_MIN(ring_room / stage_bytes, MAX_STAGES), TD_DIVIDE_UP(plan.boxes, tiles.slices));
     plan.sums_offset = tiles.slices > 1 ? plan.stages * stage_bytes : 0;

@@ -27,7 +27,7 @@ class warp_product
     static constexpr int STRIDE = sum_stride(FEATURES);
 
     // The tiles of rows that registers have room to load at once.
-    static constexpr int AHEAD = TD_MIN((CHUNKS == STREAMED ? 14 : 12) / CHUNKS, ROW_TILES);
+    static constexpr int AHEAD = TD_MIN(12 / CHUNKS, ROW_TILES);
 
     const lane_place lane;
     const int depth;
@@ -103,15 +103,14 @@ class warp_product
         }
     }
 
-    // Takes the run that is `offset` columns on from the aim, and has at most `columns`. The sums
-    // go to `partial` at once, unless the matrix is streamed.
-    __device__ void multiply(int offset, int columns)
+    // The run has at most `columns`. Its sums go to `partial`.
+    __device__ void multiply(int columns)
     {
         uint4 inputs[AHEAD][CHUNKS];
 
 #pragma unroll
         for (int r = 0; r < AHEAD; r++) {
-            load_inputs(inputs[r], lines[r] + offset, columns);
+            load_inputs(inputs[r], lines[r], columns);
         }
 
         // Never so. Without a branch here, the assembler saves registers by waiting for some of
@@ -135,25 +134,13 @@ class warp_product
                 }
             }
             if (r + AHEAD < ROW_TILES) {
-                load_inputs(inputs[r % AHEAD], lines[r + AHEAD] + offset, columns);
+                load_inputs(inputs[r % AHEAD], lines[r + AHEAD], columns);
             }
             if constexpr (NORM == norming::DEFERRED) {
                 of_rows.store(partial + 8 * r * STRIDE + FEATURES, STRIDE);
             }
-            if constexpr (CHUNKS != STREAMED) {
-                hand_over(r);
-            }
-        }
-    }
-
-    // For a streamed matrix: moves the sums to `partial`, and begins anew.
-    __device__ void end_tile()
-    {
-#pragma unroll
-        for (int r = 0; r < ROW_TILES; r++) {
             hand_over(r);
         }
-        memset(sums, 0, sizeof sums);
     }
 };
 

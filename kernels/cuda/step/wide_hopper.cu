@@ -1,5 +1,7 @@
-// The ops that cuBLASLt could do only through memory: a linear op that scatters into the KV cache,
-// and heads that score given tokens, or find the best one, without ever storing a logit.
+// The ops that cuBLASLt could do only through memory: linear ops that scatter into the KV cache
+// or are gated, and heads that score given tokens, or find the best one, without ever storing a
+// logit.
+#include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/sink.cuh"
 #include "kernels/cuda/step/wide_hopper.cuh"
 
@@ -18,14 +20,20 @@ __device__ float quick_gelu_tanh(float x)
     return fmaf(0.5f * x, tanh, 0.5f * x);
 }
 
-template <typename T, td_sink SINK>
+template <td_activation ACTIVATION>
+__device__ float quickly_activate(float x)
+{
+    return ACTIVATION == TD_GELU_TANH ? quick_gelu_tanh(x) : activate(x, ACTIVATION);
+}
+
+template <typename T, td_sink SINK, td_activation ACTIVATION = TD_RELU, bool GATED = false>
 struct to_sink {
     static constexpr int STAGES = 3;
-    static constexpr int HEAD = TD_CUDA_FAST_HEAD_SIZE;
+    static constexpr int RESULTS = GATED ? wide::FEATURES / 2 : wide::FEATURES; // of a row
 
     struct __align__(16) scratch
     {
-        T rows[wide::WARP_ROWS][wide::FEATURES + 8];
+        T rows[wide::WARP_ROWS][RESULTS + 8];
         float bias[wide::FEATURES];
     };
 
@@ -45,38 +53,50 @@ struct to_sink {
         const int feature = min(first_feature + threadIdx.x % WARP * 8, features - 8);
         const float4 *bias = (const float4 *)&target.bias[feature];
 
-        return {{bias[0], bias[1]},
+        return {{target.bias ? bias[0] : float4{}, target.bias ? bias[1] : float4{}},
                 SINK == TD_TO_QKV && row < rows ? target.entries[row].row.cell : -1};
     }
 
-    __device__ static uint32_t pair(float low, float high)
+    // Takes features `column` and the next.
+    __device__ static void put_pair(T *row, int column, float low, float high)
     {
-        return SINK == TD_TO_HIDDEN ? pack<T>(quick_gelu_tanh(low), quick_gelu_tanh(high))
-                                    : pack<T>(low, high);
+        if constexpr (GATED) {
+            row[column / 2] = T(quickly_activate<ACTIVATION>(low) * high);
+        } else if constexpr (SINK == TD_TO_HIDDEN) {
+            store_as(row + column, make_float2(quickly_activate<ACTIVATION>(low),
+                                               quickly_activate<ACTIVATION>(high)));
+        } else {
+            store_as(row + column, make_float2(low, high));
+        }
     }
 
+    // Two lanes share a row. The first stores what goes to the target's rows, and they take turns
+    // at the heads that go to the cache.
     __device__ void store(const T *values, int row, int cell, int first_feature) const
     {
-        const int width = target.shape.width;
-        const int plain = SINK == TD_TO_QKV ? width : features;
+        const td_model_shape &shape = target.shape;
+        const int in_rows = SINK == TD_TO_QKV ? target.stride : GATED ? features / 2 : features;
+        const int first = GATED ? first_feature / 2 : first_feature;
         const bool second = threadIdx.x % WARP >= wide::WARP_ROWS;
 
-        if (!second && first_feature < plain) {
-            wide::store_in_background(
-                (T *)target.rows + (size_t)row * target.stride + first_feature, values,
-                min(plain - first_feature, wide::FEATURES) * sizeof(T));
+        if (!second && first < in_rows) {
+            wide::store_in_background((T *)target.rows + (size_t)row * target.stride + first,
+                                      values, min(in_rows - first, RESULTS) * sizeof(T));
         }
-        for (int offset = second * HEAD; offset < wide::FEATURES && cell >= 0; offset += 2 * HEAD) {
-            const int feature = first_feature + offset;
-            const bool is_value = feature >= 2 * width;
-            const int head = (feature - width - is_value * width) / HEAD;
+        if (SINK != TD_TO_QKV || cell < 0) {
+            return;
+        }
 
-            if (feature >= width && feature < features) {
-                wide::store_in_background((T *)target.cache +
-                                              td_key_offset(&target.shape, cell, head) +
-                                              is_value * td_values_offset(&target.shape),
-                                          values + offset, HEAD * sizeof(T));
-            }
+        T *keys = (T *)target.cache + td_key_offset(&shape, cell, 0);
+        const int end = min(first + RESULTS, (shape.heads + 2 * shape.kv_heads) * shape.head_size);
+        for (int head = max(first / shape.head_size, shape.heads) + second;
+             head * shape.head_size < end; head += 2) {
+            const int start = head * shape.head_size;
+            const int from = max(start, first);
+
+            wide::store_in_background(
+                keys + td_cached_offset(&shape, head - shape.heads) + (from - start),
+                values + (from - first), (min(start + shape.head_size, end) - from) * sizeof(T));
         }
     }
 
@@ -95,8 +115,8 @@ struct to_sink {
             const float2 bias = *(const float2 *)&scratch.bias[column];
             const float(&c)[4] = sums[j];
 
-            *(uint32_t *)&scratch.rows[lane.line][column] = pair(c[0] + bias.x, c[1] + bias.y);
-            *(uint32_t *)&scratch.rows[lane.line + 8][column] = pair(c[2] + bias.x, c[3] + bias.y);
+            put_pair(scratch.rows[lane.line], column, c[0] + bias.x, c[1] + bias.y);
+            put_pair(scratch.rows[lane.line + 8], column, c[2] + bias.x, c[3] + bias.y);
         }
         wide::publish_scratch();
         if (first_row + own_row < rows) {
@@ -146,7 +166,7 @@ struct to_logits {
 #pragma unroll
         for (int half = 0; half < 2 && first_row < rows; half++) {
             const size_t row = first_row + lane.line + 8 * half;
-            td_candidate best = {0, -INFINITY};
+            best_logit seen;
 
             if (!(half ? greedy.y : greedy.x)) {
 #pragma unroll
@@ -156,18 +176,11 @@ struct to_logits {
                 }
             }
             for_row(sums, half, [&](float logit, int offset) {
-                if (logit > best.value && offset < sampled - own) {
-                    best = {own + offset, logit};
-                }
+                seen.see(own + offset, logit, offset < sampled - own);
             });
-#pragma unroll
-            for (int bit = 1; bit < 4; bit *= 2) {
-                const td_candidate other = {__shfl_xor_sync(ALL_LANES, best.id, bit),
-                                            __shfl_xor_sync(ALL_LANES, best.value, bit)};
 
-                best = td_ranks_above(other, best) ? other : best;
-            }
-            if (lane.part == 0 && row < rows) {
+            const td_candidate best = seen.across(4);
+            if (lane.part == 0 && row < rows && tile_bests) {
                 tile_bests[row * tiles + first_feature / wide::FEATURES] = best;
             }
         }
@@ -262,7 +275,34 @@ __global__ void merge_scores(float *logprobs, to_scores scores, int tiles)
         for (int warp = 1; warp < MERGE_WARPS; warp++) {
             merged = merge(merged, of_warp[warp][lane]);
         }
-        logprobs[row] = scores.given_logits[row] - merged.x - logf(fmaxf(merged.y, 1));
+        logprobs[row] = scores.given_logits[row] - merged.x - logf(merged.y < 1 ? 1 : merged.y);
+    }
+}
+
+template <typename T>
+void launch_product(td_cuda_call call)
+{
+    const td_cuda_memory &memory = call.state->memory;
+    const td_step_op &op = *call.op;
+    const td_weight matrix = td_cuda_matrix(call);
+    const sink_target target(call);
+    const auto run = [&](auto epilogue) {
+        wide::run<T>(call.state->lane, td_cuda_operand(call), call.rows, matrix, epilogue);
+    };
+
+    if (op.sink == TD_TO_LOGITS) {
+        run(to_logits{memory.logits, memory.tile_bests, td_cuda_outputs(call), call.rows,
+                      matrix.rows, memory.shape.sampled_vocabulary});
+    } else if (op.sink == TD_TO_QKV) {
+        run(to_sink<T, TD_TO_QKV>{target, call.rows, matrix.rows});
+    } else if (op.gated && op.activation == TD_SILU) {
+        run(to_sink<T, TD_TO_HIDDEN, TD_SILU, true>{target, call.rows, matrix.rows});
+    } else if (op.gated) {
+        run(to_sink<T, TD_TO_HIDDEN, TD_GELU_TANH, true>{target, call.rows, matrix.rows});
+    } else if (op.activation == TD_GELU) {
+        run(to_sink<T, TD_TO_HIDDEN, TD_GELU>{target, call.rows, matrix.rows});
+    } else {
+        run(to_sink<T, TD_TO_HIDDEN, TD_GELU_TANH>{target, call.rows, matrix.rows});
     }
 }
 
@@ -278,42 +318,29 @@ cudaError_t td_cuda_has_wide_products(bool *supported)
     return code;
 }
 
-void td_cuda_wide_linear(td_cuda_call call)
+// The copy engine stores heads whole, so they must need no padding.
+bool td_cuda_wide_fits(td_cuda_call call)
 {
-    const td_weight matrix = call.state->weights[call.op->matrix];
-    const int rows = call.step->size.rows;
+    const td_model_shape &shape = call.state->memory.shape;
+    const td_step_op &op = *call.op;
 
-    with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
-        using T = decltype(type);
-        const auto run = [&](auto epilogue) {
-            wide::run<T>(call.state->lane, td_cuda_operand(call), rows, matrix, epilogue);
-        };
-
-        if (call.op->sink == TD_TO_QKV) {
-            run(to_sink<T, TD_TO_QKV>{sink_target(call), rows, matrix.rows});
-        } else {
-            run(to_sink<T, TD_TO_HIDDEN>{sink_target(call), rows, matrix.rows});
-        }
-    });
+    if (op.sink == TD_TO_HIDDEN) {
+        return op.activation == TD_GELU_TANH || op.activation == (op.gated ? TD_SILU : TD_GELU);
+    }
+    return op.sink == TD_TO_QKV && shape.head_size == td_head_stride(&shape);
 }
 
-void td_cuda_wide_logits(td_cuda_call call, td_span outputs)
+void td_cuda_wide_product(td_cuda_call call)
 {
-    const td_cuda_memory &memory = call.state->memory;
-    const td_weight matrix = call.state->weights[call.op->matrix];
-    const to_logits epilogue = {memory.logits, memory.tile_bests, memory.entries + outputs.first,
-                                outputs.count, matrix.rows,       memory.shape.sampled_vocabulary};
-
-    with_narrow_type(memory.shape.dtype, [&](auto type) {
-        wide::run<decltype(type)>(call.state->lane, memory.normed, outputs.count, matrix, epilogue);
-    });
+    with_narrow_type(call.state->memory.shape.dtype,
+                     [&](auto type) { launch_product<decltype(type)>(call); });
 }
 
 void td_cuda_score_rows(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
-    const td_weight matrix = call.state->weights[call.op->matrix];
-    const int rows = call.step->size.rows;
+    const td_weight matrix = td_cuda_matrix(call);
+    const int rows = call.rows;
     const to_scores scores = {(float2 *)memory.partial_scores, memory.given_logits,
                               memory.given_tokens, rows, memory.shape.vocabulary};
 

@@ -8,6 +8,7 @@
 #define TD_CUDA_WIDE_HOPPER_CUH
 
 #include "kernels/cuda/common/hopper.cuh"
+#include "kernels/cuda/step/state.h"
 
 namespace wide
 {

@@ -109,6 +109,17 @@ def shared_heads(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case([draw.normal((2, 6, 9, size), dtype), k, v], dtype, causal=True)
 
 
+@cases("attention", dtypes=HALVES)
+def few_queries(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A GPU takes the heads that share their keys together, and splits long keys."""
+    sizes = ((64, 64), (40, 72), (128, 128), (256, 136))
+    for (size, value_size), group, keys in itertools.product(sizes, (1, 7, 10), (1, 37, 1100)):
+        queries = 1 + group % 2
+        q = draw.normal((1, 2 * group, queries, size), dtype)
+        k, v = (draw.normal((1, 2, keys, each), dtype) for each in (size, value_size))
+        yield case([q, k, v], dtype, causal=True)
+
+
 @cases("attention", dtypes=FLOATS)
 def scales(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     """At 8, scores reach hundreds, and one key takes nearly all."""

@@ -1,0 +1,246 @@
+// A kernel is chosen by the properties of an op and by its number of rows, never by a model's name.
+#include "kernels/cuda/step/kernel_table.h"
+
+#include "kernels/cuda/common/gemm.h"
+#include "kernels/cuda/step/launchers.h"
+
+// Up to here a product is bound by latency and by reading the weights. With more rows, each block
+// would spend too long on reading all of x.
+#define STREAMED_ROWS 32
+#define STREAMED_ROWS_BESIDE_SLIM tune("T_STREAMED_ROWS", 16)
+
+// Up to here the weights are still worth loading ahead, which cuBLASLt cannot do.
+#define SLIM_ROWS 256
+
+// A head of more outputs than this wastes less than half of a wide product's tiles.
+#define WIDE_OUTPUTS tune("T_WIDE_OUTPUTS", 128)
+
+// Sums for each multiprocessor: half of a wide product's tile.
+#define WIDE_AREA (64 * TD_CUDA_WIDE_FEATURES)
+
+// ---- Conditions ----
+
+static bool is_narrow(td_cuda_call call)
+{
+    return call.state->memory.shape.dtype != TD_F32;
+}
+
+static bool is_deterministic(td_cuda_call call)
+{
+    return call.state->deterministic;
+}
+
+static bool uses_hopper(const td_cuda_state *state)
+{
+    return state->lane->wide_products && state->memory.shape.dtype != TD_F32 &&
+           !state->deterministic;
+}
+
+// Our products take four features at a time to the sink, and those must be of one head.
+static bool sinks_in_fours(td_cuda_call call)
+{
+    return call.op->sink != TD_TO_QKV || call.state->memory.shape.head_size % 4 == 0;
+}
+
+static bool accepts_registers(td_cuda_call call)
+{
+    return is_narrow(call) && sinks_in_fours(call) && call.state->holds_weights &&
+           call.rows <= TD_CUDA_REGISTER_ROWS;
+}
+
+static bool accepts_slim(td_cuda_call call)
+{
+    return uses_hopper(call.state) && sinks_in_fours(call) && call.rows <= SLIM_ROWS &&
+           td_cuda_slim_fits(call);
+}
+
+static bool accepts_streamed(td_cuda_call call)
+{
+    const int most = is_deterministic(call) ? 2 * STREAMED_ROWS
+                     : call.op->kind == TD_STEP_LINEAR && accepts_slim(call)
+                         ? STREAMED_ROWS_BESIDE_SLIM
+                         : STREAMED_ROWS;
+
+    return is_narrow(call) && sinks_in_fours(call) && call.rows <= most;
+}
+
+// A wide product's tiles are large, so it needs enough of them to occupy most of the device.
+static bool accepts_wide(td_cuda_call call)
+{
+    const int64_t area = (int64_t)call.rows * td_cuda_matrix(call).rows;
+
+    return uses_hopper(call.state) && td_cuda_wide_fits(call) &&
+           area >= (int64_t)call.state->lane->multiprocessors * WIDE_AREA;
+}
+
+static bool accepts_head(td_cuda_call call)
+{
+    return is_narrow(call) && tune("T_HEAD", call.state->holds_weights) && td_cuda_head_fits(call);
+}
+
+static bool accepts_streamed_head(td_cuda_call call)
+{
+    return accepts_streamed(call) && !(call.state->holds_weights && is_deterministic(call));
+}
+
+static bool accepts_wide_head(td_cuda_call call)
+{
+    return uses_hopper(call.state) && call.rows > WIDE_OUTPUTS;
+}
+
+static bool accepts_tensor_cores(td_cuda_call call)
+{
+    return is_narrow(call) && call.state->memory.shape.head_size <= TD_CUDA_MAX_HEAD_SIZE;
+}
+
+static bool accepts_ordered_attention(td_cuda_call call)
+{
+    return accepts_tensor_cores(call) && (is_deterministic(call) || !td_cuda_prefill_fits(call));
+}
+
+static bool always(td_cuda_call call)
+{
+    (void)call;
+    return true;
+}
+
+bool td_cuda_can_score_rows(const td_cuda_state *state, int rows)
+{
+    return uses_hopper(state) && rows > TD_CUDA_REGISTER_ROWS;
+}
+
+// ---- Launches of several kernels ----
+
+static void launch_ordered(td_cuda_call call)
+{
+    if (call.op->sink == TD_TO_LOGITS) {
+        td_cuda_ordered_product(call, call.state->memory.logits);
+    } else {
+        td_cuda_ordered_product(call, call.state->memory.product);
+        td_cuda_sink(call);
+    }
+}
+
+static bool has_gelu_epilogue(const td_step_op *op)
+{
+    return op->sink == TD_TO_HIDDEN && op->activation == TD_GELU_TANH && !op->gated;
+}
+
+bool td_cuda_needs_narrow_bias(const td_step_op *op)
+{
+    return op->has_bias && (op->sink == TD_TO_RAW || has_gelu_epilogue(op));
+}
+
+// What cuBLASLt's epilogue cannot do goes through `product`.
+static td_status launch_cublaslt(td_cuda_call call, td_error *error)
+{
+    const td_cuda_state *state = call.state;
+    const td_cuda_memory *memory = &state->memory;
+    const td_step_op *op = call.op;
+    td_gemm_call product = {
+        .out = memory->product,
+        .out_dtype = TD_F32,
+        .x = td_cuda_operand(call),
+        .matrix = td_cuda_matrix(call),
+        .dtype = memory->shape.dtype,
+        .rows = call.rows,
+    };
+
+    if (op->sink == TD_TO_RAW || (has_gelu_epilogue(op) && is_narrow(call))) {
+        product.out = op->sink == TD_TO_RAW ? memory->raw : memory->hidden;
+        product.out_dtype = product.dtype;
+        product.bias = op->has_bias ? state->narrow_biases[op->bias] : NULL;
+        product.gelu_tanh = op->sink == TD_TO_HIDDEN;
+    } else if (op->sink != TD_TO_QKV && op->sink != TD_TO_HIDDEN) {
+        product.out = op->sink == TD_TO_RESIDUAL ? memory->residual
+                      : op->sink == TD_TO_BRANCH ? memory->branch
+                                                 : memory->logits;
+        product.bias = op->has_bias ? state->weights[op->bias].data : NULL;
+        product.accumulate = op->sink == TD_TO_RESIDUAL;
+    }
+    TD_TRY(td_gemm_run(state->lane->gemm, &product, state->lane->stream, error));
+    if (product.out == memory->product) {
+        td_cuda_sink(call);
+    }
+    return TD_OK;
+}
+
+static void launch_ordered_attention(td_cuda_call call)
+{
+    if (td_reads_raw(call.op) && call.step->size.prefill_tiles > 0) {
+        td_cuda_finish_heads(call, false);
+    }
+    td_cuda_attend_decode(call, true);
+}
+
+static void launch_tensor_core_attention(td_cuda_call call)
+{
+    if (call.step->size.decode_rows > 0) {
+        td_cuda_attend_decode(call, false);
+    }
+    if (call.step->size.prefill_tiles > 0) {
+        if (td_reads_raw(call.op)) {
+            td_cuda_finish_heads(call, false);
+        }
+        td_cuda_attend_prefill(call);
+    }
+}
+
+static void launch_plain_attention(td_cuda_call call)
+{
+    if (td_reads_raw(call.op)) {
+        td_cuda_finish_heads(call, true);
+    }
+    td_cuda_attend_plain(call);
+}
+
+// ---- The tables. The first row that accepts an op runs it ----
+
+static const td_cuda_kernel linear_kernels[] = {
+    {"registers", accepts_registers, td_cuda_register_product,
+     .can_norm = td_cuda_registers_can_norm, .can_defer = td_cuda_registers_can_defer},
+    {"streamed", accepts_streamed, td_cuda_streamed_product, .can_norm = td_cuda_streamed_can_norm,
+     .wants_shared_memory = true},
+    {"slim", accepts_slim, .launch = td_cuda_slim_product},
+    {"ordered", is_deterministic, .launch = launch_ordered},
+    {"wide", accepts_wide, .launch = td_cuda_wide_product},
+    {"cublaslt", .launch_library = launch_cublaslt},
+};
+
+static const td_cuda_kernel head_kernels[] = {
+    {"head", accepts_head, td_cuda_head, .can_norm = always},
+    {"streamed", accepts_streamed_head, td_cuda_streamed_product,
+     .can_norm = td_cuda_streamed_can_norm, .tile_features = TD_CUDA_STREAMED_FEATURES},
+    {"ordered", is_deterministic, .launch = launch_ordered},
+    {"wide", accepts_wide_head, td_cuda_wide_product, .tile_features = TD_CUDA_WIDE_FEATURES},
+    {"cublaslt", .launch_library = launch_cublaslt},
+};
+
+static const td_cuda_kernel attention_kernels[] = {
+    {"split", accepts_ordered_attention, launch_ordered_attention, .can_defer = always},
+    {"split, flash", accepts_tensor_cores, launch_tensor_core_attention, .can_defer = always},
+    {"plain", .launch = launch_plain_attention, .can_defer = always},
+};
+
+static const td_cuda_kernel embed_kernels[] = {
+    {"rows", .launch = td_cuda_embed, .can_defer = always},
+};
+
+static const td_cuda_kernel branch_kernels[] = {
+    {"rows", .launch = td_cuda_add_branch},
+};
+
+const td_cuda_kernel *td_cuda_choose_kernel(td_cuda_call call)
+{
+    static const td_cuda_kernel *const tables[] = {
+        [TD_STEP_EMBED] = embed_kernels,         [TD_STEP_LINEAR] = linear_kernels,
+        [TD_STEP_ATTENTION] = attention_kernels, [TD_STEP_ADD_BRANCH] = branch_kernels,
+        [TD_STEP_HEAD] = head_kernels,
+    };
+    const td_cuda_kernel *kernel = tables[call.op->kind];
+
+    while (kernel->accepts && !kernel->accepts(call)) {
+        kernel++;
+    }
+    return kernel;
+}

@@ -1,0 +1,142 @@
+// What a GPU's steps work in, and what one launch of an op is given.
+#ifndef TD_CUDA_STEP_STATE_H
+#define TD_CUDA_STEP_STATE_H
+
+#include "kernels/cuda/common/lane.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// The head runs over this many output rows at a time, which bounds the logits held.
+#define TD_CUDA_HEAD_ROWS 256
+
+// The most features of a block, in a wide product and in a streamed one.
+#define TD_CUDA_WIDE_FEATURES 256
+#define TD_CUDA_STREAMED_FEATURES 64
+
+// A row that is normed must fit in a block's registers, and a head that is rotated in a warp's.
+#define TD_CUDA_MAX_WIDTH 8192
+#define TD_CUDA_MAX_HEAD_SIZE 256
+
+// Room for the parts of attentions that are split over long contexts.
+#define TD_CUDA_SPLIT_BYTES (16 << 20)
+#define TD_CUDA_SPLIT_COUNTERS 32768
+
+// kernels/step/model.h has the shapes of the activations. Their rows are padded with zeros, and
+// untyped ones are in the model's dtype. An array that no op needs is NULL.
+typedef struct {
+    td_model_shape shape;
+    td_capacity capacity;
+    void *cache;
+    void *slots;
+    td_step_entry *entries; // [rows]; the step's first kernel fills it
+    float *residual;
+    float *branch;
+    void *normed; // like the residual
+    void *raw;
+    void *query;
+    void *attended;
+    void *hidden;
+    float *product;        // [rows, the most features of any linear op]
+    float *logits;         // [TD_CUDA_HEAD_ROWS, vocabulary]
+    int32_t *given_tokens; // [rows]: the token after each, or -1 if it is not known
+
+    // A pass has none of these.
+    float *split_parts;
+    unsigned *split_counters; // zero between kernels
+    float *adjusted;          // like logits
+    td_candidate *tile_bests; // [TD_CUDA_HEAD_ROWS, tiles of the vocabulary]
+    float *given_logits;      // [rows]
+    float *partial_scores;    // [tiles of the vocabulary, rows, 2]
+} td_cuda_memory;
+
+typedef struct {
+    const td_cuda_lane *lane;
+    td_cuda_memory memory;
+    const td_step_op *ops;
+    size_t op_count;
+    const td_weight *weights;
+    void *const *narrow_biases; // by weight: a copy in the model's dtype, for cuBLASLt's epilogue
+    bool deterministic;         // only kernels that give a row the same bits in every step may run
+    bool holds_weights;         // each matrix of a layer fits in the device's registers
+} td_cuda_state;
+
+// The sizes may exceed the real ones, if idle entries make up the difference. The arrays are in
+// pinned host memory, unless the step is a pass's.
+typedef struct {
+    td_step_size size;
+    int splits; // of the longest context, from td_cuda_splits_for
+    td_step_entry *entries;
+    td_step_results results;
+
+    // Besides the outputs, find the log-probability of the given token after every row.
+    bool scores_rows;
+    float *row_logprobs;
+
+    float *logits; // if set, the head leaves its outputs' there, unpadded, and samples nothing
+    struct td_fault *fault; // if set, a pass raises it when a result is not finite
+} td_cuda_step;
+
+typedef struct {
+    const td_cuda_state *state;
+    const td_step_op *op;
+    const td_cuda_step *step; // NULL while a plan is made
+    int rows;                 // of the step; or, for the head, of its outputs from `first_output`
+    int first_output;
+    bool fuses_norm; // the op has a norm, and no kernel of its own has run it
+
+    // The step takes its norms as deferred_norm.cuh says, so whatever writes its residual leaves a
+    // copy in `normed`.
+    bool defers_norms;
+} td_cuda_call;
+
+// Gives `*array` a block of device memory, with zeros in it if `zeroed`.
+typedef td_status td_cuda_allocator(void *context, void *array, size_t bytes, bool zeroed,
+                                    td_error *error);
+
+// Allocates what these ops need, but for the cache, in steps of so many rows.
+td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool samples,
+                                       td_cuda_allocator *allocate, void *context, td_error *error);
+
+static inline void *td_cuda_layer_cache(td_cuda_call call)
+{
+    const td_cuda_memory *memory = &call.state->memory;
+
+    return (char *)memory->cache + td_layer_start(&memory->shape, call.op->layer);
+}
+
+static inline td_weight td_cuda_matrix(td_cuda_call call)
+{
+    return call.state->weights[call.op->matrix];
+}
+
+// What the op's matrix multiplies, once any norm has run.
+static inline const void *td_cuda_operand(td_cuda_call call)
+{
+    const td_cuda_memory *memory = &call.state->memory;
+
+    return call.op->source == TD_FROM_RESIDUAL   ? memory->normed
+           : call.op->source == TD_FROM_ATTENDED ? memory->attended
+                                                 : memory->hidden;
+}
+
+// The entries whose outputs name the call's rows in the residual, or NULL if those are its first.
+static inline const td_step_entry *td_cuda_outputs(td_cuda_call call)
+{
+    return call.op->kind == TD_STEP_HEAD ? call.state->memory.entries + call.first_output : NULL;
+}
+
+// TUNING
+#include <stdlib.h>
+static inline int tune(const char *name, int fallback)
+{
+    const char *value = getenv(name);
+    return value ? atoi(value) : fallback;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
