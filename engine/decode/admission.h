@@ -91,12 +91,18 @@ void td_admission_add(td_admission *admission, td_model_queue *queue, td_sequenc
 void td_sequence_stop(td_sequence *sequence);
 bool td_sequence_is_done(const td_sequence *sequence);
 
-// Takes back a sequence that is done or still waits, and frees its slot and pages.
+// Takes back a sequence that is done or still waits, and frees its slot and pages. For one that
+// waits, it does not touch the pool.
 void td_admission_remove(td_admission *admission, td_sequence *sequence);
 
 static inline td_sequence *td_sequence_at(const td_link *link)
 {
     return TD_CONTAINER_OF(link, td_sequence, link);
+}
+
+static inline td_model_queue *td_active_queue_at(const td_link *link)
+{
+    return TD_CONTAINER_OF(link, td_model_queue, in_active);
 }
 
 // ---- For the scheduler, as it plans a step ----

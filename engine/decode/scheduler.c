@@ -197,7 +197,7 @@ static bool plan_step(td_scheduler *scheduler, td_batch *batch, td_model_queue *
 static bool continue_round(td_scheduler *scheduler, td_batch *batch)
 {
     TD_LIST_EACH (link, &scheduler->admission.active) {
-        td_model_queue *queue = TD_CONTAINER_OF(link, td_model_queue, in_active);
+        td_model_queue *queue = td_active_queue_at(link);
 
         if (queue->round != scheduler->round) {
             queue->round = scheduler->round;

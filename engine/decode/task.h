@@ -101,6 +101,11 @@ struct td_task {
     };
 };
 
+static inline td_task *td_task_of(td_sequence *sequence)
+{
+    return TD_CONTAINER_OF(sequence, td_task, sequence);
+}
+
 td_task *td_task_new(td_job *job, td_result_budget *budget);
 void td_task_free(td_task *task);
 

@@ -3,24 +3,13 @@
 
 #include <math.h>
 
-#include "kernels/step/pass.h"
-
 #include "engine/running_clock.h"
+#include "kernels/step/pass.h"
 #include "proto/core/alloc.h"
-
-static td_task *task_of(td_sequence *sequence)
-{
-    return TD_CONTAINER_OF(sequence, td_task, sequence);
-}
 
 static td_task *task_at(const td_link *link)
 {
-    return task_of(td_sequence_at(link));
-}
-
-static td_model_queue *queue_at(const td_link *link)
-{
-    return TD_CONTAINER_OF(link, td_model_queue, in_active);
+    return td_task_of(td_sequence_at(link));
 }
 
 static td_runner *runner_of(const td_batch *batch)
@@ -85,64 +74,24 @@ static bool advance(td_worker *worker, td_task *task)
     return !task->scheduled;
 }
 
-// When a task that has not started will have waited too long, unless the queue moves first.
-// A paused one waits for its own client, and not for memory.
-static int64_t due_at(const td_worker *worker, const td_task *task)
-{
-    if (worker->kv_wait_ms == 0 || task->started || task->sequence.paused) {
-        return TD_FOREVER;
-    }
-    return TD_MAX(task->waits_since, worker->prefilled_at) + (int64_t)worker->kv_wait_ms * 1000;
-}
-
-// Whether a call of the task's own client is running.
-static bool waits_for_its_client(const td_worker *worker, const td_task *task)
-{
-    TD_LIST_EACH (link, &worker->scheduler.admission.admitted) {
-        if (task_at(link)->job->client == task->job->client) {
-            return true;
-        }
-    }
-    return false;
-}
-
 // Ends the tasks that have waited too long for others. Returns whether there were any.
 static bool refuse_overdue(td_worker *worker)
 {
-    const int64_t now = td_running_microseconds();
     td_link overdue;
 
-    if (now < worker->review_at && !td_list_is_empty(&worker->scheduler.admission.active)) {
-        return false;
-    }
     td_list_init(&overdue);
-    worker->prefilled_at = worker->prefills_in_flight > 0 ? now : worker->prefilled_at;
-    worker->review_at = TD_FOREVER;
-    TD_LIST_EACH (active, &worker->scheduler.admission.active) {
-        TD_LIST_EACH (link, &queue_at(active)->waiting) {
-            td_task *task = task_at(link);
-
-            if (due_at(worker, task) <= now && waits_for_its_client(worker, task)) {
-                task->waits_since = now;
-            }
-            const int64_t due = due_at(worker, task);
-            if (due > now) {
-                worker->review_at = TD_MIN(worker->review_at, due);
-            } else {
-                unschedule(worker, task);
-                td_list_append(&overdue, link);
-            }
-        }
-    }
+    td_queue_timeout_review(&worker->timeout, &worker->scheduler.admission, &overdue,
+                            td_running_microseconds());
 
     const bool any = !td_list_is_empty(&overdue);
     TD_LIST_EACH (link, &overdue) {
         td_task *task = task_at(link);
 
+        task->scheduled = false;
         td_error_set(&task->error, TD_BUSY,
                      "the call waited for KV memory while %s started none for %s ms (kv_wait_ms). "
                      "Try again, or raise --kv-memory, --max-batch or --kv-wait-ms",
-                     worker->device->name, td_count_text((int64_t)worker->kv_wait_ms).text);
+                     worker->device->name, td_count_text((int64_t)worker->timeout.wait_ms).text);
         report(worker, &(td_report){task, true}, 1);
     }
     return any;
@@ -151,17 +100,16 @@ static bool refuse_overdue(td_worker *worker)
 // When refuse_overdue must next run, by the clock that a thread can wait on.
 static int64_t next_review(const td_worker *worker)
 {
-    return worker->review_at == TD_FOREVER
+    return worker->timeout.review_at == TD_FOREVER
                ? TD_FOREVER
-               : td_microseconds() + worker->review_at - td_running_microseconds();
+               : td_microseconds() + worker->timeout.review_at - td_running_microseconds();
 }
 
 // Takes a task that is new, or whose flags have changed.
 static void look_at(td_worker *worker, td_task *task)
 {
     task->sequence.paused = task->paused;
-    task->waits_since = td_running_microseconds();
-    worker->review_at = TD_MIN(worker->review_at, due_at(worker, task));
+    td_queue_timeout_start(&worker->timeout, task, td_running_microseconds());
     if (task->scheduled && task->cancelled) {
         td_sequence_stop(&task->sequence);
     }
@@ -175,7 +123,7 @@ static void look_at(td_worker *worker, td_task *task)
 // Tells the device of a sequence that is new to its pages.
 static td_status fill_slot(td_worker *worker, td_sequence *sequence)
 {
-    td_task *task = task_of(sequence);
+    td_task *task = td_task_of(sequence);
     td_runner *runner = task->instance->runner;
     const td_slot slot = td_slot_at(runner->slots, &task->model->shape, sequence->slot);
 
@@ -201,7 +149,7 @@ static td_status launch(td_worker *worker, td_step_in_flight *step)
     }
     step->launched_at = td_running_microseconds();
     step->has_prefill = prompt_tokens > 0;
-    worker->prefills_in_flight += step->has_prefill;
+    worker->timeout.prefills += step->has_prefill;
     worker->gauges.prompt_tokens += prompt_tokens;
     return worker->device->backend->launch(runner_of(batch), &batch->step, &worker->failure);
 }
@@ -252,8 +200,8 @@ static td_status finish_step(td_worker *worker)
     worker->oldest_step = (worker->oldest_step + 1) % TD_MAX_STEPS_IN_FLIGHT;
     worker->step_count--;
     if (step->has_prefill) {
-        worker->prefills_in_flight--;
-        worker->prefilled_at = td_running_microseconds();
+        worker->timeout.prefills--;
+        worker->timeout.prefilled_at = td_running_microseconds();
     }
     td_scheduler_commit(&worker->scheduler, &step->batch,
                         td_running_microseconds() - step->launched_at);
@@ -261,7 +209,7 @@ static td_status finish_step(td_worker *worker)
     const int64_t now = td_microseconds();
     for (int i = 0; i < step->batch.run_count; i++) {
         const td_run *run = &step->batch.runs[i];
-        td_task *task = task_of(run->sequence);
+        td_task *task = td_task_of(run->sequence);
         const bool wanted = run->outputs > 0 && !run->sequence->stopped;
 
         if (wanted && run->position + run->count >= run->sequence->known) {
@@ -340,7 +288,8 @@ static void *run_thread(void *argument)
     worker->gauges.failed = true;
     while (!td_list_is_empty(&worker->scheduler.admission.active)) {
         const td_link *admitted = &worker->scheduler.admission.admitted;
-        const td_link *waiting = &queue_at(worker->scheduler.admission.active.next)->waiting;
+        const td_link *waiting =
+            &td_active_queue_at(worker->scheduler.admission.active.next)->waiting;
 
         fail(worker, task_at(td_list_is_empty(admitted) ? waiting->next : admitted->next));
     }
@@ -376,8 +325,8 @@ td_status td_worker_start(td_worker *worker, td_device *device, td_exchange *exc
         .rows = config->step_tokens ? config->step_tokens : device->backend->default_rows,
     };
     worker->fixed_rows = config->step_tokens > 0;
-    worker->kv_wait_ms = config->kv_wait_ms;
-    worker->review_at = TD_FOREVER;
+    worker->timeout.wait_ms = config->kv_wait_ms;
+    worker->timeout.review_at = TD_FOREVER;
     td_scheduler_init(&worker->scheduler);
     worker->scheduler.admission.shares_prefixes = !config->no_prefix_cache;
     worker->scheduler.paces = device->backend->paces_steps;

@@ -5,6 +5,7 @@
 #include "engine/backend/backend.h"
 #include "engine/pool/exchange.h"
 #include "engine/pool/latency.h"
+#include "engine/pool/queue_timeout.h"
 
 // A model that is loaded on a device, as tensor ops see it.
 typedef struct {
@@ -49,7 +50,6 @@ typedef struct {
     td_exchange *exchange;
     td_capacity capacity; // no model has more slots or rows
     bool fixed_rows;      // the operator chose them
-    uint64_t kv_wait_ms;
     td_inbox inbox;
     pthread_t thread;
     bool started;
@@ -71,10 +71,8 @@ typedef struct {
     td_step_in_flight steps[TD_MAX_STEPS_IN_FLIGHT]; // a ring
     int oldest_step;
     int step_count;
-    int prefills_in_flight;
-    int64_t prefilled_at; // when a step last ran any of a prompt
-    int64_t review_at;    // no task has waited too long before this
-    td_report *reports;   // for one step
+    td_queue_timeout timeout;
+    td_report *reports; // for one step
 } td_worker;
 
 // Takes the device and starts the thread. Stop the worker even if this fails, once the models are
