@@ -360,3 +360,12 @@ tensord_status tensord_unload(tensord_call **call, tensord_client *client, const
     add_string(&args, "name", name);
     return td_client_send(call, client, error);
 }
+
+tensord_status tensord_info(tensord_call **call, tensord_client *client, bool plan,
+                            tensord_error *error)
+{
+    td_record args = start(client, "info");
+
+    add_bool(&args, "plan", plan, false);
+    return td_client_send(call, client, error);
+}

@@ -221,7 +221,12 @@ TENSORD_API tensord_status tensord_load_with(tensord_call **call, tensord_client
 TENSORD_API tensord_status tensord_unload(tensord_call **call, tensord_client *client,
                                           const char *name, tensord_error *error);
 
-// Any method, such as "ping" or "info". `args` is one map in MessagePack, or NULL for none.
+// The daemon's devices, models, limits and counters, in the result's `value`. With `plan`, each
+// model also lists the kernels that run its ops.
+TENSORD_API tensord_status tensord_info(tensord_call **call, tensord_client *client, bool plan,
+                                        tensord_error *error);
+
+// Any method, such as "ping" or "describe". `args` is one map in MessagePack, or NULL for none.
 TENSORD_API tensord_status tensord_submit(tensord_call **call, tensord_client *client,
                                           const char *method, const void *args, size_t size,
                                           tensord_error *error);

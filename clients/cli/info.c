@@ -6,6 +6,7 @@
 #include "clients/cli/connect.h"
 #include "clients/cli/flags.h"
 #include "clients/cli/output.h"
+#include "clients/cli/plan_table.h"
 #include "proto/core/status.h"
 
 static bool mentions(td_text key, const char *word)
@@ -69,7 +70,9 @@ int td_info_command(int argc, char **argv)
 {
     tensord_connect_options connection = TENSORD_CONNECT_DEFAULTS;
     bool json = false;
+    bool plan = false;
     const td_flag flags[] = {
+        {"plan", NULL, "Show the kernel that runs each op of each model", .on = &plan},
         {"json", NULL, "Print JSON, for programs", .on = &json},
         TD_CONNECT_FLAGS(connection),
     };
@@ -87,12 +90,14 @@ int td_info_command(int argc, char **argv)
     if (!td_flags_parse(&(const char *){NULL}, &status, &syntax, argc, argv)) {
         return status;
     }
-    if (td_connect(&client, &connection, &error) ||
-        tensord_submit(&call, client, "info", NULL, 0, &error) ||
+    if (td_connect(&client, &connection, &error) || tensord_info(&call, client, plan, &error) ||
         tensord_wait(&result, call, &error)) {
         status = td_report_failure(&error);
     } else if (json) {
         status = td_print_json(result->value);
+    } else if (plan) {
+        td_print_plans(tensord_value_find(result->value, "models"));
+        status = TD_EXIT_OK;
     } else {
         fputs("address: ", stdout);
         td_print_label(stdout, td_text_from(tensord_address(client)));

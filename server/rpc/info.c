@@ -73,7 +73,31 @@ static void pack_optional_token(td_buffer *out, int32_t id)
     }
 }
 
-static void pack_models(td_buffer *out, td_engine *engine)
+static void pack_plan(td_buffer *out, td_engine *engine, size_t model)
+{
+    td_device_info device;
+    size_t count = 0;
+
+    for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
+        for (td_plan_line line = {0}; td_engine_plan(engine, model, i, &line);) {
+            count++;
+        }
+    }
+    td_pack_array(out, count);
+    for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
+        for (td_plan_line line = {0}; td_engine_plan(engine, model, i, &line);) {
+            td_record fields = td_pack_record(out);
+            td_pack_string(td_pack_key(&fields, "device"), device.name);
+            td_pack_string(td_pack_key(&fields, "op"), line.op);
+            td_pack_int(td_pack_key(&fields, "first_row"), line.first_row);
+            td_pack_int(td_pack_key(&fields, "last_row"), line.last_row);
+            td_pack_string(td_pack_key(&fields, "kernel"), line.kernel);
+            td_pack_bool(td_pack_key(&fields, "separate_norm"), line.norms_first);
+        }
+    }
+}
+
+static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
 {
     td_model_info model;
     size_t count = 0;
@@ -83,7 +107,7 @@ static void pack_models(td_buffer *out, td_engine *engine)
     }
     td_pack_array(out, count);
     for (size_t i = 0; td_engine_model(engine, i, &model); i++) {
-        td_record fields = td_pack_record(out);
+        td_record fields = td_pack_long_record(out);
         td_pack_lossy(td_pack_key(&fields, "name"), (td_text){model.name, strlen(model.name)});
         td_pack_lossy(td_pack_key(&fields, "source"),
                       (td_text){model.source, strlen(model.source)});
@@ -99,6 +123,9 @@ static void pack_models(td_buffer *out, td_engine *engine)
         pack_optional_token(td_pack_key(&fields, "bos_token"), model.bos_token);
         pack_optional_token(td_pack_key(&fields, "eos_token"), model.eos_token);
         td_pack_string(td_pack_key(&fields, "text_refusal"), model.text_refusal);
+        if (with_plans) {
+            pack_plan(td_pack_key(&fields, "plan"), engine, i);
+        }
     }
 }
 
@@ -162,14 +189,14 @@ static void pack_stats(td_buffer *out, const td_server *server)
     pack_errors(td_pack_key(&fields, "errors"), &server->calls);
 }
 
-void td_pack_info(td_buffer *out, const td_server *server)
+void td_pack_info(td_buffer *out, const td_server *server, bool with_plans)
 {
     td_record fields = td_pack_record(out);
 
     td_pack_string(td_pack_key(&fields, "version"), TD_VERSION);
     td_pack_int(td_pack_key(&fields, "protocol"), TD_PROTOCOL_VERSION);
     pack_devices(td_pack_key(&fields, "devices"), server->calls.engine);
-    pack_models(td_pack_key(&fields, "models"), server->calls.engine);
+    pack_models(td_pack_key(&fields, "models"), server->calls.engine, with_plans);
     pack_limits(td_pack_key(&fields, "limits"), server);
     pack_stats(td_pack_key(&fields, "stats"), server);
 }

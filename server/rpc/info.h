@@ -5,7 +5,7 @@
 #include "server/state.h"
 
 // The result of the `info` method.
-void td_pack_info(td_buffer *out, const td_server *server);
+void td_pack_info(td_buffer *out, const td_server *server, bool with_plans);
 
 uint64_t td_resident_memory(void); // of this process; 0 if it cannot be read
 

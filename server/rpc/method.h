@@ -29,6 +29,7 @@ typedef struct {
     td_call_spec spec; // its id and timeout; and the job, if the method runs one
     td_text token;     // auth
     uint64_t id;       // cancel: the call to end
+    bool plan;         // info
     td_tensor_arguments tensors;
     int descriptor; // passed with the message, or -1
 } td_request;

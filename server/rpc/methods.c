@@ -17,6 +17,10 @@ static const td_param cancel_params[] = {
     TD_PARAM_ID(td_request, id, .required = true, .help = "a call on this connection"),
 };
 
+static const td_param info_params[] = {
+    TD_PARAM_BOOL(td_request, plan, .help = "also give the kernels that run each model's ops"),
+};
+
 static const td_param load_params[] = {
     TD_PARAM_TEXT(td_load, name, .help = "what calls will name it; else the last part of source"),
     TD_PARAM_TEXT(td_load, source, .required = true,
@@ -88,7 +92,7 @@ static td_status answer_auth(td_buffer *out, const td_request *request, td_error
 static td_status answer_info(td_buffer *out, const td_request *request, td_error *error)
 {
     (void)error;
-    td_pack_info(out, request->server);
+    td_pack_info(out, request->server, request->plan);
     return TD_OK;
 }
 
@@ -120,7 +124,7 @@ static const td_method methods[] = {
     {"ping", "answers \"pong\"", TD_TAKES_NOTHING, .answer = answer_ping},
     {"auth", "shows the token, where the daemon has one", TAKES(auth_params), .answer = answer_auth,
      .before_auth = true},
-    {"info", "the version, devices, models, limits and counters", TD_TAKES_NOTHING,
+    {"info", "the version, devices, models, limits and counters", TAKES(info_params),
      .answer = answer_info},
     {"describe", "every method and op, with its parameters", TD_TAKES_NOTHING,
      .answer = answer_describe},

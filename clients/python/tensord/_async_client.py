@@ -100,9 +100,12 @@ class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
         """Returns "pong"."""
         return str(await self.call("ping"))
 
-    async def info(self) -> Info:
-        """The daemon's version, devices, models, limits and counters."""
-        return Info.from_wire(await self.call("info"))
+    async def info(self, *, plan: bool = False) -> Info:
+        """The daemon's version, devices, models, limits and counters.
+
+        With `plan`, each model also lists the kernels that run its ops.
+        """
+        return Info.from_wire(await self.call("info", plan=plan))
 
     async def describe(self) -> dict[str, Any]:
         """Every method and op, with its parameters."""

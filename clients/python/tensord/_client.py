@@ -95,9 +95,12 @@ class Client(Tensors[Array], ScoresMany):
         """Returns "pong"."""
         return str(self.call("ping"))
 
-    def info(self) -> Info:
-        """The daemon's version, devices, models, limits and counters."""
-        return Info.from_wire(self.call("info"))
+    def info(self, *, plan: bool = False) -> Info:
+        """The daemon's version, devices, models, limits and counters.
+
+        With `plan`, each model also lists the kernels that run its ops.
+        """
+        return Info.from_wire(self.call("info", plan=plan))
 
     def describe(self) -> dict[str, Any]:
         """Every method and op, with its parameters."""
