@@ -1,15 +1,13 @@
 """The suites that time generation on a GPU."""
 
-import shutil
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 from tests.bench.report import Report
+from tests.bench.settings import WITH_PEERS, bandwidth_of, serve
 from tests.bench.streams import PROMPT_TOKENS, REPLY_TOKENS, measure
-from tests.support.checkpoints import make_checkpoint
-from tests.support.daemon import Daemon, wait_until
+from tests.support.daemon import wait_until
 from tests.support.wire import Wire, request
 
 BATCHES = (1, 8, 64, 256)
@@ -23,72 +21,60 @@ def floor_of(model: dict[str, int], batch: int, bandwidth: float) -> float:
     return 2 * (weights + batch * cache) / bandwidth
 
 
-def decode(folder: Path, report: Report) -> None:
+def time_peer(folder: Path) -> dict[int, tuple[float, float, str]]:
+    """For each batch, the seconds of the best compiled form and of the best eager one, and the
+    name of the first."""
     from tests.bench import gpu_peer
 
-    with Daemon("--model", folder, device="cuda:0") as daemon:
-        model = report.describe(daemon)
-        ours = {batch: measure(daemon, batch) for batch in BATCHES}
     print("Compiling the peer, which takes some minutes.", flush=True)
     forms = gpu_peer.time_forms(folder, BATCHES)
-    bandwidth = gpu_peer.read_bandwidth()
-    report.note(read_terabytes_per_second=round(bandwidth / 1e12, 2))
+    peers = {}
+    for batch in BATCHES:
+        own = {form: times for form, times in forms.items() if form.batch == batch}
+        compiled, name = min((times.compiled, str(form)) for form, times in own.items())
+        peers[batch] = compiled, min(times.eager for times in own.values()), name
+    return peers
+
+
+def decode(folder: Path, report: Report) -> None:
+    with serve(folder) as daemon:
+        model = report.describe(daemon)
+        ours = {batch: measure(daemon, batch) for batch in BATCHES}
+    peers, bandwidth = {}, bandwidth_of(report.device)
+    if WITH_PEERS:
+        from tests.bench import gpu_peer
+
+        peers, bandwidth = time_peer(folder), gpu_peer.read_bandwidth()
+        report.note(read_terabytes_per_second=round(bandwidth / 1e12, 2))
 
     for batch, timing in ours.items():
-        best = min(
-            (form for form in forms if form.batch == batch), key=lambda form: forms[form].compiled
-        )
-        peer = forms[best].compiled
-        eager = min(times.eager for form, times in forms.items() if form.batch == batch)
-        floor = floor_of(model, batch, bandwidth)
-        report.row(
-            batch=batch,
-            step_us=timing.step * 1e6,
-            peer_us=peer * 1e6,
-            eager_peer_us=eager * 1e6,
-            speedup=peer / timing.step,
-            floor_us=floor * 1e6,
-            share_of_floor=floor / timing.step,
-            tokens_per_s=batch / timing.step,
-            with_prefill=timing.throughput,
-            first_token_ms=timing.first_token * 1e3,
-            peer_form=str(best),
-        )
-
-
-def sizes(folder: Path, report: Report) -> None:
-    """The larger GPT-2s, with random weights and this folder's tokenizer."""
-    from tests.bench import gpu_peer
-
-    bandwidth = gpu_peer.read_bandwidth()
-    for shape in ("gpt2-medium", "gpt2-xl"):
-        with tempfile.TemporaryDirectory() as larger:
-            make_checkpoint(larger, shape=shape, dtype="F16", tokenizer=None)
-            shutil.copy(folder / "tokenizer.json", larger)
-            with Daemon("--model", larger, device="cuda:0") as daemon:
-                model = report.describe(daemon)
-                steps = {batch: measure(daemon, batch, RUNS).step for batch in BATCHES[:3]}
-        for batch, step in steps.items():
-            floor = floor_of(model, batch, bandwidth)
-            report.row(
-                batch=batch,
-                step_us=step * 1e6,
-                floor_us=floor * 1e6,
-                share_of_floor=floor / step,
-                model=shape,
-            )
+        floor = bandwidth and floor_of(model, batch, bandwidth)
+        figures: dict[str, object] = {
+            "batch": batch,
+            "step_us": timing.step * 1e6,
+            "floor_us": floor and floor * 1e6,
+            "share_of_floor": floor and floor / timing.step,
+            "tokens_per_s": batch / timing.step,
+            "with_prefill": timing.throughput,
+            "first_token_ms": timing.first_token * 1e3,
+        }
+        if peers:
+            peer, eager, form = peers[batch]
+            figures |= {"peer_us": peer * 1e6, "eager_peer_us": eager * 1e6}
+            figures |= {"speedup": peer / timing.step, "peer_form": form}
+        report.row(**figures)
 
 
 def context(folder: Path, report: Report) -> None:
     """One stream, for 32 tokens around an early position and around a late one."""
-    with Daemon("--model", folder, device="cuda:0") as daemon:
+    with serve(folder) as daemon:
         report.describe(daemon)
         early, late = (measure(daemon, 1, length=at - 16, max_tokens=32).step for at in (200, 1000))
     report.row(at_200_us=early * 1e6, at_1000_us=late * 1e6, percent_more=(late / early - 1) * 100)
 
 
 def sampling(folder: Path, report: Report) -> None:
-    with Daemon("--model", folder, device="cuda:0") as daemon:
+    with serve(folder) as daemon:
         report.describe(daemon)
         for batch in BATCHES:
             greedy = measure(daemon, batch).step
@@ -103,7 +89,7 @@ def sampling(folder: Path, report: Report) -> None:
 
 def time_start(folder: Path) -> float:
     start = time.perf_counter()
-    with Daemon("--model", folder, device="cuda:0", wait=False) as daemon:
+    with serve(folder, wait=False) as daemon:
         wait_until(lambda: daemon.addresses, "the socket")
         with Wire(daemon.address) as wire:
             wire.send(request(0, "generate", prompt="Once upon a time", max_tokens=1))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.bench.report import Report
 from tests.bench.scoring import tokens_per_second
+from tests.bench.settings import serve
 from tests.bench.streams import make_prompts, measure
 from tests.support.daemon import Daemon
 from tests.support.together import together
@@ -34,9 +35,7 @@ def repeat(daemon: Daemon, name: str) -> tuple[int, bool]:
 def deterministic(folder: Path, report: Report) -> None:
     with ExitStack() as stack:
         daemons = {
-            mode: stack.enter_context(
-                Daemon("--model", folder, "--deterministic", mode, device="cuda:0")
-            )
+            mode: stack.enter_context(serve(folder, "--deterministic", mode))
             for mode in ("off", "on")
         }
         name = report.describe(daemons["on"])["name"]

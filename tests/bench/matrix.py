@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.bench.op_timing import Shape, Workload, time_ours, time_torch
 from tests.bench.report import Report
+from tests.bench.settings import WITH_PEERS, serve
 from tests.support.daemon import Daemon
 
 # Rows, depth and columns.
@@ -48,12 +49,7 @@ def block_weights(width: int) -> list[Shape]:
 
 
 def block(folder: Path, report: Report) -> None:
-    from tests.bench import compiling, matrix_peer
-
-    with (
-        Daemon("--model", folder, "--dtype", "bf16", device="cuda:0") as daemon,
-        daemon.client() as client,
-    ):
+    with serve(folder, "--dtype", "bf16") as daemon, daemon.client() as client:
         info = client.info()
         model = info.models[0]
         width, layer = model["width"], {"model": model["name"], "layer": 0}
@@ -70,19 +66,26 @@ def block(folder: Path, report: Report) -> None:
         loaded = [replace(workload, weights=(), attributes=layer) for workload in given]
         with_model = [time_ours(daemon, workload) for workload in loaded]
         with_weights = [time_ours(daemon, workload) for workload in given]
-    peers = compiling.in_processes(matrix_peer.time_block, given)
+    peers = []
+    if WITH_PEERS:
+        from tests.bench import compiling, matrix_peer
 
-    for (batch, time), *ours, peer in zip(SEQUENCES, with_model, with_weights, peers, strict=True):
-        report.row(
-            batch=batch,
-            time=time,
-            with_model_us=ours[0] * 1e6,
-            with_weights_us=ours[1] * 1e6,
-            eager_us=peer.eager * 1e6,
-            compiled_us=peer.compiled * 1e6,
-            speedup=min(peer.eager, peer.compiled) / max(ours),
-            peer_attention=peer.attention_kernel,
-        )
+        peers = compiling.in_processes(matrix_peer.time_block, given)
+
+    for i, (batch, time) in enumerate(SEQUENCES):
+        figures: dict[str, object] = {
+            "with_model_us": with_model[i] * 1e6,
+            "with_weights_us": with_weights[i] * 1e6,
+        }
+        if peers:
+            peer = peers[i]
+            figures |= {
+                "eager_us": peer.eager * 1e6,
+                "compiled_us": peer.compiled * 1e6,
+                "speedup": min(peer.eager, peer.compiled) / max(with_model[i], with_weights[i]),
+                "peer_attention": peer.attention_kernel,
+            }
+        report.row(batch=batch, time=time, **figures)
 
 
 SUITES = {"gemm": gemm, "block": block}

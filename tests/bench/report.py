@@ -9,6 +9,7 @@ class Report:
     def __init__(self) -> None:
         self.suites: dict[str, dict[str, Any]] = {}
         self._current: dict[str, Any] = {}
+        self.device = ""  # the description of the last daemon's
 
     def begin(self, name: str) -> None:
         self._current = self.suites[name] = {"rows": []}
@@ -23,7 +24,8 @@ class Report:
         """Notes what the daemon runs on, and returns what it says of its first model."""
         with daemon.client() as client:
             info = client.info()
-        self.note(device=info.devices[0]["description"], dtype=info.models[0]["dtype"])
+        self.device = info.devices[0]["description"]
+        self.note(device=self.device, dtype=info.models[0]["dtype"])
         return info.models[0]
 
     def row(self, **figures: object) -> None:
@@ -39,4 +41,4 @@ class Report:
 def _text(value: object) -> str:
     if isinstance(value, float):
         return f"{value:,.0f}" if value >= 100 else f"{value:.2f}"
-    return str(value)
+    return "-" if value is None else str(value)

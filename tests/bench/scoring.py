@@ -13,6 +13,7 @@ from typing import Any
 import msgpack
 
 from tests.bench.report import Report
+from tests.bench.settings import WITH_PEERS, serve
 from tests.bench.streams import make_prompts
 from tests.support.daemon import Daemon
 from tests.support.wire import Wire, request
@@ -95,15 +96,18 @@ def measure_ours(daemon: Daemon) -> dict[str, float]:
 
 
 def score(folder: Path, report: Report) -> None:
-    from tests.bench import gpu_peer
-
-    with Daemon("--model", folder, device="cuda:0") as daemon:
+    with serve(folder) as daemon:
         report.describe(daemon)
         ours = measure_ours(daemon)
         gaps = gaps_beside_bulk(daemon, make_prompts(daemon, 32, 1024))
-    peer = gpu_peer.scoring_rate(folder)
+    peer = None
+    if WITH_PEERS:
+        from tests.bench import gpu_peer
+
+        peer = gpu_peer.scoring_rate(folder)
     for texts, rate in ours.items():
-        report.row(tokens_per_s=rate, peer_tokens_per_s=peer, speedup=rate / peer, texts=texts)
+        beside = {"peer_tokens_per_s": peer, "speedup": rate / peer} if peer else {}
+        report.row(tokens_per_s=rate, **beside, texts=texts)
     report.row(
         median_gap_beside_bulk_ms=statistics.median(gaps) * 1e3,
         p99_gap_ms=statistics.quantiles(gaps, n=100)[-1] * 1e3,

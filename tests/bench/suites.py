@@ -1,5 +1,6 @@
-"""What `make bench` measures. Each suite takes a checkpoint folder and a report."""
+"""What `make bench` measures. A suite takes a report, and most take a checkpoint folder."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from tests.bench import (
     cpu,
     decoding,
     determinism,
+    families,
+    gpt2_shapes,
     images,
     matrix,
     pacing,
@@ -21,20 +24,25 @@ from tests.support.daemon import Daemon
 
 Suite = Callable[[Path, Report], None]
 
+# These need no checkpoint.
+ON_RANDOM_WEIGHTS: dict[str, Callable[[Report], None]] = {
+    "families": families.families,
+    "heads": gpt2_shapes.heads,
+    "sizes": gpt2_shapes.sizes,
+}
 ON_GPU: dict[str, Suite] = {
     "start": decoding.start,
     "sampling": decoding.sampling,
     "decode": decoding.decode,
     "context": decoding.context,
     "deterministic": determinism.deterministic,
-    "sizes": decoding.sizes,
     "score": scoring.score,
     "rows": rows.rows,
     "cholesky": cholesky.cholesky,
     **matrix.SUITES,
     **images.SUITES,
 }
-ALL: dict[str, Suite] = {
+WITH_CHECKPOINT: dict[str, Suite] = {
     **ON_GPU,
     "calls": calls.calls,
     "http": protocols.http,
@@ -42,8 +50,13 @@ ALL: dict[str, Suite] = {
     "llama": cpu.llama,
     "pacing": pacing.pacing,
 }
+SELF_CONTAINED = {**ON_RANDOM_WEIGHTS, "server": families.other_server}
+ALL = [*WITH_CHECKPOINT, *SELF_CONTAINED]
+NEED_GPU = {*ON_GPU, *ON_RANDOM_WEIGHTS}
+NEED_PEERS = {"rows", "cholesky", "gemm", *images.SUITES, "cpu", "llama"}
 
 
+@functools.cache
 def has_gpu() -> bool:
     with Daemon(device="auto") as daemon, daemon.client() as client:
         return bool(client.info().devices[0]["name"] != "cpu")
