@@ -8,14 +8,14 @@ static bool is_named(const char *candidate, td_text name)
 
 static size_t prefix_size(const td_model *model, td_text name)
 {
-    const size_t size = model->optional_prefix ? strlen(model->optional_prefix) : 0;
+    const size_t size = model->naming.prefix ? strlen(model->naming.prefix) : 0;
 
-    return size > 0 && name.size > size && memcmp(name.data, model->optional_prefix, size) == 0
-               ? size
-               : 0;
+    return size > 0 && name.size > size && memcmp(name.data, model->naming.prefix, size) == 0 ? size
+                                                                                              : 0;
 }
 
-td_status td_model_find_weight(size_t *index, const td_model *model, td_text name, td_error *error)
+td_status td_model_find_weight(size_t *index, int *part, const td_model *model, td_text name,
+                               td_error *error)
 {
     const size_t skipped = prefix_size(model, name);
     const td_text wanted = {name.data + skipped, name.size - skipped};
@@ -26,10 +26,13 @@ td_status td_model_find_weight(size_t *index, const td_model *model, td_text nam
                        model->name);
     }
     for (*index = 0; *index < model->weight_count; ++*index) {
-        if (is_named(model->weights[*index].name, wanted)) {
-            return TD_OK;
+        for (*part = 0; *part < model->weights[*index].part_count; ++*part) {
+            if (is_named(model->weights[*index].parts[*part].name, wanted)) {
+                return TD_OK;
+            }
         }
     }
     return td_fail(error, TD_NOT_FOUND, "%s has no weight named '%.*s'; its first is %s",
-                   model->name, (int)TD_MIN(name.size, 128), name.data, model->weights[0].name);
+                   model->name, (int)TD_MIN(name.size, 128), name.data,
+                   model->weights[0].parts[0].name);
 }

@@ -72,7 +72,9 @@ td_model_info td_model_describe(const td_model *model)
     };
 
     for (size_t i = 0; i < model->weight_count; i++) {
-        info.parameters += (int64_t)model->weights[i].rows * model->weights[i].columns;
+        const td_recipe *weight = &model->weights[i];
+
+        info.parameters += weight->values ? 0 : (int64_t)weight->rows * weight->columns;
     }
     return info;
 }

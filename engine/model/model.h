@@ -14,6 +14,21 @@
 
 #define TD_MAX_END_TOKENS 256
 
+// How a family's checkpoints name their tensors. All but the prefix are names that follow it.
+typedef struct {
+    const char *prefix;   // transformers' own, which clients may put before a weight's name too
+    const char *anchor;   // a tensor that is always stored, and so shows a checkpoint's prefix
+    const char *heads[2]; // the names that the head may have
+    bool is_tied;         // the config says that the head is the embedding
+
+    // A stored tensor whose name begins with one of these must be used.
+    const char *modules[5];
+
+    // How the names of a layer after the last would begin, and the setting that rules them out.
+    char surplus_layer[32];
+    const char *layers_key;
+} td_naming;
+
 typedef struct {
     char *name;
     char *source;
@@ -21,8 +36,9 @@ typedef struct {
     td_fingerprint fingerprint;
     struct td_unet *unet; // NULL in a language model. With one, all that follows is zero
 
-    const char *optional_prefix; // that clients may put before its weights' names
-    td_checkpoint *checkpoint;   // NULL once it is loaded
+    td_naming naming;
+    bool overflows_f16;        // its family is known to
+    td_checkpoint *checkpoint; // NULL once it is loaded
     td_model_shape shape;
 
     td_recipe *weights;
@@ -49,8 +65,10 @@ void td_model_limit_context(td_model *model, int context);
 // Refuses a U-Net.
 td_status td_require_language(const td_model *model, td_error *error);
 
-// By its name in the checkpoint, with or without the prefix that some checkpoints have.
-td_status td_model_find_weight(size_t *index, const td_model *model, td_text name, td_error *error);
+// Finds a stored tensor, with or without the prefix that some checkpoints have: the weight that
+// holds it, and which part of that it is.
+td_status td_model_find_weight(size_t *index, int *part, const td_model *model, td_text name,
+                               td_error *error);
 
 // For tensor ops, given the weights on a device.
 td_model_view td_model_view_of(const td_model *model, const td_weight *weights);

@@ -3,18 +3,12 @@
 
 #include <malloc.h>
 
-#include "engine/model/arch/gpt2.h"
+#include "engine/model/arch/families.h"
 #include "engine/model/arch/unet.h"
+#include "engine/model/binding.h"
 #include "engine/model/precision.h"
 #include "engine/model/vocabulary.h"
 #include "proto/core/alloc.h"
-
-static const struct {
-    const char *model_type;
-    void (*build)(td_builder *builder);
-} architectures[] = {
-    {"gpt2", td_build_gpt2},
-};
 
 td_text td_default_model_name(td_text source)
 {
@@ -30,38 +24,18 @@ td_text td_default_model_name(td_text source)
     return td_without_unet_suffix((td_text){source.data + start, end - start});
 }
 
-static td_status build(td_builder *builder)
-{
-    // Checkpoints from before the key existed are all GPT-2.
-    const char *model_type = td_config_string(builder, "model_type", "gpt2");
-
-    if (td_config_value(builder, "quantization_config")) {
-        return td_fail(builder->error, TD_UNSUPPORTED,
-                       "config.json: quantization_config is not supported");
-    }
-    for (size_t i = 0; i < TD_COUNT(architectures); i++) {
-        if (strcmp(model_type, architectures[i].model_type) == 0) {
-            builder->model->architecture = architectures[i].model_type;
-            architectures[i].build(builder);
-            return builder->status;
-        }
-    }
-    return td_fail(builder->error, TD_UNSUPPORTED,
-                   "config.json: model_type '%s' is not supported; gpt2 is", model_type);
-}
-
 // All that depends on the weights' values.
-static td_status examine_weights(td_builder *builder, td_bounds *bounds, td_dtype dtype,
-                                 td_readers readers, td_error *error)
+static td_status examine_weights(td_model *model, const td_name_prefix *prefix, td_bounds *bounds,
+                                 td_dtype dtype, td_readers readers, td_error *error)
 {
-    td_model *model = builder->model;
-
-    TD_TRY(td_bounds_prepare(bounds, model, error));
+    TD_TRY(td_bounds_prepare(bounds, model, dtype, error));
     TD_TRY(
         td_scan_tensors(td_checkpoint_shards(model->checkpoint), bounds->squares, readers, error));
-    TD_TRY(td_settle_head(builder));
+    TD_TRY(td_settle_head(model, prefix, error));
     for (size_t i = 0; i < model->weight_count; i++) {
-        TD_TRY(td_check_finite(model->weights[i].tensor, error));
+        for (int j = 0; j < model->weights[i].part_count; j++) {
+            TD_TRY(td_check_finite(model->weights[i].parts[j].tensor, error));
+        }
     }
     return td_choose_dtype(model, bounds, dtype, error);
 }
@@ -69,7 +43,7 @@ static td_status examine_weights(td_builder *builder, td_bounds *bounds, td_dtyp
 static td_status read_checkpoint(td_model *model, td_dtype dtype, td_readers readers,
                                  td_error *error)
 {
-    td_builder builder = {.model = model, .error = error};
+    td_name_prefix prefix;
     td_bounds bounds = {0};
 
     if (td_is_unet_source(model->source)) {
@@ -78,10 +52,11 @@ static td_status read_checkpoint(td_model *model, td_dtype dtype, td_readers rea
                             error);
     }
     TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
-    TD_TRY(build(&builder));
+    TD_TRY(td_build_network(model, td_checkpoint_config(model->checkpoint), error));
+    TD_TRY(td_bind_weights(&prefix, model, error));
     TD_TRY(td_load_vocabulary(model, error));
 
-    const td_status status = examine_weights(&builder, &bounds, dtype, readers, error);
+    const td_status status = examine_weights(model, &prefix, &bounds, dtype, readers, error);
     td_bounds_free(&bounds);
     TD_TRY(status);
     return td_checkpoint_fingerprint(&model->fingerprint, model->checkpoint, error);
@@ -114,7 +89,9 @@ td_status td_model_release_files(td_model *model, td_error *error)
         return td_error_prefix(error, "model %s", model->name);
     }
     for (size_t i = 0; i < model->weight_count; i++) {
-        model->weights[i].tensor = NULL;
+        for (int j = 0; j < model->weights[i].part_count; j++) {
+            model->weights[i].parts[j].tensor = NULL;
+        }
     }
     td_checkpoint_close(model->checkpoint);
     model->checkpoint = NULL;
@@ -130,13 +107,9 @@ void td_model_close(td_model *model)
         td_tokenizer_free(model->tokenizer);
     }
     td_checkpoint_close(model->checkpoint);
-    for (size_t i = 0; i < model->weight_count; i++) {
-        td_free(model->weights[i].name);
-    }
+    td_free_network(model);
     td_unet_free(model->unet);
     td_free(model->silent_tokens);
-    td_free(model->ops);
-    td_free(model->weights);
     td_free(model->source);
     td_free(model->name);
 }

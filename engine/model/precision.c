@@ -6,7 +6,10 @@
 //   |w . y| <= sqrt(width) (|w * gain| + |w * bias|) <= sqrt(2 width sum(w^2 (gain^2 + bias^2)))
 //
 // That bounds queries, keys and values. It bounds what attention gives, which is a mean of values,
-// and the hidden activations, since no activation function makes a value larger.
+// and the hidden activations, since no activation function makes a value larger. A gated one is at
+// most the product of its two rows' bounds. A head's norm gives at most sqrt(head size) |gain|, and
+// a rotation multiplies the larger of a pair by at most sqrt(2) times its scale. What joins the
+// residual stream, normed or not, is f32.
 #include "engine/model/precision.h"
 
 #include <math.h>
@@ -26,11 +29,27 @@ static double larger(double a, double b)
     return isnan(a) || a > b ? a : b;
 }
 
-static td_square_sums *squares_of(const td_bounds *bounds, const td_model *model, int weight)
+static td_square_sums *squares_of(const td_bounds *bounds, const td_model *model,
+                                  const td_part *part)
 {
-    const td_shards *shards = td_checkpoint_shards(model->checkpoint);
+    return &bounds->squares[part->tensor - td_checkpoint_shards(model->checkpoint)->tensors];
+}
 
-    return &bounds->squares[model->weights[weight].tensor - shards->tensors];
+static td_status ask_for_squares(td_square_sums *squares, const td_recipe *matrix,
+                                 const td_part *part, const float *gain, const float *bias,
+                                 td_error *error)
+{
+    if (!squares->scales) {
+        *squares = (td_square_sums){TD_NEW(float, matrix->columns), TD_NEW(double, part->outputs),
+                                    matrix->transposed};
+    }
+    if (!squares->scales || !squares->sums) {
+        return td_fail_memory(error);
+    }
+    for (int i = 0; i < matrix->columns; i++) {
+        squares->scales[i] += gain[i] * gain[i] + bias[i] * bias[i];
+    }
+    return TD_OK;
 }
 
 // `norm` has room for the op's gain and its bias.
@@ -43,33 +62,44 @@ static td_status add_op(td_bounds *bounds, const td_model *model, const td_step_
     const float *bias = norm[1].data;
     const double longest = sqrt(matrix->columns);
 
-    TD_TRY(td_make_weights(norm, recipes, 2, TD_F32, (td_readers){.threads = 1}, error));
+    memset(norm[1].data, 0, matrix->columns * sizeof(float));
+    TD_TRY(td_make_weights(norm, recipes, op->norm.kind == TD_LAYER_NORM ? 2 : 1, TD_F32,
+                           (td_readers){.threads = 1}, error));
     for (int i = 0; i < matrix->columns; i++) {
         bounds->normed = larger(bounds->normed, longest * fabsf(gain[i]) + fabsf(bias[i]));
     }
     if (op->kind == TD_STEP_HEAD) {
         return TD_OK; // logits are f32
     }
-
-    td_square_sums *squares = squares_of(bounds, model, op->matrix);
-    if (!squares->scales) {
-        *squares = (td_square_sums){TD_NEW(float, matrix->columns), TD_NEW(double, matrix->rows),
-                                    matrix->transposed};
-    }
-    if (!squares->scales || !squares->sums) {
-        return td_fail_memory(error);
-    }
-    for (int i = 0; i < matrix->columns; i++) {
-        squares->scales[i] += gain[i] * gain[i] + bias[i] * bias[i];
+    for (const td_part *part = matrix->parts; part < matrix->parts + matrix->part_count; part++) {
+        TD_TRY(ask_for_squares(squares_of(bounds, model, part), matrix, part, gain, bias, error));
     }
     return TD_OK;
 }
 
-td_status td_bounds_prepare(td_bounds *bounds, const td_model *model, td_error *error)
+static bool is_stored_as(const td_model *model, td_dtype dtype)
+{
+    for (size_t i = 0; i < model->weight_count; i++) {
+        const td_recipe *weight = &model->weights[i];
+
+        for (int j = 0; weight->kind == TD_WEIGHT_MATRIX && j < weight->part_count; j++) {
+            if (weight->parts[j].tensor->header->dtype != dtype) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+td_status td_bounds_prepare(td_bounds *bounds, const td_model *model, td_dtype wanted,
+                            td_error *error)
 {
     const size_t count = td_checkpoint_shards(model->checkpoint)->tensor_count;
     const int width = td_padded(model->shape.width);
 
+    if (wanted != TD_DTYPE_NONE || model->overflows_f16 || is_stored_as(model, TD_BF16)) {
+        return TD_OK;
+    }
     bounds->squares = TD_NEW(td_square_sums, count);
     if (!bounds->squares) {
         return td_fail_memory(error);
@@ -100,21 +130,70 @@ void td_bounds_free(td_bounds *bounds)
     td_free(bounds->squares);
 }
 
-double td_largest_activation(const td_bounds *bounds, const td_model *model)
+static double largest_element(const td_recipe *weight)
+{
+    double largest = 0;
+
+    for (int i = 0; i < weight->part_count; i++) {
+        largest = larger(largest, weight->parts[i].tensor->largest);
+    }
+    return largest + weight->adds_one;
+}
+
+// Of one output of one part, in a product that follows a norm.
+static double bound_output(const td_bounds *bounds, const td_model *model, const td_step_op *op,
+                           int part, int output)
+{
+    const td_recipe *matrix = &model->weights[op->matrix];
+    const double sum = squares_of(bounds, model, &matrix->parts[part])->sums[output];
+
+    return sqrt((op->norm.kind == TD_LAYER_NORM ? 2 : 1) * sum * matrix->columns) +
+           (op->has_bias ? model->weights[op->bias].parts[part].tensor->largest : 0);
+}
+
+static double bound_product(const td_bounds *bounds, const td_model *model, const td_step_op *op)
+{
+    const td_recipe *matrix = &model->weights[op->matrix];
+    double largest = 0;
+
+    for (int part = 0; part < matrix->part_count; part++) {
+        for (int output = 0; output < matrix->parts[part].outputs; output++) {
+            const double own = bound_output(bounds, model, op, part, output);
+            const double gate =
+                op->gated && part == 1 ? bound_output(bounds, model, op, 0, output) : 0;
+
+            largest = larger(largest, larger(own, own * gate));
+        }
+    }
+    return largest;
+}
+
+// `raw` bounds what the attention reads.
+static double bound_heads(const td_model *model, const td_step_op *op, double raw)
+{
+    const double unrotated = op->query_norm.kind == TD_NO_NORM
+                                 ? raw
+                                 : sqrt(model->shape.head_size) *
+                                       larger(largest_element(&model->weights[op->query_norm.gain]),
+                                              largest_element(&model->weights[op->key_norm.gain]));
+
+    return unrotated * (op->rotary.pairs > 0 ? fmax(M_SQRT2 * op->rotary.scale, 1) : 1);
+}
+
+// No activation that is stored in the model's dtype exceeds this, for any input.
+static double largest_activation(const td_bounds *bounds, const td_model *model)
 {
     double largest = bounds->normed;
+    double raw = 0;
 
     for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
         if (op->kind == TD_STEP_LINEAR && is_normed(op)) {
-            const td_recipe *matrix = &model->weights[op->matrix];
-            const double *sums = squares_of(bounds, model, op->matrix)->sums;
-            double sum = 0;
+            const double product = bound_product(bounds, model, op);
 
-            for (int row = 0; row < matrix->rows; row++) {
-                sum = larger(sum, sums[row]);
-            }
-            largest = larger(largest, sqrt(2 * sum * matrix->columns) +
-                                          model->weights[op->bias].tensor->largest);
+            raw = op->sink == TD_TO_RAW ? product : raw;
+            largest = larger(largest, product);
+        } else if (op->kind == TD_STEP_ATTENTION && td_reads_raw(op)) {
+            largest = larger(largest, bound_heads(model, op, raw));
         }
     }
     return largest;
@@ -125,23 +204,13 @@ static const td_stored_tensor *find_beyond_f16(const td_model *model)
     for (size_t i = 0; i < model->weight_count; i++) {
         const td_recipe *weight = &model->weights[i];
 
-        if (weight->kind == TD_WEIGHT_MATRIX && weight->tensor->largest > TD_F16_MAX) {
-            return weight->tensor;
+        for (int j = 0; weight->kind == TD_WEIGHT_MATRIX && j < weight->part_count; j++) {
+            if (weight->parts[j].tensor->largest > TD_F16_MAX) {
+                return weight->parts[j].tensor;
+            }
         }
     }
     return NULL;
-}
-
-static bool is_stored_as(const td_model *model, td_dtype dtype)
-{
-    for (size_t i = 0; i < model->weight_count; i++) {
-        const td_recipe *weight = &model->weights[i];
-
-        if (weight->kind == TD_WEIGHT_MATRIX && weight->tensor->header->dtype != dtype) {
-            return false;
-        }
-    }
-    return true;
 }
 
 // The bound is far above what most inputs reach, so it does not overrule a wanted f16.
@@ -151,9 +220,10 @@ td_status td_choose_dtype(td_model *model, const td_bounds *bounds, td_dtype wan
     const td_stored_tensor *beyond = find_beyond_f16(model);
 
     if (wanted == TD_DTYPE_NONE) {
-        const bool fits = !beyond && td_largest_activation(bounds, model) <= F16_ACTIVATION_LIMIT;
+        const bool fits =
+            bounds->squares && !beyond && largest_activation(bounds, model) <= F16_ACTIVATION_LIMIT;
 
-        wanted = fits && !is_stored_as(model, TD_BF16) ? TD_F16 : TD_BF16;
+        wanted = fits ? TD_F16 : TD_BF16;
     }
     if (wanted == TD_F16 && beyond) {
         return td_fail(error, TD_INVALID_ARGUMENT,

@@ -9,17 +9,16 @@
 typedef struct {
     td_square_sums *squares; // for td_scan_tensors to fill
     size_t count;
-    double normed; // bounds every element that a norm gives
+    double normed; // bounds every element that a norm of the residual gives
 } td_bounds;
 
-// For a model that is built. Free the bounds even if this fails.
-td_status td_bounds_prepare(td_bounds *bounds, const td_model *model, td_error *error);
+// For a model whose weights have their tensors. If the dtype does not depend on a bound, this asks
+// for no squares. `wanted` may be TD_DTYPE_NONE, for "auto". Free the bounds even if this fails.
+td_status td_bounds_prepare(td_bounds *bounds, const td_model *model, td_dtype wanted,
+                            td_error *error);
 void td_bounds_free(td_bounds *bounds);
 
-// After the scan: no activation that is stored in the model's dtype exceeds this, for any input.
-double td_largest_activation(const td_bounds *bounds, const td_model *model);
-
-// `wanted` may be TD_DTYPE_NONE, for "auto".
+// After the scan.
 td_status td_choose_dtype(td_model *model, const td_bounds *bounds, td_dtype wanted,
                           td_error *error);
 

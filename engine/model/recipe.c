@@ -11,6 +11,23 @@
 
 // ---- Layout ----
 
+td_shape td_part_shape(const td_recipe *recipe, const td_part *part)
+{
+    return recipe->kind == TD_WEIGHT_VECTOR ? (td_shape){1, {part->outputs}}
+           : recipe->transposed             ? (td_shape){2, {recipe->columns, part->outputs}}
+                                            : (td_shape){2, {part->outputs, recipe->columns}};
+}
+
+int td_part_start(const td_recipe *recipe, int part)
+{
+    int start = 0;
+
+    for (int i = 0; i < part; i++) {
+        start += recipe->arrangement == TD_INTERLEAVED ? 1 : recipe->parts[i].outputs;
+    }
+    return start;
+}
+
 td_weight td_weight_layout(const td_recipe *recipe)
 {
     return (td_weight){
@@ -44,54 +61,46 @@ void *td_piece_place(const td_piece *piece, const td_weight *weight)
 
 // ---- Making a piece ----
 
-// The piece's rectangle in the stored tensor.
+// A rectangle of a stored tensor.
 typedef struct {
+    const td_stored_tensor *tensor;
     td_dtype dtype;
     size_t top;
     size_t left;
     size_t rows;
     size_t columns;
     size_t width; // of the tensor
-} stored_part;
+} stored_block;
 
-static stored_part stored_part_of(const td_piece *piece)
+static td_status read_block(char *out, stored_block block, td_error *error)
 {
-    const td_recipe *recipe = piece->recipe;
-    const td_dtype dtype = recipe->tensor->header->dtype;
+    const size_t element = td_dtype_size(block.dtype);
+    const size_t rows_at_once = block.columns == block.width ? block.rows : 1;
 
-    return recipe->transposed ? (stored_part){dtype,          piece->left, piece->top,
-                                              piece->columns, piece->rows, recipe->rows}
-                              : (stored_part){dtype,       piece->top,     piece->left,
-                                              piece->rows, piece->columns, recipe->columns};
-}
-
-static td_status read_part(char *out, const td_stored_tensor *tensor, stored_part part,
-                           td_error *error)
-{
-    const size_t element = td_dtype_size(part.dtype);
-    const size_t rows_at_once = part.columns == part.width ? part.rows : 1;
-
-    for (size_t row = 0; row < part.rows; row += rows_at_once) {
-        TD_TRY(td_stored_read(tensor, out + row * part.columns * element,
-                              ((part.top + row) * part.width + part.left) * element,
-                              rows_at_once * part.columns * element, error));
+    for (size_t row = 0; row < block.rows; row += rows_at_once) {
+        TD_TRY(td_stored_read(block.tensor, out + row * block.columns * element,
+                              ((block.top + row) * block.width + block.left) * element,
+                              rows_at_once * block.columns * element, error));
     }
     return TD_OK;
 }
 
 static void convert(const td_piece *piece, char *out, size_t pitch, const char *in,
-                    stored_part part)
+                    stored_block block)
 {
     const td_vector_kernels *vector = td_best_vector_kernels();
-    const size_t from_size = td_dtype_size(part.dtype);
+    const size_t from_size = td_dtype_size(block.dtype);
     const size_t to_size = td_dtype_size(piece->dtype);
     float line[16 * TD_PADDING];
 
-    for (size_t row = 0; row < part.rows; row++) {
-        for (size_t left = 0; left < part.columns; left += TD_COUNT(line)) {
-            const size_t count = TD_MIN(part.columns - left, TD_COUNT(line));
+    for (size_t row = 0; row < block.rows; row++) {
+        for (size_t left = 0; left < block.columns; left += TD_COUNT(line)) {
+            const size_t count = TD_MIN(block.columns - left, TD_COUNT(line));
 
-            vector->widen(line, in + (row * part.columns + left) * from_size, part.dtype, count);
+            vector->widen(line, in + (row * block.columns + left) * from_size, block.dtype, count);
+            for (size_t i = 0; piece->recipe->adds_one && i < count; i++) {
+                line[i] += 1;
+            }
             vector->narrow(out + row * pitch + left * to_size, line, piece->dtype, count);
         }
     }
@@ -99,22 +108,22 @@ static void convert(const td_piece *piece, char *out, size_t pitch, const char *
 
 // A square at a time, which stays in the cache.
 static void convert_transposed(const td_piece *piece, char *out, size_t pitch, const char *in,
-                               stored_part part)
+                               stored_block block)
 {
     const td_vector_kernels *vector = td_best_vector_kernels();
-    const size_t from_size = td_dtype_size(part.dtype);
+    const size_t from_size = td_dtype_size(block.dtype);
     const size_t to_size = td_dtype_size(piece->dtype);
     float square[TD_PADDING][TD_PADDING] = {0};
     float line[TD_PADDING];
 
-    for (size_t left = 0; left < part.columns; left += TD_PADDING) {
-        for (size_t top = 0; top < part.rows; top += TD_PADDING) {
-            const size_t rows = TD_MIN(part.rows - top, TD_PADDING);
-            const size_t columns = TD_MIN(part.columns - left, TD_PADDING);
+    for (size_t left = 0; left < block.columns; left += TD_PADDING) {
+        for (size_t top = 0; top < block.rows; top += TD_PADDING) {
+            const size_t rows = TD_MIN(block.rows - top, TD_PADDING);
+            const size_t columns = TD_MIN(block.columns - left, TD_PADDING);
 
             for (size_t i = 0; i < rows; i++) {
-                vector->widen(square[i], in + ((top + i) * part.columns + left) * from_size,
-                              part.dtype, columns);
+                vector->widen(square[i], in + ((top + i) * block.columns + left) * from_size,
+                              block.dtype, columns);
             }
             for (size_t j = 0; j < columns; j++) {
                 for (size_t i = 0; i < TD_PADDING; i++) {
@@ -126,19 +135,105 @@ static void convert_transposed(const td_piece *piece, char *out, size_t pitch, c
     }
 }
 
+static td_status make_block(const td_piece *piece, char *out, size_t pitch, stored_block block,
+                            char *scratch, td_error *error)
+{
+    const td_recipe *recipe = piece->recipe;
+    const size_t row_bytes = block.columns * td_dtype_size(block.dtype);
+    const bool is_copy = !recipe->transposed && !recipe->adds_one && block.dtype == piece->dtype;
+
+    if (is_copy && pitch == row_bytes) {
+        return read_block(out, block, error);
+    }
+    TD_TRY(read_block(scratch, block, error));
+    if (!is_copy) {
+        (recipe->transposed ? convert_transposed : convert)(piece, out, pitch, scratch, block);
+        return TD_OK;
+    }
+    for (size_t row = 0; row < block.rows; row++) {
+        memcpy(out + row * pitch, scratch + row * row_bytes, row_bytes);
+    }
+    return TD_OK;
+}
+
+// Where an output of a weight is stored, and how many follow it there without a gap.
+typedef struct {
+    const td_part *part;
+    int first;
+    int count;
+} stored_run;
+
+static stored_run find_run(const td_recipe *recipe, int output)
+{
+    const td_part *part = recipe->parts;
+
+    if (recipe->arrangement == TD_INTERLEAVED) {
+        const int first = output / recipe->part_count;
+
+        return (stored_run){part + output % recipe->part_count, first, part->outputs - first};
+    }
+    if (recipe->arrangement == TD_BY_HEAD) {
+        const int size = recipe->head_size;
+        const int third = part->outputs / 3;
+        const int head = output % third / size;
+
+        return (stored_run){part, (3 * head + output / third) * size + output % size,
+                            size - output % size};
+    }
+    for (; output >= part->outputs; part++) {
+        output -= part->outputs;
+    }
+    return (stored_run){part, output, part->outputs - output};
+}
+
+// A vector is made as a matrix of one column. Interleaved parts take one sweep each.
+static td_status make_runs(const td_piece *piece, char *out, size_t pitch, char *scratch,
+                           td_error *error)
+{
+    const td_recipe *recipe = piece->recipe;
+    const bool is_vector = recipe->kind == TD_WEIGHT_VECTOR;
+    const int first = is_vector ? piece->left : piece->top;
+    const int count = is_vector ? piece->columns : piece->rows;
+    const int step = recipe->arrangement == TD_INTERLEAVED ? recipe->part_count : 1;
+    stored_block block = {.columns = 1, .width = 1};
+
+    if (is_vector) {
+        pitch = td_dtype_size(piece->dtype);
+    } else {
+        block = (stored_block){
+            .left = piece->left, .columns = piece->columns, .width = recipe->columns};
+    }
+    for (int sweep = 0; sweep < step; sweep++) {
+        for (int done = sweep; done < count; done += (int)block.rows * step) {
+            const stored_run run = find_run(recipe, first + done);
+
+            block.tensor = run.part->tensor;
+            block.dtype = block.tensor->header->dtype;
+            block.top = run.first;
+            block.rows = TD_MIN(run.count, TD_DIVIDE_UP(count - done, step));
+            TD_TRY(make_block(piece, out + done * pitch, step * pitch, block, scratch, error));
+        }
+    }
+    return TD_OK;
+}
+
 td_status td_piece_make(const td_piece *piece, void *out, size_t pitch, void *scratch,
                         td_error *error)
 {
     const td_recipe *recipe = piece->recipe;
-    const stored_part part = stored_part_of(piece);
 
-    if (!recipe->transposed && part.dtype == piece->dtype &&
-        pitch == part.columns * td_dtype_size(part.dtype)) {
-        return read_part(out, recipe->tensor, part, error);
+    if (recipe->values) {
+        memcpy(out, recipe->values + piece->left, piece->columns * sizeof(float));
+        return TD_OK;
     }
-    TD_TRY(read_part(scratch, recipe->tensor, part, error));
-    (recipe->transposed ? convert_transposed : convert)(piece, out, pitch, scratch, part);
-    return TD_OK;
+    if (!recipe->transposed) {
+        return make_runs(piece, out, pitch, scratch, error);
+    }
+
+    const td_stored_tensor *tensor = recipe->parts[0].tensor;
+    const stored_block block = {tensor,         tensor->header->dtype, piece->left, piece->top,
+                                piece->columns, piece->rows,           recipe->rows};
+    return make_block(piece, out, pitch, block, scratch, error);
 }
 
 // ---- All pieces ----

@@ -1,9 +1,8 @@
 // How each weight is made from what a checkpoint stores. The host follows every recipe, piece by
 // piece, so a back end only says where a piece goes.
 //
-// A piece passes through these stages: read, widen to f32, transpose, narrow. A change of values,
-// such as adding one or quantizing, is one more stage. Joining or interleaving tensors changes only
-// which pieces there are and where each lands.
+// A piece is a rectangle of the weight, made from runs of stored rows. Rows that already have the
+// right type are only copied. Any others are widened to f32, changed, and narrowed.
 #ifndef TD_MODEL_RECIPE_H
 #define TD_MODEL_RECIPE_H
 
@@ -17,15 +16,46 @@ typedef enum {
     TD_WEIGHT_MATRIX, // [outputs, inputs], in the model's dtype
 } td_weight_kind;
 
+// How the outputs of a weight's parts are ordered. Outputs are rows, or the elements of a vector.
+typedef enum {
+    TD_JOINED,      // one part after another
+    TD_INTERLEAVED, // one of each part in turn
+    TD_BY_HEAD, // of one part, stored as [heads, 3, head size], and held as [3, heads, head size]
+} td_arrangement;
+
+#define TD_MAX_PARTS 3
+
+// A stored tensor, as part of a weight.
+typedef struct {
+    char *name; // by which clients read it
+    int outputs;
+    const td_stored_tensor *tensor; // NULL once the model is loaded
+} td_part;
+
 typedef struct {
     td_weight_kind kind;
     int rows;
     int columns;
-    bool transposed; // the checkpoint holds it as [columns, rows]
+    bool transposed; // the checkpoint holds it as [columns, rows]. Only with one part
+    bool adds_one;   // to every element
+    td_arrangement arrangement;
+    int head_size; // for TD_BY_HEAD
 
-    char *name;                     // by which clients read it
-    const td_stored_tensor *tensor; // NULL once the model is loaded
+    td_part parts[TD_MAX_PARTS];
+    int part_count;
+    float *values; // of a vector that is computed, and has no parts
 } td_recipe;
+
+static inline int td_recipe_outputs(const td_recipe *recipe)
+{
+    return recipe->kind == TD_WEIGHT_VECTOR ? recipe->columns : recipe->rows;
+}
+
+// As the checkpoint has it.
+td_shape td_part_shape(const td_recipe *recipe, const td_part *part);
+
+// The weight's output that is a part's first.
+int td_part_start(const td_recipe *recipe, int part);
 
 // How a back end holds the weight, in a model of `dtype`. The layout has no data yet.
 td_weight td_weight_layout(const td_recipe *recipe);

@@ -1,7 +1,8 @@
 // Shows a model's resident weights as tensors, laid out as in its checkpoint.
 //
-// One that the device holds padded or transposed is copied. The copy counts as the client's, and
-// lasts for as long as the client goes on using weights, or until its memory is needed.
+// One that the device holds padded, transposed, reordered or joined to others is copied. The copy
+// counts as the client's, and lasts for as long as the client goes on using weights, or until its
+// memory is needed.
 #include "engine/tensor/session.h"
 
 // Replaces the weight's tensor with what an op makes of it.
@@ -24,25 +25,67 @@ static td_status rearrange(td_session *session, td_kept *weight, td_op_id id,
     return TD_OK;
 }
 
+static td_status slice(td_session *session, td_kept *weight, int axis, int start, int stop,
+                       int step, td_error *error)
+{
+    const td_given_attribute given[] = {
+        {{"axis", 4}, TD_GIVEN_INTEGER, .integer = axis},
+        {{"start", 5}, TD_GIVEN_INTEGER, .integer = start},
+        {{"stop", 4}, TD_GIVEN_INTEGER, .integer = stop},
+        {{"step", 4}, TD_GIVEN_INTEGER, .integer = step},
+    };
+
+    return rearrange(session, weight, TD_OP_slice, given, TD_COUNT(given), error);
+}
+
+// Takes a part's outputs, in their stored order, from all that the weight has along its first axis.
+static td_status take_part(td_session *session, td_kept *weight, const td_recipe *recipe, int part,
+                           td_error *error)
+{
+    const int outputs = recipe->parts[part].outputs;
+
+    if (recipe->part_count > 1) {
+        const int start = td_part_start(recipe, part);
+        const int step = recipe->arrangement == TD_INTERLEAVED ? recipe->part_count : 1;
+
+        return slice(session, weight, 0, start, start + outputs * step, step, error);
+    }
+    if (recipe->arrangement == TD_BY_HEAD) {
+        const td_given_attribute axes = {
+            {"axes", 4}, TD_GIVEN_INTEGERS, .integers = {3, {1, 0, 2}}};
+        const td_shape shape = weight->tensor.shape;
+        const int heads = outputs / 3 / recipe->head_size;
+
+        weight->tensor.shape =
+            (td_shape){3, {3, heads, td_element_count(&weight->tensor) / 3 / heads}};
+        TD_TRY(rearrange(session, weight, TD_OP_transpose, &axes, 1, error));
+        weight->tensor.shape = shape;
+    }
+    return TD_OK;
+}
+
 static td_status lay_out(td_session *session, td_kept *weight, const td_resident *resident,
-                         size_t index, td_error *error)
+                         size_t index, int part, td_error *error)
 {
     const td_recipe *recipe = &resident->model->weights[index];
     const td_weight *held = &resident->view.weights[index];
+    const bool is_vector = recipe->kind == TD_WEIGHT_VECTOR;
 
+    // The sum was rounded, so subtracting would not give the stored values back.
+    if (recipe->adds_one) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "the device holds 1 + this gain, and not the stored values. Read those from "
+                       "the checkpoint");
+    }
     weight->tensor = (td_tensor){
         .dtype = td_weight_dtype(recipe, resident->model->shape.dtype),
-        .shape = {2, {recipe->rows, held->columns}},
+        .shape = is_vector ? (td_shape){1, {recipe->columns}}
+                           : (td_shape){2, {recipe->rows, held->columns}},
         .data = held->data,
     };
-    if (recipe->kind == TD_WEIGHT_VECTOR) {
-        weight->tensor.shape = (td_shape){1, {recipe->columns}};
-        return TD_OK;
-    }
-    if (held->columns != recipe->columns) {
-        const td_given_attribute stop = {{"stop", 4}, TD_GIVEN_INTEGER, .integer = recipe->columns};
-
-        TD_TRY(rearrange(session, weight, TD_OP_slice, &stop, 1, error));
+    TD_TRY(take_part(session, weight, recipe, part, error));
+    if (!is_vector && held->columns != recipe->columns) {
+        TD_TRY(slice(session, weight, 1, 0, recipe->columns, 1, error));
     }
     return recipe->transposed ? rearrange(session, weight, TD_OP_transpose, NULL, 0, error) : TD_OK;
 }
@@ -53,9 +96,10 @@ static td_status add(td_session *session, td_kept **added, td_text name, td_erro
     const td_text model = {name.data, (size_t)(colon - name.data)};
     const td_resident *resident;
     size_t index;
+    int part;
 
     TD_TRY(td_find_resident(&resident, session->device, model, error));
-    TD_TRY(td_model_find_weight(&index, resident->model,
+    TD_TRY(td_model_find_weight(&index, &part, resident->model,
                                 (td_text){colon + 1, name.size - model.size - 1}, error));
 
     *added = td_names_add(&session->weights, name, sizeof(td_kept));
@@ -63,7 +107,7 @@ static td_status add(td_session *session, td_kept **added, td_text name, td_erro
         return td_fail_memory(error);
     }
     (*added)->read_by = session->jobs_ended;
-    if (lay_out(session, *added, resident, index, error) != TD_OK) {
+    if (lay_out(session, *added, resident, index, part, error) != TD_OK) {
         td_block_free(&(*added)->block, &session->account);
         td_names_remove(&session->weights, *added);
         return td_error_prefix(error, "%.*s", TD_NAME_TEXT(name));

@@ -154,7 +154,7 @@ def test_a_hub_id_is_found_in_the_cache(check, tiny_checkpoint, tmp_path):
         ({"activation_function": "mish"}, "activation_function 'mish' is not supported"),
         ({"add_cross_attention": True}, "add_cross_attention is not supported"),
         ({"pruned_heads": {"0": [1]}}, "pruned_heads is not supported"),
-        ({"model_type": "llama"}, "model_type 'llama' is not supported"),
+        ({"model_type": "mamba"}, "model_type 'mamba' is not supported"),
         ({"quantization_config": {"bits": 4}}, "quantization_config is not supported"),
         ({"tie_word_embeddings": False}, "no tensor lm_head.weight"),
         ({"n_layer": 3}, "no tensor h.2."),

@@ -1,9 +1,10 @@
-"""Makes GPT-2 checkpoints with seeded random weights.
+"""Makes checkpoints with seeded random weights.
 
 The weights are scaled so that mistakes show: attention is sharp, positions weigh as much as tokens,
 no bias or gain is trivial, and the next-token distribution is peaked.
 """
 
+import functools
 import json
 import struct
 from collections.abc import Callable, Mapping
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tests.support.bpe import describe_tokenizer, write_json, write_tokenizer
+from tests.support.decoders import DEFAULTS, Decoder
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -50,7 +52,9 @@ def make_checkpoint(
     """Writes a checkpoint into `folder`, which is made if need be, and returns it.
 
     shape           a key of SHAPES
-    config          keys of config.json to override. The weights and the tokenizer follow them
+    config          keys of config.json to override. The weights and the tokenizer follow them.
+                    With the model_type of another family, it is the whole config, and `shape`,
+                    `prefix`, `tied` and `masks` do not apply
     dtype           "F32", "F16", "BF16" or "F64"
     prefix          before the name of every tensor but the head, such as "transformer."
     tied            False stores a separate lm_head.weight
@@ -64,22 +68,27 @@ def make_checkpoint(
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    settings: dict[str, Any] = {
+    is_decoder = (config or {}).get("model_type") in DEFAULTS
+    gpt2 = {
         "model_type": "gpt2",
         "architectures": ["GPT2LMHeadModel"],
         "activation_function": "gelu_new",
         "layer_norm_epsilon": 1e-5,
         **SHAPES[shape],
         **({} if tied else {"tie_word_embeddings": False}),
-        **(config or {}),
     }
+    settings: dict[str, Any] = {**({} if is_decoder else gpt2), **(config or {})}
     token_count = settings["vocab_size"]
     settings["vocab_size"] += padding
     settings.setdefault("eos_token_id", token_count - 1)
     settings.setdefault("bos_token_id", settings["eos_token_id"])
     write_json(folder / "config.json", settings)
 
-    tensors = _random_tensors(settings, np.random.default_rng(seed), prefix, tied)
+    generator = np.random.default_rng(seed)
+    if is_decoder:
+        tensors = _decoder_tensors(Decoder(settings), generator)
+    else:
+        tensors = _gpt2_tensors(settings, generator, prefix, tied)
     if masks:
         tensors |= _mask_buffers(settings, prefix)
     if edit_tensors:
@@ -97,15 +106,22 @@ def make_checkpoint(
     return folder
 
 
-def _random_tensors(
+def _normal(generator: np.random.Generator, deviation: float, *shape: int) -> NDArray[np.float32]:
+    return generator.standard_normal(shape, np.float32) * np.float32(deviation)
+
+
+def _final_scale(generator: np.random.Generator, width: int) -> NDArray[np.float32]:
+    """Without the random signs, a tied head would mostly predict the token that it was given."""
+    return (generator.choice([-1, 1], width) * LOGIT_DEVIATION / width**0.5).astype(np.float32)
+
+
+def _gpt2_tensors(
     config: Mapping[str, Any], generator: np.random.Generator, prefix: str, tied: bool
 ) -> Tensors:
     width = config["n_embd"]
     inner = config.get("n_inner") or 4 * width
     tensors: Tensors = {}
-
-    def normal(deviation: float, *shape: int) -> NDArray[np.float32]:
-        return generator.standard_normal(shape, np.float32) * np.float32(deviation)
+    normal = functools.partial(_normal, generator)
 
     def add_norm(name: str) -> None:
         tensors[f"{name}.weight"] = 1 + normal(0.2, width)
@@ -125,14 +141,41 @@ def _random_tensors(
         add_linear(f"h.{layer}.mlp.c_fc", width, inner, 1)
         add_linear(f"h.{layer}.mlp.c_proj", inner, width, 1)
 
-    # Without the random signs, a tied head would mostly predict the token that it was given.
     add_norm("ln_f")
-    scale = generator.choice([-1, 1], width) * LOGIT_DEVIATION / width**0.5
-    tensors["ln_f.weight"] *= scale.astype(np.float32)
-    tensors["ln_f.bias"] *= scale.astype(np.float32)
+    scale = _final_scale(generator, width)
+    tensors["ln_f.weight"] *= scale
+    tensors["ln_f.bias"] *= scale
 
     head = {} if tied else {"lm_head.weight": normal(1, config["vocab_size"], width)}
     return {prefix + name: tensor for name, tensor in tensors.items()} | head
+
+
+def _decoder_tensors(net: Decoder, generator: np.random.Generator) -> Tensors:
+    tensors: Tensors = {}
+    normal = functools.partial(_normal, generator)
+
+    def add_norm(name: str, size: int, scale: NDArray[np.float32] | float = 1) -> None:
+        tensors[f"{name}.weight"] = (1 + normal(0.2, size)) * scale - int(net.is_gemma)
+        if net.is_neox:
+            tensors[f"{name}.bias"] = normal(0.2, size) * scale
+
+    # Gemma multiplies its embedding by the square root of the width.
+    size = net.width**-0.5 if net.is_gemma else 1
+    tensors[f"{net.tokens}.weight"] = normal(size, net.config["vocab_size"], net.width)
+    for layer in range(net.layers):
+        for name, columns in net.norms().items():
+            add_norm(f"layers.{layer}.{name}", columns, 1.3 if "self_attn" in name else 1)
+        for name, (outputs, inputs, has_bias) in net.products().items():
+            gain = 1.3 if name.endswith(("q_proj", "k_proj", "query_key_value")) else 1
+            tensors[f"layers.{layer}.{name}.weight"] = normal(gain / inputs**0.5, outputs, inputs)
+            if has_bias:
+                tensors[f"layers.{layer}.{name}.bias"] = normal(0.2, outputs)
+    add_norm(net.final_norm, net.width, _final_scale(generator, net.width) / np.float32(size))
+
+    tensors = {net.prefix + name: tensor for name, tensor in tensors.items()}
+    if not net.is_tied:
+        tensors[f"{net.head}.weight"] = normal(size, net.config["vocab_size"], net.width)
+    return tensors
 
 
 def _mask_buffers(config: Mapping[str, Any], prefix: str) -> Tensors:

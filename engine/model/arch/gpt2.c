@@ -4,8 +4,6 @@
 #include <math.h>
 #include <stdio.h>
 
-#define HEAD "lm_head.weight"
-
 typedef struct {
     td_builder *builder;
     char scope[48]; // the prefix of the layer being added
@@ -16,31 +14,6 @@ typedef struct {
     bool scale_by_layer;
 } gpt2;
 
-static td_activation read_activation(td_builder *builder)
-{
-    static const struct {
-        const char *name;
-        td_activation activation;
-    } known[] = {
-        {"gelu_new", TD_GELU_TANH},  {"gelu_pytorch_tanh", TD_GELU_TANH},
-        {"gelu_fast", TD_GELU_TANH}, {"gelu", TD_GELU},
-        {"relu", TD_RELU},           {"silu", TD_SILU},
-        {"swish", TD_SILU},
-    };
-    const char *name = td_config_string(builder, "activation_function", "gelu_new");
-
-    for (size_t i = 0; i < TD_COUNT(known); i++) {
-        if (strcmp(name, known[i].name) == 0) {
-            return known[i].activation;
-        }
-    }
-    td_build_fail(builder, TD_UNSUPPORTED,
-                  "config.json: activation_function '%s' is not supported; gelu_new, "
-                  "gelu_pytorch_tanh, gelu_fast, gelu, relu, silu and swish are",
-                  name);
-    return TD_GELU_TANH;
-}
-
 // transformers takes each size under GPT-2's name for it or under the common one, which wins.
 static int read_size(td_builder *builder, const char *key, const char *common_key, int fallback)
 {
@@ -49,7 +22,8 @@ static int read_size(td_builder *builder, const char *key, const char *common_ke
 
 static void read_shape(td_model_shape *shape, td_builder *builder)
 {
-    shape->layers = read_size(builder, "n_layer", "num_hidden_layers", 12);
+    shape->layers =
+        td_config_layers(builder, "num_hidden_layers", td_config_layers(builder, "n_layer", 12));
     shape->width = read_size(builder, "n_embd", "hidden_size", 768);
     shape->heads = read_size(builder, "n_head", "num_attention_heads", 12);
     shape->context = read_size(builder, "n_positions", "max_position_embeddings", 1024);
@@ -63,12 +37,10 @@ static void read_shape(td_model_shape *shape, td_builder *builder)
                       "config.json: n_embd %d is not a multiple of n_head %d", shape->width,
                       shape->heads);
     }
-    if (td_config_flag(builder, "add_cross_attention", false)) {
-        td_build_fail(builder, TD_UNSUPPORTED, "config.json: add_cross_attention is not supported");
-    }
-    if (json_object_size(td_config_value(builder, "pruned_heads")) > 0) {
-        td_build_fail(builder, TD_UNSUPPORTED, "config.json: pruned_heads is not supported");
-    }
+    td_config_refuse(builder, "add_cross_attention",
+                     td_config_flag(builder, "add_cross_attention", false));
+    td_config_refuse(builder, "pruned_heads",
+                     json_object_size(td_config_value(builder, "pruned_heads")) > 0);
 }
 
 static int add_vector(const gpt2 *net, int size, const char *module, const char *name)
@@ -125,27 +97,41 @@ static void add_layer(gpt2 *net, const td_model_shape *shape, int layer)
                (td_step_op){.source = TD_FROM_HIDDEN, .sink = TD_TO_RESIDUAL});
 }
 
+// Stored masks, and whatever else a layer holds, are passed over.
+static void name_model(td_builder *builder)
+{
+    td_model *model = builder->model;
+
+    model->architecture = "gpt2";
+    model->naming = (td_naming){
+        .prefix = "transformer.",
+        .anchor = "wpe.weight",
+        .heads = {"lm_head.weight"},
+        .is_tied = td_config_flag(builder, "tie_word_embeddings", true),
+        .modules = {"lm_head.bias"},
+        .layers_key = "n_layer",
+    };
+    snprintf(model->naming.surplus_layer, sizeof model->naming.surplus_layer, "h.%d.ln_1.weight",
+             model->shape.layers);
+}
+
 void td_build_gpt2(td_builder *builder)
 {
     td_model_shape *shape = &builder->model->shape;
     gpt2 net = {.builder = builder};
 
-    td_find_prefix(builder, "transformer.", "wpe.weight");
     read_shape(shape, builder);
+    name_model(builder);
     net.epsilon = td_config_positive(builder, "layer_norm_epsilon", 1e-5f);
-    net.activation = read_activation(builder);
+    net.activation = td_config_activation(builder, "activation_function", "gelu_new");
     net.scale_by_head_size = td_config_flag(builder, "scale_attn_weights", true);
     net.scale_by_layer = td_config_flag(builder, "scale_attn_by_inverse_layer_idx", false);
 
-    // A tied pair is saved once, under either name.
-    const bool tied = td_config_flag(builder, "tie_word_embeddings", true);
-    const bool head_only =
-        tied && !td_has_tensor(builder, "wte.weight") && td_has_tensor(builder, HEAD);
     const td_recipe tokens = {TD_WEIGHT_MATRIX, .rows = shape->vocabulary, .columns = shape->width};
     const td_recipe positions = {TD_WEIGHT_TABLE, .rows = shape->context, .columns = shape->width};
 
     td_step_op embed = {.kind = TD_STEP_EMBED, .scale = 1, .has_positions = true};
-    embed.matrix = td_add_weight(builder, tokens, "%s", head_only ? HEAD : "wte.weight");
+    embed.matrix = td_add_weight(builder, tokens, "wte.weight");
     embed.positions = td_add_weight(builder, positions, "wpe.weight");
     td_add_op(builder, embed);
 
@@ -156,17 +142,6 @@ void td_build_gpt2(td_builder *builder)
     net.scope[0] = '\0';
     td_step_op head =
         normed(&net, "ln_f", (td_step_op){.kind = TD_STEP_HEAD, .sink = TD_TO_LOGITS});
-    head.matrix = td_add_head(builder, embed.matrix, tied, HEAD);
+    head.matrix = td_add_head(builder, embed.matrix);
     td_add_op(builder, head);
-
-    char surplus[64];
-    snprintf(surplus, sizeof surplus, "h.%d.ln_1.weight", shape->layers);
-    if (td_has_tensor(builder, surplus)) {
-        td_build_fail(builder, TD_INVALID_ARGUMENT,
-                      "the checkpoint has tensor %s, but config.json has n_layer %d", surplus,
-                      shape->layers);
-    }
-    if (td_has_tensor(builder, "lm_head.bias")) {
-        td_build_fail(builder, TD_UNSUPPORTED, "tensor lm_head.bias is not supported");
-    }
 }

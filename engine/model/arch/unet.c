@@ -216,7 +216,8 @@ static td_status read_network(td_unet *net, reader *self, td_dtype dtype, td_rea
         return td_fail_memory(error);
     }
     TD_TRY(read_settings(self, error));
-    TD_TRY(td_shards_find_prefix(&self->prefix, &self->file, "", "down.0.conv1.weight", error));
+    TD_TRY(
+        td_find_name_prefix(&self->prefix, self->file.by_name, "", "down.0.conv1.weight", error));
     TD_TRY(find_depth(self, error));
     TD_TRY(td_scan_tensors(&self->file, NULL, readers, error));
     TD_TRY(take_layers(self, error));

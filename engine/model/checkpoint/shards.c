@@ -82,36 +82,6 @@ td_status td_shards_fail_missing(const td_shards *shards, const char *prefix, co
 
 // ---- Names ----
 
-// What torch.compile, DistributedDataParallel, FSDP, activation checkpointing and Lightning call
-// the module that they wrap, which may be the whole network or any part of it.
-static bool is_wrapper(const char *part, size_t size)
-{
-    static const char *const wrappers[] = {"_orig_mod.", "module.", "_fsdp_wrapped_module.",
-                                           "_checkpoint_wrapped_module.", "_forward_module."};
-
-    for (size_t i = 0; i < TD_COUNT(wrappers); i++) {
-        if (strlen(wrappers[i]) == size && memcmp(part, wrappers[i], size) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
-static void remove_wrappers(char *name)
-{
-    char *out = name;
-
-    for (size_t size; *name; name += size) {
-        size = strcspn(name, ".");
-        size += name[size] == '.';
-        if (!is_wrapper(name, size)) {
-            memmove(out, name, size);
-            out += size;
-        }
-    }
-    *out = '\0';
-}
-
 // Of two tensors with one plain name, the one that is stored under it wins.
 static td_status add_name(td_shards *shards, const char *plain, size_t index, td_error *error)
 {
@@ -139,7 +109,7 @@ static td_status name_tensors(td_shards *shards, td_error *error)
         if (!plain) {
             return td_fail_memory(error);
         }
-        remove_wrappers(plain);
+        td_remove_wrappers(plain);
 
         const td_status status = add_name(shards, plain, i, error);
         td_free(plain);
@@ -153,45 +123,6 @@ const td_stored_tensor *td_shards_find(const td_shards *shards, const char *name
     const json_t *index = json_object_get(shards->by_name, name);
 
     return index ? &shards->tensors[json_integer_value(index)] : NULL;
-}
-
-td_status td_shards_find_prefix(td_name_prefix *prefix, const td_shards *shards, const char *usual,
-                                const char *name, td_error *error)
-{
-    const char *const preferred[] = {usual, ""};
-    const char *found = NULL;
-    const char *plain;
-    json_t *index;
-
-    for (size_t i = 0; i < TD_COUNT(preferred); i++) {
-        char whole[2 * sizeof prefix->text];
-
-        snprintf(prefix->text, sizeof prefix->text, "%s", preferred[i]);
-        snprintf(whole, sizeof whole, "%s%s", prefix->text, name);
-        if (td_shards_find(shards, whole)) {
-            return TD_OK;
-        }
-    }
-    json_object_foreach (shards->by_name, plain, index) {
-        const size_t size = strlen(plain) - TD_MIN(strlen(plain), strlen(name));
-
-        if (size == 0 || plain[size - 1] != '.' || strcmp(plain + size, name) != 0) {
-            continue;
-        }
-        if (found) {
-            return td_fail(error, TD_INVALID_ARGUMENT,
-                           "the checkpoint holds more than one network: it has both %.200s and "
-                           "%.200s. Save only the one to serve",
-                           found, plain);
-        }
-        if (size >= sizeof prefix->text) {
-            return td_fail(error, TD_UNSUPPORTED, "the prefix of tensor %.200s has over %zu bytes",
-                           plain, sizeof prefix->text - 1);
-        }
-        found = plain;
-        snprintf(prefix->text, sizeof prefix->text, "%.*s", (int)size, plain);
-    }
-    return TD_OK;
 }
 
 // ---- Tensors ----

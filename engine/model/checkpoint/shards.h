@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "engine/files/file.h"
+#include "engine/model/checkpoint/names.h"
 #include "proto/core/safetensors.h"
 #include "proto/core/tensor.h"
 
@@ -48,23 +49,12 @@ void td_shards_close(td_shards *shards);
 
 td_status td_shards_check_unchanged(const td_shards *shards, td_error *error);
 
-// By its plain name: the stored one, without the parts that PyTorch's wrappers add, such as
-// `_orig_mod.`. NULL if there is none.
+// By its plain name. NULL if there is none.
 const td_stored_tensor *td_shards_find(const td_shards *shards, const char *name);
 
 // Fails for a tensor that is needed, and was found neither with the prefix nor without.
 td_status td_shards_fail_missing(const td_shards *shards, const char *prefix, const char *name,
                                  td_error *error);
-
-// A module that held the network may have put any prefix before its names. This finds the prefix of
-// the tensor `name`, which is "" if there is no such tensor. If several have that name, the prefix
-// is `usual` or "", or else this fails.
-typedef struct {
-    char text[256];
-} td_name_prefix;
-
-td_status td_shards_find_prefix(td_name_prefix *prefix, const td_shards *shards, const char *usual,
-                                const char *name, td_error *error);
 
 td_shape td_stored_shape(const td_stored_tensor *tensor);
 

@@ -10,13 +10,23 @@
 static void check_weight(const td_model *model, size_t index)
 {
     const td_recipe *weight = &model->weights[index];
-    const td_safetensor *tensor = weight->tensor->header;
-    const td_text name = {weight->name, strlen(weight->name)};
     td_error error;
     size_t found;
+    int found_part;
+    int outputs = 0;
 
-    REQUIRE(tensor->size == td_dtype_size(tensor->dtype) * weight->rows * weight->columns);
-    REQUIRE(td_model_find_weight(&found, model, name, &error) == TD_OK && found == index);
+    for (int i = 0; i < weight->part_count; i++) {
+        const td_part *part = &weight->parts[i];
+        const td_safetensor *tensor = part->tensor->header;
+        const td_text name = {part->name, strlen(part->name)};
+        const size_t inputs = weight->kind == TD_WEIGHT_VECTOR ? 1 : (size_t)weight->columns;
+
+        REQUIRE(tensor->size == td_dtype_size(tensor->dtype) * part->outputs * inputs);
+        REQUIRE(td_model_find_weight(&found, &found_part, model, name, &error) == TD_OK);
+        REQUIRE(found == index && found_part == i);
+        outputs += part->outputs;
+    }
+    REQUIRE(weight->values || outputs == td_recipe_outputs(weight));
 }
 
 static void check_op(const td_model *model, const td_step_op *op)
@@ -37,7 +47,7 @@ static void check_model(const td_model *model)
 {
     const td_model_shape *shape = &model->shape;
 
-    REQUIRE(shape->heads > 0 && shape->heads * shape->head_size == shape->width);
+    REQUIRE(shape->heads > 0 && shape->head_size > 0 && shape->heads % shape->kv_heads == 0);
     REQUIRE(shape->sampled_vocabulary > 0 && shape->sampled_vocabulary <= shape->vocabulary);
     REQUIRE(model->start_token >= -1 && model->start_token < shape->vocabulary);
     for (int i = 0; i < model->end_token_count; i++) {
@@ -56,10 +66,11 @@ static void check_model(const td_model *model)
 static bool is_new(const td_model *model)
 {
     static uint64_t seen[1 << 14];
-    const uint64_t hash = fuzz_hash(&model->shape, sizeof model->shape) +
-                          fuzz_hash(model->ops, model->op_count * sizeof(td_step_op)) +
-                          fuzz_hash(&model->weights[0].tensor->header->dtype, sizeof(td_dtype)) *
-                              (uint64_t)(model->start_token + 2);
+    const uint64_t hash =
+        fuzz_hash(&model->shape, sizeof model->shape) +
+        fuzz_hash(model->ops, model->op_count * sizeof(td_step_op)) +
+        fuzz_hash(&model->weights[0].parts[0].tensor->header->dtype, sizeof(td_dtype)) *
+            (uint64_t)(model->start_token + 2);
     uint64_t *place = &seen[hash % TD_COUNT(seen)];
     const bool was_seen = *place == hash;
 
