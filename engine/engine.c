@@ -2,6 +2,7 @@
 #include "engine/engine.h"
 
 #include "engine/catalog/catalog.h"
+#include "engine/decode/stops.h"
 #include "engine/pool/plan_lines.h"
 #include "proto/core/alloc.h"
 
@@ -272,9 +273,9 @@ void td_engine_let_go(td_engine *engine, td_served *model)
     td_catalog_release(&engine->catalog, model);
 }
 
-bool td_served_is_end_token(const td_served *model, int32_t id)
+bool td_served_is_in_text(const td_served *model, const td_generate *call, int32_t id)
 {
-    return td_model_is_end_token(&model->model, id);
+    return td_is_in_reply_text(&model->model, call, id);
 }
 
 td_text td_served_piece(const td_served *model, int32_t id)

@@ -83,8 +83,8 @@ void td_engine_let_go(td_engine *engine, td_served *model);
 // The bytes that an id stands for, which may be part of a character. With no data if it has none.
 td_text td_served_piece(const td_served *model, int32_t id);
 
-// A model may have several. None of them is part of a reply's text.
-bool td_served_is_end_token(const td_served *model, int32_t id);
+// Whether the text of this call's reply has the token's bytes. By default, it lacks end tokens.
+bool td_served_is_in_text(const td_served *model, const td_generate *call, int32_t id);
 
 // ---- State ----
 

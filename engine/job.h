@@ -14,6 +14,7 @@
 #define TD_MAX_LOGIT_BIASES 4096
 #define TD_MAX_STOPS 64
 #define TD_MAX_STOP_BYTES 1024
+#define TD_MAX_STOP_TOKENS 256
 #define TD_MAX_SALT_BYTES 256
 
 // A digest of a model's weights, settings and tokenizer, as 32 hexadecimal digits.
@@ -54,6 +55,11 @@ typedef struct {
     uint64_t value;
 } td_seed;
 
+typedef struct {
+    bool given;
+    bool value;
+} td_optional_bool;
+
 typedef enum {
     TD_TRUNCATE_NONE,
     TD_TRUNCATE_LEFT,
@@ -74,6 +80,7 @@ typedef struct {
     bool special;
     bool add_special_tokens;
     int64_t max_tokens;         // >= 0
+    int64_t min_tokens;         // >= 0
     double temperature;         // >= 0, and finite like every real here; 0 is greedy
     int64_t top_k;              // >= 0; 0 is off
     double top_p;               // 0 to 1
@@ -84,6 +91,9 @@ typedef struct {
     td_token_values logit_bias; // at most TD_MAX_LOGIT_BIASES; finite, or -inf to ban an id
     td_seed seed;               // the engine chooses one that is not given
     td_texts stop;              // at most TD_MAX_STOPS, of 1 to TD_MAX_STOP_BYTES bytes each
+    td_tokens stop_token_ids;   // at most TD_MAX_STOP_TOKENS
+    bool include_stop_str_in_output;
+    td_optional_bool skip_special_tokens; // if not given, the text lacks only end tokens
     bool ignore_eos;
     td_truncate truncate;
     bool logprobs;

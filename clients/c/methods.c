@@ -183,6 +183,25 @@ static void add_sampling(td_record *args, const tensord_generate_options *option
     }
 }
 
+static void add_stops(td_record *args, const tensord_generate_options *options)
+{
+    if (options->stop_count > 0) {
+        td_pack_array(td_pack_key(args, "stop"), options->stop_count);
+    }
+    for (size_t i = 0; i < options->stop_count; i++) {
+        td_pack_string(args->out, options->stop[i]);
+    }
+    if (options->stop_token_count > 0) {
+        add_prompt(args, "stop_token_ids",
+                   tensord_tokens(options->stop_token_ids, options->stop_token_count));
+    }
+    add_int(args, "min_tokens", options->min_tokens, 0);
+    add_bool(args, "include_stop_str_in_output", options->include_stop_str_in_output, false);
+    if (options->has_skip_special_tokens) {
+        td_pack_bool(td_pack_key(args, "skip_special_tokens"), options->skip_special_tokens);
+    }
+}
+
 // A repeat of a stream needs its seed, and the daemon tells its own choice only at the end.
 static void choose_seed(tensord_generate_options *options)
 {
@@ -214,12 +233,7 @@ tensord_status tensord_generate(tensord_call **call, tensord_client *client, ten
     add_bool(&args, "logprobs", given.logprobs, false);
     add_int(&args, "top_logprobs", given.top_logprobs, 0);
     add_bool(&args, "stream", given.stream, false);
-    if (given.stop_count > 0) {
-        td_pack_array(td_pack_key(&args, "stop"), given.stop_count);
-    }
-    for (size_t i = 0; i < given.stop_count; i++) {
-        td_pack_string(args.out, given.stop[i]);
-    }
+    add_stops(&args, &given);
     return td_client_send(call, client, error);
 }
 

@@ -142,6 +142,12 @@ typedef struct {
     int64_t top_logprobs;
     bool add_special_tokens;
     const char *cache_salt; // only calls with the same one share a cached prefix
+    const int32_t *stop_token_ids;
+    size_t stop_token_count;
+    int64_t min_tokens;
+    bool include_stop_str_in_output;
+    bool has_skip_special_tokens; // without it, the text lacks only end tokens
+    bool skip_special_tokens;
 } tensord_generate_options;
 
 enum {
@@ -190,7 +196,8 @@ typedef struct {
     {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL}
 #define TENSORD_GENERATE_DEFAULTS \
     {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
-     128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL}
+     128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL, \
+     NULL, 0, 0, false, false, false}
 // clang-format on
 
 // Each returns once its request is written. On failure `*call` is NULL.

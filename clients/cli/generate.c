@@ -19,7 +19,9 @@ typedef struct {
     tensord_generate_options options;
     td_input input;
     td_strings stops;
+    td_strings stop_ids;
     td_strings biases;
+    bool keeps_special;
     bool is_ids;
     bool echo;
     bool json;
@@ -30,6 +32,7 @@ typedef struct {
 typedef struct {
     td_buffer text;
     int32_t *ids;
+    int32_t *stop_ids;
     tensord_token_value *biases;
     tensord_prompt prompt;
 } request;
@@ -52,30 +55,44 @@ static const char *parse_id(int32_t *id, const char *text)
     return end > text && number >= 0 && number <= INT32_MAX ? end : NULL;
 }
 
-static td_status parse_ids(request *made, td_error *error)
+// Ends `text` with a NUL. The caller frees `*ids`, even after a failure.
+static td_status parse_ids(int32_t **ids, size_t *count, td_buffer *text, const char *advice,
+                           td_error *error)
 {
-    size_t count = 0;
-
-    td_buffer_append(&made->text, "", 1);
-    made->ids = TD_NEW(int32_t, made->text.size / 2);
-    if (made->text.failed || !made->ids) {
+    td_buffer_append(text, "", 1);
+    *ids = TD_NEW(int32_t, text->size / 2);
+    *count = 0;
+    if (text->failed || !*ids) {
         return td_fail_memory(error);
     }
 
-    const char *last = made->text.data + made->text.size - 1;
-    for (const char *at = made->text.data; (at += strspn(at, ID_SEPARATORS)) < last;) {
+    const char *last = text->data + text->size - 1;
+    for (const char *at = text->data; (at += strspn(at, ID_SEPARATORS)) < last;) {
         int32_t id;
         const char *end = parse_id(&id, at);
         if (!end || !strchr(ID_SEPARATORS, *end)) {
-            return td_fail(error, TD_INVALID_ARGUMENT,
-                           "'%.*s' is not a token id; with --ids, a prompt looks like '464 3290'",
-                           (int)TD_MIN(strcspn(at, ID_SEPARATORS), 40), at);
+            return td_fail(error, TD_INVALID_ARGUMENT, "'%.*s' is not a token id; %s",
+                           (int)TD_MIN(strcspn(at, ID_SEPARATORS), 40), at, advice);
         }
-        made->ids[count++] = id;
+        (*ids)[(*count)++] = id;
         at = end;
     }
-    made->prompt = tensord_tokens(made->ids, count);
     return TD_OK;
+}
+
+static td_status parse_stop_ids(request *made, settings *given, td_error *error)
+{
+    td_buffer joined = {0};
+
+    for (size_t i = 0; i < given->stop_ids.count; i++) {
+        td_write(&joined, given->stop_ids.items[i]);
+        td_write(&joined, ",");
+    }
+    const td_status status = parse_ids(&made->stop_ids, &given->options.stop_token_count, &joined,
+                                       "--stop-token-ids takes a list such as 13,198", error);
+    given->options.stop_token_ids = made->stop_ids;
+    td_buffer_free(&joined);
+    return status;
 }
 
 static td_status parse_bias(tensord_token_value *bias, const char *text, td_error *error)
@@ -115,9 +132,20 @@ static td_status prepare(request *made, settings *given, td_error *error)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "--echo goes with neither --ids nor JSON output");
     }
+    if (options->skip_special_tokens && given->keeps_special) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "give --skip-special-tokens or --no-skip-special-tokens, not both");
+    }
+    options->has_skip_special_tokens = options->skip_special_tokens || given->keeps_special;
+    TD_TRY(parse_stop_ids(made, given, error));
     TD_TRY(td_input_read(&made->text, given->input, error));
     if (given->is_ids) {
-        return parse_ids(made, error);
+        size_t count;
+
+        TD_TRY(parse_ids(&made->ids, &count, &made->text,
+                         "with --ids, a prompt looks like '464 3290'", error));
+        made->prompt = tensord_tokens(made->ids, count);
+        return TD_OK;
     }
     made->prompt.text = made->text.size > 0 ? made->text.data : "";
     made->prompt.count = made->text.size;
@@ -228,6 +256,14 @@ static bool parse(settings *given, int *status, int argc, char **argv)
         {"max-tokens", "N", "Stop after N tokens (default: 128)", 'n',
          .count = &options->max_tokens},
         {"stop", "TEXT", "Stop before this text; may be repeated", .strings = &given->stops},
+        {"stop-token-ids", "IDS", "Stop at any of these tokens, such as 13,198",
+         .strings = &given->stop_ids},
+        {"min-tokens", "N", "Let nothing stop the first N tokens", .count = &options->min_tokens},
+        {"include-stop-str-in-output", NULL, "Print the text or the token that stopped it",
+         .on = &options->include_stop_str_in_output},
+        {"skip-special-tokens", NULL, "Print no special token",
+         .on = &options->skip_special_tokens},
+        {"no-skip-special-tokens", NULL, "Print end tokens too", .on = &given->keeps_special},
         {"ignore-eos", NULL, "Go on past the end token", .on = &options->ignore_eos},
         {"temperature", "X", "0 always takes the likeliest token (default: 1)", 't',
          .real = &options->temperature},
@@ -292,8 +328,10 @@ int td_generate_command(int argc, char **argv)
     }
     td_buffer_free(&made.text);
     td_free(made.ids);
+    td_free(made.stop_ids);
     td_free(made.biases);
     td_free(given.stops.items);
+    td_free(given.stop_ids.items);
     td_free(given.biases.items);
     return status;
 }

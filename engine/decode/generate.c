@@ -1,14 +1,11 @@
-// The generate job: its checks, its sampling settings, and the rules that end it.
-#include <stdlib.h>
+// The generate job: its prompt, its sampling settings, and its reply.
 #include <sys/random.h>
 
+#include "engine/decode/biases.h"
 #include "engine/decode/prompt.h"
+#include "engine/decode/stops.h"
 #include "kernels/step/sampling.h"
 #include "proto/core/alloc.h"
-#include "proto/core/utf8.h"
-
-// Settings are held within this, and its inverse, so that the arithmetic on them stays finite.
-#define HUGE_SETTING 1e18
 
 static float clamp(double value, double low, double high)
 {
@@ -18,21 +15,6 @@ static float clamp(double value, double low, double high)
 static size_t input_size(const td_job *job)
 {
     return td_prompt_size(&job->generate.prompt) + job->generate.logit_bias.count;
-}
-
-static td_status check_stops(const td_task *task, td_error *error)
-{
-    const td_texts stops = task->job->generate.stop;
-
-    if (stops.count > 0 && td_require_text(task->model, error) != TD_OK) {
-        return td_error_prefix(error, "stop");
-    }
-    for (size_t i = 0; i < stops.count; i++) {
-        if (td_utf8_valid_prefix(stops.items[i].data, stops.items[i].size) < stops.items[i].size) {
-            return td_fail(error, TD_INVALID_ARGUMENT, "stop[%zu] is not valid UTF-8", i);
-        }
-    }
-    return TD_OK;
 }
 
 // A reply ends with the context.
@@ -100,57 +82,6 @@ static td_status read_prompt(td_task *task, td_error *error)
     return TD_OK;
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    return ((const td_candidate *)a)->id - ((const td_candidate *)b)->id;
-}
-
-// The call's biases on ids that can be sampled, and a ban on each id that has no text.
-static td_status read_biases(td_task *task, td_error *error)
-{
-    const td_model *model = task->model;
-    const td_token_values given = task->job->generate.logit_bias;
-    td_candidate *biases = TD_NEW(td_candidate, given.count + model->silent_count);
-    int count = 0;
-    int banned = 0;
-
-    task->generate.biases = biases;
-    if (!biases) {
-        return td_fail_memory(error);
-    }
-    for (size_t i = 0; i < given.count; i++) {
-        const td_token_value bias = given.items[i];
-
-        if (bias.id < 0 || bias.id >= model->shape.vocabulary) {
-            return td_fail(error, TD_INVALID_ARGUMENT,
-                           "logit_bias has token id %d; the vocabulary of %s is 0 to %d", bias.id,
-                           model->name, model->shape.vocabulary - 1);
-        }
-        biases[i] = (td_candidate){bias.id, fminf(bias.value, (float)HUGE_SETTING)};
-    }
-    qsort(biases, given.count, sizeof *biases, compare_ids);
-    for (size_t i = 0; i < given.count; i++) {
-        if (i + 1 < given.count && biases[i].id == biases[i + 1].id) {
-            return td_fail(error, TD_INVALID_ARGUMENT, "logit_bias has token id %d twice",
-                           biases[i].id);
-        }
-        if (!td_model_is_silent(model, biases[i].id)) {
-            biases[count++] = biases[i];
-        }
-    }
-    for (size_t i = 0; i < model->silent_count; i++) {
-        biases[count++] = (td_candidate){model->silent_tokens[i], -INFINITY};
-    }
-    for (int i = 0; i < count; i++) {
-        banned += biases[i].value == -INFINITY;
-    }
-    if (banned == model->shape.sampled_vocabulary) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "logit_bias bans every token");
-    }
-    task->generate.sampling.bias_count = count;
-    return TD_OK;
-}
-
 static td_status choose_seed(uint64_t *seed, td_seed asked, td_error *error)
 {
     if (asked.given) {
@@ -168,19 +99,20 @@ static td_sampling sampling_for(const td_task *task)
 {
     const td_generate *call = &task->job->generate;
     const td_model_shape *shape = &task->model->shape;
-    const bool greedy = call->temperature < 1 / HUGE_SETTING;
-    const double temperature = fmin(call->temperature, HUGE_SETTING);
+    const bool greedy = call->temperature < 1 / TD_HUGE_SETTING;
+    const double temperature = fmin(call->temperature, TD_HUGE_SETTING);
 
     return (td_sampling){
         .seed = task->result.seed,
         .known = (int32_t)task->input_count,
+        .min_tokens = (int32_t)TD_MIN(call->min_tokens, shape->context),
         .scale = greedy ? 0 : (float)(TD_LOG2_E / temperature),
         .top_k = call->top_k < shape->sampled_vocabulary ? (int32_t)call->top_k : 0,
         .top_p = (float)call->top_p,
         .max_gap = call->min_p > 0 ? (float)(fabs(log(call->min_p)) * temperature) : FLT_MAX,
-        .repetition_penalty = clamp(call->repetition_penalty, 1 / HUGE_SETTING, HUGE_SETTING),
-        .frequency_penalty = clamp(call->frequency_penalty, -HUGE_SETTING, HUGE_SETTING),
-        .presence_penalty = clamp(call->presence_penalty, -HUGE_SETTING, HUGE_SETTING),
+        .repetition_penalty = clamp(call->repetition_penalty, 1 / TD_HUGE_SETTING, TD_HUGE_SETTING),
+        .frequency_penalty = clamp(call->frequency_penalty, -TD_HUGE_SETTING, TD_HUGE_SETTING),
+        .presence_penalty = clamp(call->presence_penalty, -TD_HUGE_SETTING, TD_HUGE_SETTING),
         .top_count = (int32_t)TD_MIN(call->top_logprobs, shape->vocabulary),
         .logprobs = call->logprobs || call->top_logprobs > 0,
     };
@@ -191,11 +123,11 @@ static td_status prepare(td_task *task, td_error *error)
     const td_generate *call = &task->job->generate;
     const td_sampling *sampling = &task->generate.sampling;
 
-    TD_TRY(check_stops(task, error));
+    TD_TRY(td_check_stops(task->model, call, error));
     TD_TRY(read_prompt(task, error));
     TD_TRY(choose_seed(&task->result.seed, call->seed, error));
     task->generate.sampling = sampling_for(task);
-    TD_TRY(read_biases(task, error));
+    TD_TRY(td_read_biases(task, error));
 
     const size_t max_tokens = longest_reply(task);
 
@@ -210,6 +142,7 @@ static td_status prepare(td_task *task, td_error *error)
         .decoding = task->model->tokenizer ? td_tokenizer_decoding(task->model->tokenizer) : NULL,
         .text = task->text,
         .stops = call->stop,
+        .keeps_stop = call->include_stop_str_in_output,
     };
     task->sequence.streams = call->stream;
     task->result.tokens = task->input + task->input_count;
@@ -247,6 +180,7 @@ static void fill_slot(const td_task *task, td_slot slot)
 static bool accept(td_task *task, const td_step_results *results, size_t output)
 {
     const td_candidate chosen = results->chosen[output];
+    const td_generate *call = &task->job->generate;
     const td_model *model = task->model;
     td_result *result = &task->result;
 
@@ -255,9 +189,9 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
     }
     task->input[task->input_count + result->count++] = chosen.id;
 
-    if (td_model_is_end_token(model, chosen.id)) {
-        result->finish_reason = task->job->generate.ignore_eos ? TD_FINISH_LENGTH : TD_FINISH_EOS;
-    } else if (model->tokenizer) {
+    result->finish_reason = td_finish_at(model, call, chosen.id);
+    task->generate.stream.ignores_stops = (int64_t)result->count <= call->min_tokens;
+    if (td_is_in_reply_text(model, call, chosen.id)) {
         if (td_stream_add(&task->generate.stream, chosen.id)) {
             result->finish_reason = TD_FINISH_STOP;
         }

@@ -145,6 +145,7 @@ td_status td_load_vocabulary(td_model *model, td_error *error)
     if (model->tokenizer) {
         TD_TRY(survey_pieces(model, error));
     }
-    model->shape.max_biases = TD_MAX_LOGIT_BIASES + (int)model->silent_count;
+    model->shape.max_biases = TD_MAX_LOGIT_BIASES + TD_MAX_STOP_TOKENS + model->end_token_count +
+                              (int)model->silent_count;
     return TD_OK;
 }

@@ -212,6 +212,9 @@ static td_status read_token(int32_t *id, reader *self, const char *content, cons
         status = td_pieces_define(&vocabulary->spellings, *id,
                                   (td_text){spelling, strlen(spelling)}, true, error);
     }
+    if (status == TD_OK && flag(entry, "special")) {
+        td_pieces_mark_special(&vocabulary->spellings, *id);
+    }
     if (status != TD_OK || !text) {
         td_free(text);
         return status;

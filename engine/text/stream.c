@@ -54,23 +54,28 @@ static void add_byte(td_text_stream *stream, char byte)
 // Ends the text at the first stop string. None can begin in what was released.
 static bool cut_at_stop(td_text_stream *stream)
 {
-    const char *held = stream->text + stream->released;
-    const size_t held_size = stream->size - stream->released;
-    size_t kept = held_size;
+    size_t start = stream->size;
+    size_t size = 0;
 
+    if (stream->ignores_stops) {
+        stream->ignored = stream->size;
+    }
     for (size_t i = 0; i < stream->stops.count; i++) {
         const td_text stop = stream->stops.items[i];
-        const char *found = memmem(held, held_size, stop.data, stop.size);
+        const size_t from =
+            TD_MAX(stream->released, stream->ignored - TD_MIN(stream->ignored, stop.size - 1));
+        const char *found = memmem(stream->text + from, stream->size - from, stop.data, stop.size);
+        const size_t at = found ? (size_t)(found - stream->text) : SIZE_MAX;
 
-        if (found) {
-            kept = TD_MIN(kept, (size_t)(found - held));
+        if (at < start || (at == start && stop.size < size)) {
+            start = at;
+            size = stop.size;
         }
     }
-    if (kept == held_size) {
+    if (size == 0) {
         return false;
     }
-    stream->released += kept;
-    stream->size = stream->released;
+    stream->size = stream->released = start + (stream->keeps_stop ? size : 0);
     stream->partial_size = 0;
     return true;
 }

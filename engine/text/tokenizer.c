@@ -193,6 +193,11 @@ td_text td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id)
     return td_pieces_at(&tokenizer->pipeline.decoding.pieces, id);
 }
 
+bool td_tokenizer_is_special(const td_tokenizer *tokenizer, int32_t id)
+{
+    return td_pieces_is_special(&tokenizer->pipeline.vocabulary.spellings, id);
+}
+
 int32_t td_tokenizer_size(const td_tokenizer *tokenizer)
 {
     return (int32_t)tokenizer->pipeline.decoding.pieces.count;

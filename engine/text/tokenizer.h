@@ -42,6 +42,9 @@ const td_decoding *td_tokenizer_decoding(const td_tokenizer *tokenizer);
 // any id that has no text, `data` is NULL.
 td_text td_tokenizer_piece(const td_tokenizer *tokenizer, int32_t id);
 
+// Whether it is an added token that the files mark as special.
+bool td_tokenizer_is_special(const td_tokenizer *tokenizer, int32_t id);
+
 // One more than the largest id that has text.
 int32_t td_tokenizer_size(const td_tokenizer *tokenizer);
 

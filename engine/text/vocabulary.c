@@ -7,7 +7,8 @@
 #include "proto/core/alloc.h"
 
 struct td_piece {
-    uint32_t start;
+    uint32_t start : 31;
+    uint32_t is_special : 1;
     uint32_t size : 30;
     uint32_t is_defined : 1;
     uint32_t is_added : 1;
@@ -36,6 +37,16 @@ bool td_pieces_is_added(const td_pieces *pieces, int32_t id)
     return pieces->items[id].is_added;
 }
 
+void td_pieces_mark_special(td_pieces *pieces, int32_t id)
+{
+    pieces->items[id].is_special = true;
+}
+
+bool td_pieces_is_special(const td_pieces *pieces, int32_t id)
+{
+    return td_pieces_at(pieces, id).data && pieces->items[id].is_special;
+}
+
 td_status td_pieces_define(td_pieces *pieces, int64_t id, td_text text, bool is_added,
                            td_error *error)
 {
@@ -57,8 +68,10 @@ td_status td_pieces_define(td_pieces *pieces, int64_t id, td_text text, bool is_
         pieces->items[pieces->count++] = (struct td_piece){0};
     }
     memcpy(pieces->bytes + pieces->byte_count, text.data, text.size);
-    pieces->items[id] =
-        (struct td_piece){(uint32_t)pieces->byte_count, (uint32_t)text.size, true, is_added};
+    pieces->items[id] = (struct td_piece){.start = (uint32_t)pieces->byte_count,
+                                          .size = (uint32_t)text.size,
+                                          .is_defined = true,
+                                          .is_added = is_added};
     pieces->byte_count = end;
     return TD_OK;
 }

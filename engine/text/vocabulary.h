@@ -29,6 +29,10 @@ td_text td_pieces_at(const td_pieces *pieces, int32_t id);
 // Whether an id that has text is an added token that the model's own vocabulary lacks.
 bool td_pieces_is_added(const td_pieces *pieces, int32_t id);
 
+// A special token is one that a tokenizer's files mark so. Only an id that has text can be marked.
+void td_pieces_mark_special(td_pieces *pieces, int32_t id);
+bool td_pieces_is_special(const td_pieces *pieces, int32_t id);
+
 typedef struct {
     td_pieces spellings;
     struct td_piece_slot *slots; // a hash table of those that td_vocabulary_add gave

@@ -47,10 +47,18 @@ TD_SHARED bool td_has_penalty(const td_sampling *sampling)
            sampling->presence_penalty != 0;
 }
 
-// Whether any penalty or bias comes between the logits and the draw.
-TD_SHARED bool td_is_adjusted(const td_sampling *sampling)
+// How many of the slot's biases apply to the token that follows `length` others.
+TD_SHARED int td_bias_count(const td_sampling *sampling, int length)
 {
-    return td_has_penalty(sampling) || sampling->bias_count > 0;
+    const bool is_early = length - sampling->known < sampling->min_tokens;
+
+    return sampling->bias_count - (is_early ? 0 : sampling->early_bias_count);
+}
+
+// Whether any penalty or bias comes between the logits and the draw of that token.
+TD_SHARED bool td_is_adjusted(const td_sampling *sampling, int length)
+{
+    return td_has_penalty(sampling) || td_bias_count(sampling, length) > 0;
 }
 
 TD_SHARED float td_penalize(float logit, int32_t tally, const td_sampling *sampling)

@@ -19,8 +19,10 @@ typedef struct {
     float repetition_penalty;
     float frequency_penalty;
     float presence_penalty;
-    int32_t bias_count; // no id appears twice
-    int32_t top_count;  // best candidates to report
+    int32_t bias_count;       // an id appears twice only as a bias and as an early one
+    int32_t early_bias_count; // the last ones, which hold only for the first `min_tokens` samples
+    int32_t min_tokens;
+    int32_t top_count; // best candidates to report
     bool stats;
     bool logprobs; // set whenever top_count or stats is
 } td_sampling;

@@ -31,6 +31,7 @@ typedef struct {
 
 typedef enum {
     TD_TYPE_BOOL,
+    TD_TYPE_OPTIONAL_BOOL,
     TD_TYPE_INT,
     TD_TYPE_REAL,
     TD_TYPE_ID,
@@ -80,6 +81,8 @@ typedef struct {
     }
 
 #define TD_PARAM_BOOL(owner, member, ...) TD_PARAM(owner, member, TD_TYPE_BOOL, bool, __VA_ARGS__)
+#define TD_PARAM_OPTIONAL_BOOL(owner, member, ...)                                                 \
+    TD_PARAM(owner, member, TD_TYPE_OPTIONAL_BOOL, td_optional_bool, __VA_ARGS__)
 #define TD_PARAM_INT(owner, member, ...) TD_PARAM(owner, member, TD_TYPE_INT, int64_t, __VA_ARGS__)
 #define TD_PARAM_REAL(owner, member, ...) TD_PARAM(owner, member, TD_TYPE_REAL, double, __VA_ARGS__)
 #define TD_PARAM_ID(owner, member, ...) TD_PARAM(owner, member, TD_TYPE_ID, uint64_t, __VA_ARGS__)

@@ -74,6 +74,15 @@ static td_status read_bool(const td_argument *argument, td_error *error)
     return TD_OK;
 }
 
+static td_status read_optional_bool(const td_argument *argument, td_error *error)
+{
+    td_optional_bool *flag = argument->field;
+
+    flag->given = true;
+    return read_bool(
+        &(td_argument){argument->param, argument->value, &flag->value, argument->reading}, error);
+}
+
 static td_status read_int(const td_argument *argument, td_error *error)
 {
     int64_t *number = argument->field;
@@ -331,6 +340,7 @@ static td_status read_value(const td_argument *argument, td_error *error)
 
 const td_param_reader td_param_readers[] = {
     [TD_TYPE_BOOL] = {"bool", read_bool},
+    [TD_TYPE_OPTIONAL_BOOL] = {"bool", read_optional_bool},
     [TD_TYPE_INT] = {"int", read_int},
     [TD_TYPE_REAL] = {"real", read_real},
     [TD_TYPE_ID] = {"uint", read_id},

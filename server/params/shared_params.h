@@ -9,7 +9,7 @@
 
 extern const td_param td_call_params[1];      // those that every method takes
 extern const td_param td_job_params[2];       // those that every call on a model takes
-extern const td_param td_sampling_params[11]; // those of a td_generate that HTTP takes too
+extern const td_param td_sampling_params[15]; // those of a td_generate that HTTP takes too
 extern const td_param td_detokenize_params[1];
 
 #endif

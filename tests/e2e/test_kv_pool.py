@@ -106,6 +106,23 @@ def test_with_deterministic_it_gives_the_same_bits(start_daemon, faults, tiny_ch
     assert state(tight)["preemptions"] >= 4
 
 
+def test_a_preempted_call_keeps_its_minimum_and_its_stops(start_daemon, faults, tiny_checkpoint):
+    flags = ["--model", tiny_checkpoint, "--dtype", "f32", "--kv-memory", 10 * PAGE]
+    tight = start_daemon(*flags, **faults.options)
+    args = {"max_tokens": 150, "stop_token_ids": [7], "stream": True}
+    ends = [7, END] * 4
+    calls = [
+        {"prompt": random_ids(5 + 9 * id, id), "min_tokens": 140 + id, "logit_bias": [(end, 99.0)]}
+        | args
+        for id, end in enumerate(ends)
+    ]
+    results, chunks = all_at_once(tight, faults, "generate", calls)
+    for call, end, result, parts in zip(calls, ends, results, chunks, strict=True):
+        assert (len(result["tokens"]), result["tokens"][-1]) == (call["min_tokens"] + 1, end)
+        assert "".join(part["text"] for part in parts) == result["text"]
+    assert state(tight)["preemptions"] >= 4
+
+
 def test_a_preempted_score_scores_each_token_once(start_daemon, faults, tiny_checkpoint):
     # The text takes the seven pages that the reply leaves, and has not ended when that needs more.
     flags = ["--dtype", "f32", "--kv-memory", 8 * PAGE, "--step-tokens", 4]

@@ -67,7 +67,8 @@ def test_every_argument_of_generate_has_a_flag(client):
         "--repetition-penalty 1.5 --frequency-penalty -1 --presence-penalty 2 --seed 0 "
         "--logit-bias 7=-inf --logit-bias 8=1.5 --stop a --stop b --ignore-eos --truncate left "
         "--logprobs --top-logprobs 2 --no-special --timeout-ms 900 --cache-salt ann "
-        "--no-add-special-tokens"
+        "--no-add-special-tokens --stop-token-ids 3,4 --stop-token-ids 5 --min-tokens 6 "
+        "--include-stop-str-in-output --no-skip-special-tokens"
     )
     sent = arguments_sent("generate", "The", *flags.split())
     assert sent == {
@@ -84,6 +85,10 @@ def test_every_argument_of_generate_has_a_flag(client):
         "seed": 0,
         "logit_bias": [[7, float("-inf")], [8, 1.5]],
         "stop": ["a", "b"],
+        "stop_token_ids": [3, 4, 5],
+        "min_tokens": 6,
+        "include_stop_str_in_output": True,
+        "skip_special_tokens": False,
         "ignore_eos": True,
         "truncate": "left",
         "logprobs": True,

@@ -24,6 +24,10 @@ class GenerateOptions(CallOptions, total=False):
     logit_bias: Mapping[int, float] | Sequence[tuple[int, float]] | None
     seed: int | None
     stop: str | Sequence[str] | None
+    stop_token_ids: Sequence[int] | None
+    min_tokens: int | None
+    include_stop_str_in_output: bool | None
+    skip_special_tokens: bool | None
     ignore_eos: bool | None
     truncate: Literal["left"] | None
     logprobs: bool | None

@@ -43,9 +43,12 @@ static const td_sampling *sampling_of(const td_cuda_runner *runner, td_row row)
     return td_slot_at(runner->base.slots, &runner->model->shape, row.slot).sampling;
 }
 
-static bool is_greedy(const td_sampling *sampling)
+static bool is_greedy(const td_cuda_runner *runner, td_row row)
 {
-    return sampling->scale == 0 && !sampling->logprobs && !td_is_adjusted(sampling);
+    const td_sampling *sampling = sampling_of(runner, row);
+
+    return sampling->scale == 0 && !sampling->logprobs &&
+           !td_is_adjusted(sampling, row.position + 1);
 }
 
 // Whether all that an output needs is the log-probability of a token that was given.
@@ -105,7 +108,7 @@ void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, cons
     flight->outputs = size.outputs;
     size.outputs = set_plain_outputs_apart(flight, runner, step);
     for (td_step_entry *entry = entries; entry < entries + size.outputs; entry++) {
-        entry->greedy = is_greedy(sampling_of(runner, entries[entry->output].row));
+        entry->greedy = is_greedy(runner, entries[entry->output].row);
     }
     flight->step.size = bucket_of(size);
     flight->step.splits = td_cuda_splits_for(&runner->state, longest_context(step));

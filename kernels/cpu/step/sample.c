@@ -22,7 +22,7 @@ static const float *adjust(float *adjusted, const float *logits, int count, td_s
 {
     const td_sampling *sampling = slot.sampling;
 
-    if (!td_is_adjusted(sampling)) {
+    if (!td_is_adjusted(sampling, length)) {
         return logits;
     }
     memcpy(adjusted, logits, count * sizeof(float));
@@ -39,7 +39,7 @@ static const float *adjust(float *adjusted, const float *logits, int count, td_s
             adjusted[id] = td_penalize(logits[id], tallies[id], sampling);
         }
     }
-    for (int i = 0; i < sampling->bias_count; i++) {
+    for (int i = 0; i < td_bias_count(sampling, length); i++) {
         adjusted[slot.biases[i].id] += slot.biases[i].value;
     }
     return adjusted;

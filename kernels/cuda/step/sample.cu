@@ -141,8 +141,8 @@ __device__ bool adjust(float *adjusted, const float *logits, int count, td_slot 
         adjusted[id] = td_penalize(logit, __float_as_int(adjusted[id]), &sampling);
     });
     __syncthreads();
-    for (int i = threadIdx.x; i < sampling.bias_count; i += THREADS) {
-        adjusted[slot.biases[i].id] += slot.biases[i].value;
+    for (int i = threadIdx.x; i < td_bias_count(&sampling, length); i += THREADS) {
+        atomicAdd(&adjusted[slot.biases[i].id], slot.biases[i].value); // an id may come twice
     }
     return __syncthreads_and(finite);
 }
@@ -376,7 +376,7 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
         td_candidate best;
         bool finite;
 
-        if (td_is_adjusted(&sampling)) {
+        if (td_is_adjusted(&sampling, length)) {
             finite = adjust(memory.adjusted + row_start, logits, count, slot, sampling, length);
             weighed = memory.adjusted + row_start;
             best = block_best(own_best(weighed, count, NO_CEILING));

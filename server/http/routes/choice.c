@@ -14,7 +14,7 @@ typedef struct {
     td_choice *choice;
     const td_result *result;
     size_t index;
-    bool is_in_text; // a generated end token is not
+    bool is_in_text; // a generated end token, for one, is not
 } entry;
 
 typedef void entry_writer(td_buffer *out, const entry *token);
@@ -181,7 +181,8 @@ static void write_list(td_buffer *out, const char *key, entry_writer *write, td_
     for (size_t i = choice->call->sent_tokens; i < generated->count; i++) {
         td_write_comma(out);
         write(out, &(entry){model, choice, generated, i,
-                            !td_served_is_end_token(model, generated->tokens[i])});
+                            td_served_is_in_text(model, &choice->call->spec.job.generate,
+                                                 generated->tokens[i])});
     }
     td_write(out, "]");
 }
