@@ -214,7 +214,8 @@ static td_status read_tokenizer(reader *self, json_t **rest, td_error *error)
     TD_TRY(read_object(self, false, error));
     copy_up_to(self, self->cursor.end);
 
-    const td_status status = td_json_parse(rest, (td_text){self->rest, self->rest_size}, 0, &cause);
+    const td_status status =
+        td_json_parse_python(rest, (td_text){self->rest, self->rest_size}, 0, &cause);
     return status == TD_OK              ? TD_OK
            : status == TD_OUT_OF_MEMORY ? td_fail_memory(error)
                                         : fail_syntax(error);
