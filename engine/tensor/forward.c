@@ -140,8 +140,8 @@ static td_status check(td_session *session, const td_job *job, td_error *error)
     session->work.call = (td_op_call){.model = &resident->view};
     TD_TRY(check_layers(&job->forward, resident->model, error));
     TD_TRY(read_prompt(&tokens, &session->work, resident->model, &job->forward, error));
-    session->work.seconds = td_forward_seconds(&resident->model->shape, (int64_t)tokens.count,
-                                               &session->device->lane->speed);
+    session->work.seconds =
+        td_forward_seconds(&resident->view, (int64_t)tokens.count, &session->device->lane->speed);
     return add_operands(session, &job->forward, tokens, error);
 }
 

@@ -205,29 +205,56 @@ static double attended(const td_op_call *call, const td_device_speed *speed)
     return attention_seconds(&attention, speed) + streamed(call, speed);
 }
 
-// `x` is [batch, time, width].
-static double layer_seconds(const td_model_shape *shape, const td_shape *x,
-                            const td_device_speed *speed)
+// A product with a matrix of `outputs` rows, and the passes over what it reads and writes.
+static double linear_seconds(td_dtype dtype, int64_t rows, int64_t inputs, int64_t outputs,
+                             const td_device_speed *speed)
 {
-    const int64_t rows = td_count_between(x, 0, 2);
-    const int64_t width = x->dims[2];
-    const int64_t features = 4 * width + 2 * (int64_t)shape->hidden_width;
+    return product_seconds(rows, inputs, outputs, product_rate(dtype, false, speed)) +
+           2 / speed->launches + 6 * (double)rows * (double)(inputs + outputs) / speed->bytes;
+}
+
+// `x` is [batch, time, width]. A `window` of 0 is none.
+static double self_attention_seconds(const td_model_shape *shape, int window, const td_shape *x,
+                                     const td_device_speed *speed)
+{
+    const bool is_cut = window > 0 && window < x->dims[1] / 2;
     const td_attention attention = {
         .out = {.dtype = shape->dtype},
         .batch = {2, {x->dims[0], shape->heads}},
         .queries = x->dims[1],
-        .keys = x->dims[1],
-        .size = width / shape->heads,
-        .value_size = width / shape->heads,
+        .keys = is_cut ? window : x->dims[1],
+        .size = shape->head_size,
+        .value_size = shape->head_size,
         .scale = 1,
-        .causal = true,
+        .causal = !is_cut,
     };
 
-    return product_seconds(rows, width, features, product_rate(shape->dtype, false, speed)) +
-           attention_seconds(&attention, speed) + 8 / speed->launches +
-           8 * (double)rows * (double)features / speed->bytes;
+    return attention_seconds(&attention, speed);
 }
 
+// Of the model's ops from the first of one layer to the last of another.
+static double layers_seconds(const td_model_view *model, int64_t first, int64_t last,
+                             const td_shape *x, const td_device_speed *speed)
+{
+    double seconds = 0;
+
+    for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
+        if (op->layer < first || op->layer > last) {
+            continue;
+        }
+        if (op->kind == TD_STEP_LINEAR) {
+            const td_weight *matrix = &model->weights[op->matrix];
+
+            seconds += linear_seconds(model->shape->dtype, td_count_between(x, 0, 2),
+                                      matrix->columns, matrix->rows, speed);
+        } else if (op->kind == TD_STEP_ATTENTION) {
+            seconds += self_attention_seconds(model->shape, op->window, x, speed);
+        }
+    }
+    return seconds;
+}
+
+// A block of the caller's own weights is one of GPT-2's.
 static double through_block(const td_op_call *call, const td_device_speed *speed)
 {
     const td_tensor *x = &call->inputs[0];
@@ -236,20 +263,31 @@ static double through_block(const td_op_call *call, const td_device_speed *speed
     for (const td_tensor *weight = x + 1; weight < x + call->input_count; weight++) {
         if (weight->shape.rank == 2) {
             shape.dtype = td_promote(shape.dtype, weight->dtype);
-            shape.hidden_width =
-                (int)TD_MIN(TD_MAX(shape.hidden_width, td_last_dim(weight)), INT32_MAX);
         }
     }
     if (shape.dtype == TD_DTYPE_NONE) {
-        return layer_seconds(call->model->shape, &x->shape, speed);
+        const int64_t layer = call->attributes.layer;
+
+        return layers_seconds(call->model, layer, layer, &x->shape, speed);
     }
     shape.dtype = x->dtype == TD_F64 ? TD_F64 : shape.dtype;
-    return layer_seconds(&shape, &x->shape, speed);
+    shape.head_size = (int)TD_MIN(td_last_dim(x) / shape.heads, INT32_MAX);
+
+    double seconds = self_attention_seconds(&shape, 0, &x->shape, speed);
+    for (const td_tensor *weight = x + 1; weight < x + call->input_count; weight++) {
+        if (weight->shape.rank == 2) {
+            seconds += linear_seconds(shape.dtype, td_count_between(&x->shape, 0, 2),
+                                      weight->shape.dims[0], weight->shape.dims[1], speed);
+        }
+    }
+    return seconds;
 }
 
-double td_forward_seconds(const td_model_shape *shape, int64_t time, const td_device_speed *speed)
+double td_forward_seconds(const td_model_view *model, int64_t time, const td_device_speed *speed)
 {
-    return shape->layers * layer_seconds(shape, &(td_shape){3, {1, time, shape->width}}, speed) +
+    const td_model_shape *shape = model->shape;
+
+    return layers_seconds(model, 0, shape->layers, &(td_shape){3, {1, time, shape->width}}, speed) +
            product_seconds(time, shape->width, shape->vocabulary,
                            product_rate(shape->dtype, false, speed));
 }

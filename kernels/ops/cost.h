@@ -30,7 +30,7 @@ td_device_speed td_gpu_speed(int multiprocessors, int double_ratio);
 double td_op_seconds(const td_op_call *call, const td_device_speed *speed);
 
 // For one sequence through all of a model's layers, and its head.
-double td_forward_seconds(const td_model_shape *shape, int64_t time, const td_device_speed *speed);
+double td_forward_seconds(const td_model_view *model, int64_t time, const td_device_speed *speed);
 
 // A plain kernel is as slow as all of its products, or as the steps of its busiest thread.
 double td_plain_seconds(double products, double steps, const td_device_speed *speed);
