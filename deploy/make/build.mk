@@ -50,7 +50,8 @@ ENGINE_OBJECTS := $(call objects,engine/*.c engine/*/*.c engine/model/*/*.c engi
     kernels/ops/*/*.c kernels/cpu/*.c kernels/cpu/*/*.c)
 SERVER_OBJECTS := $(call objects,server/*.c server/*/*.c server/*/*/*.c)
 CLIENT_OBJECTS := $(call objects,clients/c/*.c)
-CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c)
+CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c engine/model/checkpoint/names.c \
+    $(filter-out engine/model/arch/unet%,$(wildcard engine/model/arch/*.c)))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl
 

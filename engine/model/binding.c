@@ -8,9 +8,9 @@
 #include "proto/core/alloc.h"
 
 // Under the prefix, and then under its leading parts, which is where a head lies.
-static const td_stored_tensor *find_tensor(const td_model *model, const td_name_prefix *prefix,
-                                           const char *name)
+static const td_stored_tensor *find_tensor(const td_model *model, const char *name)
 {
+    const td_name_prefix *prefix = &model->stored_prefix;
     const td_stored_tensor *tensor = NULL;
     char whole[2 * sizeof prefix->text];
 
@@ -24,10 +24,10 @@ static const td_stored_tensor *find_tensor(const td_model *model, const td_name_
 }
 
 // The name under which the checkpoint has a head, or NULL.
-static const char *stored_head(const td_model *model, const td_name_prefix *prefix)
+static const char *stored_head(const td_model *model)
 {
     for (size_t i = 0; i < TD_COUNT(model->naming.heads) && model->naming.heads[i]; i++) {
-        if (find_tensor(model, prefix, model->naming.heads[i])) {
+        if (find_tensor(model, model->naming.heads[i])) {
             return model->naming.heads[i];
         }
     }
@@ -40,12 +40,12 @@ static td_step_op *head_op(const td_model *model)
 }
 
 // A tied pair is saved once, under either name, and a head may have two.
-static td_status name_head(td_model *model, const td_name_prefix *prefix, td_error *error)
+static td_status name_head(td_model *model, td_error *error)
 {
     td_part *part = &model->weights[head_op(model)->matrix].parts[0];
-    const char *stored = stored_head(model, prefix);
+    const char *stored = stored_head(model);
 
-    if (!stored || find_tensor(model, prefix, part->name)) {
+    if (!stored || find_tensor(model, part->name)) {
         return TD_OK;
     }
     td_free(part->name);
@@ -66,14 +66,13 @@ static td_status check_shape(const td_recipe *recipe, const td_part *part, td_er
     return TD_OK;
 }
 
-static td_status bind(td_recipe *recipe, const td_model *model, const td_name_prefix *prefix,
-                      td_error *error)
+static td_status bind(td_recipe *recipe, const td_model *model, td_error *error)
 {
     for (td_part *part = recipe->parts; part < recipe->parts + recipe->part_count; part++) {
-        part->tensor = find_tensor(model, prefix, part->name);
+        part->tensor = find_tensor(model, part->name);
         if (!part->tensor) {
-            return td_shards_fail_missing(td_checkpoint_shards(model->checkpoint), prefix->text,
-                                          part->name, error);
+            return td_shards_fail_missing(td_checkpoint_shards(model->checkpoint),
+                                          model->stored_prefix.text, part->name, error);
         }
         TD_TRY(td_check_weight_type(part->tensor, error));
         TD_TRY(check_shape(recipe, part, error));
@@ -81,33 +80,32 @@ static td_status bind(td_recipe *recipe, const td_model *model, const td_name_pr
     return TD_OK;
 }
 
-td_status td_bind_weights(td_name_prefix *prefix, td_model *model, td_error *error)
+td_status td_bind_weights(td_model *model, td_error *error)
 {
     json_t *names = td_checkpoint_shards(model->checkpoint)->by_name;
 
-    TD_TRY(td_find_name_prefix(prefix, names, model->naming.prefix, model->naming.anchor, error));
-    TD_TRY(name_head(model, prefix, error));
+    TD_TRY(td_find_stored_prefix(model, names, error));
+    TD_TRY(name_head(model, error));
     for (size_t i = 0; i < model->weight_count; i++) {
-        TD_TRY(bind(&model->weights[i], model, prefix, error));
+        TD_TRY(bind(&model->weights[i], model, error));
     }
-    return td_refuse_unused_tensors(model, names, prefix, error);
+    return td_refuse_unused_tensors(model, names, error);
 }
 
 // As in transformers, a stored head that differs wins over a config that ties it.
-td_status td_settle_head(td_model *model, const td_name_prefix *prefix, td_error *error)
+td_status td_settle_head(td_model *model, td_error *error)
 {
     td_builder builder = {.model = model, .error = error};
     td_step_op *op = head_op(model);
     const td_recipe matrix = model->weights[op->matrix];
-    const char *name = stored_head(model, prefix);
+    const char *name = stored_head(model);
 
-    if (!name ||
-        td_same_digest(find_tensor(model, prefix, name)->digest, matrix.parts[0].tensor->digest)) {
+    if (!name || td_same_digest(find_tensor(model, name)->digest, matrix.parts[0].tensor->digest)) {
         return TD_OK;
     }
     op->matrix = td_add_weight(
         &builder, (td_recipe){matrix.kind, .rows = matrix.rows, .columns = matrix.columns}, "%s",
         name);
     TD_TRY(builder.status);
-    return bind(&model->weights[op->matrix], model, prefix, error);
+    return bind(&model->weights[op->matrix], model, error);
 }

@@ -5,9 +5,9 @@
 #include "engine/model/model.h"
 
 // Checks each tensor's type and shape, and refuses those that would be left out.
-td_status td_bind_weights(td_name_prefix *prefix, td_model *model, td_error *error);
+td_status td_bind_weights(td_model *model, td_error *error);
 
 // Once the tensors are scanned, this adds a stored head that differs from its tied embedding.
-td_status td_settle_head(td_model *model, const td_name_prefix *prefix, td_error *error);
+td_status td_settle_head(td_model *model, td_error *error);
 
 #endif

@@ -37,8 +37,9 @@ typedef struct {
     struct td_unet *unet; // NULL in a language model. With one, all that follows is zero
 
     td_naming naming;
-    bool overflows_f16;        // its family is known to
-    td_checkpoint *checkpoint; // NULL once it is loaded
+    td_name_prefix stored_prefix; // what its checkpoint has in place of naming.prefix
+    bool overflows_f16;           // its family is known to
+    td_checkpoint *checkpoint;    // NULL once it is loaded
     td_model_shape shape;
 
     td_recipe *weights;

@@ -25,13 +25,13 @@ td_text td_default_model_name(td_text source)
 }
 
 // All that depends on the weights' values.
-static td_status examine_weights(td_model *model, const td_name_prefix *prefix, td_bounds *bounds,
-                                 td_dtype dtype, td_readers readers, td_error *error)
+static td_status examine_weights(td_model *model, td_bounds *bounds, td_dtype dtype,
+                                 td_readers readers, td_error *error)
 {
     TD_TRY(td_bounds_prepare(bounds, model, dtype, error));
     TD_TRY(
         td_scan_tensors(td_checkpoint_shards(model->checkpoint), bounds->squares, readers, error));
-    TD_TRY(td_settle_head(model, prefix, error));
+    TD_TRY(td_settle_head(model, error));
     for (size_t i = 0; i < model->weight_count; i++) {
         for (int j = 0; j < model->weights[i].part_count; j++) {
             TD_TRY(td_check_finite(model->weights[i].parts[j].tensor, error));
@@ -43,7 +43,6 @@ static td_status examine_weights(td_model *model, const td_name_prefix *prefix, 
 static td_status read_checkpoint(td_model *model, td_dtype dtype, td_readers readers,
                                  td_error *error)
 {
-    td_name_prefix prefix;
     td_bounds bounds = {0};
 
     if (td_is_unet_source(model->source)) {
@@ -53,10 +52,10 @@ static td_status read_checkpoint(td_model *model, td_dtype dtype, td_readers rea
     }
     TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
     TD_TRY(td_build_network(model, td_checkpoint_config(model->checkpoint), error));
-    TD_TRY(td_bind_weights(&prefix, model, error));
+    TD_TRY(td_bind_weights(model, error));
     TD_TRY(td_load_vocabulary(model, error));
 
-    const td_status status = examine_weights(model, &prefix, &bounds, dtype, readers, error);
+    const td_status status = examine_weights(model, &bounds, dtype, readers, error);
     td_bounds_free(&bounds);
     TD_TRY(status);
     return td_checkpoint_fingerprint(&model->fingerprint, model->checkpoint, error);

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import BUILD, PATIENCE, failed_start, wait_until
+from tests.support.families import FLAGGED
 from tests.support.mock_hub import MODEL, OLD_NAME, MockHub, digest
 from tests.support.system import in_namespace
 
@@ -280,6 +281,56 @@ def test_the_token_reaches_the_hub_and_no_other_host(pull, hub, is_saved):
         ("hub", "Bearer hf_secret"),
         ("storage", None),
     }
+
+
+def with_a_scale(tensors):
+    tensors["_orig_mod.model.layers.1.mlp.up_proj.weight_scale"] = tensors["model.norm.weight"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "options", "words"),
+    [
+        ({"rope_scaling": {"type": "dynamic"}}, {}, "rope_type 'dynamic' is not supported"),
+        ({"quantization_config": {}}, {"shards": 2}, "quantization_config is not supported"),
+        ({}, {"edit_tensors": with_a_scale}, "up_proj.weight_scale is not supported"),
+        ({}, {"edit_tensors": with_a_scale, "shards": 2}, "up_proj.weight_scale is not supported"),
+    ],
+)
+def test_what_the_daemon_would_refuse_is_not_downloaded(
+    pull, hub, tmp_path, changes, options, words
+):
+    source = make_checkpoint(tmp_path / "source", config=FLAGGED["llama"] | changes, **options)
+    hub.files = files_in(source)
+    message = pull(status=1)
+    assert words in message and "--no-check" in message
+    assert not [each for each in hub.downloads() if each.name.endswith(".safetensors")]
+    pull.assert_unfinished()
+
+    pull("--no-check")
+    assert files_in(pull.snapshot) == hub.files
+    assert pull() == ""
+    assert words in failed_start("--model", pull.snapshot)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("model", ["gemma3", "neox"])
+def test_other_families_pass_the_check(pull, hub, tmp_path, model, shards):
+    hub.files = files_in(make_checkpoint(tmp_path / "source", config=FLAGGED[model], shards=shards))
+    pull()
+    assert files_in(pull.snapshot) == hub.files
+
+
+def test_weights_that_are_no_safetensors_are_not_downloaded(pull, hub):
+    hub.files[WEIGHTS] = b"<html>Sign in to the proxy</html>"
+    assert f"{WEIGHTS}: this is not a safetensors file" in pull(status=1)
+    assert ranges(hub) == []
+
+
+def test_the_file_that_replaces_tokenizer_json_is_fetched(pull, hub):
+    hub.files["tokenizer_config.json"] = b'{"fast_tokenizer_files": ["tokenizer.4.0.0.json"]}'
+    hub.files["tokenizer.4.0.0.json"] = hub.files["tokenizer.json"]
+    pull()
+    assert files_in(pull.snapshot) == hub.files
 
 
 def test_a_model_without_safetensors_says_how_to_convert_it(pull, hub):

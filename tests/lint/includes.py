@@ -19,7 +19,12 @@ MAY_INCLUDE = {
     "engine/": ("engine/", "kernels/"),
     "server/": ("server/", "proto/wire/", "engine/engine.h"),
     "clients/c/": ("clients/c/", "proto/wire/"),
-    "clients/cli/": ("clients/cli/", "clients/c/tensord.h", "proto/wire/"),
+    "clients/cli/": (
+        "clients/cli/",
+        "clients/c/tensord.h",
+        "proto/wire/",
+        "engine/model/arch/support.h",
+    ),
     "examples/": (),
 }
 # Each of these modules drives the rest of its folder, where only a main.c may include it.

@@ -47,7 +47,9 @@ FLAGGED: dict[str, Config] = {
     ),
     "mistral": decoder("mistral", 192, 3, 1, sliding_window=20, rope_theta=1e6),
     "mistral_unwindowed": decoder("mistral", 64, 4, 2, head_dim=22, sliding_window=None),
-    "mistral_typed": decoder("mistral", 64, 2, 2, sliding_window=1, layer_types=[FULL, SLIDING]),
+    "mistral_typed": decoder(
+        "mistral", 64, 2, 2, head_dim=32, sliding_window=1, layer_types=[FULL, SLIDING]
+    ),
     "qwen2": decoder(
         "qwen2",
         112,

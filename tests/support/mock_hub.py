@@ -23,6 +23,11 @@ class Request:
     range: str | None
     authorization: str | None
 
+    @property
+    def is_for_header(self) -> bool:
+        """A download never gives the end of its range."""
+        return bool(self.range and not self.range.endswith("-"))
+
 
 class Exchange(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -69,11 +74,12 @@ class MockHub:
         self._storage_url = self._serve("127.0.0.2", self._answer_as_storage)
 
     def downloads(self) -> list[Request]:
-        """The requests for a file's content, without those that were redirected."""
+        """The requests for a file's content, but not redirected or only for a header."""
         return [
             request
             for request in self.requests
             if request.method == "GET"
+            and not request.is_for_header
             and (request.host == "storage") == request.name.endswith(".safetensors")
         ]
 
@@ -132,7 +138,10 @@ class MockHub:
 
     def _send(self, exchange: Exchange, request: Request, headers: dict[str, str]) -> None:
         content = self.files[request.name]
-        if request.method == "GET" and self.faults.get(request.name):
+        if request.is_for_header:
+            headers["Content-Range"] = f"bytes 0-{len(content) - 1}/{len(content)}"
+            exchange.answer(206, headers, content)
+        elif request.method == "GET" and self.faults.get(request.name):
             self.faults[request.name].pop(0)(exchange)
         elif request.range:
             start = int(request.range.removeprefix("bytes=").removesuffix("-"))

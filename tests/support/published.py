@@ -1,4 +1,4 @@
-"""The published GPT-2, and the prose that it is checked on."""
+"""The published models, and the prose that they are checked on."""
 
 import os
 import subprocess
@@ -7,6 +7,8 @@ from pathlib import Path
 from tests.support.daemon import BUILD, ROOT
 
 GPT2 = "openai-community/gpt2"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYTHIA = "EleutherAI/pythia-160m"
 PROSE = (ROOT / "tests/real/prose.txt").read_text()
 PROMPTS = ["The lighthouse keeper climbed the stairs and", "In 1905, a young clerk", "def main():"]
 

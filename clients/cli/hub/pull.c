@@ -12,11 +12,13 @@
 #include "clients/cli/hub/requests.h"
 #include "clients/cli/input.h"
 #include "clients/cli/output.h"
+#include "engine/model/arch/support.h"
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"
 #include "proto/core/json.h"
 
 #define CONFIG "config.json"
+#define TOKENIZER_CONFIG "tokenizer_config.json"
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
 #define TRIES 4 // in a row that bring no new byte
@@ -27,6 +29,7 @@ typedef struct {
     bool is_forced;
     bool is_quiet;
     bool is_for_service;
+    bool is_unchecked; // it takes a model that the daemon would refuse
     char *folder;
     char commit[TD_COMMIT_DIGITS + 1];
     td_hub *hub; // NULL to make do with what is cached
@@ -206,26 +209,90 @@ static td_status fetch_each_shard(const pull *job, json_t *weight_map, json_t *s
     return TD_OK;
 }
 
-static td_status read_index(json_t **index, const pull *job, td_error *error)
+static td_status parse(json_t **value, const td_buffer *text, const char *name, td_error *error)
+{
+    json_error_t problem;
+    const td_status status =
+        td_json_parse_python(value, (td_text){text->data, text->size}, 0, &problem);
+
+    if (status == TD_INVALID_ARGUMENT) {
+        return td_fail(error, status, "%s is not JSON: %s, on line %d", name, problem.text,
+                       problem.line);
+    }
+    return status == TD_OK ? TD_OK : td_fail_memory(error);
+}
+
+// Of a file that is in the snapshot.
+static td_status read_json(json_t **value, const pull *job, const char *name, td_error *error)
 {
     td_buffer text = {0};
-    json_error_t problem;
     td_status status =
-        td_input_bytes(&text, td_cache_snapshot(job->folder, job->commit, INDEX).text, error);
+        td_input_bytes(&text, td_cache_snapshot(job->folder, job->commit, name).text, error);
 
     if (status == TD_OK) {
-        status = td_input_decode(&text, INDEX, true, error);
+        status = td_input_decode(&text, name, true, error);
     }
     if (status == TD_OK) {
-        status = td_json_parse_python(index, (td_text){text.data, text.size}, 0, &problem);
-        if (status == TD_INVALID_ARGUMENT) {
-            td_error_set(error, status, INDEX " is not JSON: %s, on line %d", problem.text,
-                         problem.line);
-        } else if (status != TD_OK) {
-            status = td_fail_memory(error);
-        }
+        status = parse(value, &text, name, error);
     }
     td_buffer_free(&text);
+    return status;
+}
+
+static bool is_checked(const pull *job)
+{
+    return job->hub && !job->is_unchecked;
+}
+
+static td_status refuse(const pull *job, td_error *error)
+{
+    const td_error cause = *error;
+
+    return td_fail(error, cause.status,
+                   "tensord cannot serve %s: %s. To download it anyway, add --no-check", job->id,
+                   cause.message);
+}
+
+// The keys of `tensors` are their names. It is NULL while they are not known.
+static td_status check(const pull *job, json_t *tensors, td_error *error)
+{
+    json_t *config = NULL;
+
+    if (!is_checked(job)) {
+        return TD_OK;
+    }
+    const bool is_served = read_json(&config, job, CONFIG, error) == TD_OK &&
+                           td_check_support(config, tensors, error) == TD_OK;
+    json_decref(config);
+    return is_served ? TD_OK : refuse(job, error);
+}
+
+// A model whose weights are in shards has no such file.
+static td_status check_single_file(const pull *job, td_error *error)
+{
+    td_buffer header = {0};
+    json_t *tensors = NULL;
+    td_status status;
+    int tries = 0;
+
+    if (!is_checked(job)) {
+        return TD_OK;
+    }
+    do {
+        td_buffer_truncate(&header, 0);
+        status = td_hub_read_header(&header, job->hub, job->commit, WEIGHTS, error);
+    } while (should_retry(status, ++tries));
+
+    if (status == TD_OK) {
+        status = parse(&tensors, &header, "its header", error);
+    }
+    if (status == TD_OK) {
+        status = check(job, tensors, error);
+    } else {
+        status = status == TD_NOT_FOUND ? TD_OK : td_error_prefix(error, WEIGHTS);
+    }
+    json_decref(tensors);
+    td_buffer_free(&header);
     return status;
 }
 
@@ -233,30 +300,61 @@ static td_status fetch_shards(const pull *job, td_error *error)
 {
     json_t *index;
 
-    TD_TRY(read_index(&index, job, error));
+    TD_TRY(read_json(&index, job, INDEX, error));
 
+    json_t *weight_map = json_object_get(index, "weight_map");
     json_t *shards = json_object();
-    const td_status status =
-        fetch_each_shard(job, json_object_get(index, "weight_map"), shards, error);
+    td_status status = check(job, weight_map, error);
+    if (status == TD_OK) {
+        status = fetch_each_shard(job, weight_map, shards, error);
+    }
     json_decref(shards);
     json_decref(index);
     return status;
 }
 
+// The tokenizer's config may name files that replace tokenizer.json.
+static td_status fetch_tokenizer_versions(const pull *job, td_error *error)
+{
+    json_t *config;
+    td_status status = TD_OK;
+    bool exists;
+
+    TD_TRY(fetch(&exists, job, TOKENIZER_CONFIG, error));
+    if (!exists) {
+        return TD_OK;
+    }
+    TD_TRY(read_json(&config, job, TOKENIZER_CONFIG, error));
+
+    const json_t *names = json_object_get(config, "fast_tokenizer_files");
+    for (size_t i = 0; i < json_array_size(names) && status == TD_OK; i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+
+        if (name && is_plain_name(name)) {
+            status = fetch(&exists, job, name, error);
+        }
+    }
+    json_decref(config);
+    return status;
+}
+
 static td_status fetch_model(const pull *job, td_error *error)
 {
-    static const char *const settings[] = {"generation_config.json", "tokenizer_config.json",
-                                           "special_tokens_map.json", "added_tokens.json", NULL};
+    static const char *const settings[] = {"generation_config.json", "special_tokens_map.json",
+                                           "added_tokens.json", NULL};
     static const char *const older_tokenizer[] = {"vocab.json", "merges.txt", NULL};
     bool exists;
 
     TD_TRY(fetch_required(job, CONFIG, error));
+    TD_TRY(check(job, NULL, error));
     TD_TRY(fetch_optional(job, settings, error));
+    TD_TRY(fetch_tokenizer_versions(job, error));
     TD_TRY(fetch(&exists, job, "tokenizer.json", error));
     if (!exists) {
         TD_TRY(fetch_optional(job, older_tokenizer, error));
     }
 
+    TD_TRY(check_single_file(job, error));
     TD_TRY(fetch(&exists, job, WEIGHTS, error));
     if (exists) {
         return TD_OK;
@@ -300,6 +398,7 @@ static td_status run(pull *job, td_error *error)
     TD_TRY(td_hub_folder(&job->folder, job->id, error));
     TD_TRY(td_cache_check_folder(job->folder, error));
 
+    char cached_commit[sizeof job->commit];
     const bool is_cached = !job->is_forced && td_cache_read_ref(job->commit, job->folder) &&
                            fetch_model(job, error) == TD_OK;
     if (td_hub_switch("HF_HUB_OFFLINE")) {
@@ -308,12 +407,14 @@ static td_status run(pull *job, td_error *error)
                                    "%s has to be downloaded into %s, but HF_HUB_OFFLINE is set",
                                    job->id, job->folder);
     }
+    memcpy(cached_commit, job->commit, sizeof cached_commit);
     if (find_commit(job, is_cached, error) != TD_OK) {
         if (is_cached && !job->is_quiet) {
             td_report("using the cached copy, which may not be the newest: %s", error->message);
         }
         return is_cached ? TD_OK : error->status;
     }
+    job->is_unchecked |= is_cached && strcmp(job->commit, cached_commit) == 0;
     TD_TRY(fetch_model(job, error));
     return td_cache_write_ref(job->folder, job->commit, error);
 }
@@ -325,6 +426,8 @@ int td_pull_command(int argc, char **argv)
         {"force", NULL, "Download every file again, to repair the cache", .on = &job.is_forced},
         {"system", NULL, "Fill the systemd service's cache, " TD_SYSTEM_CACHE "; needs root",
          .on = &job.is_for_service},
+        {"no-check", NULL, "Download the weights even if tensord cannot serve the model",
+         .on = &job.is_unchecked},
         {"quiet", NULL, "Show no progress", 'q', .on = &job.is_quiet},
     };
     const td_syntax syntax = {

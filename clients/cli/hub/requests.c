@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "proto/core/alloc.h"
+#include "proto/core/safetensors.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 #define DEFAULT_TIMEOUT 30 // seconds, as are the next two
@@ -303,6 +304,55 @@ td_status td_hub_look_up(td_hub_file *file, td_hub *hub, const char *revision, c
     }
     file->exists = true;
     return TD_OK;
+}
+
+// ---- The header of a file of weights ----
+
+// Whether the buffer holds it whole, and then its size.
+static bool has_header(size_t *size, const td_buffer *start)
+{
+    td_error ignored;
+
+    return td_safetensors_header_size(size, start->data, start->size, &ignored) == TD_OK;
+}
+
+// It ends the transfer as soon as it can.
+static size_t take_start(char *bytes, size_t unit, size_t count, void *context)
+{
+    td_buffer *start = context;
+    size_t size;
+
+    td_buffer_append(start, bytes, unit * count);
+    return !start->failed && !has_header(&size, start) && start->size < TD_SAFETENSORS_MAX_HEADER
+               ? unit * count
+               : 0;
+}
+
+td_status td_hub_read_header(td_buffer *header, td_hub *hub, const char *commit, const char *name,
+                             td_error *error)
+{
+    char range[32];
+    size_t size;
+
+    snprintf(range, sizeof range, "0-%zu", (size_t)TD_SAFETENSORS_MAX_HEADER);
+    TD_TRY(prepare(hub, commit, name, timeout_from("HF_HUB_DOWNLOAD_TIMEOUT", DEFAULT_TIMEOUT),
+                   error));
+    curl_easy_setopt(hub->curl, CURLOPT_RANGE, range);
+    curl_easy_setopt(hub->curl, CURLOPT_WRITEFUNCTION, take_start);
+    curl_easy_setopt(hub->curl, CURLOPT_WRITEDATA, header);
+
+    const CURLcode outcome = curl_easy_perform(hub->curl);
+    if (header->failed) {
+        return td_fail_memory(error);
+    }
+    if (has_header(&size, header)) {
+        memmove(header->data, header->data + TD_SAFETENSORS_PREFIX, size);
+        header->size = size;
+        return TD_OK;
+    }
+    return outcome == CURLE_OK || outcome == CURLE_WRITE_ERROR
+               ? td_safetensors_header_size(&size, header->data, header->size, error)
+               : explain(hub, outcome, error);
 }
 
 // ---- Downloading ----

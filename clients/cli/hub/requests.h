@@ -3,6 +3,7 @@
 #define TD_CLI_HUB_REQUESTS_H
 
 #include "clients/cli/progress.h"
+#include "proto/core/buffer.h"
 #include "proto/core/status.h"
 
 #define TD_COMMIT_DIGITS 40
@@ -26,11 +27,15 @@ bool td_hub_switch(const char *variable);
 td_status td_hub_open(td_hub **hub, const char *id, td_error *error);
 void td_hub_close(td_hub *hub); // accepts NULL
 
-// Both requests fail with TD_BUSY when another try may succeed.
+// The requests fail with TD_BUSY when another try may succeed.
 
 // Asks about a file. With `has_cached_copy`, a silent hub by default gets only a few seconds.
 td_status td_hub_look_up(td_hub_file *file, td_hub *hub, const char *revision, const char *name,
                          bool has_cached_copy, td_error *error);
+
+// Reads only the JSON at the start of a safetensors file. Free it even if this fails.
+td_status td_hub_read_header(td_buffer *header, td_hub *hub, const char *commit, const char *name,
+                             td_error *error);
 
 // Appends to `descriptor` the part of the file that it does not hold yet.
 td_status td_hub_download(td_hub *hub, const td_hub_file *file, int descriptor,

@@ -106,6 +106,11 @@ static const td_decoder_family families[] = {
         .windows = ALL_LAYERS,
     },
     {
+        "ministral", // as transformers saves a Mistral that has layer_types
+        SIZES(32, 4096, 14336, 32, 8, 0, 131072, 32000),
+        .windows = ALL_LAYERS,
+    },
+    {
         "qwen2",
         SIZES(32, 4096, 22016, 32, 32, 0, 32768, 151936),
         .windows = LATER_LAYERS,

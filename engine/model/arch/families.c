@@ -39,7 +39,13 @@ void td_free_network(td_model *model)
     td_free(model->ops);
 }
 
-// ---- Tensors that are not used ----
+// ---- Stored names ----
+
+td_status td_find_stored_prefix(td_model *model, json_t *names, td_error *error)
+{
+    return td_find_name_prefix(&model->stored_prefix, names, model->naming.prefix,
+                               model->naming.anchor, error);
+}
 
 static bool starts_with(const char *name, const char *start)
 {
@@ -100,8 +106,9 @@ static td_status list_used(json_t *used, const td_model *model, td_error *error)
 
 // A head lies under a leading part of the prefix.
 static td_status judge_all(const td_model *model, const json_t *used, json_t *names,
-                           const char *prefix, td_error *error)
+                           td_error *error)
 {
+    const char *prefix = model->stored_prefix.text;
     const char *name;
     json_t *value;
 
@@ -116,14 +123,13 @@ static td_status judge_all(const td_model *model, const json_t *used, json_t *na
     return TD_OK;
 }
 
-td_status td_refuse_unused_tensors(const td_model *model, json_t *names,
-                                   const td_name_prefix *prefix, td_error *error)
+td_status td_refuse_unused_tensors(const td_model *model, json_t *names, td_error *error)
 {
     json_t *used = json_object();
     td_status status = list_used(used, model, error);
 
     if (status == TD_OK) {
-        status = judge_all(model, used, names, prefix->text, error);
+        status = judge_all(model, used, names, error);
     }
     json_decref(used);
     return status;

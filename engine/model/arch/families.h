@@ -1,5 +1,4 @@
-// The families of language models, and what is refused of each. This needs no file, so that
-// `tensorctl pull` can apply the daemon's rules before it downloads any weights.
+// The families of language models, and what is refused of each. This reads no file.
 #ifndef TD_MODEL_FAMILIES_H
 #define TD_MODEL_FAMILIES_H
 
@@ -9,9 +8,11 @@
 td_status td_build_network(td_model *model, const json_t *config, td_error *error);
 void td_free_network(td_model *model);
 
-// Refuses a stored tensor that is part of the network, but that none of its weights is made from.
-// The keys of `names` are the plain ones.
-td_status td_refuse_unused_tensors(const td_model *model, json_t *names,
-                                   const td_name_prefix *prefix, td_error *error);
+// The keys of `names` are the plain names of the checkpoint's tensors.
+td_status td_find_stored_prefix(td_model *model, json_t *names, td_error *error);
+
+// Then this refuses a stored tensor that is part of the network, but that none of its weights is
+// made from.
+td_status td_refuse_unused_tensors(const td_model *model, json_t *names, td_error *error);
 
 #endif

@@ -1,0 +1,13 @@
+// Whether the daemon would refuse a model, as far as that shows without its weights. tensorctl
+// links this, so that `pull` applies the daemon's own rules.
+#ifndef TD_MODEL_SUPPORT_H
+#define TD_MODEL_SUPPORT_H
+
+#include <jansson.h>
+
+#include "proto/core/status.h"
+
+// The keys of `tensors` are the stored names. It may be NULL.
+td_status td_check_support(const json_t *config, json_t *tensors, td_error *error);
+
+#endif
