@@ -2,9 +2,9 @@
 #include "clients/cli/corpus/document.h"
 
 #include "clients/cli/corpus/file_kinds.h"
-#include "clients/cli/corpus/loose_json.h"
 #include "clients/cli/json_text.h"
 #include "proto/core/alloc.h"
+#include "proto/core/json.h"
 
 void td_document_free(td_document *document)
 {
@@ -25,6 +25,20 @@ static const json_t *field_of(const json_t *record, const char *name)
     return name ? json_object_get(record, name) : NULL;
 }
 
+// With a `stand_in`, as td_json_parse_masked. Any number is taken, and NUL in strings.
+static td_status parse_record(json_t **value, td_text line, const char *stand_in, td_error *problem)
+{
+    const size_t flags = JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
+    json_error_t cause;
+    const td_status status = stand_in ? td_json_parse_masked(value, line, flags, stand_in, &cause)
+                                      : td_json_parse(value, line, flags, &cause);
+
+    if (status == TD_INVALID_ARGUMENT) {
+        return td_fail(problem, status, "not JSON, at column %d: %s", cause.column, cause.text);
+    }
+    return status == TD_OK ? TD_OK : td_fail_memory(problem);
+}
+
 // A string held half of a surrogate pair if it changes with the stand-in for one.
 static td_status check_surrogates(const json_t *record, td_text line,
                                   const td_corpus_options *options, td_error *problem)
@@ -33,7 +47,7 @@ static td_status check_surrogates(const json_t *record, td_text line,
     const char *broken = NULL;
     json_t *other;
 
-    TD_TRY(td_parse_loose_record(&other, line, "FFFC", problem));
+    TD_TRY(parse_record(&other, line, "FFFC", problem));
     for (size_t i = 0; i < TD_COUNT(names) && !broken; i++) {
         if (names[i] && !json_equal(field_of(record, names[i]), field_of(other, names[i]))) {
             broken = names[i];
@@ -77,11 +91,11 @@ static td_status find_text(td_document *document, td_text line, const td_corpus_
 static td_status read_record(td_document *document, td_text line, const td_corpus_options *options,
                              td_error *problem)
 {
-    td_status status = td_parse_record(&document->record, line, problem);
+    td_status status = parse_record(&document->record, line, NULL, problem);
 
     if (status == TD_INVALID_ARGUMENT) {
         document->is_loose = true;
-        status = td_parse_loose_record(&document->record, line, "FFFD", problem);
+        status = parse_record(&document->record, line, "FFFD", problem);
     }
     TD_TRY(status);
     if (!json_is_object(document->record)) {
@@ -105,7 +119,7 @@ static td_status check_is_no_record(td_text line, td_error *problem)
 {
     json_t *record = NULL;
     const td_status status = td_starts_as_record(line)
-                                 ? td_parse_loose_record(&record, line, "FFFD", problem)
+                                 ? parse_record(&record, line, "FFFD", problem)
                                  : TD_INVALID_ARGUMENT;
 
     json_decref(record);
