@@ -174,12 +174,20 @@ static void time_token(td_worker_gauges *gauges, td_task *task, int64_t now)
     task->token_at = now;
 }
 
+// Logits that are finite can still lie too far apart for a log-probability, and the last of the
+// best candidates has the lowest.
+static bool is_finite(const td_step_results *results, size_t output, size_t top_count)
+{
+    return isfinite(results->chosen[output].value) &&
+           (top_count == 0 || isfinite(results->top[output * TD_TOP_STRIDE + top_count - 1].value));
+}
+
 // Returns false if the task wants no more outputs.
 static bool accept_output(td_task *task, const td_step_results *results, size_t output)
 {
     const td_model *model = task->model;
 
-    if (isfinite(results->chosen[output].value)) {
+    if (is_finite(results, output, task->result.top_count)) {
         return task->kind->accept(task, results, output);
     }
     td_fail_overflow(&task->error, model->shape.dtype);

@@ -48,7 +48,10 @@ def test_a_call_that_overflows_fails_alone(start_daemon, tmp_path, dtype, copies
     clean = {"prompt": [1, 2, 3], "max_tokens": 40, "logprobs": True, "ignore_eos": True}
     late = {"prompt": [7] * 55, "max_tokens": 40, "ignore_eos": True}
     spoiled = [("generate", late | settings) for settings in SETTINGS]
-    spoiled += [("score", {"prompt": [7] * 200}), ("score", {"prompt": [7] * 99, "top_logprobs": 1})]
+    spoiled += [
+        ("score", {"prompt": [7] * 200}),
+        ("score", {"prompt": [7] * 99, "top_logprobs": 1}),
+    ]
 
     # The second round gets the pages that the first left full of NaN.
     for _ in range(2):
@@ -67,6 +70,36 @@ def test_a_few_logits_that_overflow_are_enough(start_daemon, tmp_path, dtype):
     calls += [("score", {"prompt": [1, 2]}), ("forward", {"prompt": [1], "logits": "last"})]
     for error, _ in answers(daemon, calls):
         assert_overflow(error, dtype)
+
+
+def test_so_are_finite_logits_too_far_apart_for_a_log_probability(start_daemon, tmp_path):
+    def spread_logits(tensors):
+        tensors["ln_f.bias"][0] = 1e34
+        tensors["lm_head.weight"][:, 0] = -2e4
+        tensors["lm_head.weight"][3, 0] = 2e4
+
+    folder = make_checkpoint(tmp_path / "model", tied=False, edit_tensors=spread_logits)
+    daemon = start_daemon("--model", folder, "--dtype", "f32")
+    greedy = {"prompt": [1], "max_tokens": 1, "temperature": 0}
+    calls = [
+        ("generate", greedy | {"top_logprobs": 1}),
+        ("generate", greedy | {"top_logprobs": 2}),
+        ("generate", greedy | {"logprobs": True, "logit_bias": [(3, -np.inf)]}),
+        ("score", {"prompt": [1, 3], "top_logprobs": 2}),
+        ("score", {"prompt": [1, 2]}),
+    ]
+    (_, best), *failed = answers(daemon, calls)
+    assert best["top_logprobs"] == [[[3, 0.0]]]
+    for error, _ in failed:
+        assert_overflow(error, "f32")
+
+
+def test_a_banned_token_keeps_its_own_log_probability(client):
+    args = {"max_tokens": 1, "temperature": 0, "top_logprobs": 3}
+    (top,) = client.generate([1], **args).top_logprobs
+    banned = client.generate([1], logit_bias={top[0][0]: -np.inf}, **args)
+    assert banned.tokens == [top[1][0]]
+    np.testing.assert_allclose(banned.top_logprobs[0], top, atol=1e-4)
 
 
 def test_forward_and_http_fail_too(start_daemon, tmp_path):

@@ -1,12 +1,8 @@
 // Writes one choice of a completion: its text, and its log-probabilities in OpenAI's four lists.
 #include "server/http/routes/choice.h"
 
-#include <math.h>
-
 #include "proto/core/utf8.h"
 #include "server/http/write.h"
-
-#define IMPOSSIBLE "-9999.0" // OpenAI's stand-in for minus infinity, which JSON lacks
 
 // One token of the lists.
 typedef struct {
@@ -39,13 +35,10 @@ static void write_spelling(td_buffer *out, const td_served *model, int32_t id)
     }
 }
 
+// It is finite, or its call would have failed.
 static void write_value(td_buffer *out, float logprob)
 {
-    if (isfinite(logprob)) {
-        td_write_format(out, "%.9g", logprob);
-    } else {
-        td_write(out, isnan(logprob) ? "null" : IMPOSSIBLE);
-    }
+    td_write_format(out, "%.9g", logprob);
 }
 
 static void write_token(td_buffer *out, const entry *token)
@@ -55,8 +48,11 @@ static void write_token(td_buffer *out, const entry *token)
 
 static void write_logprob(td_buffer *out, const entry *token)
 {
-    write_value(
-        out, token->index < token->result->unscored ? NAN : token->result->logprobs[token->index]);
+    if (token->index < token->result->unscored) {
+        td_write(out, "null");
+    } else {
+        write_value(out, token->result->logprobs[token->index]);
+    }
 }
 
 static void write_candidate(td_buffer *out, const td_served *model, td_token_value candidate)
