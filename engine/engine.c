@@ -94,6 +94,20 @@ void td_engine_close(td_engine *engine)
     td_free(engine);
 }
 
+// A weight's name starts with its model's.
+static void note_model_of_weight(td_job *job, const td_model_snapshot *snapshot)
+{
+    const td_text name = job->get.name;
+    const char *colon = name.size > 0 ? memrchr(name.data, ':', name.size) : NULL;
+    const td_served *served =
+        colon ? td_snapshot_named(snapshot, (td_text){name.data, (size_t)(colon - name.data)})
+              : NULL;
+
+    if (served) {
+        job->fingerprint = served->model.fingerprint;
+    }
+}
+
 static td_status submit_tensor_job(td_engine *engine, td_job *job, td_error *error)
 {
     job->snapshot = td_catalog_use_snapshot(&engine->catalog);
@@ -130,6 +144,9 @@ static td_status submit_task(td_engine *engine, td_task *task, td_error *error)
 
 td_status td_engine_submit(td_engine *engine, td_job *job, td_error *error)
 {
+    if (job->kind == TD_JOB_GET) {
+        note_model_of_weight(job, engine->catalog.snapshot);
+    }
     if (job->kind >= TD_JOB_PUT) {
         return submit_tensor_job(engine, job, error);
     }

@@ -159,7 +159,8 @@ typedef struct {
 } td_token_stats;
 
 // What a job has produced so far. While it streams, `count` and `text.size` only grow, and what
-// lies below them never changes. The arrays live until td_job_release.
+// lies below them never changes. Log-probabilities are finite. The arrays live until
+// td_job_release.
 typedef struct {
     size_t count;              // of tokens
     const int32_t *tokens;     // tokenize, generate, score
@@ -245,7 +246,8 @@ typedef struct {
         td_forward forward;
     };
 
-    // Of the model that took the job. td_engine_submit writes it, but not in a tensor job.
+    // Of the model that took the job. td_engine_submit writes it, but in no tensor job other than
+    // the get of a weight.
     td_fingerprint fingerprint;
 
     // Written only inside td_engine_next.

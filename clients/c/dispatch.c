@@ -27,7 +27,9 @@ static bool take_response(tensord_call *call, td_reply *reply)
     if (call->retry.has_diverged || (status == TENSORD_OK && td_retry_is_behind(&call->retry))) {
         td_client_error_set(&error, TENSORD_UNAVAILABLE,
                             "the connection ended in the middle of the stream, and the next daemon "
-                            "did not repeat its start, so it cannot go on");
+                            "%s, so it cannot go on",
+                            call->retry.has_other_model ? "has another model"
+                                                        : "did not repeat its start");
         td_call_fail(call, &error);
         return false;
     }

@@ -21,7 +21,8 @@ bool td_is_retryable(const char *method)
 bool td_retry_rewind(td_retry *retry)
 {
     // A stream whose record lacked memory cannot be compared.
-    if (retry->retries <= 0 || retry->text.failed || retry->tokens.failed) {
+    if (retry->retries <= 0 || retry->text.failed || retry->tokens.failed ||
+        retry->fingerprint.failed) {
         return false;
     }
     retry->retries--;
@@ -64,6 +65,22 @@ static void drop_tokens(td_reply *chunk, uint32_t count)
     }
 }
 
+// The first chunk of each attempt names its model.
+static void follow_model(td_retry *retry, const td_reply *chunk)
+{
+    const td_buffer *first = &retry->fingerprint;
+    td_text named;
+
+    if (!td_value_text(&named, td_value_at(chunk->value, "fingerprint"))) {
+        return;
+    }
+    if (first->size == 0) {
+        td_buffer_append(&retry->fingerprint, named.data, named.size);
+    } else if (named.size != first->size || memcmp(named.data, first->data, named.size) != 0) {
+        retry->has_diverged = retry->has_other_model = true;
+    }
+}
+
 bool td_retry_admit(td_retry *retry, td_reply *chunk)
 {
     if (retry->request.size == 0) {
@@ -74,6 +91,7 @@ bool td_retry_admit(td_retry *retry, td_reply *chunk)
     const bool was_behind = td_retry_is_behind(retry);
     uint32_t known = 0;
 
+    follow_model(retry, chunk);
     for (uint32_t i = 0; tokens && i < tokens->via.array.size; i++) {
         int64_t id = -1;
         td_value_int(&id, &tokens->via.array.ptr[i]);
@@ -101,5 +119,6 @@ void td_retry_free(td_retry *retry)
     td_buffer_free(&retry->request);
     td_buffer_free(&retry->text);
     td_buffer_free(&retry->tokens);
+    td_buffer_free(&retry->fingerprint);
     *retry = (td_retry){0};
 }

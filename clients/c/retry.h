@@ -1,5 +1,6 @@
 // What it takes to send a call again. A stream is repeated from its start: what it had already
-// given is compared with the repeat and dropped, so no token comes twice and no two samples mix.
+// given is compared with the repeat and dropped, so no token comes twice, and no two samples or
+// models mix.
 #ifndef TD_CLIENT_RETRY_H
 #define TD_CLIENT_RETRY_H
 
@@ -14,6 +15,8 @@ typedef struct {
     td_buffer tokens; // likewise, as int64_t
     size_t text_at;   // how far this attempt has come, in bytes
     size_t tokens_at;
+    td_buffer fingerprint; // of the model that began the stream
+    bool has_other_model;
     bool has_diverged; // an attempt differed from those before it
 } td_retry;
 

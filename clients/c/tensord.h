@@ -429,7 +429,7 @@ typedef struct {
     const int32_t *rank;     // score: [token_count]; 1 is best, and 0 for a token that has none
     const float *entropy;    // score: [token_count], in nats; NaN for a token that has none
     const float *variance;   // score: likewise
-    const char *fingerprint; // score: of the model. Scores with two different ones do not compare
+    const char *fingerprint; // score, generate: of the model. Scores of two do not compare
 } tensord_result;
 
 // Waits for the next chunk of a call that streams. It lives until the call's next tensord_next.

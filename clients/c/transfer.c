@@ -148,6 +148,13 @@ typedef struct {
     const char *staged; // where the daemon leaves the bytes, unless it sends them
 } part;
 
+// The ranges of a weight must all come from one model.
+typedef struct {
+    const char *name;
+    const tensord_tensor *expected;
+    char fingerprint[64]; // that the first range gave
+} source;
+
 static tensord_status fail_reply(tensord_error *error, const char *reason)
 {
     return td_client_fail(error, TENSORD_INTERNAL, "cannot read the daemon's tensor: %s", reason);
@@ -186,7 +193,29 @@ static tensord_status ask_range(part *asked, tensord_client *client, const char 
     return TENSORD_OK;
 }
 
-static tensord_status collect_range(part *asked, tensord_error *error)
+static tensord_status check_source(source *from, const td_wire_tensor *sent,
+                                   const tensord_call *call, tensord_error *error)
+{
+    const tensord_tensor now = td_tensor_from_wire(sent);
+    const tensord_tensor *expected = from->expected;
+    td_text named = {"", 0};
+
+    td_value_text(&named, td_value_at(call->response->value, "fingerprint"));
+    named.size = TD_MIN(named.size, sizeof from->fingerprint - 1);
+    if (!from->fingerprint[0]) {
+        memcpy(from->fingerprint, named.data, named.size);
+    }
+    if (!td_text_equals(named, from->fingerprint) || now.dtype != expected->dtype ||
+        now.rank != expected->rank ||
+        memcmp(now.shape, expected->shape, (size_t)now.rank * sizeof now.shape[0]) != 0) {
+        return td_client_fail(
+            error, TENSORD_NOT_FOUND,
+            "the model of '%s' was replaced while the weight was read. Get it again", from->name);
+    }
+    return TENSORD_OK;
+}
+
+static tensord_status collect_range(part *asked, source *from, tensord_error *error)
 {
     td_wire_tensor sent;
 
@@ -194,6 +223,7 @@ static tensord_status collect_range(part *asked, tensord_error *error)
         return TENSORD_OK;
     }
     TD_CLIENT_TRY(collect(&sent, asked->call, error));
+    TD_CLIENT_TRY(check_source(from, &sent, asked->call, error));
     if (!asked->call->is_diverted) {
         const char *bytes = asked->staged ? asked->staged : sent.data.bytes;
         if (!bytes || sent.data.size != asked->size) {
@@ -207,30 +237,32 @@ static tensord_status collect_range(part *asked, tensord_error *error)
 }
 
 // The caller dismisses the calls that a failure leaves in `parts`.
-static tensord_status get_parts(part *parts, char *buffer, size_t size, tensord_client *client,
-                                const char *name, tensord_error *error)
+static tensord_status get_parts(part *parts, char *buffer, tensord_client *client, source *from,
+                                tensord_error *error)
 {
+    const size_t size = tensord_tensor_bytes(from->expected);
     size_t range;
     size_t count = 0;
 
     TD_CLIENT_TRY(choose_range(&range, client, error));
     for (size_t offset = 0; offset < size; offset += range) {
         part *next = &parts[count++ % TD_SLOT_COUNT];
-        TD_CLIENT_TRY(collect_range(next, error));
+        TD_CLIENT_TRY(collect_range(next, from, error));
         *next = (part){.target = buffer + offset, .size = TD_MIN(range, size - offset)};
-        TD_CLIENT_TRY(ask_range(next, client, name, offset, error));
+        TD_CLIENT_TRY(ask_range(next, client, from->name, offset, error));
     }
     for (size_t i = 0; i < TD_SLOT_COUNT; i++) {
-        TD_CLIENT_TRY(collect_range(&parts[(count + i) % TD_SLOT_COUNT], error));
+        TD_CLIENT_TRY(collect_range(&parts[(count + i) % TD_SLOT_COUNT], from, error));
     }
     return TENSORD_OK;
 }
 
-static tensord_status get_ranges(char *buffer, size_t size, tensord_client *client,
+static tensord_status get_ranges(char *buffer, const tensord_tensor *tensor, tensord_client *client,
                                  const char *name, tensord_error *error)
 {
     part parts[TD_SLOT_COUNT] = {0};
-    const tensord_status status = get_parts(parts, buffer, size, client, name, error);
+    source from = {.name = name, .expected = tensor};
+    const tensord_status status = get_parts(parts, buffer, client, &from, error);
 
     for (size_t i = 0; i < TD_SLOT_COUNT; i++) {
         td_call_dismiss(parts[i].call);
@@ -303,7 +335,7 @@ tensord_status tensord_get(tensord_tensor *tensor, tensord_client *client, const
     } else {
         TD_CLIENT_TRY(get_whole(tensor, client, name, NULL, 0, error));
         TD_CLIENT_TRY(check_capacity(tensor, name, capacity, error));
-        TD_CLIENT_TRY(get_ranges(buffer, tensord_tensor_bytes(tensor), client, name, error));
+        TD_CLIENT_TRY(get_ranges(buffer, tensor, client, name, error));
     }
     tensor->data = buffer;
     return TENSORD_OK;

@@ -225,6 +225,9 @@ void td_pack_tensor_head(td_buffer *out, const td_wire_tensor *tensor)
 
     td_pack_string(td_pack_key(&fields, "dtype"), td_dtype_name(tensor->dtype));
     td_pack_shape(td_pack_key(&fields, "shape"), &tensor->shape);
+    if (tensor->fingerprint) {
+        td_pack_string(td_pack_key(&fields, "fingerprint"), tensor->fingerprint);
+    }
     if (tensor->data.form != TD_PAYLOAD_NONE) {
         td_pack_payload_head(td_pack_key(&fields, "data"), &tensor->data);
     }

@@ -25,6 +25,7 @@ typedef struct {
     td_dtype dtype;
     td_shape shape;
     td_payload data;
+    const char *fingerprint; // only for packing a range of a weight: that of its model
 } td_wire_tensor;
 
 // ---- Reading ----

@@ -154,12 +154,17 @@ static bool is_inline(const td_result *result, size_t index, const td_payload *s
     return result->outputs[index].returned && !(spans && spans[index].form == TD_PAYLOAD_SHARED);
 }
 
-static void pack_output(td_buffer *out, const td_result *result, size_t index,
-                        const td_payload *spans, const td_block_sender *sender)
+static void pack_output(td_buffer *out, const td_job *job, size_t index, const td_payload *spans,
+                        const td_block_sender *sender)
 {
+    const td_result *result = &job->result;
     td_output *output = &result->outputs[index];
     td_wire_tensor tensor = {.dtype = output->dtype, .shape = output->shape};
 
+    // Not in a whole tensor, which a client may send back as it came.
+    if (job->kind == TD_JOB_GET && job->get.has_length && job->fingerprint.text[0]) {
+        tensor.fingerprint = job->fingerprint.text;
+    }
     if (is_inline(result, index, spans)) {
         tensor.data = (td_payload){TD_PAYLOAD_INLINE, .size = output->size, .bytes = output->data};
     } else if (output->returned) {
@@ -184,13 +189,13 @@ static void pack_forward(td_buffer *out, const td_job *job, const td_payload *sp
     td_pack_string(out, "hidden_states");
     td_pack_array(out, states);
     for (size_t i = 0; i < states; i++) {
-        pack_output(out, &job->result, i, spans, sender);
+        pack_output(out, job, i, spans, sender);
     }
     td_pack_string(out, "logits");
     if (job->forward.logits == TD_LOGITS_NONE) {
         td_pack_nil(out);
     } else {
-        pack_output(out, &job->result, states, spans, sender);
+        pack_output(out, job, states, spans, sender);
     }
 }
 
@@ -219,14 +224,14 @@ void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
         break;
     case TD_JOB_PUT:
     case TD_JOB_GET:
-        pack_output(out, &job->result, 0, spans, sender);
+        pack_output(out, job, 0, spans, sender);
         break;
     case TD_JOB_OP:
     case TD_JOB_GRAPH_RUN:
         fields = td_pack_record(out);
         td_pack_array(td_pack_key(&fields, "outputs"), job->result.output_count);
         for (size_t i = 0; i < job->result.output_count; i++) {
-            pack_output(out, &job->result, i, spans, sender);
+            pack_output(out, job, i, spans, sender);
         }
         break;
     case TD_JOB_FORWARD:

@@ -204,6 +204,16 @@ START_TEST(a_stream_is_never_spliced)
 }
 END_TEST
 
+START_TEST(a_stream_has_one_model)
+{
+    start_stream();
+    OK(tensord_next(&result, call, &error));
+    ck_assert_str_eq(result->text, "a");
+    FAILS(tensord_next(&result, call, &error), TENSORD_UNAVAILABLE);
+    says("has another model");
+}
+END_TEST
+
 START_TEST(retries_are_counted)
 {
     connect_with(30000, 2);
@@ -266,6 +276,7 @@ int main(int argc, char **argv)
         a_transfer_fails_and_the_client_goes_on,
         a_repeat_may_be_chunked_differently,
         a_stream_is_never_spliced,
+        a_stream_has_one_model,
         retries_are_counted,
         unload_is_not_repeated,
         a_stopping_daemon_finishes_its_calls,

@@ -239,6 +239,28 @@ START_TEST(a_transfer_can_time_out)
 }
 END_TEST
 
+static tensord_status get_embedding(void)
+{
+    static float values[601 * 128];
+    tensord_tensor embedding;
+
+    OK(tensord_connect(&client, NULL, &error));
+    return tensord_get(&embedding, client, "model:wte.weight", values, sizeof values, &error);
+}
+
+START_TEST(a_weight_is_read_from_one_model)
+{
+    OK(get_embedding());
+}
+END_TEST
+
+START_TEST(a_weight_is_not_read_from_two_models)
+{
+    FAILS(get_embedding(), TENSORD_NOT_FOUND);
+    ck_assert_ptr_nonnull(strstr(error.message, "was replaced"));
+}
+END_TEST
+
 int main(int argc, char **argv)
 {
     const TTest *const cases[] = {
@@ -249,6 +271,8 @@ int main(int argc, char **argv)
         a_pipeline_stays_within_the_limits,
         graphs_run,
         a_transfer_can_time_out,
+        a_weight_is_read_from_one_model,
+        a_weight_is_not_read_from_two_models,
     };
     return run_named_case(cases, sizeof cases / sizeof(const TTest *), argc, argv);
 }

@@ -69,6 +69,11 @@ def test_a_stream_is_never_spliced_from_two_samples(run_case, repeat):
         run_case("a_stream_is_never_spliced", peer.address)
 
 
+def test_a_stream_does_not_go_on_with_another_model_that_begins_alike(run_case):
+    with outages.changing_model() as peer:
+        run_case("a_stream_has_one_model", peer.address)
+
+
 def test_retries_are_counted_but_not_where_no_daemon_answers(run_case):
     with outages.crashing() as peer:
         run_case("retries_are_counted", peer.address)

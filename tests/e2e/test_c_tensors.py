@@ -9,6 +9,7 @@ import tensord
 from tests.support.c_programs import case_runner, compile_program, output_of, pkg_config
 from tests.support.daemon import PATIENCE, ROOT
 from tests.support.mock_daemon import MockDaemon
+from tests.support.swapping import swapping
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +79,14 @@ def test_the_example_links_by_pkg_config(daemon, tmp_path, static):
     assert ("libtensord.so" not in output_of("readelf", "--dynamic", program)) == static
     assert output_of(program, TENSORD_ADDRESS=daemon.address) == "0.3775 0.6225\n"
     assert pkg_config("--modversion", "tensord") == [tensord.__version__]
+
+
+@pytest.mark.parametrize(
+    "seed, name",
+    [(0, "a_weight_is_read_from_one_model"), (1, "a_weight_is_not_read_from_two_models")],
+)
+def test_a_model_that_is_loaded_anew_while_its_weight_is_read(
+    run_case, tmp_path, device, seed, name
+):
+    with swapping(tmp_path, device, seed=seed) as peer:
+        run_case(name, peer.address)

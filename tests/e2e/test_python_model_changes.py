@@ -1,12 +1,13 @@
 """The Python clients never join the results of two models."""
 
+import numpy as np
 import pytest
 
 import tensord
+from tests.support import outages
 from tests.support.checkpoints import make_checkpoint
-from tests.support.mock_daemon import GENERATION, HANG_UP, MockDaemon, chunk
-from tests.support.outages import successor
 from tests.support.service import Service
+from tests.support.swapping import swapping
 from tests.support.wire import Wire, request
 
 
@@ -65,14 +66,7 @@ def test_documents_may_name_different_models(style, start_daemon, folders, tmp_p
 
 
 def test_a_stream_does_not_go_on_with_another_model_that_begins_alike(style):
-    def first(id, *_):
-        return [chunk(id, "a", 1, fingerprint="1"), HANG_UP]
-
-    def second(id, method, _):
-        replies = [chunk(id, "a", 1, fingerprint="2"), chunk(id, "b", 2), [1, id, None, GENERATION]]
-        return replies if method == "generate" else []
-
-    with MockDaemon(first, successor(second)) as peer, style:
+    with outages.changing_model() as peer, style:
         chunks = style.each(style.connect(peer.address).stream("The"))
         assert next(chunks).text == "a"
         with pytest.raises(tensord.Unavailable, match="has another model"):
@@ -86,3 +80,28 @@ def test_the_first_chunk_names_the_model(daemon, client):
         while (message := wire.receive())[0] == 2:
             named.append(message[2][0].get("fingerprint"))
     assert named[0] == client.info().models[0]["fingerprint"] and not any(named[1:])
+
+
+@pytest.mark.parametrize("second", [{"seed": 1}, {"config": {"vocab_size": 700}}])
+def test_a_weight_is_not_read_from_two_models(style, tmp_path, device, second):
+    with swapping(tmp_path, device, **second) as peer, style:
+        weight = style.connect(peer.address).weight("model:wte.weight")
+        with pytest.raises(tensord.Error, match="model_changed.*model:wte.weight"):
+            style.wait(weight.numpy())
+
+
+def test_a_weight_is_read_whole_if_the_same_model_comes_back(style, client, tmp_path, device):
+    with swapping(tmp_path, device) as peer, style:
+        values = style.wait(style.connect(peer.address).weight("model:wte.weight").numpy())
+    np.testing.assert_array_equal(values, client.weight("tiny:wte.weight").numpy())
+
+
+def test_only_a_range_of_a_weight_names_its_model(client):
+    """A whole tensor can be sent back as it came."""
+    name = "tiny:ln_f.bias"
+    assert (
+        client.call("get", name=name, length=0)["fingerprint"]
+        == client.info().models[0]["fingerprint"]
+    )
+    client.call("put", name="x", tensor=client.call("get", name=name))
+    assert "fingerprint" not in client.call("get", name="x", length=4)

@@ -41,6 +41,18 @@ def straying(repeat: list[tuple[str, int]]) -> MockDaemon:
     return MockDaemon(lambda id, *_: [chunk(id, "a", 1), HANG_UP], successor(second))
 
 
+def changing_model() -> MockDaemon:
+    """The repeat starts as the first attempt did, but another model gives it."""
+
+    def second(id: int, method: str, _: object) -> list[Any]:
+        replies = [chunk(id, "a", 1, fingerprint="2"), chunk(id, "b", 2), [1, id, None, GENERATION]]
+        return replies if method == "generate" else []
+
+    return MockDaemon(
+        lambda id, *_: [chunk(id, "a", 1, fingerprint="1"), HANG_UP], successor(second)
+    )
+
+
 def crashing() -> MockDaemon:
     """Three daemons die of a call. The second connection has none behind it."""
     return MockDaemon(hang_up, hang_up, successor(hang_up), successor(hang_up))

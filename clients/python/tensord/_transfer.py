@@ -166,10 +166,19 @@ class Transfers:
     ) -> Steps[HostTensor]:
         step = SLOT_SIZE if staging else self._socket_range
         parts: deque[tuple[Call, memoryview, memoryview | None]] = deque()
+        sources: set[tuple[Layout, str | None]] = set()  # a weight's ranges name their model
 
         def collect() -> Steps[None]:
             part, target, memory = parts.popleft()
             result = (yield from until_done(part)).outcome()
+            layout = Layout.from_wire(result)
+            sources.add((layout, result.get("fingerprint")))
+            if len(sources) > 1 or layout != tensor.layout:
+                raise Error(
+                    "model_changed",
+                    f"the model of '{name}' was replaced, so the weight cannot be read whole. "
+                    "Call weight() again",
+                )
             target[:] = memory or result["data"]
             part.value = None
 
