@@ -32,7 +32,8 @@ START_TEST(the_bytes_are_those_of_the_protocol)
     static const char expected[] = "\x83\xA5"
                                    "dtype\xA2u8\xA5shape\x92\x01\x02\xA4"
                                    "data\xC4\x02hi";
-    const td_wire_tensor tensor = {TD_U8, {2, {1, 2}}, {TD_PAYLOAD_INLINE, 2, .bytes = "hi"}};
+    const td_wire_tensor tensor = {
+        TD_U8, {2, {1, 2}}, .data = {TD_PAYLOAD_INLINE, 2, .bytes = "hi"}};
 
     td_pack_tensor(&packed, &tensor);
     ck_assert_uint_eq(packed.size, sizeof expected - 1);
@@ -50,7 +51,8 @@ START_TEST(inline_data_of_each_dtype_is_read_in_place)
     static const char bytes[48] = "six elements of any type";
     const td_dtype dtype = (td_dtype)_i;
     const size_t size = 6 * td_dtype_size(dtype);
-    const td_wire_tensor sent = {dtype, {2, {3, 2}}, {TD_PAYLOAD_INLINE, size, .bytes = bytes}};
+    const td_wire_tensor sent = {
+        dtype, {2, {3, 2}}, .data = {TD_PAYLOAD_INLINE, size, .bytes = bytes}};
     td_wire_tensor read;
 
     td_pack_tensor(&packed, &sent);
@@ -71,7 +73,7 @@ START_TEST(a_span_may_be_larger_than_any_message)
                              .offset = 1ull << 33};
     td_wire_tensor read;
 
-    td_pack_tensor(&packed, &(td_wire_tensor){TD_F32, {1, {1ll << 38}}, span});
+    td_pack_tensor(&packed, &(td_wire_tensor){TD_F32, {1, {1ll << 38}}, .data = span});
     ck_assert_int_eq(read_back(&read, TD_REFUSE_UNKNOWN), TD_OK);
     ck_assert_int_eq(read.data.form, TD_PAYLOAD_SHARED);
     ck_assert(td_text_equals(read.data.region, "r"));
@@ -96,7 +98,8 @@ START_TEST(absent_data_differs_from_empty_data)
     ck_assert_int_eq(td_wire_tensor_check_data(&read, &error), TD_INVALID_ARGUMENT);
 
     td_buffer_truncate(&packed, 0);
-    td_pack_tensor(&packed, &(td_wire_tensor){TD_F32, {1, {0}}, {.form = TD_PAYLOAD_INLINE}});
+    td_pack_tensor(&packed,
+                   &(td_wire_tensor){TD_F32, {1, {0}}, .data = {.form = TD_PAYLOAD_INLINE}});
     ck_assert_int_eq(read_back(&read, TD_REFUSE_UNKNOWN), TD_OK);
     ck_assert_int_eq(td_wire_tensor_check_data(&read, &error), TD_OK);
 }
