@@ -170,6 +170,7 @@ td_status td_wire_tensor_read(td_wire_tensor *tensor, const msgpack_object *valu
     const msgpack_object *fields[TD_COUNT(keys)];
 
     TD_TRY(td_fields_read(fields, keys, TD_COUNT(keys), value, rule, error));
+    tensor->fingerprint = NULL;
     TD_TRY(read_dtype(&tensor->dtype, fields[0], error));
     TD_TRY(td_integers_read(&tensor->shape, fields[1], "shape", error));
     TD_TRY(td_check_shape(tensor->dtype, &tensor->shape, error));
