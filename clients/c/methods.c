@@ -342,6 +342,17 @@ tensord_status tensord_forward(tensord_call **call, tensord_client *client, tens
     return td_tensor_send(call, client, (td_text){0}, error);
 }
 
+static tensord_status send_load(tensord_call **call, tensord_client *client, const char *source,
+                                const tensord_load_options *options, tensord_error *error)
+{
+    td_record args = start(client, "load");
+
+    add_string(&args, "name", options->name);
+    add_string(&args, "source", source);
+    add_int(&args, "max_context", options->max_context, 0);
+    return td_client_send(call, client, error);
+}
+
 tensord_status tensord_load_with(tensord_call **call, tensord_client *client, const char *source,
                                  const tensord_load_options *options, tensord_error *error)
 {
@@ -349,21 +360,14 @@ tensord_status tensord_load_with(tensord_call **call, tensord_client *client, co
 
     td_call_clear(call);
     TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
-
-    td_record args = start(client, "load");
-    add_string(&args, "name", given.name);
-    add_string(&args, "source", source);
-    add_int(&args, "max_context", given.max_context, 0);
-    return td_client_send(call, client, error);
+    return send_load(call, client, source, &given, error);
 }
 
 tensord_status tensord_load(tensord_call **call, tensord_client *client, const char *name,
                             const char *source, tensord_error *error)
 {
-    tensord_load_options options = TENSORD_LOAD_DEFAULTS;
-
-    options.name = name;
-    return tensord_load_with(call, client, source, &options, error);
+    td_call_clear(call);
+    return send_load(call, client, source, &(tensord_load_options){.name = name}, error);
 }
 
 tensord_status tensord_unload(tensord_call **call, tensord_client *client, const char *name,
