@@ -16,52 +16,59 @@ struct td_engine {
 };
 
 typedef struct {
-    td_engine *engine;
+    td_catalog *catalog;
     const td_engine_config *config;
+    atomic_bool cancelled;
     td_status status;
     td_error error;
-} catalog_opening;
+} examination;
 
-static void *open_catalog(void *argument)
+static void *examine_models(void *argument)
 {
-    catalog_opening *self = argument;
-    td_engine *engine = self->engine;
+    examination *self = argument;
 
     pthread_setname_np(pthread_self(), "loader");
-    self->status = td_catalog_open(&engine->catalog, &engine->pool, &engine->tensors, self->config,
-                                   &self->error);
+    self->status = td_catalog_examine(self->catalog, self->config, &self->cancelled, &self->error);
     return NULL;
+}
+
+static td_status open_devices(td_engine *engine, const td_engine_config *config,
+                              uint64_t weight_bytes, td_error *error)
+{
+    TD_TRY(td_choose_devices(&engine->devices, config->devices, error));
+    TD_TRY(td_pool_start(&engine->pool, &engine->devices, config, error));
+    return td_pool_check_room(&engine->pool, weight_bytes, error);
 }
 
 // Another thread reads the checkpoints while this one waits for the devices' driver.
 static td_status prepare(td_engine *engine, const td_engine_config *config, td_error *error)
 {
-    catalog_opening opening = {.engine = engine, .config = config};
-    const td_device_list *devices = &engine->devices;
+    const td_model_snapshot *snapshot = engine->catalog.snapshot;
+    const uint64_t weight_bytes = td_weight_bytes_of(snapshot->models, snapshot->count);
+    examination reading = {.catalog = &engine->catalog, .config = config};
     pthread_t thread;
 
-    if (pthread_create(&thread, NULL, open_catalog, &opening) != 0) {
+    if (pthread_create(&thread, NULL, examine_models, &reading) != 0) {
         return td_fail(error, TD_OUT_OF_MEMORY, "cannot start a thread for loading");
     }
 
-    const td_status status = td_choose_devices(&engine->devices, config->devices, error);
-    for (size_t i = 0; status == TD_OK && i < devices->count; i++) {
-        if (devices->items[i].backend->prepare) {
-            devices->items[i].backend->prepare(devices->items[i].ordinal);
-        }
-    }
+    const td_status status = open_devices(engine, config, weight_bytes, error);
+    reading.cancelled = status != TD_OK;
     pthread_join(thread, NULL);
-    if (opening.status != TD_OK) {
-        *error = opening.error;
-        return opening.status;
+    if (status == TD_OK && reading.status != TD_OK) {
+        *error = reading.error;
+        return reading.status;
     }
     return status;
 }
 
 static td_status start(td_engine *engine, const td_engine_config *config, td_error *error)
 {
+    TD_TRY(td_catalog_open(&engine->catalog, &engine->pool, &engine->tensors, config, error));
     TD_TRY(prepare(engine, config, error));
-    TD_TRY(td_pool_start(&engine->pool, &engine->devices, engine->catalog.snapshot, config, error));
+
+    const td_model_snapshot *snapshot = engine->catalog.snapshot;
+    TD_TRY(td_pool_load(&engine->pool, snapshot->models, snapshot->count, NULL, error));
     TD_TRY(td_catalog_release_files(&engine->catalog, error));
     TD_TRY(td_tensor_service_start(&engine->tensors, &engine->pool, config, error));
     return td_loader_start(&engine->catalog.loader, error);

@@ -42,9 +42,6 @@ struct td_backend {
     double default_kv_share; // of the memory that the weights leave free
     const td_lane_backend *lane;
 
-    // May be NULL. It does the slow part of `open` ahead of it, and leaves any failure to that.
-    void (*prepare)(int ordinal);
-
     td_status (*open)(td_device **device, int ordinal, int threads, td_error *error);
     void (*close)(td_device *device);
     uint64_t (*free_memory)(const td_device *device); // now

@@ -65,9 +65,7 @@ static td_status replace_snapshot(td_catalog *catalog, td_model_snapshot *next, 
 static td_status add_at_start(td_catalog *catalog, td_served *served, td_model_source source,
                               td_dtype dtype, td_error *error)
 {
-    const td_readers readers = {.threads = td_usable_cores()};
-
-    TD_TRY(td_model_open(&served->model, source, dtype, readers, error));
+    TD_TRY(td_model_open(&served->model, source, dtype, error));
 
     const char *name = served->model.name;
     if (td_snapshot_named(catalog->snapshot, (td_text){name, strlen(name)})) {
@@ -117,6 +115,18 @@ td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_se
             td_served_free(served, pool);
             return error->status;
         }
+    }
+    return TD_OK;
+}
+
+td_status td_catalog_examine(td_catalog *catalog, const td_engine_config *config,
+                             const atomic_bool *cancelled, td_error *error)
+{
+    const td_readers readers = {td_usable_cores(), cancelled};
+
+    for (size_t i = 0; i < catalog->snapshot->count; i++) {
+        TD_TRY(
+            td_model_examine(&catalog->snapshot->models[i]->model, config->dtype, readers, error));
     }
     return check_settings(catalog, config, error);
 }

@@ -24,6 +24,10 @@ td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_se
                           const td_engine_config *config, td_error *error);
 void td_catalog_close(td_catalog *catalog);
 
+// Examines those models. Another thread may do this while the owner opens the devices.
+td_status td_catalog_examine(td_catalog *catalog, const td_engine_config *config,
+                             const atomic_bool *cancelled, td_error *error);
+
 // Once those models are on the devices. It fails if a file of one has changed.
 td_status td_catalog_release_files(td_catalog *catalog, td_error *error);
 

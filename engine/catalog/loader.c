@@ -28,15 +28,14 @@ static int spare_threads(const td_pool *pool)
     return td_usable_cores() / 2;
 }
 
-static td_status open_model(td_model *model, const td_load *load, td_dtype dtype,
-                            td_readers readers, td_error *error)
+static td_status open_model(td_model *model, const td_load *load, td_dtype dtype, td_error *error)
 {
     const td_text given = td_load_name(load);
     char *name = td_format("%.*s", (int)given.size, given.data);
     char *source = td_format("%.*s", (int)load->source.size, load->source.data);
-    const td_status status = name && source ? td_model_open(model, (td_model_source){name, source},
-                                                            dtype, readers, error)
-                                            : td_fail_memory(error);
+    const td_status status =
+        name && source ? td_model_open(model, (td_model_source){name, source}, dtype, error)
+                       : td_fail_memory(error);
 
     td_free(source);
     td_free(name);
@@ -51,7 +50,9 @@ static td_status load(td_loader *loader, td_task *task, td_error *error)
     if (!task->served) {
         return td_fail_memory(error);
     }
-    TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, readers, error));
+    TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, error));
+    TD_TRY(td_pool_check_room(loader->pool, td_weight_bytes_of(&task->served, 1), error));
+    TD_TRY(td_model_examine(&task->served->model, loader->dtype, readers, error));
     task->served->max_context = (int)task->job->load.max_context;
     if (task->served->max_context > 0 && td_require_language(&task->served->model, error)) {
         return td_error_prefix(error, "max_context");

@@ -40,19 +40,26 @@ static td_status examine_weights(td_model *model, td_bounds *bounds, td_dtype dt
     return td_choose_dtype(model, bounds, dtype, error);
 }
 
-static td_status read_checkpoint(td_model *model, td_dtype dtype, td_readers readers,
-                                 td_error *error)
+static td_status read_headers(td_model *model, td_dtype dtype, td_error *error)
+{
+    if (td_is_unet_source(model->source)) {
+        model->architecture = "unet";
+        return TD_OK;
+    }
+    model->shape.dtype = dtype == TD_DTYPE_NONE ? TD_BF16 : dtype;
+    TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
+    TD_TRY(td_build_network(model, td_checkpoint_config(model->checkpoint), error));
+    return td_bind_weights(model, error);
+}
+
+static td_status read_contents(td_model *model, td_dtype dtype, td_readers readers, td_error *error)
 {
     td_bounds bounds = {0};
 
-    if (td_is_unet_source(model->source)) {
-        model->architecture = "unet";
+    if (!model->checkpoint) {
         return td_unet_read(&model->unet, &model->fingerprint, model->source, dtype, readers,
                             error);
     }
-    TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
-    TD_TRY(td_build_network(model, td_checkpoint_config(model->checkpoint), error));
-    TD_TRY(td_bind_weights(model, error));
     TD_TRY(td_load_vocabulary(model, error));
 
     const td_status status = examine_weights(model, &bounds, dtype, readers, error);
@@ -61,8 +68,7 @@ static td_status read_checkpoint(td_model *model, td_dtype dtype, td_readers rea
     return td_checkpoint_fingerprint(&model->fingerprint, model->checkpoint, error);
 }
 
-td_status td_model_open(td_model *model, td_model_source source, td_dtype dtype, td_readers readers,
-                        td_error *error)
+td_status td_model_open(td_model *model, td_model_source source, td_dtype dtype, td_error *error)
 {
     const td_text name =
         source.name ? (td_text){source.name, strlen(source.name)}
@@ -75,7 +81,15 @@ td_status td_model_open(td_model *model, td_model_source source, td_dtype dtype,
     if (!model->name || !model->source) {
         return td_fail_memory(error);
     }
-    if (read_checkpoint(model, dtype, readers, error) != TD_OK) {
+    if (read_headers(model, dtype, error) != TD_OK) {
+        return td_error_prefix(error, "model %s", model->name);
+    }
+    return TD_OK;
+}
+
+td_status td_model_examine(td_model *model, td_dtype dtype, td_readers readers, td_error *error)
+{
+    if (read_contents(model, dtype, readers, error) != TD_OK) {
         return td_error_prefix(error, "model %s", model->name);
     }
     return TD_OK;

@@ -1,14 +1,17 @@
-// A model's life: it is opened, put on the devices, released from its files, and at last closed.
+// A model's life: it is opened, examined, put on the devices, released from its files, and at last
+// closed.
 #ifndef TD_MODEL_OPEN_H
 #define TD_MODEL_OPEN_H
 
 #include "engine/config.h"
 #include "engine/model/model.h"
 
-// Reads and checks all of it, but keeps no weight of a language model. `dtype` may be
+// Reads only the config and the files' headers, which give a language model's size. `dtype` may be
 // TD_DTYPE_NONE, for "auto". Close the model even if this fails.
-td_status td_model_open(td_model *model, td_model_source source, td_dtype dtype, td_readers readers,
-                        td_error *error);
+td_status td_model_open(td_model *model, td_model_source source, td_dtype dtype, td_error *error);
+
+// Then this reads and checks all the rest, but keeps no weight of a language model.
+td_status td_model_examine(td_model *model, td_dtype dtype, td_readers readers, td_error *error);
 
 // Call it once the devices have the weights. It fails if a file has changed since the opening.
 td_status td_model_release_files(td_model *model, td_error *error);

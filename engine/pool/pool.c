@@ -83,15 +83,43 @@ static int wanted_context(const td_pool *pool, const td_served *served)
     return capped(context, served->max_context);
 }
 
+uint64_t td_weight_bytes_of(td_served *const *models, size_t count)
+{
+    uint64_t bytes = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        bytes += td_model_weight_bytes(&models[i]->model);
+    }
+    return bytes;
+}
+
+td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, td_error *error)
+{
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        const td_worker *worker = &pool->workers[i];
+        const td_device *device = worker->device;
+        const uint64_t unused = device->memory - TD_MIN(device->memory, worker->weight_memory);
+        const uint64_t room = TD_MIN(device->backend->free_memory(device), unused);
+
+        if (weight_bytes > room) {
+            return td_fail(error, TD_OUT_OF_MEMORY,
+                           "%s has no room for the weights: they take %s, and %s is free. Use a "
+                           "smaller model or a 16-bit --dtype, or free some memory",
+                           device->name, td_bytes_text(weight_bytes).text,
+                           td_bytes_text(room).text);
+        }
+    }
+    return TD_OK;
+}
+
 static td_status open_kv_pool(const td_pool *pool, td_worker *worker, td_served *const *models,
                               size_t count, td_error *error)
 {
-    td_kv_demand demand = {.asked = pool->kv_memory};
+    td_kv_demand demand = {pool->kv_memory, .weight_bytes = td_weight_bytes_of(models, count)};
 
     for (size_t i = 0; i < count; i++) {
         const td_model *model = &models[i]->model;
 
-        demand.weight_bytes += td_model_weight_bytes(model);
         demand.usable +=
             model->unet ? 0 : td_usable_kv_bytes(worker, model, wanted_context(pool, models[i]));
     }
@@ -179,8 +207,7 @@ void td_pool_init(td_pool *pool, const td_engine_config *config)
 }
 
 td_status td_pool_start(td_pool *pool, const td_device_list *devices,
-                        const td_model_snapshot *snapshot, const td_engine_config *config,
-                        td_error *error)
+                        const td_engine_config *config, td_error *error)
 {
     int cpu_count = 0;
 
@@ -204,7 +231,6 @@ td_status td_pool_start(td_pool *pool, const td_device_list *devices,
         TD_TRY(td_worker_start(&pool->workers[pool->worker_count++], device, &pool->exchange,
                                config, error));
     }
-    TD_TRY(td_pool_load(pool, snapshot->models, snapshot->count, NULL, error));
     return td_text_threads_start(&pool->text, error);
 }
 

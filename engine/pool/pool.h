@@ -23,12 +23,14 @@ typedef struct {
 
 void td_pool_init(td_pool *pool, const td_engine_config *config);
 
-// Opens the devices, and loads the snapshot's models on each. Unload them, and then destroy the
-// pool, even if this fails.
+// Opens the devices, and starts the threads. Destroy the pool even if this fails.
 td_status td_pool_start(td_pool *pool, const td_device_list *devices,
-                        const td_model_snapshot *snapshot, const td_engine_config *config,
-                        td_error *error);
+                        const td_engine_config *config, td_error *error);
 void td_pool_destroy(td_pool *pool);
+
+// Refuses weights that some device has no room for. The models need only be open.
+uint64_t td_weight_bytes_of(td_served *const *models, size_t count);
+td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, td_error *error);
 
 // Puts models on every device while they work, with contexts that the KV pools hold, or takes one
 // off those that have it. One thread at a time may call these. Unload them even if the load fails.

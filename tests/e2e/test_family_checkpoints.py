@@ -1,15 +1,18 @@
 """The families' checkpoints: the values that are loaded, the dtype, and what is refused."""
 
 import json
+import re
+import struct
 
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import tensord
 from tests.support.accuracy import assert_close_with_rotation, random_ids
 from tests.support.checkpoints import make_checkpoint
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, failed_start
 from tests.support.families import FLAGGED, FULL, ORIGINAL, SLIDING, decoder
 from tests.support.reference import DecoderReference
 
@@ -270,3 +273,26 @@ def test_a_tensor_that_would_be_left_out_is_refused(client, tmp_path, name):
 def test_nan_in_any_part_of_a_weight_is_refused(client, tmp_path):
     make_checkpoint(tmp_path, config=FLAGGED["llama"], edit_tensors=scaled(v_proj=np.nan))
     assert "model.layers.0.self_attn.v_proj.weight holds NaN" in refusal(client, tmp_path)
+
+
+def test_a_model_that_does_not_fit_is_refused_unread(client, tmp_path, device):
+    """Its embedding is a hole in the file, which would take far longer to read than a test has."""
+    config = decoder("llama", 1 << 17, 1, head_dim=2, intermediate_size=1, num_hidden_layers=1)
+    config |= {"vocab_size": 1, "tie_word_embeddings": True}
+    make_checkpoint(tmp_path, config=config, tokenizer=None)
+    change_config(tmp_path, {"vocab_size": 1 << 24})
+
+    file = tmp_path / "model.safetensors"
+    shapes = {name: each.shape for name, each in safetensors.numpy.load_file(file).items()}
+    entries, end = {}, 0
+    for name, shape in (shapes | {"model.embed_tokens.weight": (1 << 24, 1 << 17)}).items():
+        start, end = end, end + 2 * int(np.prod(shape))
+        entries[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    header = json.dumps(entries).encode()
+    with file.open("wb") as out:
+        out.truncate(out.write(struct.pack("<Q", len(header)) + header) + end)
+
+    words = rf"{device}.* has no room for the weights: they take 4.0 TiB, and [\d.]+ .iB is free"
+    assert re.search(words, refusal(client, tmp_path))
+    assert re.search(words, failed_start("--model", tmp_path, device=device, code=1))
+    file.unlink()

@@ -39,12 +39,6 @@ td_status td_cuda_count(int *count, td_error *error)
     return TD_OK;
 }
 
-// Creating the context is most of the daemon's start.
-static void prepare(int ordinal)
-{
-    cudaSetDevice(ordinal);
-}
-
 static td_status open_lane(td_cuda_lane *lane, int priority, td_error *error)
 {
     TD_CUDA_TRY(cudaStreamCreateWithPriority(&lane->stream, cudaStreamNonBlocking, priority));
@@ -154,7 +148,6 @@ const td_backend td_cuda_backend = {
     .default_rows = 8192,
     .default_kv_share = 0.5,
     .lane = &td_cuda_lane_backend,
-    .prepare = prepare,
     .open = open_device,
     .close = close_device,
     .free_memory = free_memory_now,

@@ -138,7 +138,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     td_model model;
     td_error error;
 
-    if (fuzz_accepted(td_model_open(&model, source, dtype, (td_readers){.threads = 1}, &error),
+    if (fuzz_accepted(td_model_open(&model, source, dtype, &error), &error) &&
+        fuzz_accepted(td_model_examine(&model, dtype, (td_readers){.threads = 1}, &error),
                       &error)) {
         check_model(&model);
         if (is_new(&model)) {
