@@ -12,7 +12,7 @@ from lm_eval.tasks import TaskManager
 
 from tests.support.daemon import Daemon
 from tests.support.http import HTTP, Http
-from tests.support.published import PROMPTS, PROSE, find_model
+from tests.support.published import PROMPTS, PROSE, PYTHIA, SMOLLM2, find_model
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -79,9 +79,16 @@ def evaluate(tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="module", params=[None, SMOLLM2, PYTHIA], ids=["gpt2", "smollm2", "pythia"])
+def folder(request):
+    return find_model(request.param)
+
+
 @pytest.fixture(scope="module")
-def expected(evaluate):
-    return evaluate("hf", pretrained=str(find_model()), dtype="float32", device="cpu")
+def expected(evaluate, folder):
+    """Pythia's logits are so large that transformers' own f32 is off by more than 1e-3."""
+    dtype = "float64" if "pythia" in str(folder) else "float32"
+    return evaluate("hf", pretrained=str(folder), dtype=dtype, device="cpu")
 
 
 @pytest.mark.parametrize(
@@ -92,8 +99,7 @@ def expected(evaluate):
     ],
     ids=["remote tokenizer, batches", "local tokenizer, concurrent"],
 )
-def test_its_log_likelihoods_agree_with_transformers(evaluate, expected, device, options):
-    folder = find_model()
+def test_its_log_likelihoods_agree_with_transformers(evaluate, expected, folder, device, options):
     with Daemon("--model", folder, "--dtype", "f32", *HTTP, device=device) as daemon:
         url = f"{Http(daemon).url}/v1/completions"
         got = evaluate(
