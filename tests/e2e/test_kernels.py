@@ -9,6 +9,7 @@ import functools
 import numpy as np
 import pytest
 
+from tests.support.accuracy import ROUNDING, assert_close, random_ids, sampled_logprobs
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import Daemon
 from tests.support.reference import Reference
@@ -31,9 +32,6 @@ MODELS = {
     "heads_272": {**SMALL, "n_embd": 272, "n_head": 1},
     "xl": {**SMALL, "n_embd": 1600, "n_head": 25, "activation_function": "gelu"},
 }
-
-# The most that rounding moves a value, relative to its size. The logits here reach about ten.
-ROUNDING = {"f32": 2.0**-24, "f16": 2.0**-11, "bf16": 2.0**-8}
 
 
 @pytest.fixture(scope="module")
@@ -65,18 +63,6 @@ def served(folders, dtype, device):
         yield daemon
 
 
-def random_ids(seed, count):
-    return np.random.default_rng(seed).integers(600, size=count).tolist()
-
-
-def assert_close(got, expected, dtype):
-    """In 16 bits, a few roundings of a logit. In f32, long sums round many more times."""
-    errors = np.abs(np.array(got) - expected).ravel()
-    unit = ROUNDING[dtype] * (10 if dtype == "f32" else 1)
-    assert errors.max() < 100 * unit
-    assert errors.mean() < 20 * unit or len(errors) < 20
-
-
 @pytest.mark.parametrize("model", MODELS)
 def test_prefill_of_every_size(served, reference, known_logprobs, model, dtype, device):
     context = reference(model).config["n_positions"]
@@ -94,18 +80,7 @@ def test_prefill_of_every_size(served, reference, known_logprobs, model, dtype, 
 
 
 def check_replies(served, reference, model, dtype, prompts, lengths):
-    common = {"model": model, "logprobs": True, "ignore_eos": True}
-    calls = [
-        {"prompt": prompt, "max_tokens": length, "seed": seed, **common}
-        for seed, (prompt, length) in enumerate(zip(prompts, lengths, strict=True))
-    ]
-    replies = together(served, "generate", calls)
-    assert [len(reply["tokens"]) for reply in replies] == lengths
-    texts = [prompt + reply["tokens"] for prompt, reply in zip(prompts, replies, strict=True)]
-    whole = reference(model).token_logprobs_of(texts)
-    expected = [values[-length:] for values, length in zip(whole, lengths, strict=True)]
-    got = [logprob for reply in replies for logprob in reply["logprobs"]]
-    assert_close(got, np.concatenate(expected), dtype)
+    assert_close(*sampled_logprobs(served, reference(model), model, prompts, lengths), dtype)
 
 
 @pytest.mark.parametrize("model", MODELS)

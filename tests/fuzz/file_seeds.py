@@ -14,6 +14,7 @@ import safetensors.numpy as safetensors_numpy
 
 from tests.support.bpe import END_TOKEN, added_token, byte_level, describe_tokenizer, spell
 from tests.support.checkpoints import make_checkpoint
+from tests.support.families import FLAGGED
 from tests.support.texts import AWKWARD
 from tests.support.tokenizer_stages import BYTE_LEVEL, SENTENCEPIECE
 from tests.support.unets import random_weights
@@ -131,9 +132,13 @@ def checkpoint() -> Iterator[bytes]:
         {"dtype": "F16", "masks": True},
         {"shards": 2},
     ]
+    sizes = {"hidden_size": 12, "intermediate_size": 5, "num_attention_heads": 2, "head_dim": 6}
+    sizes |= {"num_key_value_heads": 2, "max_position_embeddings": 7, "vocab_size": 25}
+    for name in ("llama3", "qwen3_typed", "gemma3_typed", "neox_serial"):
+        variants.append({"config": FLAGGED[name] | sizes})
     for number, options in enumerate(variants):
         with tempfile.TemporaryDirectory() as folder:
-            make_checkpoint(folder, config=shape, tokenizer=None, **options)
+            make_checkpoint(folder, tokenizer=None, **{"config": shape, **options})
             files = {
                 path.name: (json.loads if path.suffix == ".json" else _header)(path.read_bytes())
                 for path in sorted(Path(folder).iterdir())

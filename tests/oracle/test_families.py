@@ -168,4 +168,8 @@ def test_published_logprobs_of_prose(start_daemon, source, precision, device):
     ours, theirs = errors(source, folder, precision, device, [ids], got, truth="f64")
 
     # Where transformers overflows, as it does with Pythia in f16, its error is not a number.
-    assert ours.max() < 1e-3 if precision == "f32" else ours.mean() <= np.nan_to_num(theirs, nan=np.inf).mean()
+    assert (
+        ours.max() < 1e-3
+        if precision == "f32"
+        else ours.mean() <= np.nan_to_num(theirs, nan=np.inf).mean()
+    )

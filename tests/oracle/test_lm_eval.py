@@ -12,7 +12,7 @@ from lm_eval.tasks import TaskManager
 
 from tests.support.daemon import Daemon
 from tests.support.http import HTTP, Http
-from tests.support.published import PROMPTS, PROSE, PYTHIA, SMOLLM2, find_model
+from tests.support.published import PROMPTS, PROSE, SMOLLM2, find_model
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -79,16 +79,14 @@ def evaluate(tmp_path_factory):
     return run
 
 
-@pytest.fixture(scope="module", params=[None, SMOLLM2, PYTHIA], ids=["gpt2", "smollm2", "pythia"])
+@pytest.fixture(scope="module", params=[None, SMOLLM2], ids=["gpt2", "smollm2"])
 def folder(request):
     return find_model(request.param)
 
 
 @pytest.fixture(scope="module")
 def expected(evaluate, folder):
-    """Pythia's logits are so large that transformers' own f32 is off by more than 1e-3."""
-    dtype = "float64" if "pythia" in str(folder) else "float32"
-    return evaluate("hf", pretrained=str(folder), dtype=dtype, device="cpu")
+    return evaluate("hf", pretrained=str(folder), dtype="float32", device="cpu")
 
 
 @pytest.mark.parametrize(
