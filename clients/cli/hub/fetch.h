@@ -1,0 +1,38 @@
+// Brings single files of one commit into the cache, and tries again where that may help.
+#ifndef TD_CLI_HUB_FETCH_H
+#define TD_CLI_HUB_FETCH_H
+
+#include <jansson.h>
+
+#include "clients/cli/hub/requests.h"
+
+#define TD_HUB_CONFIG "config.json"
+#define TD_HUB_WEIGHTS "model.safetensors"
+
+typedef struct {
+    const char *id;
+    bool is_forced;
+    bool is_quiet;
+    bool is_for_service;
+    bool is_unchecked; // it takes a model that the daemon would refuse
+    char *folder;
+    char commit[TD_COMMIT_DIGITS + 1];
+    td_hub *hub; // NULL to make do with what is cached
+} td_pull;
+
+td_status td_pull_look_up(td_hub_file *file, const td_pull *job, const char *revision,
+                          const char *name, td_error *error);
+
+// Brings a file into the snapshot, if the commit has it. `names` ends with NULL.
+td_status td_pull_fetch(bool *exists, const td_pull *job, const char *name, td_error *error);
+td_status td_pull_fetch_required(const td_pull *job, const char *name, td_error *error);
+td_status td_pull_fetch_optional(const td_pull *job, const char *const *names, td_error *error);
+
+// Of a file that is in the snapshot.
+td_status td_pull_read_json(json_t **value, const td_pull *job, const char *name, td_error *error);
+
+// Of a safetensors file on the hub, whose tensors are not downloaded.
+td_status td_pull_read_header(json_t **header, const td_pull *job, const char *name,
+                              td_error *error);
+
+#endif
