@@ -8,7 +8,7 @@ import pytest
 from tests.support.accuracy import assert_close_with_rotation, random_ids, sampled_logprobs
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import Daemon
-from tests.support.families import FLAGGED, PLAIN, decoder
+from tests.support.families import FLAGGED, PLAIN, decoder, make_flagged
 from tests.support.http import HTTP, Http
 from tests.support.load import state
 from tests.support.reference import DecoderReference
@@ -19,10 +19,7 @@ IDS = random_ids(0, 160)
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("families")
-    for name, config in FLAGGED.items():
-        make_checkpoint(root / name, config=config)
-    return root
+    return make_flagged(tmp_path_factory.mktemp("families"))
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from tests.support.accuracy import random_ids
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import Daemon
-from tests.support.families import FLAGGED, PLAIN
+from tests.support.families import FLAGGED, PLAIN, make_flagged
 from tests.support.published import PROMPTS, PROSE, PYTHIA, SMOLLM2, find_model
 from tests.support.reference import DecoderReference
 from tests.support.together import together
@@ -66,10 +66,7 @@ def check(what, folder, dtype, device, texts, got):
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    root = tmp_path_factory.mktemp("families")
-    for name, config in FLAGGED.items():
-        make_checkpoint(root / name, config=config)
-    return root
+    return make_flagged(tmp_path_factory.mktemp("families"))
 
 
 @pytest.fixture(scope="module", params=TYPES)

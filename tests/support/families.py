@@ -1,6 +1,9 @@
 """Configs of tiny decoders. Between them, FLAGGED turn every flag that a family has."""
 
+from pathlib import Path
 from typing import Any
+
+from tests.support.checkpoints import make_checkpoint
 
 Config = dict[str, Any]
 
@@ -152,3 +155,10 @@ FLAGGED: dict[str, Config] = {
 
 # One of each family.
 PLAIN = ["llama", "mistral", "qwen2", "qwen3", "gemma3", "neox"]
+
+
+def make_flagged(root: Path) -> Path:
+    """Writes each into a folder of its name."""
+    for name, config in FLAGGED.items():
+        make_checkpoint(root / name, config=config)
+    return root
