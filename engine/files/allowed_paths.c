@@ -2,6 +2,7 @@
 #include "engine/files/allowed_paths.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -95,7 +96,7 @@ static bool resolve_existing(char resolved[PATH_MAX], const char *path)
 static bool is_blob_of(const char *resolved, const char *folder)
 {
     char model[PATH_MAX];
-    char *slash = realpath(folder, model) ? strrchr(model, '/') : NULL;
+    char *slash = realpath(folder, model) && is_allowed(model) ? strrchr(model, '/') : NULL;
 
     if (!slash) {
         return false;
@@ -125,13 +126,41 @@ td_status td_allowed_paths_check_folder(const char *folder, td_error *error)
     return refuse(folder, error);
 }
 
-td_status td_allowed_paths_check_file(const char *folder, const char *path, td_error *error)
+// Fails if any part of the path has become a link since it was resolved.
+static int open_without_links(char *resolved, int flags)
+{
+    int at = open("/", O_PATH | O_CLOEXEC);
+
+    for (char *rest = resolved + 1; rest && at >= 0;) {
+        const char *name = strsep(&rest, "/");
+        const int next =
+            openat(at, name, O_NOFOLLOW | (rest ? O_PATH | O_DIRECTORY | O_CLOEXEC : flags));
+        const int cause = errno;
+
+        close(at);
+        errno = cause;
+        at = next;
+    }
+    return at;
+}
+
+td_status td_allowed_paths_open(int *descriptor, const char *folder, const char *path, int flags,
+                                td_error *error)
 {
     char resolved[PATH_MAX];
 
-    if (!entered || (resolve_existing(resolved, path) &&
-                     (is_allowed(resolved) || is_blob_of(resolved, folder)))) {
+    if (!entered) {
+        *descriptor = open(path, flags);
         return TD_OK;
     }
-    return refuse(path, error);
+
+    const bool exists = realpath(path, resolved) != NULL;
+    const int cause = errno;
+    if (!(exists || resolve_existing(resolved, path)) ||
+        !(is_allowed(resolved) || is_blob_of(resolved, folder))) {
+        return refuse(path, error);
+    }
+    errno = cause;
+    *descriptor = exists ? open_without_links(resolved, flags) : -1;
+    return TD_OK;
 }

@@ -25,7 +25,10 @@ void td_allowed_paths_enter(const td_allowed_paths *allowed);
 // The folder need not exist, and the refusal does not tell whether it does.
 td_status td_allowed_paths_check_folder(const char *folder, td_error *error);
 
-// A file in a snapshot of the Hugging Face cache may also be a link into that model's blobs.
-td_status td_allowed_paths_check_file(const char *folder, const char *path, td_error *error);
+// Opens a file of `folder` as open(2) does, with -1 and errno if that fails. It is the very file
+// that was judged, whatever links change meanwhile. A file in a snapshot of the Hugging Face cache
+// may also be a link into that model's blobs.
+td_status td_allowed_paths_open(int *descriptor, const char *folder, const char *path, int flags,
+                                td_error *error);
 
 #endif

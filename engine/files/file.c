@@ -74,10 +74,10 @@ td_status td_file_open(td_file *file, const char *folder, const char *name, td_e
     if (!join(path, folder, name)) {
         return td_fail(error, TD_INVALID_ARGUMENT, "the path of %.200s is too long", name);
     }
-    TD_TRY(td_allowed_paths_check_file(folder, path, error));
 
     // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    TD_TRY(td_allowed_paths_open(&file->descriptor, folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK,
+                                 error));
     if (file->descriptor < 0) {
         return fail_open(path, errno, error);
     }
