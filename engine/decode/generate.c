@@ -7,6 +7,9 @@
 #include "kernels/step/sampling.h"
 #include "proto/core/alloc.h"
 
+// A reply is charged for this much text a token before it starts, and for any more as it comes.
+#define USUAL_PIECE_BYTES 16
+
 static float clamp(double value, double low, double high)
 {
     return (float)fmin(fmax(value, low), high);
@@ -118,10 +121,41 @@ static td_sampling sampling_for(const td_task *task)
     };
 }
 
+// The text has room for the longest token at every position, but what is never written is not
+// resident.
+static td_status reserve_reply(td_task *task, size_t max_tokens, td_error *error)
+{
+    const td_sampling *sampling = &task->generate.sampling;
+    const size_t top_count = (size_t)sampling->top_count;
+    const size_t piece_bytes = TD_MIN(task->model->longest_piece, USUAL_PIECE_BYTES);
+    const size_t logprob_bytes =
+        sampling->logprobs ? sizeof *task->logprobs + top_count * sizeof *task->top : 0;
+
+    TD_TRY(
+        td_task_charge(task, max_tokens * (sizeof(int32_t) + piece_bytes + logprob_bytes), error));
+    task->generate.charged_text = max_tokens * piece_bytes;
+    task->text = td_alloc_raw(max_tokens, task->model->longest_piece);
+    if (!task->text) {
+        return td_fail_memory(error);
+    }
+    return sampling->logprobs ? td_task_reserve_logprobs(task, max_tokens, top_count, error)
+                              : TD_OK;
+}
+
+static td_status charge_long_text(td_task *task)
+{
+    const size_t size = task->generate.stream.size;
+
+    if (size > task->generate.charged_text) {
+        TD_TRY(td_task_charge(task, size - task->generate.charged_text, &task->error));
+        task->generate.charged_text = size;
+    }
+    return TD_OK;
+}
+
 static td_status prepare(td_task *task, td_error *error)
 {
     const td_generate *call = &task->job->generate;
-    const td_sampling *sampling = &task->generate.sampling;
 
     TD_TRY(td_check_stops(task->model, call, error));
     TD_TRY(read_prompt(task, error));
@@ -131,13 +165,7 @@ static td_status prepare(td_task *task, td_error *error)
 
     const size_t max_tokens = longest_reply(task);
 
-    task->text = td_alloc_raw(max_tokens, task->model->longest_piece);
-    if (!task->text) {
-        return td_fail_memory(error);
-    }
-    if (sampling->logprobs) {
-        TD_TRY(td_task_reserve_logprobs(task, max_tokens, (size_t)sampling->top_count, error));
-    }
+    TD_TRY(reserve_reply(task, max_tokens, error));
     task->generate.stream = (td_text_stream){
         .decoding = task->model->tokenizer ? td_tokenizer_decoding(task->model->tokenizer) : NULL,
         .text = task->text,
@@ -197,7 +225,7 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
         }
         result->text.size = task->generate.stream.released;
     }
-    return result->finish_reason == TD_FINISH_LENGTH;
+    return charge_long_text(task) == TD_OK && result->finish_reason == TD_FINISH_LENGTH;
 }
 
 const td_task_kind td_generate_kind = {input_size, prepare, next_sequence, fill_slot, accept};

@@ -35,7 +35,8 @@ typedef struct {
     // Writes the slot's sampling settings and biases.
     void (*fill_slot)(const td_task *task, td_slot slot);
 
-    // Takes the sequence's next output from a step. Returns false if it wants no more.
+    // Takes the sequence's next output from a step. Returns false if it wants no more, or has set
+    // the task's error.
     bool (*accept)(td_task *task, const td_step_results *results, size_t output);
 } td_task_kind;
 
@@ -92,6 +93,7 @@ struct td_task {
             td_sampling sampling;
             td_candidate *biases;
             td_text_stream stream;
+            size_t charged_text; // bytes
         } generate;
         struct {
             size_t stride;

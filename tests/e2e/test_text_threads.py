@@ -1,9 +1,11 @@
 """No client takes all the threads that tokenize, and no text takes memory that is not counted."""
 
+import json
 from contextlib import ExitStack
 
 import pytest
 
+from tests.support.checkpoints import make_checkpoint
 from tests.support.kept import refusal
 from tests.support.wire import Wire, request
 
@@ -81,6 +83,34 @@ def capped(start_daemon, tiny_checkpoint):
 def test_tokenizing_counts_against_the_limit(capped, name):
     method, args = TOO_MUCH[name]
     assert "max_result_memory" in refusal("too_large", capped.call, method, **args)
+
+
+def test_a_reply_counts_against_the_limit(start_daemon, tiny_checkpoint):
+    with start_daemon(
+        "--model", tiny_checkpoint, "--max-result-memory", "64KiB"
+    ).client() as client:
+        args = {"prompt": [1], "max_tokens": 200, "ignore_eos": True}
+        message = refusal("too_large", client.call, "generate", top_logprobs=64, **args)
+        assert "max_result_memory" in message
+        for _ in range(20):
+            assert len(client.call("generate", top_logprobs=8, **args)["tokens"]) == 200
+
+
+def test_so_does_the_text_of_a_reply_of_long_tokens(start_daemon, tmp_path):
+    folder = make_checkpoint(tmp_path / "long")
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    token = tokenizer["added_tokens"][0]
+    vocabulary = tokenizer["model"]["vocab"]
+    vocabulary.pop(token["content"], None)
+    token["content"] = "x" * 1000
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+
+    with start_daemon("--model", folder, "--max-result-memory", "64KiB").client() as client:
+        args = {"prompt": [1], "logit_bias": [[token["id"], 1000]], "ignore_eos": True}
+        args["skip_special_tokens"] = False
+        message = refusal("too_large", client.call, "generate", max_tokens=100, **args)
+        assert "max_result_memory" in message
+        assert client.call("generate", max_tokens=60, **args)["text"] == "x" * 60_000
 
 
 def test_what_a_call_was_charged_comes_back(capped):
