@@ -13,9 +13,9 @@ enum {
     INPUTS
 };
 
-// The lane's other clients wait while a text is tokenized. Beyond this size, one that cannot fit is
-// refused without a count of its tokens.
-#define MAX_COUNTED_BYTES ((size_t)256 << 10)
+// The lane's other clients wait while a text is tokenized, so its size has a limit.
+#define TEXT_BYTES_FOR_A_POSITION 32
+#define MIN_TEXT_LIMIT ((size_t)256 << 10)
 
 // ---- Checking ----
 
@@ -28,13 +28,16 @@ static td_status encode(td_tokens *tokens, td_work *work, const td_model *model,
         .prefix = forward->add_special_tokens,
         .suffix = forward->add_special_tokens,
     };
+    const size_t limit =
+        TD_MAX(MIN_TEXT_LIMIT, (size_t)model->shape.context * TEXT_BYTES_FOR_A_POSITION);
     td_encoding encoding;
 
     TD_TRY(td_require_text(model, error));
-    if (text.size > TD_MAX(MAX_COUNTED_BYTES, model->shape.context * model->longest_piece)) {
+    if (text.size > limit) {
         return td_fail(error, TD_TOO_LARGE,
-                       "prompt has %s bytes, too many for the %s tokens that %s holds. Shorten it",
-                       td_count_text((int64_t)text.size).text,
+                       "prompt has %s bytes, and the limit is %s for the %s tokens that %s holds. "
+                       "Shorten it, or send its token ids",
+                       td_count_text((int64_t)text.size).text, td_count_text((int64_t)limit).text,
                        td_count_text(model->shape.context).text, model->name);
     }
     if (td_tokenizer_encode(&encoding, model->tokenizer, text, options, error) != TD_OK) {

@@ -164,7 +164,7 @@ def test_results_go_into_shared_memory(daemon, client):
         ({"prompt": b"\xff"}, "invalid_argument", "not valid UTF-8"),
         ({"prompt": [1] * 257}, "too_large", "prompt has 257 tokens; tiny holds 256"),
         ({"prompt": "<|endoftext|>" * 1300}, "too_large", "has 1,300 tokens; tiny holds 256"),
-        ({"prompt": "a " * 500_000}, "too_large", "1,000,000 bytes, too many for the 256 tokens"),
+        ({"prompt": "a " * 500_000}, "too_large", "1,000,000 bytes, and the limit is 262,144"),
         ({"layers": [3]}, "invalid_argument", "layers[0] is 3; the hidden states of tiny are 0 to"),
         ({"layers": [0, -4]}, "invalid_argument", "layers[1] is -4"),
         ({"layers": [0.5]}, "invalid_argument", "layers[0] has 0.5"),
