@@ -66,7 +66,8 @@ DEMANDS = {
 def capped(models, device):
     flags = [*work.flags(models), "--max-result-memory", "32M"]
     with Daemon(*flags, device=device) as daemon:
-        for name in ("text", "op"):  # libuv starts its threads, and OpenBLAS takes its buffers
+        # libuv starts its threads, and OpenBLAS takes the buffers that it would spin for later.
+        for name in ("text", "score", "op"):
             work.record(daemon, work.scripts(models)[name])
         if device == "cpu" and not is_sanitized(daemon):
             cap_memory(daemon, ROOM)
