@@ -256,7 +256,7 @@ class Ops(ABC, Generic[A]):
         heads: int | None = None,
         eps: float | None = None,
     ) -> A:
-        """One GPT-2 block over [batch, time, width], with a model's weights or twelve given."""
+        """A model's layer, or a GPT-2 block of twelve weights, over [batch, time, width]."""
         return self._one(
             "transformer_block", x, *weights, model=model, layer=layer, heads=heads, eps=eps
         )

@@ -35,12 +35,12 @@ static double gain_of(const td_stored_norm *norm, int64_t channel, double epsilo
 }
 
 // A NaN exceeds every limit.
-static bool exceeds(const td_tensor *singles, float limit)
+static bool exceeds(const td_tensor *floats, float limit)
 {
-    const int64_t count = td_element_count(singles);
+    const int64_t count = td_element_count(floats);
 
     for (int64_t i = 0; i < count; i++) {
-        if (!(fabsf(((const float *)singles->data)[i]) <= limit)) {
+        if (!(fabsf(((const float *)floats->data)[i]) <= limit)) {
             return true;
         }
     }
@@ -116,14 +116,14 @@ static td_status choose_dtype(td_dtype *dtype, const td_unet *folded, const td_u
 static td_status narrow(td_tensor *weight, td_dtype dtype, td_error *error)
 {
     const int64_t count = td_element_count(weight);
-    const float *singles = weight->data;
+    const float *floats = weight->data;
     uint16_t *halves = TD_NEW(uint16_t, count);
 
     if (!halves) {
         return td_fail_memory(error);
     }
     for (int64_t i = 0; i < count; i++) {
-        halves[i] = dtype == TD_F16 ? td_float_to_f16(singles[i]) : td_float_to_bf16(singles[i]);
+        halves[i] = dtype == TD_F16 ? td_float_to_f16(floats[i]) : td_float_to_bf16(floats[i]);
     }
     td_free(weight->data);
     weight->data = halves;
