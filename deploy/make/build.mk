@@ -70,7 +70,7 @@ all: $(BUILD)/tensord $(BUILD)/tensorctl $(BUILD)/libtensord.a $(BUILD)/$(SONAME
     $(BUILD)/libtensord.so $(BUILD)/tensord.pc
 
 # These let the compiler vectorize the ops' loops, and change no result.
-$(foreach folder,ops images triangular,$(BUILD)/obj/kernels/cpu/$(folder)/%): private TD_CFLAGS += \
+$(foreach folder,ops images step triangular,$(BUILD)/obj/kernels/cpu/$(folder)/%): private TD_CFLAGS += \
     -fopenmp-simd -fno-math-errno -fno-trapping-math
 
 $(BUILD)/obj/kernels/cpu/%: private override CFLAGS += $(KERNEL_CFLAGS)

@@ -66,13 +66,6 @@ const char *td_blas_open(void)
     return core_name;
 }
 
-void td_blas_multiply(const td_product *product)
-{
-    sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, product->rows, product->features, product->depth,
-          1, product->x, product->depth, product->weights, product->depth, 0, product->out,
-          (int)product->out_stride);
-}
-
 void td_blas_accumulate(const td_blas_product *product)
 {
     const td_blas_operand *a = &product->a;

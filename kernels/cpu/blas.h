@@ -1,8 +1,7 @@
-// OpenBLAS, for products of many rows, Cholesky factors and triangular solves.
+// OpenBLAS, for the tensor ops' products, Cholesky factors and triangular solves.
 #ifndef TD_CPU_BLAS_H
 #define TD_CPU_BLAS_H
 
-#include "kernels/cpu/vector.h"
 #include "kernels/ops/matrix.h"
 
 // Returns the name of the kernels that OpenBLAS runs, or NULL if it is not installed. The first
@@ -39,8 +38,7 @@ typedef struct {
     bool on_right;
 } td_blas_system;
 
-// All run on the calling thread, and several may call them at once. The weights are f32.
-void td_blas_multiply(const td_product *product);
+// All run on the calling thread, and several may call them at once.
 void td_blas_accumulate(const td_blas_product *product);
 void td_blas_solve(const td_blas_system *system);
 int td_blas_factor(const td_matrix *lower, int n); // in place; returns potrf's info

@@ -18,6 +18,22 @@ typedef struct {
     int depth;    // a multiple of 16
 } td_product;
 
+// The most columns of the weights that multiply_packed holds in its scratch at once.
+#define TD_PACKED_DEPTH 384
+
+// out[row] += the sum of shares[row, i] * values[i].
+typedef struct {
+    float *out;
+    size_t out_stride;
+    const float *shares;
+    size_t share_stride;
+    const void *values; // [count, size]
+    td_dtype dtype;
+    int rows;
+    int count;
+    int size; // a multiple of 16
+} td_mixture;
+
 typedef struct {
     const char *name;
     bool (*is_supported)(void);
@@ -25,9 +41,12 @@ typedef struct {
     // For few rows: it reads the weights once. A row's result does not depend on the others.
     void (*multiply)(const td_product *product);
 
-    // out[size] += the sum of shares[i] * values[i, size]. `size` is a multiple of 16.
-    void (*mix)(float *out, const float *shares, const void *values, td_dtype dtype, int count,
-                int size);
+    // For many rows, which repay a copy of the weights in `scratch`: [features, TD_PACKED_DEPTH].
+    // The features are a multiple of 32. It adds in another order than `multiply` does.
+    void (*multiply_packed)(const td_product *product, float *scratch);
+
+    // A row's result does not depend on the others.
+    void (*mix)(const td_mixture *mixture);
 
     void (*widen)(float *out, const void *in, td_dtype dtype, size_t count);
     void (*narrow)(void *out, const float *in, td_dtype dtype, size_t count);

@@ -5,10 +5,11 @@
 #include "kernels/step/sampling.h"
 #include "tests/unit/suite.h"
 
+// Enough rows for every size of tile, and a depth that is packed in two unequal runs.
 enum {
-    ROWS = 9,
-    FEATURES = 12,
-    DEPTH = 80
+    ROWS = 17,
+    FEATURES = 64,
+    DEPTH = TD_PACKED_DEPTH + 16
 };
 
 static const td_dtype dtypes[] = {TD_F32, TD_F16, TD_BF16};
@@ -21,43 +22,106 @@ static void fill(float *values, size_t count, uint64_t seed)
     }
 }
 
-START_TEST(multiply_and_mix)
+static float inputs[ROWS][DEPTH];
+static float weights[FEATURES][DEPTH];
+static float stored[FEATURES][DEPTH];
+
+static void fill_operands(const td_vector_kernels *vector, td_dtype dtype)
 {
-    const td_vector_kernels *vector = td_vector_sets[_i];
-    float x[ROWS][DEPTH];
-    float weights[FEATURES][DEPTH];
-    float stored[FEATURES][DEPTH];
-
-    fill(x[0], sizeof x / sizeof(float), 1);
+    fill(inputs[0], sizeof inputs / sizeof(float), 1);
     fill(weights[0], sizeof weights / sizeof(float), 2);
+    vector->narrow(stored, weights[0], dtype, sizeof weights / sizeof(float));
+}
+
+START_TEST(both_products)
+{
+    static float scratch[FEATURES * TD_PACKED_DEPTH];
+    const td_vector_kernels *vector = td_vector_sets[_i];
+
     for (size_t d = 0; d < TD_COUNT(dtypes); d++) {
-        vector->narrow(stored, weights[0], dtypes[d], sizeof weights / sizeof(float));
+        fill_operands(vector, dtypes[d]);
         for (int rows = 1; rows <= ROWS; rows++) {
-            float out[ROWS][FEATURES] = {0};
+            float out[ROWS][FEATURES];
+            float packed[ROWS][FEATURES];
+            td_product product = {out[0],    FEATURES, inputs[0], stored,
+                                  dtypes[d], rows,     FEATURES,  DEPTH};
+            int wrong = 0;
 
-            vector->multiply(
-                &(td_product){out[0], FEATURES, x[0], stored, dtypes[d], rows, FEATURES, DEPTH});
             for (int i = 0; i < ROWS * FEATURES; i++) {
-                double sum = 0;
+                out[i / FEATURES][i % FEATURES] = packed[i / FEATURES][i % FEATURES] = 7;
+            }
+            vector->multiply(&product);
+            product.out = packed[0];
+            vector->multiply_packed(&product, scratch);
+            for (int i = 0; i < ROWS * FEATURES; i++) {
+                const int row = i / FEATURES;
+                double sum = row < rows ? 0 : 7;
 
-                for (int k = 0; k < DEPTH && i / FEATURES < rows; k++) {
-                    sum += x[i / FEATURES][k] * weights[i % FEATURES][k];
+                for (int k = 0; k < DEPTH && row < rows; k++) {
+                    sum += inputs[row][k] * weights[i % FEATURES][k];
                 }
-                ck_assert_double_eq(out[i / FEATURES][i % FEATURES], sum);
+                wrong += out[row][i % FEATURES] != sum || packed[row][i % FEATURES] != sum;
             }
+            ck_assert_msg(wrong == 0, "%d wrong of %d rows in %s", wrong, rows,
+                          td_dtype_name(dtypes[d]));
         }
+    }
+}
+END_TEST
 
-        float mixed[DEPTH];
-        memcpy(mixed, x[1], sizeof mixed);
-        vector->mix(mixed, x[0], stored, dtypes[d], FEATURES, DEPTH);
-        for (int k = 0; k < DEPTH; k++) {
-            double sum = x[1][k];
+static td_mixture mixture_of(float *out, const float *shares, td_dtype dtype, int rows)
+{
+    return (td_mixture){out, DEPTH, shares, DEPTH, stored, dtype, rows, FEATURES, DEPTH};
+}
 
-            for (int f = 0; f < FEATURES; f++) {
-                sum += x[0][f] * weights[f][k];
+START_TEST(mix)
+{
+    static float mixed[ROWS][DEPTH];
+    const td_vector_kernels *vector = td_vector_sets[_i];
+
+    for (size_t d = 0; d < TD_COUNT(dtypes); d++) {
+        fill_operands(vector, dtypes[d]);
+        for (int rows = 1; rows <= ROWS; rows++) {
+            const td_mixture mixture = mixture_of(mixed[0], inputs[0], dtypes[d], rows);
+            int wrong = 0;
+
+            memcpy(mixed, inputs, sizeof mixed);
+            vector->mix(&mixture);
+            for (int i = 0; i < ROWS * DEPTH; i++) {
+                const int row = i / DEPTH;
+                double sum = inputs[row][i % DEPTH];
+
+                for (int f = 0; f < FEATURES && row < rows; f++) {
+                    sum += inputs[row][f] * weights[f][i % DEPTH];
+                }
+                wrong += mixed[row][i % DEPTH] != sum;
             }
-            ck_assert_double_eq(mixed[k], sum);
+            ck_assert_msg(wrong == 0, "%d wrong of %d rows in %s", wrong, rows,
+                          td_dtype_name(dtypes[d]));
         }
+    }
+}
+END_TEST
+
+// Thirds are inexact, so here the order of a sum shows in its bits.
+START_TEST(a_row_mixes_to_the_same_bits_alone)
+{
+    static float together[ROWS][DEPTH];
+    const td_vector_kernels *vector = td_vector_sets[_i];
+    const td_mixture all = mixture_of(together[0], inputs[0], TD_BF16, ROWS);
+
+    fill_operands(vector, TD_BF16);
+    for (int i = 0; i < ROWS * DEPTH; i++) {
+        inputs[i / DEPTH][i % DEPTH] /= 3;
+    }
+    memset(together, 0, sizeof together);
+    vector->mix(&all);
+    for (int row = 0; row < ROWS; row++) {
+        float alone[DEPTH] = {0};
+        const td_mixture one = mixture_of(alone, inputs[row], TD_BF16, 1);
+
+        vector->mix(&one);
+        ck_assert_mem_eq(alone, together[row], sizeof alone);
     }
 }
 END_TEST
@@ -157,7 +221,9 @@ Suite *td_test_suite(void)
         }
 
         TCase *cases = tcase_create(td_vector_sets[set]->name);
-        tcase_add_loop_test(cases, multiply_and_mix, set, set + 1);
+        tcase_add_loop_test(cases, both_products, set, set + 1);
+        tcase_add_loop_test(cases, mix, set, set + 1);
+        tcase_add_loop_test(cases, a_row_mixes_to_the_same_bits_alone, set, set + 1);
         tcase_add_loop_test(cases, every_16_bit_value_widens_and_comes_back, set, set + 1);
         tcase_add_loop_test(cases, maximum_and_exponentiate, set, set + 1);
         tcase_add_loop_test(cases, activations, set, set + 1);

@@ -121,7 +121,7 @@ static td_status load(td_runner **loaded, td_device *device, const td_model *mod
         .cache = device->kv_pool,
         .team = ((cpu_device *)device)->team,
         .vector = td_best_vector_kernels(),
-        .uses_blas = !device->deterministic && td_blas_open(),
+        .deterministic = device->deterministic,
     };
     if (map_block(runner, error) != TD_OK ||
         td_cpu_weights_load(&runner->weights, model, runner->state.team, cancelled, error) !=

@@ -103,7 +103,13 @@ static void add_tile(const td_cpu_lane *lane, const td_strip *tile, int64_t stri
         const void *shares = a + row * tile->depth * size;
 
         if (tile->dtype == TD_F32) {
-            lane->vector->mix(sums, shares, b, TD_F32, (int)tile->depth, (int)width);
+            lane->vector->mix(&(td_mixture){.out = sums,
+                                            .shares = shares,
+                                            .values = b,
+                                            .dtype = TD_F32,
+                                            .rows = 1,
+                                            .count = (int)tile->depth,
+                                            .size = (int)width});
         } else if (tile->dtype == TD_F64) {
             mix_doubles(sums, shares, (const double *)b, tile->depth, width);
         } else {

@@ -33,6 +33,7 @@ void td_cpu_store_heads(const td_cpu_call *call, int row, int first, const float
 
 static void rotate(float *head, const float *cosines, const float *sines, int pairs)
 {
+#pragma omp simd
     for (int i = 0; i < pairs; i++) {
         const float low = head[i];
         const float high = head[pairs + i];
@@ -89,6 +90,49 @@ static int head_of(const query_set *set, int query)
     return set->head + (set->by_heads ? query : 0);
 }
 
+// The scores that a query sees, and the sum of their exponentials.
+typedef struct {
+    int from;
+    int to;
+    float sum;
+} seen_scores;
+
+// `page` is all the queries over the positions from `start` on. Each mixes only those that it sees,
+// and neighbours that see the same ones go together.
+static void mix_page(const td_cpu_state *state, const td_mixture *page, const seen_scores *seen,
+                     int start)
+{
+    const int end = start + TD_PAGE_POSITIONS;
+
+    for (int first = 0, next = 0; first < page->rows; first = next) {
+        const int from = TD_MAX(seen[first].from, start);
+        const int to = TD_MIN(seen[first].to, end);
+        td_mixture part = *page;
+
+        while (next < page->rows && TD_MAX(seen[next].from, start) == from &&
+               TD_MIN(seen[next].to, end) == to) {
+            next++;
+        }
+        if (from < to) {
+            part.out += first * page->out_stride;
+            part.shares += first * page->share_stride + from;
+            part.values = (const char *)page->values +
+                          (size_t)(from - start) * page->size * td_dtype_size(page->dtype);
+            part.rows = next - first;
+            part.count = to - from;
+            state->vector->mix(&part);
+        }
+    }
+}
+
+// Pages lie far apart, so the hardware cannot foresee the next.
+static void prefetch(const char *start, size_t bytes)
+{
+    for (size_t line = 0; line < bytes; line += 64) {
+        __builtin_prefetch(start + line);
+    }
+}
+
 static void attend(const td_cpu_call *call, const query_set *set, float *scratch)
 {
     const td_cpu_state *state = call->state;
@@ -102,15 +146,14 @@ static void attend(const td_cpu_call *call, const query_set *set, float *scratch
     const int page_count = td_pages_for(first.position + set->tile.count) - first_page;
     const size_t size = (size_t)td_head_stride(shape);
     const size_t span = (size_t)page_count * TD_PAGE_POSITIONS;
-    const size_t element = td_dtype_size(shape->dtype);
-    float *queries = scratch;                   // [queries, size]
-    float *mixed = queries + set->count * size; // [queries, size]
-    float *scores = mixed + set->count * size;  // [queries, span]
-    struct {
-        int from; // the scores that it sees
-        int to;
-        float sum;
-    } seen[TD_CPU_QUERIES];
+    const size_t key_bytes = td_values_offset(shape) * td_dtype_size(shape->dtype); // in a page
+    const char *keys = td_cpu_key(state, op->layer, 0, kv_head);                    // in page 0
+    const char *values = keys + key_bytes;
+    const size_t page_bytes = td_page_elements(shape) * td_dtype_size(shape->dtype);
+    float *queries = scratch + (size_t)TD_PAGE_POSITIONS * TD_PACKED_DEPTH; // [queries, size]
+    float *mixed = queries + set->count * size;                             // [queries, size]
+    float *scores = mixed + set->count * size;                              // [queries, span]
+    seen_scores seen[TD_CPU_QUERIES];
 
     for (int i = 0; i < set->count; i++) {
         const size_t row = (size_t)set->tile.row + row_of(set, i);
@@ -121,16 +164,21 @@ static void attend(const td_cpu_call *call, const query_set *set, float *scratch
 
     // Pages are scored whole. What a query does not see is never read back.
     for (int page = 0; page < page_count; page++) {
-        state->vector->multiply(&(td_product){
+        const td_product product = {
             .out = scores + (size_t)page * TD_PAGE_POSITIONS,
             .out_stride = span,
             .x = queries,
-            .weights = td_cpu_key(state, op->layer, pages[page] * TD_PAGE_POSITIONS, kv_head),
+            .weights = keys + pages[page] * page_bytes,
             .dtype = shape->dtype,
             .rows = set->count,
             .features = TD_PAGE_POSITIONS,
             .depth = (int)size,
-        });
+        };
+
+        prefetch(page + 1 < page_count ? keys + pages[page + 1] * page_bytes
+                                       : values + pages[0] * page_bytes,
+                 key_bytes);
+        td_cpu_multiply(state, &product, scratch);
     }
     for (int i = 0; i < set->count; i++) {
         const int position = first.position + row_of(set, i);
@@ -146,29 +194,31 @@ static void attend(const td_cpu_call *call, const query_set *set, float *scratch
 
     memset(mixed, 0, set->count * size * sizeof(float));
     for (int page = 0; page < page_count; page++) {
-        const int start = page * TD_PAGE_POSITIONS;
-        const char *values =
-            td_cpu_key(state, op->layer, pages[page] * TD_PAGE_POSITIONS, kv_head) +
-            td_values_offset(shape) * element;
+        const td_mixture mixture = {
+            .out = mixed,
+            .out_stride = size,
+            .shares = scores,
+            .share_stride = span,
+            .values = values + pages[page] * page_bytes,
+            .dtype = shape->dtype,
+            .rows = set->count,
+            .size = (int)size,
+        };
 
-        for (int i = 0; i < set->count; i++) {
-            const int from = TD_MAX(seen[i].from, start);
-            const int to = TD_MIN(seen[i].to, start + TD_PAGE_POSITIONS);
-
-            if (from < to) {
-                state->vector->mix(mixed + i * size, scores + i * span + from,
-                                   values + (from - start) * size * element, shape->dtype,
-                                   to - from, (int)size);
-            }
+        if (page + 1 < page_count) {
+            prefetch(values + pages[page + 1] * page_bytes, key_bytes);
         }
+        mix_page(state, &mixture, seen, page * TD_PAGE_POSITIONS);
     }
     for (int i = 0; i < set->count; i++) {
         const size_t row = (size_t)set->tile.row + row_of(set, i);
+        const float sum = seen[i].sum;
         float *out = state->attended + row * td_attended_width(shape) +
                      (size_t)head_of(set, i) * shape->head_size;
 
+#pragma omp simd
         for (int column = 0; column < shape->head_size; column++) {
-            out[column] = mixed[i * size + column] / seen[i].sum;
+            out[column] = mixed[i * size + column] / sum;
         }
     }
 }

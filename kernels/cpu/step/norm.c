@@ -24,6 +24,7 @@ void td_cpu_normalize(float *out, const float *x, int size, const td_step_norm *
     int i = 0;
 
     for (; i + PARTS <= size; i += PARTS) {
+#pragma GCC unroll 8
         for (int part = 0; part < PARTS; part++) {
             sums[part] += x[i + part];
             squares[part] += (double)x[i + part] * x[i + part];
@@ -42,8 +43,15 @@ void td_cpu_normalize(float *out, const float *x, int size, const td_step_norm *
     const double variance = squares[0] / size - mean * mean;
     const float scale = (float)(1 / sqrt((variance < 0 ? 0 : variance) + norm->epsilon));
 
-    for (i = 0; i < size; i++) {
-        out[i] = (x[i] - (float)mean) * scale * gain[i] + (bias ? bias[i] : 0);
+#pragma omp simd
+    for (int j = 0; j < size; j++) {
+        out[j] = (x[j] - (float)mean) * scale * gain[j];
+    }
+    if (bias) {
+#pragma omp simd
+        for (int j = 0; j < size; j++) {
+            out[j] += bias[j];
+        }
     }
 }
 

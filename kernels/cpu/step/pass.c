@@ -19,7 +19,6 @@ static td_status prepare(td_cpu_state *state, td_step *step, td_op_call *call, c
         .capacity = td_pass_capacity(pass, MOST_ROWS),
         .team = call->cpu->team,
         .vector = call->cpu->vector,
-        .uses_blas = call->cpu->has_blas,
         .weights = pass->model->weights,
         .arrays = td_arrays_of(ops, op_count),
     };

@@ -16,10 +16,9 @@ static void *take(layout *memory, size_t count, size_t item_size)
 
 static size_t scratch_floats(const td_model_shape *shape, td_capacity capacity, int outputs)
 {
-    const size_t depth = (size_t)TD_MAX(td_padded(TD_MAX(shape->width, shape->hidden_width)),
-                                        td_attended_width(shape));
-    const size_t linear = TD_CPU_BLOCK_FEATURES * (depth + capacity.rows);
+    const size_t linear = TD_CPU_BLOCK_FEATURES * ((size_t)TD_PACKED_DEPTH + capacity.rows);
     const size_t attention =
+        (size_t)TD_PAGE_POSITIONS * TD_PACKED_DEPTH +
         TD_CPU_QUERIES * ((size_t)td_padded(shape->context) + 2 * (size_t)td_head_stride(shape));
     const size_t sampling = outputs > 0 ? 2 * (size_t)td_padded(shape->vocabulary) : 0;
 

@@ -21,7 +21,7 @@ typedef struct {
     td_capacity capacity;
     td_team *team;
     const td_vector_kernels *vector;
-    bool uses_blas; // for many rows. Its sums depend on how many
+    bool deterministic; // a row's bits must not depend on its step
     const td_weight *weights;
     td_step_arrays arrays; // that its ops use
     char *cache;
@@ -57,6 +57,25 @@ typedef struct {
 static inline float *td_cpu_scratch(const td_cpu_state *state, int member)
 {
     return state->scratch + member * state->scratch_floats;
+}
+
+// From so many rows on, a product repays the copy that multiply_packed makes of its weights.
+#define TD_CPU_PACKED_ROWS 20
+
+static inline bool td_cpu_packs(const td_cpu_state *state, int rows)
+{
+    return !state->deterministic && rows >= TD_CPU_PACKED_ROWS;
+}
+
+// `scratch` has room for [features, TD_PACKED_DEPTH].
+static inline void td_cpu_multiply(const td_cpu_state *state, const td_product *product,
+                                   float *scratch)
+{
+    if (td_cpu_packs(state, product->rows)) {
+        state->vector->multiply_packed(product, scratch);
+    } else {
+        state->vector->multiply(product);
+    }
 }
 
 // The key of a head at a cell. Its value is td_values_offset elements further on.

@@ -7,6 +7,7 @@
 #define TARGET __attribute__((target("avx512f")))
 #define LANES 16
 #define BLOCK_ROWS 4
+#define TILE_ROWS 8
 
 typedef __m512 vec;
 
@@ -41,7 +42,29 @@ TARGET static inline float sum_lanes(vec value)
     return _mm512_reduce_add_ps(value);
 }
 
-#include "kernels/cpu/vector_body.h"
+// Each round interleaves the first half of the rows with the second.
+TARGET __attribute__((always_inline)) static inline void transpose(vec rows[LANES])
+{
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(LANES / 2));
+
+#pragma GCC unroll 4
+    for (int round = 0; round < 4; round++) {
+        vec mixed[LANES];
+
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) {
+            mixed[i] =
+                _mm512_permutex2var_ps(rows[i / 2], i % 2 ? high : low, rows[i / 2 + LANES / 2]);
+        }
+#pragma GCC unroll 16
+        for (int i = 0; i < LANES; i++) {
+            rows[i] = mixed[i];
+        }
+    }
+}
+
+#include "kernels/cpu/vector/loops.h"
 
 const td_vector_kernels td_avx512_kernels = VECTOR_KERNELS("avx512");
 #endif

@@ -7,6 +7,7 @@
 #define TARGET __attribute__((target("avx2,fma,f16c")))
 #define LANES 8
 #define BLOCK_ROWS 3
+#define TILE_ROWS 6
 
 typedef __m256 vec;
 
@@ -44,7 +45,31 @@ TARGET static inline float sum_lanes(vec value)
     return two[0] + two[1];
 }
 
-#include "kernels/cpu/vector_body.h"
+// Transposes each square of 4 by 4, and then swaps the two that are off the diagonal.
+TARGET __attribute__((always_inline)) static inline void transpose(vec rows[LANES])
+{
+    vec squares[LANES];
+
+#pragma GCC unroll 2
+    for (int i = 0; i < LANES; i += 4) {
+        const vec low_even = _mm256_unpacklo_ps(rows[i], rows[i + 2]);
+        const vec low_odd = _mm256_unpacklo_ps(rows[i + 1], rows[i + 3]);
+        const vec high_even = _mm256_unpackhi_ps(rows[i], rows[i + 2]);
+        const vec high_odd = _mm256_unpackhi_ps(rows[i + 1], rows[i + 3]);
+
+        squares[i] = _mm256_unpacklo_ps(low_even, low_odd);
+        squares[i + 1] = _mm256_unpackhi_ps(low_even, low_odd);
+        squares[i + 2] = _mm256_unpacklo_ps(high_even, high_odd);
+        squares[i + 3] = _mm256_unpackhi_ps(high_even, high_odd);
+    }
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        rows[i] = _mm256_permute2f128_ps(squares[i], squares[i + 4], 0x20);
+        rows[i + 4] = _mm256_permute2f128_ps(squares[i], squares[i + 4], 0x31);
+    }
+}
+
+#include "kernels/cpu/vector/loops.h"
 
 const td_vector_kernels td_avx2_kernels = VECTOR_KERNELS("avx2");
 #endif

@@ -1,56 +1,14 @@
-// The loops of vector.h, written once. The file that includes this defines:
-//
-//   TARGET      the attribute that enables its instructions
-//   LANES, vec  the vector of floats
-//   BLOCK_ROWS  how many rows of x one pass over the weights has registers for
-//   multiply_add, load_f16, load_bf16, store_f16, sum_lanes, is_supported
+// The loops of vector.h, written once for every instruction set. lanes.h lists what a set defines.
 #include <math.h>
 
-#include "kernels/cpu/vector.h"
+#include "kernels/cpu/vector/products.h"
 #include "kernels/step/sampling.h"
 
-#define INLINE TARGET __attribute__((always_inline)) static inline
-#define UNROLL _Pragma("GCC unroll 16")
-#define BLOCK_FEATURES 4
-
-// Calls `function` with the dtype as a constant, so that each gets a loop of its own.
-#define FOR_DTYPE(dtype, function, ...)                                                            \
-    ((dtype) == TD_F16    ? function(TD_F16, __VA_ARGS__)                                          \
-     : (dtype) == TD_BF16 ? function(TD_BF16, __VA_ARGS__)                                         \
-                          : function(TD_F32, __VA_ARGS__))
-
 typedef int32_t bits __attribute__((vector_size(sizeof(vec))));
-
-INLINE vec splat(float value)
-{
-    return value - (vec){0};
-}
 
 INLINE vec choose(bits mask, vec chosen, vec otherwise)
 {
     return (vec)((mask & (bits)chosen) | (~mask & (bits)otherwise));
-}
-
-INLINE size_t size_of(td_dtype dtype)
-{
-    return dtype == TD_F32 ? 4 : 2;
-}
-
-INLINE vec load(td_dtype dtype, const void *base, size_t index)
-{
-    const char *at = (const char *)base + index * size_of(dtype);
-    vec value;
-
-    if (dtype != TD_F32) {
-        return dtype == TD_F16 ? load_f16(at) : load_bf16(at);
-    }
-    memcpy(&value, at, sizeof value);
-    return value;
-}
-
-INLINE void store(float *out, vec value)
-{
-    memcpy(out, &value, sizeof value);
 }
 
 // The last `count` < LANES values of an array, and then `filler`.
@@ -69,99 +27,6 @@ INLINE vec load_stored_tail(td_dtype dtype, const void *base, size_t index, size
 
     memcpy(tail, (const char *)base + index * size_of(dtype), count * size_of(dtype));
     return load(dtype, tail, 0);
-}
-
-INLINE void multiply_block(td_dtype dtype, const td_product *product, int feature, int row,
-                           int rows)
-{
-    const size_t depth = (size_t)product->depth;
-    const char *weights = (const char *)product->weights + feature * depth * size_of(dtype);
-    const char *next_block = weights + BLOCK_FEATURES * depth * size_of(dtype);
-    const float *x = product->x + row * depth;
-    vec sums[BLOCK_ROWS][BLOCK_FEATURES] = {0};
-
-    for (size_t k = 0; k < depth; k += LANES) {
-        // The rows of a block are too short for the hardware to learn, so fetch the next by hand.
-        UNROLL
-        for (size_t line = 0; line < BLOCK_FEATURES * LANES * size_of(dtype); line += 64) {
-            __builtin_prefetch(next_block + k * BLOCK_FEATURES * size_of(dtype) + line);
-        }
-        UNROLL
-        for (int f = 0; f < BLOCK_FEATURES; f++) {
-            const vec weight = load(dtype, weights, f * depth + k);
-
-            UNROLL
-            for (int r = 0; r < rows; r++) {
-                sums[r][f] = multiply_add(weight, load(TD_F32, x, r * depth + k), sums[r][f]);
-            }
-        }
-    }
-    UNROLL
-    for (int r = 0; r < rows; r++) {
-        UNROLL
-        for (int f = 0; f < BLOCK_FEATURES; f++) {
-            product->out[(row + r) * product->out_stride + feature + f] = sum_lanes(sums[r][f]);
-        }
-    }
-}
-
-INLINE void multiply_as(td_dtype dtype, const td_product *product)
-{
-    for (int feature = 0; feature < product->features; feature += BLOCK_FEATURES) {
-        int row = 0;
-
-        for (; row + BLOCK_ROWS <= product->rows; row += BLOCK_ROWS) {
-            multiply_block(dtype, product, feature, row, BLOCK_ROWS);
-        }
-        for (; row + 2 <= product->rows; row += 2) {
-            multiply_block(dtype, product, feature, row, 2);
-        }
-        if (row < product->rows) {
-            multiply_block(dtype, product, feature, row, 1);
-        }
-    }
-}
-
-TARGET static void multiply(const td_product *product)
-{
-    FOR_DTYPE(product->dtype, multiply_as, product);
-}
-
-INLINE void mix_columns(td_dtype dtype, float *out, const float *shares, const void *values,
-                        int count, size_t size, size_t column, size_t vectors)
-{
-    vec sums[4] = {0};
-
-    for (int i = 0; i < count; i++) {
-        UNROLL
-        for (size_t v = 0; v < vectors; v++) {
-            sums[v] = multiply_add(splat(shares[i]),
-                                   load(dtype, values, i * size + column + v * LANES), sums[v]);
-        }
-    }
-    UNROLL
-    for (size_t v = 0; v < vectors; v++) {
-        store(out + column + v * LANES, load(TD_F32, out, column + v * LANES) + sums[v]);
-    }
-}
-
-INLINE void mix_as(td_dtype dtype, float *out, const float *shares, const void *values, int count,
-                   size_t size)
-{
-    size_t column = 0;
-
-    for (; column + (size_t)4 * LANES <= size; column += (size_t)4 * LANES) {
-        mix_columns(dtype, out, shares, values, count, size, column, 4);
-    }
-    for (; column < size; column += LANES) {
-        mix_columns(dtype, out, shares, values, count, size, column, 1);
-    }
-}
-
-TARGET static void mix(float *out, const float *shares, const void *values, td_dtype dtype,
-                       int count, int size)
-{
-    FOR_DTYPE(dtype, mix_as, out, shares, values, count, (size_t)size);
 }
 
 INLINE void widen_as(td_dtype dtype, float *out, const void *in, size_t count)
@@ -365,6 +230,6 @@ TARGET static void activate(float *x, td_activation activation, size_t count)
 
 #define VECTOR_KERNELS(name)                                                                       \
     {                                                                                              \
-        name, is_supported, multiply, mix, widen, narrow, maximum, largest_magnitude, add_squares, \
-            sum_squares, exponentiate, activate                                                    \
+        name, is_supported, multiply, multiply_packed, mix, widen, narrow, maximum,                \
+            largest_magnitude, add_squares, sum_squares, exponentiate, activate                    \
     }

@@ -4,6 +4,7 @@
 #define TARGET
 #define LANES 4
 #define BLOCK_ROWS 3
+#define TILE_ROWS 4
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
@@ -54,6 +55,19 @@ static inline float sum_lanes(vec value)
     return (value[0] + value[2]) + (value[1] + value[3]);
 }
 
-#include "kernels/cpu/vector_body.h"
+static inline void transpose(vec rows[LANES])
+{
+    const vec a = rows[0];
+    const vec b = rows[1];
+    const vec c = rows[2];
+    const vec d = rows[3];
+
+#pragma GCC unroll 4
+    for (int i = 0; i < LANES; i++) {
+        rows[i] = (vec){a[i], b[i], c[i], d[i]};
+    }
+}
+
+#include "kernels/cpu/vector/loops.h"
 
 const td_vector_kernels td_portable_kernels = VECTOR_KERNELS("portable");
