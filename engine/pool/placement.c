@@ -6,9 +6,9 @@
 // Of one model. It keeps the books of a tiny model in a huge pool small, and its cells in 32 bits.
 #define MAX_PAGES (1 << 22)
 
-// Rows times parameters. A GPU runs a step of this size in a few milliseconds, which is how long a
-// stream's next token may wait behind bulk work.
-#define MAX_STEP_WORK 1.1e12
+// Rows times parameters. A GPU runs a step of this size in under ten milliseconds, which is how
+// long a stream's next token may wait behind bulk work.
+#define MAX_STEP_WORK 2.5e12
 #define MIN_HALVED_ROWS 1024
 
 static int default_rows(const td_backend *backend, const td_model *model)

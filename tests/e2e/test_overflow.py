@@ -22,7 +22,7 @@ def overflow_late_positions(tensors):
 
 
 def overflow_a_few_logits(tensors):
-    tensors["ln_f.bias"][:2] = [1e35, -1e35]
+    tensors["ln_f.bias"][:2] = 1e35
     tensors["lm_head.weight"][:, :2] = 0
     tensors["lm_head.weight"][[3, 400], :2] = 6e4
 

@@ -111,7 +111,7 @@ void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, cons
         entry->greedy = is_greedy(runner, entries[entry->output].row);
     }
     flight->step.size = bucket_of(size);
-    flight->step.splits = td_cuda_splits_for(&runner->state, longest_context(step));
+    flight->step.longest = td_cuda_context_bucket(&runner->state, longest_context(step));
     td_cuda_describe_idle(&flight->step, size.rows);
 }
 

@@ -32,7 +32,7 @@ typedef struct {
 // A size of step that has run. A graph holds the addresses of one flight.
 typedef struct {
     td_step_size size;
-    int splits;
+    int longest;
     bool scores_rows;
     uint64_t uses;
     uint64_t last_used;

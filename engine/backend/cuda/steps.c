@@ -71,14 +71,14 @@ static td_cuda_graph *find_graph(td_cuda_runner *runner, const td_cuda_step *ste
 
     for (td_cuda_graph *graph = runner->graphs; graph < runner->graphs + TD_CUDA_GRAPHS; graph++) {
         if (memcmp(&graph->size, &step->size, sizeof step->size) == 0 &&
-            graph->splits == step->splits && graph->scores_rows == step->scores_rows) {
+            graph->longest == step->longest && graph->scores_rows == step->scores_rows) {
             return graph;
         }
         stalest = graph->last_used < stalest->last_used ? graph : stalest;
     }
     td_cuda_forget_graph(stalest);
     stalest->size = step->size;
-    stalest->splits = step->splits;
+    stalest->longest = step->longest;
     stalest->scores_rows = step->scores_rows;
     return stalest;
 }
@@ -166,7 +166,7 @@ td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error)
     }
     head.ops += model->op_count - 1;
     head.op_count = 1;
-    step->splits = 1;
+    step->longest = 1;
     runner->flights[0].admissions[0] = (td_cuda_admission){0};
     td_cuda_copy_slots(&runner->state, runner->base.slots, runner->flights[0].admissions, 1);
     for (int rows = 1; rows <= most; rows = td_cuda_bucket(rows + 1)) {

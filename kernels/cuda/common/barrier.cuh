@@ -33,6 +33,13 @@ struct barrier {
                      : "memory");
     }
 
+    // Arrives once the copies that this thread has started have ended.
+    __device__ void arrive_after_copies()
+    {
+        asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this))
+                     : "memory");
+    }
+
 #if __CUDA_ARCH__ >= 900
     // Arrives, and has the lap wait for this many bytes too.
     __device__ void expect(int bytes)
@@ -50,6 +57,24 @@ struct barrier {
                      : "memory");
     }
 
+    // Each stores in another block's shared memory, and counts the bytes on this barrier's twin.
+    __device__ void send(int block, void *shared, float2 values)
+    {
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, "
+                     "%3}, [%1];" ::"r"(address_in(block, shared)),
+                     "r"(address_in(block, this)), "f"(values.x), "f"(values.y)
+                     : "memory");
+    }
+
+    __device__ void send(int block, void *shared, float4 values)
+    {
+        asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, "
+                     "%3, %4, %5}, [%1];" ::"r"(address_in(block, shared)),
+                     "r"(address_in(block, this)), "f"(values.x), "f"(values.y), "f"(values.z),
+                     "f"(values.w)
+                     : "memory");
+    }
+
     // Shows the barriers that this thread has made to the copy engine and to the cluster.
     __device__ static void publish()
     {
@@ -57,5 +82,19 @@ struct barrier {
     }
 #endif
 };
+
+#if __CUDA_ARCH__ >= 900
+// No block of a cluster may use another's barriers until that has opened them. These order no other
+// memory, and so leave L1 as it is.
+__device__ inline void open_to_cluster()
+{
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+__device__ inline void wait_for_cluster()
+{
+    asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+#endif
 
 #endif

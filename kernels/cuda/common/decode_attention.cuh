@@ -7,12 +7,16 @@
 //   - Segments of the context are dealt to the splits in turn. A split has a block.
 //   - A split's units are dealt to its shares in turn. A warp takes one share, or several where
 //     there are blocks enough to fill the device.
-//   - Shares are merged from first to last, and then splits, by the block that ends last.
+//   - Shares are merged from first to last, and then splits: within a cluster if they are few, and
+//     otherwise by the block that ends last.
 #ifndef TD_CUDA_DECODE_ATTENTION_CUH
 #define TD_CUDA_DECODE_ATTENTION_CUH
 
 #include <cfloat>
 
+#include "kernels/cuda/common/barrier.cuh"
+#include "kernels/cuda/common/early.cuh"
+#include "kernels/cuda/common/launch.cuh"
 #include "kernels/cuda/common/warp.cuh"
 
 namespace decode
@@ -21,6 +25,11 @@ namespace decode
 constexpr int SHARES = 8;
 constexpr int MAX_QUERIES = 8;
 constexpr int MAX_SPLITS = 32;
+constexpr int MAX_CLUSTER = 8;
+
+// Units that a warp asks L2 for in advance. That shortens a step of few rows; in one of many,
+// memory is already busy.
+constexpr int AHEAD = 4;
 
 // SIZE is a head's size rounded up to 64, 128 or 256. A unit then has the same bytes for each.
 __host__ __device__ constexpr int unit_of(int size)
@@ -39,25 +48,28 @@ inline int size_for(int64_t head_size)
     return head_size <= 64 ? 64 : head_size <= 128 ? 128 : 256;
 }
 
-// How contexts are split. It must not depend on the batch, if the results must not.
-struct splitting {
-    int segment; // positions; a power of two
-    int splits;
+// A segment is one unit for each share, which is what a block's registers hold.
+__host__ __device__ constexpr int segment_of(int size)
+{
+    return SHARES * unit_of(size);
+}
 
-    splitting() = default;
+// That a multiprocessor has registers for.
+__host__ __device__ constexpr int resident_warps(int size)
+{
+    return size == 64 ? 14 : size == 128 ? 12 : SHARES;
+}
 
-    // `blocks` is how many one split takes.
-    splitting(const td_cuda_lane *lane, int size, int64_t blocks, int rounds = 2)
-        : segment(rounds * SHARES * unit_of(size)),
-          splits((int)TD_MIN(TD_MAX(lane->multiprocessors / blocks, 1), MAX_SPLITS))
-    {
-    }
+// Splits enough for `blocks` of each to occupy the device.
+inline int splits_to_fill(const td_cuda_lane *lane, int64_t blocks)
+{
+    return (int)TD_MIN(TD_MAX(lane->multiprocessors / blocks, 1), MAX_SPLITS);
+}
 
-    __host__ __device__ int used_by(int positions) const
-    {
-        return TD_MIN(TD_DIVIDE_UP(positions, segment), splits);
-    }
-};
+__host__ __device__ inline int splits_used(int size, int splits, int positions)
+{
+    return TD_MIN(TD_DIVIDE_UP(positions, segment_of(size)), splits);
+}
 
 // The staged queries, and after them the newest key and value, lie this many elements apart.
 __host__ __device__ constexpr int staged_stride(int size)
@@ -65,24 +77,37 @@ __host__ __device__ constexpr int staged_stride(int size)
     return size + CHUNK;
 }
 
-inline size_t shared_bytes(int size, int queries)
+template <typename T>
+__device__ inline T *staged_rows()
 {
-    return (queries + 2) * staged_stride(size) * sizeof(half) +
-           SHARES * queries * result_stride(size) * sizeof(float);
+    extern __shared__ __align__(16) char decode_shared[];
+
+    return (T *)decode_shared;
 }
 
-// The fewest warps for each block with which the blocks fill the device's registers, or its shared
-// memory.
-inline int warps_for(const td_cuda_lane *lane, int64_t blocks, size_t shared)
+// What a split sends to the block of its cluster that merges four columns of a query.
+struct alignas(16) gathered_four {
+    float4 sums;
+    float2 ends; // the best score and the total weight
+};
+
+// For `blocks` of each split that is launched. Each has the fewest warps with which they all fill
+// the device's registers, or its shared memory.
+inline launch_shape shape_for(const td_cuda_lane *lane, int size, int queries, int64_t blocks,
+                              int splits)
 {
-    constexpr int RESIDENT_WARPS = 16;
+    const bool is_cluster = lane->dependent_launch && splits > 1 && splits <= MAX_CLUSTER;
+    const size_t shared = (queries + 2) * staged_stride(size) * sizeof(half) +
+                          SHARES * queries * result_stride(size) * sizeof(float) +
+                          (is_cluster ? 2 * queries * size / 4 * sizeof(gathered_four) : 0);
     const int fewest = shared > 24 << 10 ? 4 : 2;
     int warps = SHARES;
 
-    while (warps > fewest && blocks * warps > RESIDENT_WARPS * lane->multiprocessors) {
+    while (warps > fewest &&
+           blocks * splits * warps > resident_warps(size) * lane->multiprocessors) {
         warps /= 2;
     }
-    return warps;
+    return {dim3(blocks, splits), warps * WARP, shared, dim3(1, is_cluster ? splits : 1)};
 }
 
 // One block's work. Positions count from the start of a unit.
@@ -99,12 +124,14 @@ struct job {
     int length;
     float scale; // positive, and times log2(e)
 
+    const T *query; // unless they are staged
+    int64_t query_stride;
     T *out;
     int64_t out_stride;
     int out_size;
 
-    splitting rule;
-    float *parts; // [splits that are launched, queries, result_stride]
+    int splits;   // that a long enough context would use
+    float *parts; // [queries, splits that are launched, result_stride]
     unsigned *counter;
 };
 
@@ -155,17 +182,6 @@ struct unit_part {
             }
         }
     }
-
-    // A lane asks for 128 bytes.
-    __device__ static void prefetch(const T *start, int64_t stride, int size, int count)
-    {
-        const int position = threadIdx.x % WARP / (SIZE / 64);
-        const int column = threadIdx.x % (SIZE / 64) * 64;
-
-        if (position < count && column < size) {
-            ::prefetch(start + position * stride + column);
-        }
-    }
 };
 
 // A share's softmaxes in progress.
@@ -182,9 +198,17 @@ struct running_softmax {
     float total = 0;
     float sums[part::CHUNKS][2][4] = {};
 
-    // `query` points at the lane's first packet. Only positions [from, to) get any weight.
-    __device__ void weigh(weights &out, const part &keys, const T *query, int from, int to,
-                          float scale)
+    // A bit for each of the lane's scores that is of a position in [from, to).
+    __device__ static unsigned mask_of(int from, int to)
+    {
+        const unsigned below_to = to >= 32 ? ~0u : (1u << max(to, 0)) - 1;
+
+        return (below_to & ~0u << max(from, 0)) >> 2 * lane_place().part;
+    }
+
+    // `query(chunk)` gives the lane's packet.
+    template <typename Query>
+    __device__ void weigh(weights &out, const part &keys, Query query, unsigned mask, float scale)
     {
         const lane_place lane;
         float scores[part::TILES][4] = {};
@@ -192,7 +216,7 @@ struct running_softmax {
 
 #pragma unroll
         for (int c = 0; c < part::CHUNKS; c++) {
-            const uint4 packet = *(const uint4 *)(query + c * CHUNK);
+            const uint4 packet = query(c);
 
 #pragma unroll
             for (int t = 0; t < part::TILES; t++) {
@@ -201,10 +225,9 @@ struct running_softmax {
         }
 #pragma unroll
         for (int i = 0; i < 2 * part::TILES; i++) {
-            const int position = i / 2 * 8 + 2 * lane.part + i % 2;
             float &score = scores[i / 2][i % 2];
 
-            score = position >= from && position < to ? __fmul_rn(score, scale) : -INFINITY;
+            score = mask >> (i / 2 * 8 + i % 2) & 1 ? __fmul_rn(score, scale) : -INFINITY;
             top = fmaxf(top, score);
         }
         top = warp_max(top, 1, 4);
@@ -250,26 +273,42 @@ struct running_softmax {
         }
     }
 
-    // Of each eight columns, the even ones come first.
-    __device__ void store(float *results, int queries) const
+    // Where a lane stores its part of a share's results, which are [queries, SHARES,
+    // result_stride]. Of each eight columns, the even ones come first.
+    struct place {
+        static constexpr int QUERY = SHARES * result_stride(SIZE);
+
+        float *sums;
+        float *ends;
+        int wanted; // bits for the lane's two queries, and for its ends
+
+        __device__ place(float *results, int queries)
+        {
+            const lane_place lane;
+
+            sums = worked_out_shared(results + 2 * lane.part * QUERY + 4 * lane.line);
+            ends = worked_out_shared(results + lane.line * QUERY + SIZE);
+            wanted = worked_out((2 * lane.part < queries) | (2 * lane.part + 1 < queries) << 1 |
+                                (lane.part == 0 && lane.line < queries) << 2);
+        }
+    };
+
+    __device__ void store(const place &to, int share) const
     {
-        const lane_place lane;
         const float whole = warp_sum(total, 1, 4);
 
 #pragma unroll
         for (int i = 0; i < 2 * part::CHUNKS; i++) {
-            const int query = 2 * lane.part + i % 2;
             const float(&pair)[2][4] = sums[i / 2];
 
-            if (query < queries) {
-                *(float4 *)(results + query * result_stride(SIZE) + i / 2 * CHUNK + 4 * lane.line) =
-                    make_float4(pair[0][i % 2], pair[0][2 + i % 2], pair[1][i % 2],
-                                pair[1][2 + i % 2]);
+            if (to.wanted >> i % 2 & 1) {
+                *(float4 *)(to.sums + share * result_stride(SIZE) + i % 2 * place::QUERY +
+                            i / 2 * CHUNK) = make_float4(pair[0][i % 2], pair[0][2 + i % 2],
+                                                         pair[1][i % 2], pair[1][2 + i % 2]);
             }
         }
-        if (lane.part == 0 && lane.line < queries) {
-            *(float2 *)(results + lane.line * result_stride(SIZE) + SIZE) =
-                make_float2(best, whole);
+        if (to.wanted & 4) {
+            *(float2 *)(to.ends + share * result_stride(SIZE)) = make_float2(best, whole);
         }
     }
 };
@@ -281,8 +320,9 @@ struct merged_four {
     float total = 0;
 
     // Takes up to SHARES results that lie `stride` floats apart.
-    template <int SIZE, typename Load>
-    __device__ void add(const float *result, int column, int stride, int count, Load load)
+    template <typename Load>
+    __device__ void add(const float *first_sums, const float *first_ends, int stride, int count,
+                        Load load)
     {
         float4 given[SHARES];
         float2 ends[SHARES];
@@ -290,9 +330,9 @@ struct merged_four {
 
 #pragma unroll
         for (int i = 0; i < SHARES; i++) {
-            given[i] = i < count ? load((const float4 *)(result + i * stride + column)) : float4{};
-            ends[i] = i < count ? load((const float2 *)(result + i * stride + SIZE))
-                                : float2{-FLT_MAX, 0};
+            given[i] = i < count ? load((const float4 *)(first_sums + i * stride)) : float4{};
+            ends[i] =
+                i < count ? load((const float2 *)(first_ends + i * stride)) : float2{-FLT_MAX, 0};
             top = fmaxf(top, ends[i].x);
         }
 
@@ -310,77 +350,200 @@ struct merged_four {
         }
     }
 
+    // `out` is the first of the columns, which are two apart, and `left` more follow it.
     template <typename T>
-    __device__ void finish(const job<T> &work, int query, int place) const
+    __device__ void finish(T *out, int left) const
     {
-        const int first = place / 8 * 8 + place / 4 % 2;
         const float factor = total == 0 ? 0 : __fdividef(1, total);
 
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            if (first + 2 * i < work.out_size) {
-                work.out[query * work.out_stride + first + 2 * i] = T((&sums.x)[i] * factor);
+            if (2 * i <= left) {
+                out[2 * i] = T((&sums.x)[i] * factor);
             }
         }
     }
 };
 
-template <typename T, int SIZE>
-__device__ inline void merge(const job<T> &work, const float *results, int shares)
+__device__ inline bool is_in_cluster()
 {
-    const int stride = work.queries * result_stride(SIZE);
-    const int splits = work.rule.used_by(work.length);
-    const auto for_own_fours = [&](auto visit) {
-#pragma unroll 1
-        for (int i = 4 * threadIdx.x; i < work.queries * SIZE; i += 4 * blockDim.x) {
-            visit(i / SIZE, i % SIZE);
-        }
+#if __CUDA_ARCH__ >= 900
+    return gridDim.y > 1 && gridDim.y <= MAX_CLUSTER;
+#else
+    return false;
+#endif
+}
+
+// Merges a block's shares, and then the splits. Four columns of a query are an item.
+template <typename T, int SIZE>
+class merger
+{
+    static constexpr int FOURS = SIZE / 4;
+    static constexpr int SENT_BYTES = sizeof(float4) + sizeof(float2);
+    static constexpr int STRIDE = result_stride(SIZE);
+
+    struct place {
+        T *out;
+        int left;
     };
 
-    __syncthreads();
-    for_own_fours([&](int query, int column) {
-        const int start = query * result_stride(SIZE);
+    const job<T> &work;
+    float *const results; // [queries, SHARES, STRIDE]
+    const int items;
+    const int splits;
+    const int shift;   // the first 2^shift splits of a cluster share the items out
+    place first_place; // of the first item that the thread finishes
+
+    // The items that a block finishes are numbered from 0.
+    __device__ place place_of(unsigned own) const
+    {
+        const unsigned item = (own << shift) + (shift > 0 ? blockIdx.y : 0);
+        const int column = item % FOURS / 2 * 8 + item % 2;
+
+        return {work.out + item / FOURS * work.out_stride + column, work.out_size - 1 - column};
+    }
+
+    __device__ void finish(const merged_four &four, unsigned own) const
+    {
+        if (own == threadIdx.x) {
+            four.finish(first_place.out, first_place.left);
+        } else {
+            four.finish(place_of(own).out, place_of(own).left);
+        }
+    }
+
+    __device__ merged_four of_shares(unsigned item) const
+    {
+        const float *result = results + item / FOURS * SHARES * STRIDE;
         merged_four four;
 
-        four.add<SIZE>(results + start, column, stride, shares, [](const auto *at) { return *at; });
-        if (splits <= 1) {
-            four.finish(work, query, column);
-            return;
-        }
-
-        float *part = work.parts + blockIdx.y * stride + start;
-        *(float4 *)(part + column) = four.sums;
-        if (column == 0) {
-            *(float2 *)(part + SIZE) = make_float2(four.best, four.total);
-        }
-    });
-    if (splits <= 1) {
-        return;
+        four.add(result + item % FOURS * 4, result + SIZE, STRIDE, SHARES,
+                 [](const auto *at) { return *at; });
+        return four;
     }
 
-    // The counter wraps to zero at the last arrival.
-    unsigned earlier = 0;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
-                     : "=r"(earlier)
-                     : "l"(work.counter), "r"(splits - 1)
-                     : "memory");
+    __device__ static barrier &arrived()
+    {
+        __shared__ barrier one;
+
+        return one;
     }
-    if (!__syncthreads_or(earlier == splits - 1)) {
-        return;
-    }
-    for_own_fours([&](int query, int column) {
-        merged_four four;
+
+    __device__ void across_cluster() const
+    {
+#if __CUDA_ARCH__ >= 900
+        gathered_four *gathered =
+            (gathered_four *)(results + items / FOURS * SHARES * STRIDE); // [own items, splits]
 
 #pragma unroll 1
-        for (int first = 0; first < splits; first += SHARES) {
-            four.add<SIZE>(work.parts + first * stride + query * result_stride(SIZE), column,
-                           stride, splits - first, [](const auto *at) { return __ldcg(at); });
+        for (unsigned item = threadIdx.x; item < items; item += blockDim.x) {
+            const merged_four four = of_shares(item);
+            const int owner = item & ((1 << shift) - 1);
+            gathered_four &to = gathered[(item >> shift) * splits + blockIdx.y];
+
+            arrived().send(owner, &to.sums, four.sums);
+            arrived().send(owner, &to.ends, make_float2(four.best, four.total));
         }
-        four.finish(work, query, column);
-    });
-}
+#pragma unroll 1
+        for (unsigned own = threadIdx.x; own < items >> shift && blockIdx.y >> shift == 0;
+             own += blockDim.x) {
+            const gathered_four &first = gathered[own * splits];
+            merged_four four;
+
+            arrived().wait();
+            four.add(&first.sums.x, &first.ends.x, sizeof first / sizeof(float), splits,
+                     [](const auto *at) { return *at; });
+            finish(four, own);
+        }
+#endif
+    }
+
+    __device__ void through_memory() const
+    {
+#pragma unroll 1
+        for (unsigned item = threadIdx.x; item < items; item += blockDim.x) {
+            const merged_four four = of_shares(item);
+            float *part = work.parts + (item / FOURS * gridDim.y + blockIdx.y) * STRIDE;
+
+            *(float4 *)(part + item % FOURS * 4) = four.sums;
+            if (item % FOURS == 0) {
+                *(float2 *)(part + SIZE) = make_float2(four.best, four.total);
+            }
+        }
+
+        // The counter wraps to zero at the last arrival.
+        unsigned earlier = 0;
+        __syncthreads();
+        if (threadIdx.x == 0) {
+            asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                         : "=r"(earlier)
+                         : "l"(work.counter), "r"(splits - 1)
+                         : "memory");
+        }
+        if (!__syncthreads_or(earlier == splits - 1)) {
+            return;
+        }
+#pragma unroll 1
+        for (unsigned item = threadIdx.x; item < items; item += blockDim.x) {
+            merged_four four;
+
+#pragma unroll 1
+            for (int first = 0; first < splits; first += SHARES) {
+                const float *part = work.parts + (item / FOURS * gridDim.y + first) * STRIDE;
+
+                four.add(part + item % FOURS * 4, part + SIZE, STRIDE, splits - first,
+                         [](const auto *at) { return __ldcg(at); });
+            }
+            finish(four, item);
+        }
+    }
+
+  public:
+    // The whole block makes it, and then calls `meet_cluster`, both before the wait.
+    __device__ merger(const job<T> &given, float *shared)
+        : work(given), results(worked_out_shared(shared)), items(worked_out(given.queries * FOURS)),
+          splits(splits_used(SIZE, given.splits, given.length)),
+          shift(worked_out(is_in_cluster() ? (splits >= 2) + (splits >= 4) + (splits >= 8) : 0))
+    {
+        const place first = place_of(threadIdx.x);
+
+        first_place = {worked_out(first.out), worked_out(first.left)};
+#if __CUDA_ARCH__ >= 900
+        if (shift > 0) {
+            if (threadIdx.x == 0) {
+                arrived().init(1);
+                arrived().expect((items >> shift) * splits * SENT_BYTES);
+                barrier::publish();
+            }
+            open_to_cluster();
+        }
+#endif
+    }
+
+    __device__ void meet_cluster() const
+    {
+#if __CUDA_ARCH__ >= 900
+        if (shift > 0) {
+            wait_for_cluster();
+        }
+#endif
+    }
+
+    __device__ void run() const
+    {
+        __syncthreads();
+        if (splits <= 1) {
+#pragma unroll 1
+            for (unsigned item = threadIdx.x; item < items; item += blockDim.x) {
+                finish(of_shares(item), item);
+            }
+        } else if (shift > 0) {
+            across_cluster();
+        } else {
+            through_memory();
+        }
+    }
+};
 
 // A warp's way through the units of its shares. At the end, `start` is past the context.
 template <int SIZE>
@@ -388,53 +551,55 @@ struct walk {
     int share;
     int start;
 
-    __device__ walk(const splitting &rule, int first_share)
+    __device__ explicit walk(int first_share)
         : share(first_share),
-          start(share < SHARES ? blockIdx.y * rule.segment + share * unit_of(SIZE) : INT_MAX)
+          start(share < SHARES ? blockIdx.y * segment_of(SIZE) + share * unit_of(SIZE) : INT_MAX)
     {
     }
 
-    __device__ walk next(const splitting &rule, int length) const
+    __device__ walk next(int splits, int length) const
     {
         walk later = *this;
 
         if (start >= length) {
             return later;
         }
-        later.start += SHARES * unit_of(SIZE);
-        if ((later.start ^ start) >= rule.segment) {
-            later.start += (rule.splits - 1) * rule.segment;
-        }
-        return later.start < length ? later : walk(rule, share + blockDim.x / WARP);
+        later.start += splits * segment_of(SIZE);
+        return later.start < length ? later : walk(share + blockDim.x / WARP);
     }
 };
 
-// Split blockIdx.y of a job, which must be one that it uses. `locate(start)` finds a unit. After
-// the wait for the previous kernel, the whole block calls `stage(rows)`, which writes the queries
-// there with zeros up to SIZE, and after them any newest key and value.
-template <typename T, int SIZE, typename Locate, typename Stage>
+// Split blockIdx.y of a job, which must be one that it uses. `locate(start)` finds a unit.
+//
+// If the job is STAGED, the whole block calls `stage()` after the wait for the previous kernel.
+// That writes the queries to staged_rows, with zeros up to SIZE, and after them any newest key and
+// value.
+template <typename T, int SIZE, bool STAGED, typename Locate, typename Stage>
 __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
 {
     using part = unit_part<T, SIZE>;
-    extern __shared__ __align__(16) char decode_shared[];
-    T *staged = (T *)decode_shared;
+    T *staged = staged_rows<T>();
     float *results = (float *)(staged + (work.queries + 2) * staged_stride(SIZE));
-    const T *newest = staged + work.queries * staged_stride(SIZE);
     const lane_place lane;
     const auto find = [&](walk<SIZE> at) {
         return at.start < work.length ? locate(at.start) : unit_start<T>{};
     };
 
-    // Fetching ahead shortens a step of few rows. In one of many, memory is already busy.
-    const auto fetch_ahead = [&](walk<SIZE> at, unit_start<T> unit) {
-        if (blockDim.x == SHARES * WARP && at.start < work.settled) {
-            part::prefetch(unit.keys, work.key_stride, work.size, work.settled - at.start);
-            part::prefetch(unit.values, work.value_stride, work.value_size,
-                           work.settled - at.start);
+    const merger<T, SIZE> merge(work, results);
+    const int round = work.splits * segment_of(SIZE);
+    const bool fetches_ahead = blockDim.x == SHARES * WARP && work.key_stride == work.size &&
+                               work.value_stride == work.value_size;
+    const auto fetch_ahead = [&](int start) {
+        if (start < work.settled) {
+            const unit_start<T> wanted = locate(start);
+            const int count = min(work.settled - start, unit_of(SIZE));
+
+            prefetch_run(wanted.keys, count * work.size * sizeof(T));
+            prefetch_run(wanted.values, count * work.value_size * sizeof(T));
         }
     };
-    walk<SIZE> at(work.rule, warp_number());
-    walk<SIZE> next = at.next(work.rule, work.length);
+    walk<SIZE> at(warp_number());
+    walk<SIZE> next = at.next(work.splits, work.length);
     const unit_start<T> first = find(at);
     unit_start<T> unit = find(next);
     part keys;
@@ -442,61 +607,78 @@ __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
 
     keys.load(first.keys, work.key_stride, work.size, 0, work.settled - at.start);
     values.load(first.values, work.value_stride, work.value_size, 0, work.settled - at.start);
-    fetch_ahead(next, unit);
-    wait_for_previous_kernel();
-    if (work.settled < work.stored) {
+    if (fetches_ahead && threadIdx.x % WARP < AHEAD) {
+        fetch_ahead(at.start + (threadIdx.x % WARP + 1) * round);
+    }
+
+    using softmax_type = running_softmax<T, SIZE>;
+    const typename softmax_type::place place(results, work.queries);
+    const int own_query = min(lane.line, work.queries - 1);
+    const T *query =
+        STAGED ? worked_out_shared(staged + own_query * staged_stride(SIZE) + 8 * lane.part)
+               : worked_out(work.query + own_query * work.query_stride + 8 * lane.part);
+    const int query_columns = STAGED ? SIZE : worked_out(work.size - 8 * lane.part);
+    const auto query_chunk = [&](int chunk) {
+        return chunk * CHUNK < query_columns ? *(const uint4 *)(query + chunk * CHUNK) : uint4{};
+    };
+    const bool is_late = work.settled < work.stored && work.settled - at.start < unit_of(SIZE);
+    unsigned mask =
+        worked_out(softmax_type::mask_of(work.first - at.start, work.length - at.start));
+    softmax_type softmax;
+
+    // Shares that have no unit.
+    for (walk<SIZE> idle = at; idle.share < SHARES;
+         idle = walk<SIZE>(idle.share + blockDim.x / WARP)) {
+        if (idle.start >= work.length) {
+            softmax.store(place, idle.share);
+        }
+    }
+    merge.meet_cluster();
+    wait_after_working_out();
+    if (is_late) {
         keys.load(first.keys, work.key_stride, work.size, work.settled - at.start,
                   work.stored - at.start);
         values.load(first.values, work.value_stride, work.value_size, work.settled - at.start,
                     work.stored - at.start);
     }
-    stage(staged);
-    __syncthreads();
-
-    const T *query =
-        staged + min(lane.line, work.queries - 1) * staged_stride(SIZE) + 8 * lane.part;
-    running_softmax<T, SIZE> softmax;
+    if constexpr (STAGED) {
+        stage();
+        __syncthreads();
+    }
     while (at.start < work.length) {
-        const walk<SIZE> later = next.next(work.rule, work.length);
-        const unit_start<T> later_unit = find(later);
-        typename running_softmax<T, SIZE>::weights weights = {};
+        typename softmax_type::weights weights = {};
 
-        if (work.stored < work.length && work.stored - at.start < unit_of(SIZE)) {
+        if (STAGED && work.stored < work.length && work.stored - at.start < unit_of(SIZE)) {
+            const T *newest = staged + work.queries * staged_stride(SIZE);
+
             keys.take_staged(newest, work.stored - at.start);
             values.take_staged(newest + staged_stride(SIZE), work.stored - at.start);
         }
-        softmax.weigh(weights, keys, query, work.first - at.start, work.length - at.start,
-                      work.scale);
-        if (next.start < work.stored) {
-            keys.load(unit.keys, work.key_stride, work.size, 0, work.stored - next.start);
+        softmax.weigh(weights, keys, query_chunk, mask, work.scale);
+        if (next.start >= work.length) {
+            softmax.mix(values, weights);
+            softmax.store(place, at.share);
+            break;
         }
+
+        // Keys are loaded as soon as their registers are free, and then values.
+        const walk<SIZE> later = next.next(work.splits, work.length);
+        keys.load(unit.keys, work.key_stride, work.size, 0, work.stored - next.start);
         softmax.mix(values, weights);
-        if (next.start < work.stored) {
-            values.load(unit.values, work.value_stride, work.value_size, 0,
-                        work.stored - next.start);
+        values.load(unit.values, work.value_stride, work.value_size, 0, work.stored - next.start);
+        unit = find(later);
+        if (fetches_ahead && threadIdx.x % WARP == 0) {
+            fetch_ahead(at.start + (AHEAD + 1) * round);
         }
-        fetch_ahead(later, later_unit);
         if (next.share != at.share) {
-            softmax.store(results + at.share * work.queries * result_stride(SIZE), work.queries);
+            softmax.store(place, at.share);
             softmax = {};
         }
         at = next;
         next = later;
-        unit = later_unit;
+        mask = softmax_type::mask_of(0, work.length - at.start);
     }
-    merge<T, SIZE>(work, results,
-                   TD_DIVIDE_UP(work.length - (int)blockIdx.y * work.rule.segment, unit_of(SIZE)));
-}
-
-// For `stage`: copies queries that are `stride` elements apart.
-template <int SIZE, typename T>
-__device__ inline void stage_queries(T *staged, const T *queries, int64_t stride, int count,
-                                     int size)
-{
-    for (int i = 8 * threadIdx.x; i < count * SIZE; i += 8 * blockDim.x) {
-        *(uint4 *)(staged + i / SIZE * staged_stride(SIZE) + i % SIZE) =
-            i % SIZE < size ? *(const uint4 *)(queries + i / SIZE * stride + i % SIZE) : uint4{};
-    }
+    merge.run();
 }
 
 } // namespace decode

@@ -19,9 +19,10 @@ __device__ inline char *align_for_boxes(char *shared)
     return shared + (0 - shared_address(shared)) % BOX_ALIGNMENT;
 }
 
-// What lies outside the array is read as zeros. Boxes of any other depth are not swizzled.
-inline CUtensorMap map_of(const void *data, int rows, int depth, int box_rows,
-                          int box_depth = DEPTH)
+// Of 16-bit values. What lies outside the array is read as zeros.
+template <int RANK>
+CUtensorMap make_map(const void *data, const cuuint64_t (&size)[RANK],
+                     const cuuint64_t (&strides)[RANK - 1], const cuuint32_t (&box)[RANK])
 {
     static const auto encode = [] {
         void *function = nullptr;
@@ -33,18 +34,43 @@ inline CUtensorMap map_of(const void *data, int rows, int depth, int box_rows,
 #endif
         return (PFN_cuTensorMapEncodeTiled_v12000)function;
     }();
-    const cuuint64_t size[] = {(cuuint64_t)depth, (cuuint64_t)rows};
-    const cuuint64_t row_bytes = depth * sizeof(uint16_t);
-    const cuuint32_t box[] = {(cuuint32_t)box_depth, (cuuint32_t)box_rows};
-    const cuuint32_t steps[] = {1, 1};
+    const cuuint32_t steps[] = {1, 1, 1};
     CUtensorMap map = {};
 
-    encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void *>(data), size, &row_bytes, box,
+    encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, const_cast<void *>(data), size, strides, box,
            steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-           box_depth == DEPTH ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+           box[0] == DEPTH ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return map;
 }
+
+// Boxes of any other depth than DEPTH are not swizzled.
+inline CUtensorMap map_of(const void *data, int rows, int depth, int box_rows,
+                          int box_depth = DEPTH)
+{
+    return make_map<2>(data, {(cuuint64_t)depth, (cuuint64_t)rows}, {depth * sizeof(uint16_t)},
+                       {(cuuint32_t)box_depth, (cuuint32_t)box_rows});
+}
+
+// For several boxes at once, that follow one another along the depth, and in shared memory.
+inline CUtensorMap map_of_runs(const void *data, int rows, int depth, int box_rows, int boxes)
+{
+    return make_map<3>(data, {DEPTH, (cuuint64_t)rows, (cuuint64_t)depth / DEPTH},
+                       {depth * sizeof(uint16_t), DEPTH * sizeof(uint16_t)},
+                       {DEPTH, (cuuint32_t)box_rows, (cuuint32_t)boxes});
+}
+
+#if __CUDA_ARCH__ >= 900
+__device__ inline void fetch_runs(void *to, const CUtensorMap &map, int row, int first_box,
+                                  barrier &filled, uint64_t policy)
+{
+    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::"
+                 "cache_hint "
+                 "[%0], [%1, {0, %2, %3}], [%4], %5;" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(row), "r"(first_box), "r"(shared_address(&filled)), "l"(policy)
+                 : "memory");
+}
+#endif
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
@@ -76,16 +102,6 @@ __device__ inline void prefetch_box(const CUtensorMap &map, int row, int column)
 {
     asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map),
                  "r"(column), "r"(row));
-}
-
-// Stores two floats in another block's shared memory, and counts their bytes on its `filled`.
-__device__ inline void send_to(int block, float *shared, float low, float high, barrier &filled)
-{
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];" ::
-            "r"(address_in(block, shared)),
-        "r"(address_in(block, &filled)), "f"(low), "f"(high)
-        : "memory");
 }
 
 #endif

@@ -93,9 +93,9 @@ bool launch_flash(const td_cuda_lane *lane, const td_attention &call, float scal
 
 // A block takes one query of some of the heads that share their keys.
 template <typename T, int SIZE>
-__global__ __launch_bounds__(decode::SHARES *WARP, SIZE <= 128 ? 2 : 1) void attend_few(
-    const __grid_constant__ td_attention call, float scale, decode::splitting rule, float *parts,
-    unsigned *counters)
+__global__ __launch_bounds__(decode::resident_warps(SIZE) * WARP,
+                             1) void attend_few(const __grid_constant__ td_attention call,
+                                                float scale, float *parts, unsigned *counters)
 {
     const unsigned group = call.batch.dims[2];
     const unsigned group_blocks = TD_DIVIDE_UP(group, decode::MAX_QUERIES);
@@ -117,30 +117,28 @@ __global__ __launch_bounds__(decode::SHARES *WARP, SIZE <= 128 ? 2 : 1) void att
         .stored = length,
         .length = length,
         .scale = scale,
+        .query = head_of<T>(call.q, call.batch, head) + query * call.q.row_stride,
+        .query_stride = call.q.steps[2],
         .out = head_of<T>(call.out, call.batch, head) + query * call.out.row_stride,
         .out_stride = call.out.steps[2],
         .out_size = (int)call.value_size,
-        .rule = rule,
+        .splits = (int)gridDim.y,
         .parts = parts + (size_t)blockIdx.x * gridDim.y * min(group, decode::MAX_QUERIES) *
                              decode::result_stride(SIZE),
         .counter = counters + blockIdx.x,
     };
 
     take_turn();
-    if (blockIdx.y > 0 && blockIdx.y * rule.segment >= length) {
+    if (blockIdx.y > 0 && blockIdx.y * decode::segment_of(SIZE) >= length) {
         return;
     }
-    decode::attend<T, SIZE>(
+    decode::attend<T, SIZE, false>(
         work,
         [&](int start) {
             return decode::unit_start<T>{keys + start * work.key_stride,
                                          values + start * work.value_stride};
         },
-        [&](T *staged) {
-            decode::stage_queries<SIZE>(
-                staged, head_of<T>(call.q, call.batch, head) + query * call.q.row_stride,
-                call.q.steps[2], work.queries, work.size);
-        });
+        [] {});
 }
 
 int64_t few_blocks(const td_attention &call)
@@ -155,14 +153,14 @@ td_status launch_few(td_op_call *op, const td_attention &call, float scale, td_e
 {
     const td_cuda_lane *lane = op->cuda;
     const int64_t blocks = few_blocks(call);
-    const decode::splitting rule(lane, SIZE, TD_DIVIDE_UP(blocks, 2));
-    const int splits = TD_MAX(rule.used_by((int)call.keys), 1);
+    const int splits = decode::splits_used(
+        SIZE, decode::splits_to_fill(lane, TD_DIVIDE_UP(blocks, 2)), TD_MAX((int)call.keys, 1));
     const int queries = (int)TD_MIN(call.batch.dims[2], decode::MAX_QUERIES);
-    const size_t shared = decode::shared_bytes(SIZE, queries);
+    const launch_shape shape = decode::shape_for(lane, SIZE, queries, blocks, splits);
     float *parts = nullptr;
     unsigned *counters = nullptr;
 
-    if (splits > 1) {
+    if (splits > (int)shape.cluster.y) {
         TD_TRY(op->workspace(
             op, &parts, blocks * splits * queries * decode::result_stride(SIZE) * sizeof(float),
             error));
@@ -170,10 +168,7 @@ td_status launch_few(td_op_call *op, const td_attention &call, float scale, td_e
         TD_CUDA_TRY(cudaMemsetAsync(counters, 0, blocks * sizeof(unsigned), lane->stream));
     }
     with_narrow_type(call.out.dtype, [&](auto type) {
-        launch(
-            lane, attend_few<decltype(type), SIZE>,
-            {dim3(blocks, splits), decode::warps_for(lane, blocks * splits, shared) * WARP, shared},
-            call, scale, rule, parts, counters);
+        launch(lane, attend_few<decltype(type), SIZE>, shape, call, scale, parts, counters);
     });
     return TD_OK;
 }

@@ -52,7 +52,7 @@ struct row_exchange {
     {
 #if __CUDA_ARCH__ >= 900
         publish(summary);
-        asm volatile("barrier.cluster.wait;" ::: "memory");
+        wait_for_cluster();
         if (threadIdx.x < WARP) {
             send({merge<Warps>(of_warps, blockDim.x / WARP)}, blocks);
         }
@@ -69,7 +69,7 @@ struct row_exchange {
             arrived.init(1);
             barrier::publish();
         }
-        asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+        ::open_to_cluster();
 #endif
     }
 
@@ -95,7 +95,7 @@ struct row_exchange {
     __device__ void send(message sent, int blocks)
     {
         const int to = threadIdx.x;
-        uint4 pieces[sizeof sent / 16] = {};
+        float4 pieces[sizeof sent / 16] = {};
 
         if (to == 0) {
             arrived.expect(blocks * int(sizeof sent));
@@ -104,14 +104,9 @@ struct row_exchange {
             return;
         }
         memcpy(pieces, &sent.summary, sizeof sent.summary);
-        uint32_t address = address_in(to, &of_blocks[__clusterRelativeBlockRank()]);
-        for (const uint4 &piece : pieces) {
-            asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 "
-                         "[%0], {%1, %2, %3, %4}, [%5];" ::"r"(address),
-                         "r"(piece.x), "r"(piece.y), "r"(piece.z), "r"(piece.w),
-                         "r"(address_in(to, &arrived))
-                         : "memory");
-            address += sizeof piece;
+        float4 *place = (float4 *)&of_blocks[__clusterRelativeBlockRank()];
+        for (const float4 &piece : pieces) {
+            arrived.send(to, place++, piece);
         }
     }
 #endif

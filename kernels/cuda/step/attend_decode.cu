@@ -21,7 +21,7 @@ struct arguments {
     td_cuda_memory memory;
     void *cache; // of the layer
     head_rules rules;
-    splitting rule;
+    int splits;
     int first_row;
     int group;        // queries for each KV head
     int group_blocks; // that share them
@@ -30,51 +30,92 @@ struct arguments {
     bool every_row;
 };
 
-// A block's heads are its queries, and then its key and its value.
-template <typename T, int SIZE>
-__device__ inline void finish_own_heads(T *staged, const arguments &call,
-                                        const head_finisher<SIZE> &finisher, int row,
-                                        int first_query, int queries, int kv_head, T *cell)
+// For a row whose heads another kernel has finished.
+template <int SIZE, typename T>
+__device__ inline void stage_queries(T *staged, const job<T> &work)
 {
-    constexpr int AT_ONCE = SIZE == 64 ? 3 : SIZE == 128 ? 2 : 1;
-    const td_model_shape &shape = call.memory.shape;
-    const T *raw = (const T *)call.rules.raw + (size_t)row * call.rules.raw_width;
-    const int warps = blockDim.x / WARP;
-    const auto head_of = [&](int own) {
-        return own < queries ? first_query + own
-                             : shape.heads + (own - queries) * shape.kv_heads + kv_head;
-    };
-
-#pragma unroll 1
-    for (int first = warp_number(); first < queries + 2; first += AT_ONCE * warps) {
-        typename head_finisher<SIZE>::values loaded[AT_ONCE];
-
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            if (first + i * warps < queries + 2) {
-                loaded[i] = finisher.load(raw + head_of(first + i * warps) * shape.head_size);
-            }
-        }
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            const int own = first + i * warps;
-
-            if (own < queries + 2) {
-                finisher.finish(loaded[i], head_of(own), [&](int column, float value) {
-                    staged[own * staged_stride(SIZE) + column] = T(value);
-                    if (cell && own >= queries && column < td_head_stride(&shape)) {
-                        cell[(own - queries) * td_values_offset(&shape) + column] = T(value);
-                    }
-                });
-            }
-        }
+    for (unsigned i = 8 * threadIdx.x; i < work.queries * SIZE; i += 8 * blockDim.x) {
+        *(uint4 *)(staged + i / SIZE * staged_stride(SIZE) + i % SIZE) =
+            i % SIZE < work.size
+                ? *(const uint4 *)(work.query + i / SIZE * work.query_stride + i % SIZE)
+                : uint4{};
     }
 }
 
+// Finishes a block's own heads: its queries, and then its key and its value. A warp takes one at a
+// time, and all that its first one needs is worked out before the wait.
+template <typename T, int SIZE>
+class own_heads
+{
+    struct head {
+        const T *raw; // null if there is no such head
+        T *staged;
+        T *cached; // or null
+        typename head_finisher<SIZE>::factors factors;
+    };
+
+    const arguments &call;
+    const head_finisher<SIZE> finisher;
+    const T *const row;
+    T *const cell;
+    const int first_query;
+    const int queries;
+    const int kv_head;
+    head first;
+
+    __device__ head find(T *staged, int own) const
+    {
+        const td_model_shape &shape = call.memory.shape;
+        const int index = own < queries ? first_query + own
+                                        : shape.heads + (own - queries) * shape.kv_heads + kv_head;
+
+        return {own < queries + 2 ? row + index * shape.head_size : nullptr,
+                staged + own * staged_stride(SIZE),
+                cell && own >= queries ? cell + (own - queries) * td_values_offset(&shape)
+                                       : nullptr,
+                finisher.factors_of(index)};
+    }
+
+    __device__ void finish(const head &own) const
+    {
+        if (own.raw) {
+            finisher.finish(finisher.load(own.raw), own.factors, [&](int column, float value) {
+                own.staged[column] = T(value);
+                if (own.cached && column < td_head_stride(&call.memory.shape)) {
+                    own.cached[column] = T(value);
+                }
+            });
+        }
+    }
+
+  public:
+    // `written` is where the key goes in the cache, if this block is the one to write it.
+    __device__ own_heads(const arguments &given, int row_index, int position, int query, int count,
+                         int own_kv_head, T *written)
+        : call(given), finisher(given.rules, position),
+          row((const T *)given.rules.raw + (size_t)row_index * given.rules.raw_width),
+          cell(written), first_query(query), queries(count), kv_head(own_kv_head),
+          first(find(staged_rows<T>(), warp_number()))
+    {
+        first.raw = worked_out(first.raw);
+        first.staged = worked_out_shared(first.staged);
+        first.cached = worked_out(first.cached);
+    }
+
+    __device__ void stage() const
+    {
+        finish(first);
+#pragma unroll 1
+        for (int own = (threadIdx.x + blockDim.x) / WARP; own < queries + 2;
+             own += blockDim.x / WARP) {
+            finish(find(staged_rows<T>(), own));
+        }
+    }
+};
+
 template <typename T, int SIZE, bool RAW>
-__global__
-__launch_bounds__(SHARES *WARP,
-                  SIZE <= 128 ? 2 : 1) void attend_decode(const __grid_constant__ arguments call)
+__global__ __launch_bounds__(resident_warps(SIZE) * WARP,
+                             1) void attend_decode(const __grid_constant__ arguments call)
 {
     const td_cuda_memory &memory = call.memory;
     const td_model_shape &shape = memory.shape;
@@ -91,7 +132,7 @@ __launch_bounds__(SHARES *WARP,
     const int first = td_window_start(call.window, entry.y);
     const int origin = first / unit_of(SIZE) * unit_of(SIZE);
     const int length = entry.y + 1 - origin;
-    if (!(call.every_row ? entry.x >= 0 : decodes) || blockIdx.y * call.rule.segment >= length) {
+    if (!(call.every_row ? entry.x >= 0 : decodes) || blockIdx.y * segment_of(SIZE) >= length) {
         if (blockIdx.x == 0 && blockIdx.y == 0) {
             wait_for_previous_kernel();
         }
@@ -110,70 +151,69 @@ __launch_bounds__(SHARES *WARP,
         .stored = length - finishes,
         .length = length,
         .scale = call.scale,
+        .query = (const T *)memory.query + ((size_t)row * shape.heads + head) * stride,
+        .query_stride = stride,
         .out =
             (T *)memory.attended + (size_t)row * td_attended_width(&shape) + head * shape.head_size,
         .out_stride = shape.head_size,
         .out_size = shape.head_size,
-        .rule = call.rule,
+        .splits = call.splits,
         .parts = memory.split_parts + (size_t)blockIdx.x * gridDim.y *
                                           min(call.group, MAX_QUERIES) * result_stride(SIZE),
         .counter = memory.split_counters + blockIdx.x,
     };
     const int32_t *pages = td_slot_at(memory.slots, &shape, entry.x).pages;
-    const head_finisher<SIZE> finisher(call.rules, RAW ? entry.y : 0);
+    const auto locate = [&](int start) {
+        const unsigned position = origin + start;
+        const int cell = read_early(&pages[position / TD_PAGE_POSITIONS]) * TD_PAGE_POSITIONS +
+                         position % TD_PAGE_POSITIONS;
+        const T *keys = (const T *)call.cache + td_key_offset(&shape, cell, kv_head);
 
-    if (RAW && call.rules.query_gain && threadIdx.x * WARP < shape.head_size) {
-        prefetch(call.rules.query_gain + threadIdx.x * WARP);
-        prefetch(call.rules.key_gain + threadIdx.x * WARP);
-    }
-    attend<T, SIZE>(
-        work,
-        [&](int start) {
-            const unsigned position = origin + start;
-            const int cell = read_early(&pages[position / TD_PAGE_POSITIONS]) * TD_PAGE_POSITIONS +
-                             position % TD_PAGE_POSITIONS;
-            const T *keys = (const T *)call.cache + td_key_offset(&shape, cell, kv_head);
+        return unit_start<T>{keys, keys + td_values_offset(&shape)};
+    };
 
-            return unit_start<T>{keys, keys + td_values_offset(&shape)};
-        },
-        [&](T *staged) {
-            if (finishes) {
-                T *cell = (T *)call.cache + td_key_offset(&shape, entry.z, kv_head);
+    if constexpr (RAW) {
+        T *cell = (T *)call.cache + td_key_offset(&shape, entry.z, kv_head);
+        const own_heads<T, SIZE> heads(call, row, entry.y, head, work.queries, kv_head,
+                                       in_group == 0 && blockIdx.y == 0 ? cell : nullptr);
 
-                finish_own_heads(staged, call, finisher, row, head, work.queries, kv_head,
-                                 in_group == 0 && blockIdx.y == 0 ? cell : nullptr);
-            } else {
-                stage_queries<SIZE>(
-                    staged, (const T *)memory.query + ((size_t)row * shape.heads + head) * stride,
-                    stride, work.queries, stride);
-            }
+        attend<T, SIZE, true>(work, locate, [&] {
+            finishes ? heads.stage() : stage_queries<SIZE>(staged_rows<T>(), work);
         });
+    } else {
+        attend<T, SIZE, false>(work, locate, [] {});
+    }
 }
 
-int group_blocks_of(const td_model_shape &shape)
-{
-    return TD_DIVIDE_UP(shape.heads / shape.kv_heads, MAX_QUERIES);
-}
+// In a batch, a context is split if one block would otherwise have more rounds than this.
+constexpr int MOST_ROUNDS = 16;
 
-splitting splitting_of(const td_cuda_state *state)
+// On a deterministic device it depends on the model alone.
+int splits_for(td_cuda_call call, int size, int rows, int row_blocks)
 {
-    const td_model_shape &shape = state->memory.shape;
+    const td_cuda_lane *lane = call.state->lane;
 
-    return splitting(state->lane, size_for(td_head_stride(&shape)),
-                     shape.kv_heads * group_blocks_of(shape), tune("T_ROUNDS", 2));
+    if (!call.state->memory.split_parts) {
+        return 1;
+    }
+    if (call.state->deterministic) {
+        return splits_to_fill(lane, row_blocks);
+    }
+    return TD_MAX(splits_to_fill(lane, (int64_t)rows * row_blocks),
+                  TD_MIN(call.step->longest / (MOST_ROUNDS * segment_of(size)),
+                         splits_to_fill(lane, row_blocks)));
 }
 
 } // namespace
 
-int td_cuda_splits_for(const td_cuda_state *state, int positions)
+int td_cuda_context_bucket(const td_cuda_state *state, int positions)
 {
-    const splitting rule = splitting_of(state);
-    int splits = 1;
+    int bucket = segment_of(size_for(td_head_stride(&state->memory.shape)));
 
-    while (splits < rule.used_by(positions)) {
-        splits *= 2;
+    while (bucket < positions) {
+        bucket *= 2;
     }
-    return TD_MIN(splits, rule.splits);
+    return bucket;
 }
 
 void td_cuda_attend_decode(td_cuda_call call, bool every_row)
@@ -182,31 +222,32 @@ void td_cuda_attend_decode(td_cuda_call call, bool every_row)
     const td_model_shape &shape = call.state->memory.shape;
     const int size = size_for(td_head_stride(&shape));
     const int rows = every_row ? call.rows : call.step->size.decode_rows;
+    const int group = shape.heads / shape.kv_heads;
+    const int queries = TD_MIN(group, MAX_QUERIES);
+    const int row_blocks = shape.kv_heads * TD_DIVIDE_UP(group, MAX_QUERIES);
+    const int window = call.op->window;
     arguments all = {
         .memory = call.state->memory,
         .cache = td_cuda_layer_cache(call),
         .rules = head_rules(call),
-        .rule = call.state->memory.split_parts ? splitting_of(call.state)
-                                               : splitting(lane, size, INT_MAX),
+        .splits = splits_for(call, size, rows, row_blocks),
         .first_row = 0,
-        .group = shape.heads / shape.kv_heads,
-        .group_blocks = group_blocks_of(shape),
-        .window = call.op->window,
+        .group = group,
+        .group_blocks = row_blocks / shape.kv_heads,
+        .window = window,
         .scale = call.op->scale * TD_LOG2_E,
         .every_row = every_row,
     };
-    const int queries = TD_MIN(all.group, MAX_QUERIES);
-    const int row_blocks = shape.kv_heads * all.group_blocks;
-    const int splits = TD_MIN(
-        call.step->splits, all.window > 0 ? all.rule.used_by(all.window + unit_of(size)) : INT_MAX);
-    const size_t shared = shared_bytes(size, queries);
-    const int warps = tune("T_WARPS", warps_for(lane, (int64_t)rows * row_blocks * splits, shared));
+    const int longest =
+        window > 0 ? TD_MIN(call.step->longest, window + unit_of(size)) : call.step->longest;
+    const int launched = splits_used(size, all.splits, longest);
 
     // Split rows go in as many launches as the room for their parts demands.
-    const int part_bytes = splits * queries * result_stride(size) * sizeof(float);
+    const int part_bytes = launched * queries * result_stride(size) * sizeof(float);
     const int at_once =
-        splits == 1 ? rows
-                    : TD_MIN(TD_CUDA_SPLIT_BYTES / part_bytes, TD_CUDA_SPLIT_COUNTERS) / row_blocks;
+        launched == 1
+            ? rows
+            : TD_MIN(TD_CUDA_SPLIT_BYTES / part_bytes, TD_CUDA_SPLIT_COUNTERS) / row_blocks;
 
     with_narrow_type(shape.dtype, [&](auto type) {
         with_head_size(size, [&](auto built) {
@@ -215,9 +256,9 @@ void td_cuda_attend_decode(td_cuda_call call, bool every_row)
                                                       : attend_decode<T, built(), false>;
 
             for (; all.first_row < rows; all.first_row += at_once) {
-                const dim3 blocks(TD_MIN(rows - all.first_row, at_once) * row_blocks, splits);
+                const int blocks = TD_MIN(rows - all.first_row, at_once) * row_blocks;
 
-                launch(lane, kernel, {blocks, warps * WARP, shared}, all);
+                launch(lane, kernel, shape_for(lane, size, queries, blocks, launched), all);
             }
         });
     });

@@ -50,7 +50,7 @@ __global__ __launch_bounds__(FINISHING_WARPS *WARP) void finish_heads(
             T *out = head < shape.heads ? query + head * stride
                                         : cell + td_cached_offset(&shape, head - shape.heads);
 
-            finisher.finish(loaded[i], head, [&](int column, float value) {
+            finisher.finish(loaded[i], finisher.factors_of(head), [&](int column, float value) {
                 if (column < stride) {
                     out[column] = T(value);
                 }
@@ -138,11 +138,14 @@ void td_cuda_attend_prefill(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
     const dim3 blocks(call.step->size.prefill_tiles * memory.shape.heads);
+    td_cuda_lane lane = *call.state->lane;
 
+    // Stages of larger heads fill all of a multiprocessor's shared memory.
+    lane.shared_percent = td_head_stride(&memory.shape) > 64 ? 100 : lane.shared_percent;
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         with_head_size(td_head_stride(&memory.shape), [&](auto size) {
             using T = decltype(type);
-            launch(call.state->lane, attend_prefill<T, size()>,
+            launch(&lane, attend_prefill<T, size()>,
                    {blocks, THREADS, 2 * sizeof(flash_stage<T, size()>)}, memory,
                    (const T *)td_cuda_layer_cache(call), call.op->scale * TD_LOG2_E,
                    call.op->window);

@@ -27,7 +27,7 @@ struct depth_split {
     {
         if (!call.state->holds_weights) {
             run = STREAMED_RUN;
-            shares = TD_MIN(chunks / run, STREAMED_SHARES);
+            shares = TD_DIVIDE_UP(chunks / run, TD_DIVIDE_UP(chunks / run, STREAMED_SHARES));
             return;
         }
         if (call.op->kind == TD_STEP_HEAD) {

@@ -11,6 +11,7 @@ struct head_rules {
     int heads;
     int kv_heads;
     int size;
+    float inverse_size;
     int pairs;
     const float *frequencies;
     float scale;
@@ -31,6 +32,7 @@ struct head_rules {
         heads = shape.heads;
         kv_heads = shape.kv_heads;
         size = shape.head_size;
+        inverse_size = 1.0f / (float)size;
         pairs = op.rotary.pairs;
         frequencies = vector(pairs > 0, op.rotary.frequencies);
         scale = op.rotary.scale;
@@ -49,27 +51,17 @@ class head_finisher
 
     const head_rules &rules;
     float2 turns[PAIRS]; // cosine and sine
-
-    __device__ int2 columns_of(int k) const
-    {
-        const int pair = k * WARP + threadIdx.x % WARP;
-
-        return pair < rules.pairs ? make_int2(pair, pair + rules.pairs)
-                                  : make_int2(2 * pair, 2 * pair + 1);
-    }
-
-    template <typename T>
-    __device__ float2 read(const T *head, int k) const
-    {
-        const int2 at = columns_of(k);
-
-        return make_float2(at.x < rules.size ? float(head[at.x]) : 0,
-                           at.y < rules.size ? float(head[at.y]) : 0);
-    }
+    int2 columns[PAIRS];
 
   public:
     struct values {
         float2 pairs[PAIRS];
+    };
+
+    // What a head's pairs are multiplied by: its gain and its rotation, as two rows of a matrix.
+    struct factors {
+        float4 pairs[PAIRS];
+        bool norms;
     };
 
     // It may precede the wait. The angle is rounded to f32, as in training, and then reduced in
@@ -80,6 +72,8 @@ class head_finisher
         for (int k = 0; k < PAIRS; k++) {
             const int pair = k * WARP + threadIdx.x % WARP;
 
+            columns[k] = pair < rules.pairs ? make_int2(pair, pair + rules.pairs)
+                                            : make_int2(2 * pair, 2 * pair + 1);
             turns[k] = make_float2(1, 0);
             if (pair < rules.pairs) {
                 const double angle = __fmul_rn(float(position), __ldg(rules.frequencies + pair));
@@ -91,14 +85,6 @@ class head_finisher
         }
     }
 
-    // The gain of a head, which counts through the queries, the keys and the values; or null.
-    __device__ const float *gain_of(int head) const
-    {
-        return head < rules.heads                    ? rules.query_gain
-               : head < rules.heads + rules.kv_heads ? rules.key_gain
-                                                     : nullptr;
-    }
-
     template <typename T>
     __device__ values load(const T *head) const
     {
@@ -106,43 +92,61 @@ class head_finisher
 
 #pragma unroll
         for (int k = 0; k < PAIRS; k++) {
-            loaded.pairs[k] = read(head, k);
+            const int2 at = columns[k];
+
+            loaded.pairs[k] = make_float2(at.x < rules.size ? float(head[at.x]) : 0,
+                                          at.y < rules.size ? float(head[at.y]) : 0);
         }
         return loaded;
+    }
+
+    // Heads count through the queries, the keys and the values. It may precede the wait.
+    __device__ factors factors_of(int head) const
+    {
+        const bool is_value = head >= rules.heads + rules.kv_heads;
+        const float *gain = is_value             ? nullptr
+                            : head < rules.heads ? rules.query_gain
+                                                 : rules.key_gain;
+        const values gains = gain ? load(gain) : values{};
+        factors result;
+
+#pragma unroll
+        for (int k = 0; k < PAIRS; k++) {
+            const float2 turn = is_value ? make_float2(1, 0) : turns[k];
+            const float2 by = gain ? gains.pairs[k] : make_float2(1, 1);
+
+            result.pairs[k] = make_float4(__fmul_rn(by.x, turn.x), __fmul_rn(by.y, -turn.y),
+                                          __fmul_rn(by.x, turn.y), __fmul_rn(by.y, turn.x));
+        }
+        result.norms = gain;
+        return result;
     }
 
     // Calls `store(column, value)` for each column up to SIZE. Those past the head's size are
     // zeros.
     template <typename Store>
-    __device__ void finish(values given, int head, Store store) const
+    __device__ void finish(const values &given, const factors &by, Store store) const
     {
-        const bool is_value = head >= rules.heads + rules.kv_heads;
+        float scale = 1;
 
-        if (const float *gain = gain_of(head)) {
-            const values gains = load(gain);
+        if (by.norms) {
             float squares = 0;
 
 #pragma unroll
             for (float2 pair : given.pairs) {
                 squares = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, squares));
             }
-
-            const float scale =
-                rsqrtf(fmaf(warp_sum(squares), __frcp_rn(float(rules.size)), rules.epsilon));
-#pragma unroll
-            for (int k = 0; k < PAIRS; k++) {
-                given.pairs[k] =
-                    make_float2(__fmul_rn(__fmul_rn(given.pairs[k].x, scale), gains.pairs[k].x),
-                                __fmul_rn(__fmul_rn(given.pairs[k].y, scale), gains.pairs[k].y));
-            }
+            scale = rsqrtf(fmaf(warp_sum(squares), rules.inverse_size, rules.epsilon));
         }
 #pragma unroll
         for (int k = 0; k < PAIRS; k++) {
             const float2 pair = given.pairs[k];
-            const float2 turn = is_value ? make_float2(1, 0) : turns[k];
+            const float4 factor = by.pairs[k];
 
-            store(columns_of(k).x, fmaf(pair.x, turn.x, -__fmul_rn(pair.y, turn.y)));
-            store(columns_of(k).y, fmaf(pair.y, turn.x, __fmul_rn(pair.x, turn.y)));
+            store(columns[k].x,
+                  __fmul_rn(fmaf(pair.x, factor.x, __fmul_rn(pair.y, factor.y)), scale));
+            store(columns[k].y,
+                  __fmul_rn(fmaf(pair.x, factor.z, __fmul_rn(pair.y, factor.w)), scale));
         }
     }
 };

@@ -7,16 +7,23 @@
 // Up to here a product is bound by latency and by reading the weights. With more rows, each block
 // would spend too long on reading all of x.
 #define STREAMED_ROWS 32
-#define STREAMED_ROWS_BESIDE_SLIM tune("T_STREAMED_ROWS", 16)
+
+// Where a slim product can run, it is the faster one beyond this.
+#define STREAMED_ROWS_BESIDE_SLIM 3
+#define REGISTER_ROWS_BESIDE_SLIM 32
 
 // Up to here the weights are still worth loading ahead, which cuBLASLt cannot do.
 #define SLIM_ROWS 256
 
 // A head of more outputs than this wastes less than half of a wide product's tiles.
-#define WIDE_OUTPUTS tune("T_WIDE_OUTPUTS", 128)
+#define WIDE_OUTPUTS 128
 
 // Sums for each multiprocessor: half of a wide product's tile.
 #define WIDE_AREA (64 * TD_CUDA_WIDE_FEATURES)
+
+// A longer context is worth splitting between blocks. A deterministic device cannot change kernels
+// as a context grows, so it goes by the middle of the model's.
+#define SINGLES_CONTEXT 512
 
 // ---- Conditions ----
 
@@ -45,7 +52,8 @@ static bool sinks_in_fours(td_cuda_call call)
 static bool accepts_registers(td_cuda_call call)
 {
     return is_narrow(call) && sinks_in_fours(call) && call.state->holds_weights &&
-           call.rows <= TD_CUDA_REGISTER_ROWS;
+           call.rows <=
+               (uses_hopper(call.state) ? REGISTER_ROWS_BESIDE_SLIM : TD_CUDA_REGISTER_ROWS);
 }
 
 static bool accepts_slim(td_cuda_call call)
@@ -61,7 +69,8 @@ static bool accepts_streamed(td_cuda_call call)
                          ? STREAMED_ROWS_BESIDE_SLIM
                          : STREAMED_ROWS;
 
-    return is_narrow(call) && sinks_in_fours(call) && call.rows <= most;
+    return is_narrow(call) && sinks_in_fours(call) && call.rows <= most &&
+           td_cuda_streamed_fits(call);
 }
 
 // A wide product's tiles are large, so it needs enough of them to occupy most of the device.
@@ -75,7 +84,7 @@ static bool accepts_wide(td_cuda_call call)
 
 static bool accepts_head(td_cuda_call call)
 {
-    return is_narrow(call) && tune("T_HEAD", call.state->holds_weights) && td_cuda_head_fits(call);
+    return is_narrow(call) && call.state->holds_weights && td_cuda_head_fits(call);
 }
 
 static bool accepts_streamed_head(td_cuda_call call)
@@ -96,6 +105,17 @@ static bool accepts_tensor_cores(td_cuda_call call)
 static bool accepts_ordered_attention(td_cuda_call call)
 {
     return accepts_tensor_cores(call) && (is_deterministic(call) || !td_cuda_prefill_fits(call));
+}
+
+static bool accepts_singles(td_cuda_call call)
+{
+    return is_narrow(call) && td_cuda_singles_fit(call);
+}
+
+static bool accepts_ordered_singles(td_cuda_call call)
+{
+    return accepts_singles(call) && is_deterministic(call) &&
+           call.state->memory.shape.context / 2 <= SINGLES_CONTEXT;
 }
 
 static bool always(td_cuda_call call)
@@ -165,6 +185,11 @@ static td_status launch_cublaslt(td_cuda_call call, td_error *error)
     return TD_OK;
 }
 
+static void launch_ordered_singles(td_cuda_call call)
+{
+    td_cuda_attend_singles(call, true);
+}
+
 static void launch_ordered_attention(td_cuda_call call)
 {
     if (td_reads_raw(call.op) && call.step->size.prefill_tiles > 0) {
@@ -175,8 +200,10 @@ static void launch_ordered_attention(td_cuda_call call)
 
 static void launch_tensor_core_attention(td_cuda_call call)
 {
+    const bool is_short = call.step->longest <= SINGLES_CONTEXT && td_cuda_singles_fit(call);
+
     if (call.step->size.decode_rows > 0) {
-        td_cuda_attend_decode(call, false);
+        (is_short ? td_cuda_attend_singles : td_cuda_attend_decode)(call, false);
     }
     if (call.step->size.prefill_tiles > 0) {
         if (td_reads_raw(call.op)) {
@@ -210,14 +237,16 @@ static const td_cuda_kernel linear_kernels[] = {
 static const td_cuda_kernel head_kernels[] = {
     {"head", accepts_head, td_cuda_head, .can_norm = always},
     {"streamed", accepts_streamed_head, td_cuda_streamed_product,
-     .can_norm = td_cuda_streamed_can_norm, .tile_features = TD_CUDA_STREAMED_FEATURES},
+     .can_norm = td_cuda_streamed_can_norm, .bests = td_cuda_streamed_bests},
     {"ordered", is_deterministic, .launch = launch_ordered},
-    {"wide", accepts_wide_head, td_cuda_wide_product, .tile_features = TD_CUDA_WIDE_FEATURES},
+    {"wide", accepts_wide_head, td_cuda_wide_product, .bests = td_cuda_wide_bests},
     {"cublaslt", .launch_library = launch_cublaslt},
 };
 
 static const td_cuda_kernel attention_kernels[] = {
+    {"singles", accepts_ordered_singles, launch_ordered_singles, .can_defer = always},
     {"split", accepts_ordered_attention, launch_ordered_attention, .can_defer = always},
+    {"singles, split, flash", accepts_singles, launch_tensor_core_attention, .can_defer = always},
     {"split, flash", accepts_tensor_cores, launch_tensor_core_attention, .can_defer = always},
     {"plain", .launch = launch_plain_attention, .can_defer = always},
 };

@@ -14,7 +14,7 @@ typedef struct {
 
     bool (*can_norm)(td_cuda_call call);  // whether it can run the op's norm too; NULL is never
     bool (*can_defer)(td_cuda_call call); // whether it can be in a step that defers its norms
-    int tile_features;                    // as a head, it leaves the best of each such tile
+    int (*bests)(td_cuda_call call);      // as td_cuda_sample takes it; NULL is 0
     bool wants_shared_memory;             // rather than L1
 } td_cuda_kernel;
 

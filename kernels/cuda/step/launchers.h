@@ -52,8 +52,15 @@ bool td_cuda_fits_registers(td_weight matrix);
 bool td_cuda_registers_can_norm(td_cuda_call call);
 bool td_cuda_registers_can_defer(td_cuda_call call);
 
-// For a matrix of any size. As a head, it also leaves the best of each tile.
+// The part of L1 that is shared memory in a step that streams over a long context. Attention needs
+// the rest for its loads in flight.
+#define TD_CUDA_LONG_CONTEXT 1024
+#define TD_CUDA_LONG_CONTEXT_PERCENT 85
+
+// For a matrix of any size. As a head, it also leaves the best logits of so many parts.
 void td_cuda_streamed_product(td_cuda_call call);
+int td_cuda_streamed_bests(td_cuda_call call);
+bool td_cuda_streamed_fits(td_cuda_call call);
 bool td_cuda_streamed_can_norm(td_cuda_call call);
 
 // The head of a state that holds its weights, with its norm.
@@ -67,6 +74,7 @@ bool td_cuda_slim_fits(td_cuda_call call);
 // For many rows, into the cache, the hidden state or the logits. With logits it also leaves the
 // best of each tile, and an output that is greedy gets only those.
 void td_cuda_wide_product(td_cuda_call call);
+int td_cuda_wide_bests(td_cuda_call call);
 bool td_cuda_wide_fits(td_cuda_call call);
 
 // The step's row_logprobs, from the normed rows.
@@ -89,16 +97,20 @@ void td_cuda_attend_decode(td_cuda_call call, bool every_row);
 void td_cuda_attend_prefill(td_cuda_call call);
 bool td_cuda_prefill_fits(td_cuda_call call);
 
-// Into how many parts decoding splits a context of this length, rounded up to a few values.
-int td_cuda_splits_for(const td_cuda_state *state, int positions);
+// In the place of td_cuda_attend_decode, for the simplest heads.
+void td_cuda_attend_singles(td_cuda_call call, bool every_row);
+bool td_cuda_singles_fit(td_cuda_call call);
+
+// Rounds up the longest context of a step, to one of the few that decoding tells apart.
+int td_cuda_context_bucket(const td_cuda_state *state, int positions);
 
 // Every row, for any dtype and head size.
 void td_cuda_attend_plain(td_cuda_call call);
 
 // ---- Sampling ----
 
-// `tile_features` is 0 unless the head has left the best of each tile.
-void td_cuda_sample(td_cuda_call call, int tile_features);
+// The head has left the best logit of each of so many parts of the vocabulary, perhaps none.
+void td_cuda_sample(td_cuda_call call, int bests);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 #ifndef TD_CUDA_NORM_CUH
 #define TD_CUDA_NORM_CUH
 
+#include "kernels/cuda/common/early.cuh"
 #include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/state.h"
 
@@ -147,6 +148,18 @@ struct row_norm {
 constexpr int NORM_WARPS = 8;
 constexpr int NORM_SWEEP = 4 * NORM_WARPS * WARP;
 
+// A block may have more warps, after these.
+__device__ inline void sync_norm_warps()
+{
+    asm volatile("bar.sync 1, %0;" ::"n"(NORM_WARPS * WARP) : "memory");
+}
+
+__device__ inline float4 as_floats(uint4 bits)
+{
+    return make_float4(__uint_as_float(bits.x), __uint_as_float(bits.y), __uint_as_float(bits.z),
+                       __uint_as_float(bits.w));
+}
+
 template <int SWEEPS>
 class block_norm
 {
@@ -154,87 +167,69 @@ class block_norm
     static constexpr bool HOLDS_BIAS = SWEEPS <= 2;
 
     const row_norm &norm;
+    const int sweeps; // in which the thread has columns
     float4 gains[SWEEPS];
     float4 biases[HOLDS_BIAS ? SWEEPS : 1];
 
-    __device__ static int column_of(int sweep)
+    __device__ float4 load(const float *own, int sweep) const
     {
-        return sweep * NORM_SWEEP + 4 * threadIdx.x;
+        return as_floats(sweep < sweeps ? load_once(own + sweep * NORM_SWEEP) : uint4{});
     }
 
-    __device__ float4 load(const float *row, int sweep) const
+    __device__ float4 load_bias(int sweep) const
     {
-        const uint4 bits = row && column_of(sweep) < norm.padded_width
-                               ? load_once(row + column_of(sweep))
-                               : uint4{};
-
-        return make_float4(__uint_as_float(bits.x), __uint_as_float(bits.y),
-                           __uint_as_float(bits.z), __uint_as_float(bits.w));
+        return norm.bias ? load(norm.bias + 4 * threadIdx.x, sweep) : float4{};
     }
 
   public:
     // It may precede the wait.
-    __device__ explicit block_norm(const row_norm &rules) : norm(rules)
+    __device__ explicit block_norm(const row_norm &rules)
+        : norm(rules),
+          sweeps(worked_out(TD_DIVIDE_UP(rules.padded_width - 4 * (int)threadIdx.x, NORM_SWEEP)))
     {
 #pragma unroll
         for (int s = 0; s < SWEEPS; s++) {
-            gains[s] = load(norm.gain, s);
+            gains[s] = load(norm.gain + 4 * threadIdx.x, s);
             if constexpr (HOLDS_BIAS) {
-                biases[s] = load(norm.bias, s);
-            } else if (norm.bias && column_of(s) < norm.padded_width) {
-                prefetch(norm.bias + column_of(s));
+                biases[s] = load_bias(s);
+            } else if (norm.bias && s < sweeps) {
+                prefetch(norm.bias + s * NORM_SWEEP + 4 * threadIdx.x);
             }
         }
     }
 
-    // Calls `store(i, column, values)` for each row `sources[i]` that is not -1. Until the block
-    // has met again, `parts` must not be used for other rows.
-    template <int ROWS, typename Store>
-    __device__ void apply(const int (&sources)[ROWS], float2 (*parts)[NORM_WARPS],
-                          Store store) const
+    // The thread's first columns of a row.
+    __device__ const float *own_part(int row) const
     {
-        float4 held[ROWS][SWEEPS];
+        return norm.rows + (size_t)row * norm.padded_width + 4 * threadIdx.x;
+    }
+
+    // Calls `store(sweep, values)`. `parts` has a place for each warp, and must not be used for
+    // another row until the block has met again.
+    template <typename Store>
+    __device__ void apply(const float *own, float2 *parts, Store store) const
+    {
+        float4 held[SWEEPS];
+        float2 sums = {};
 
 #pragma unroll
-        for (int i = 0; i < ROWS * SWEEPS; i++) {
-            const int row = sources[i / SWEEPS];
-
-            held[i / SWEEPS][i % SWEEPS] =
-                load(row < 0 ? nullptr : norm.rows + (size_t)row * norm.padded_width, i % SWEEPS);
+        for (int s = 0; s < SWEEPS; s++) {
+            held[s] = load(own, s);
         }
 #pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            float2 sums = {};
-
-            if (sources[r] >= 0) {
-#pragma unroll
-                for (int s = 0; s < SWEEPS; s++) {
-                    add_moments(sums, held[r][s]);
-                }
-                parts[r][threadIdx.x / WARP] = {warp_sum(sums.x), warp_sum(sums.y)};
-            }
+        for (float4 four : held) {
+            add_moments(sums, four);
         }
-        __syncthreads();
-#pragma unroll
-        for (int r = 0; r < ROWS; r++) {
-            float2 sums = {};
+        parts[threadIdx.x / WARP] = {warp_sum(sums.x), warp_sum(sums.y)};
+        sync_norm_warps();
 
-            if (sources[r] < 0) {
-                continue;
-            }
+        const float4 *pairs = (const float4 *)parts;
+        const float4 total = (pairs[0] + pairs[1]) + (pairs[2] + pairs[3]);
+        const row_scale scale = norm.scale_of({total.x + total.z, total.y + total.w});
 #pragma unroll
-            for (int warp = 0; warp < NORM_WARPS; warp++) {
-                sums = sums + parts[r][warp];
-            }
-
-            const row_scale scale = norm.scale_of(sums);
-#pragma unroll
-            for (int s = 0; s < SWEEPS; s++) {
-                if (column_of(s) < norm.padded_width) {
-                    store(r, column_of(s),
-                          scale.apply(held[r][s], gains[s],
-                                      HOLDS_BIAS ? biases[s % 2] : load(norm.bias, s)));
-                }
+        for (int s = 0; s < SWEEPS; s++) {
+            if (s < sweeps) {
+                store(s, scale.apply(held[s], gains[s], HOLDS_BIAS ? biases[s % 2] : load_bias(s)));
             }
         }
     }

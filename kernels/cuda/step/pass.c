@@ -51,7 +51,7 @@ static td_status run_step(const td_cuda_state *state, const td_pass *pass, const
     const td_cuda_bucket_plan *bucket = td_cuda_plan_for(plan, part->size.rows);
     const bool is_head = state->ops->kind == TD_STEP_HEAD;
     td_cuda_step step = {
-        .size = part->size, .splits = 1, .entries = memory->entries, .fault = fault};
+        .size = part->size, .longest = 1, .entries = memory->entries, .fault = fault};
     td_cuda_lane lane = *state->lane;
     td_cuda_state planned = *state;
     const td_cuda_call call = {&planned, state->ops, &step, part->size.rows,

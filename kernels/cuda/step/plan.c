@@ -22,7 +22,7 @@ bool td_cuda_holds_weights(const td_cuda_state *state)
             return false;
         }
     }
-    return tune("T_HOLD", 1);
+    return true;
 }
 
 static bool has_norm(const td_step_op *op)
@@ -34,7 +34,7 @@ static bool has_norm(const td_step_op *op)
 // A step defers all of its norms or none, and its kernels must agree on their shared memory.
 static void plan_bucket(td_cuda_bucket_plan *bucket, const td_cuda_state *state)
 {
-    bool wants_shared_memory = td_head_stride(&state->memory.shape) > 64;
+    bool wants_shared_memory = false;
 
     bucket->defers_norms = !state->deterministic;
     for (size_t i = 0; i < state->op_count; i++) {
@@ -47,10 +47,7 @@ static void plan_bucket(td_cuda_bucket_plan *bucket, const td_cuda_state *state)
             bucket->defers_norms &= kernel->can_defer && kernel->can_defer(call);
         }
     }
-    bucket->shared_percent =
-        wants_shared_memory && !(state->holds_weights && bucket->rows <= TD_CUDA_REGISTER_ROWS)
-            ? tune("T_PERCENT", 100)
-            : tune("T_PERCENT_LOW", 50);
+    bucket->shared_percent = wants_shared_memory ? 100 : 50;
     for (size_t i = 0; i < state->op_count; i++) {
         const td_cuda_call call = {state, &state->ops[i], .rows = bucket->rows,
                                    .defers_norms = bucket->defers_norms};

@@ -13,8 +13,8 @@ namespace
 // With more rows than this, a kernel of its own costs less than a repeated norm.
 constexpr int NORMED_ROWS = 8;
 
-// A device's registers hold no more than this, beside those of the next kernel.
-constexpr size_t MAX_HELD_WEIGHTS = 4 << 20;
+// A larger matrix leaves too few registers for the next kernel's, and is faster streamed.
+constexpr size_t MAX_HELD_WEIGHTS = 7 << 19;
 
 struct linear_arguments {
     const void *matrix;
@@ -31,56 +31,75 @@ constexpr int blocks_to_fit(int features, int rows, int chunks, norming norm)
     return rows == 8 && features == 8 && chunks <= DEEP && norm == norming::NONE ? 2 : 1;
 }
 
-// Adds what each warp left, `stride` floats apart.
-template <typename Value>
-__device__ inline Value add_parts(const void *first, int stride)
+// The warps' sums are added eight at a time, with zeros for warps that do not exist.
+constexpr int PARTS_AT_ONCE = HELD_SHARES / 2;
+
+__host__ __device__ constexpr int parts_of(int warps)
 {
-    Value sum = {};
+    return TD_ROUND_UP(warps, PARTS_AT_ONCE);
+}
 
+template <typename Value>
+__device__ inline Value add_parts(Value sum, const float *first, int stride)
+{
 #pragma unroll
-    for (int warp = 0; warp < HELD_SHARES; warp++) {
-        const bool exists = warp < blockDim.x / WARP;
-
-        sum = sum + (exists ? *(const Value *)((const float *)first + warp * stride) : Value{});
+    for (int part = 0; part < PARTS_AT_ONCE; part++) {
+        sum = sum + *(const Value *)(first + part * stride);
     }
     return sum;
 }
+
+// What a thread takes to the sink at a time: some features of a row.
+template <typename Value>
+struct alignas(16) delivery {
+    void *out;
+    int action;
+    Value bias;
+};
 
 template <typename T, int FEATURES, int ROWS, int CHUNKS, norming NORM>
 __global__ __launch_bounds__(HELD_SHARES *WARP,
                              blocks_to_fit(FEATURES, ROWS, CHUNKS,
                                            NORM)) void linear(const linear_arguments call)
 {
-    using Value = std::conditional_t<ROWS == 8, float2, float4>; // what a thread takes to the sink
+    using Value = std::conditional_t<ROWS == 8, float2, float4>;
     using value_sink = feature_sink<T, Value>;
     constexpr int ROW_VALUES = FEATURES / value_sink::COUNT;
     constexpr int STRIDE = sum_stride(FEATURES);
+    constexpr int PART = ROWS * STRIDE;
     constexpr bool DEFERS = NORM == norming::DEFERRED;
     extern __shared__ float4 shared[];
-    __shared__ ptrdiff_t first_keys[ROWS];
+    __shared__ delivery<Value> deliveries[ROWS * ROW_VALUES];
     __shared__ feature_totals totals[DEFERS ? FEATURES : 1];
 
     const int warp = warp_number();
     const int warps = blockDim.x / WARP;
-    const int own_feature = threadIdx.x % ROW_VALUES * value_sink::COUNT;
-    const int rows_at_once = blockDim.x / ROW_VALUES;
-    const int own_row = threadIdx.x < rows_at_once * ROW_VALUES ? threadIdx.x / ROW_VALUES : ROWS;
     const int depth = call.depth;
     const int first_column = warp * CHUNKS * CHUNK;
     const int first_row = blockIdx.y * ROWS;
     const int rows = min(call.rows - first_row, ROWS);
+    const int values = rows * ROW_VALUES;
     const int first_feature = blockIdx.x * FEATURES;
-    const T *matrix = (const T *)call.matrix + (size_t)first_feature * depth;
-    float *partial_sums = (float *)shared; // [warps, ROWS, STRIDE]
-    float4 *staged = shared + warps * ROWS * STRIDE / 4;
-    warp_product<T, FEATURES, ROWS, CHUNKS, NORM> product(depth,
-                                                          partial_sums + warp * ROWS * STRIDE);
+    float *partial_sums = (float *)shared; // [parts_of(warps), ROWS, STRIDE]
+    float4 *staged = shared + parts_of(warps) * PART / 4;
+    warp_product<T, FEATURES, ROWS, CHUNKS, NORM> product(depth, partial_sums + warp * PART);
 
     release_next_kernel();
-    product.load(matrix, first_column);
-    const value_sink sink(call.sink, first_feature + own_feature);
-    if (threadIdx.x < rows) {
-        first_keys[threadIdx.x] = call.sink.first_key(first_row + threadIdx.x);
+    product.load((const T *)call.matrix + (size_t)first_feature * depth, first_column);
+#pragma unroll 1
+    for (int i = threadIdx.x; i < values; i += blockDim.x) {
+        const int row = i / ROW_VALUES;
+        const int feature = i % ROW_VALUES * value_sink::COUNT;
+        const value_sink sink(call.sink, first_feature + feature);
+        const auto place =
+            sink.place_of(call.sink, first_row + row, call.sink.first_key(first_row + row));
+
+        deliveries[i] = {place.out, place.action, sink.bias};
+    }
+#pragma unroll 1
+    for (float4 *absent = shared + warps * PART / 4 + threadIdx.x; absent < staged;
+         absent += blockDim.x) {
+        *absent = {};
     }
     if constexpr (NORM != norming::NONE) {
         call.norm.stage(staged);
@@ -91,8 +110,12 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
         product.fold(parts + warp * FEATURES, staged, first_column);
         __syncthreads();
         if (threadIdx.x < FEATURES) {
-            const float2 sum = add_parts<float2>(parts + threadIdx.x, 2 * FEATURES);
+            float2 sum = {};
 
+#pragma unroll 4
+            for (int i = 0; i < warps; i++) {
+                sum = sum + *(const float2 *)&parts[i * FEATURES + threadIdx.x];
+            }
             totals[threadIdx.x] = {sum.x, sum.y};
         }
         __syncthreads();
@@ -113,26 +136,34 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
     }
 
     const bool copies = NORM == norming::NONE && call.sink.copy;
-    const Value own_residual =
-        copies && own_row < rows ? sink.residual(call.sink, first_row + own_row) : Value{};
+    const auto residual_of = [&](int i) {
+        return copies && i < values ? *(const Value *)in_global(deliveries[i].out) : Value{};
+    };
+    Value before = residual_of(threadIdx.x);
 
     product.multiply(depth - first_column);
     __syncthreads();
-    for (int row = own_row; row < rows; row += rows_at_once) {
-        const float *parts = partial_sums + row * STRIDE;
-        Value sum = add_parts<Value>(parts + own_feature, ROWS * STRIDE);
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < values; before = residual_of(i += blockDim.x)) {
+        const delivery<Value> own = deliveries[i];
+        const float *row_parts = partial_sums + i / ROW_VALUES * STRIDE;
+        const int feature = i % ROW_VALUES * value_sink::COUNT;
+        Value sum = add_parts(Value{}, row_parts + feature, PART);
+        float2 row_sums = DEFERS ? add_parts(float2{}, row_parts + FEATURES, PART) : float2{};
 
+        if (warps > PARTS_AT_ONCE) {
+            row_parts += PARTS_AT_ONCE * PART;
+            sum = add_parts(sum, row_parts + feature, PART);
+            row_sums = DEFERS ? add_parts(row_sums, row_parts + FEATURES, PART) : float2{};
+        }
         if constexpr (DEFERS) {
-            const float2 sums = add_parts<float2>(parts + FEATURES, ROWS * STRIDE);
-
-            sum = deferred_norm(call.norm, sums).apply(sum, totals + own_feature);
+            sum = deferred_norm(call.norm, row_sums).apply(sum, totals + feature);
         }
         if (copies) {
-            sink.add_and_copy(
-                call.sink, first_row + row,
-                row == own_row ? own_residual : sink.residual(call.sink, first_row + row), sum);
+            value_sink::store_and_copy(call.sink, in_global((float *)own.out),
+                                       before + (sum + own.bias));
         } else {
-            sink.put(call.sink, first_row + row, first_keys[row], sum);
+            value_sink::deliver(call.sink, {in_global(own.out), own.action}, sum + own.bias);
         }
     }
 }
@@ -241,9 +272,9 @@ void td_cuda_register_product(td_cuda_call call)
         plan.norm != norming::NONE ? row_norm(call) : row_norm{},
         sink_target(call),
     };
-    launch_shape shape = {dim3(matrix.rows / plan.features, TD_DIVIDE_UP(rows, plan.rows)),
-                          plan.warps * WARP,
-                          plan.warps * plan.rows * sum_stride(plan.features) * sizeof(float)};
+    launch_shape shape = {
+        dim3(matrix.rows / plan.features, TD_DIVIDE_UP(rows, plan.rows)), plan.warps * WARP,
+        parts_of(plan.warps) * plan.rows * sum_stride(plan.features) * sizeof(float)};
 
     if (plan.norm == norming::REPEATED) {
         shape.shared_bytes +=

@@ -78,18 +78,19 @@ __global__ __launch_bounds__(THREADS) void norm_by_blocks(T *out,
                                                           const __grid_constant__ row_norm norm,
                                                           const td_step_entry *outputs)
 {
-    __shared__ float2 parts[1][NORM_WARPS];
+    __shared__ __align__(16) float2 parts[NORM_WARPS];
 
     release_next_kernel();
-    const int sources[] = {outputs ? read_early(&outputs[blockIdx.x].output) : (int)blockIdx.x};
+    const int row = outputs ? max(read_early(&outputs[blockIdx.x].output), 0) : blockIdx.x;
     const block_norm<SWEEPS> rules(norm);
-    out += (size_t)blockIdx.x * norm.padded_width;
-    wait_for_previous_kernel();
-    rules.apply(sources, parts, [&](int, int column, float4 values) {
+    const float *own = worked_out(rules.own_part(row));
+    T *own_out = worked_out(out + (size_t)blockIdx.x * norm.padded_width + 4 * threadIdx.x);
+    wait_after_working_out();
+    rules.apply(own, parts, [&](int sweep, float4 values) {
         if constexpr (ADDS) {
-            feature_sink<T, float4>::add_to(out + column, values);
+            feature_sink<T, float4>::add_to(own_out + sweep * NORM_SWEEP, values);
         } else {
-            store_as(out + column, values);
+            store_as(own_out + sweep * NORM_SWEEP, values);
         }
     });
 }

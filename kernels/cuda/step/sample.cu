@@ -381,9 +381,9 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
             weighed = memory.adjusted + row_start;
             best = block_best(own_best(weighed, count, NO_CEILING));
         } else {
-            best = block_best(
-                tiles > 0 ? own_tile_best(memory.tile_bests + (size_t)blockIdx.x * tiles, tiles)
-                          : own_checked_best(logits, count));
+            best = block_best(tiles > 0
+                                  ? own_tile_best(memory.bests + (size_t)blockIdx.x * tiles, tiles)
+                                  : own_checked_best(logits, count));
             finite = isfinite(best.value);
         }
         chosen.value = finite ? 0 : NAN;
@@ -406,11 +406,8 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
 
 } // namespace
 
-void td_cuda_sample(td_cuda_call call, int tile_features)
+void td_cuda_sample(td_cuda_call call, int tiles)
 {
-    const int tiles =
-        tile_features > 0 ? TD_DIVIDE_UP(td_cuda_matrix(call).rows, tile_features) : 0;
-
     launch(call.state->lane, sample, {dim3(call.rows), THREADS}, call.state->memory,
            call.first_output, tiles, call.step->results);
 }

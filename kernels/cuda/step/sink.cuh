@@ -2,6 +2,7 @@
 #ifndef TD_CUDA_SINK_CUH
 #define TD_CUDA_SINK_CUH
 
+#include "kernels/cuda/common/early.cuh"
 #include "kernels/cuda/step/norm.cuh"
 #include "kernels/step/sampling.h"
 
@@ -56,18 +57,18 @@ __device__ inline float times_sigmoid(float x, float gate)
 template <typename Value>
 __device__ inline Value activate(Value value, td_activation activation)
 {
-    switch (activation) {
-    case TD_GELU_TANH: // (1 + tanh(u)) / 2 = sigmoid(2u)
+    if (activation == TD_GELU_TANH) { // (1 + tanh(u)) / 2 = sigmoid(2u)
         return each(value, [](float x) {
             return times_sigmoid(x, 1.5957691216f * x * fmaf(0.044715f * x, x, 1));
         });
-    case TD_GELU:
-        return each(value, [](float x) { return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2)); });
-    case TD_RELU:
-        return each(value, [](float x) { return x < 0 ? 0 : x; });
-    default:
+    }
+    if (activation == TD_SILU) {
         return each(value, [](float x) { return times_sigmoid(x, x); });
     }
+    if (activation == TD_GELU) {
+        return each(value, [](float x) { return 0.5f * x * (1 + erff(x * (float)M_SQRT1_2)); });
+    }
+    return each(value, [](float x) { return x < 0 ? 0 : x; });
 }
 
 // A gated matrix's features are pairs, each of which makes one.
@@ -84,23 +85,34 @@ __device__ inline float2 activate_pairs(float4 pairs, td_activation activation)
 }
 
 // The share of a sink of one, two or four features of one head. A gated sink needs at least two.
-// Making it needs nothing that the step computes.
+// Making it, and finding a row's place, need nothing that the step computes.
 template <typename T, typename Value>
 struct feature_sink {
     static constexpr int COUNT = sizeof(Value) / sizeof(float);
 
-    enum : short {
-        IN_ROWS,
-        IN_CACHE,
-        NOWHERE
+    // What is done with a value. Those of TO_HIDDEN add the activation, and then GATED.
+    enum : int {
+        DROP,
+        ADD,
+        STORE,
+        STORE_AND_PAD, // with zeros, to the end of its head's stride
+        STORE_F32,
+        TO_HIDDEN = 8,
+        GATED = 16,
+    };
+
+    struct place {
+        void *out;
+        int action;
     };
 
     Value bias = {};
     int offset; // within a row, or from a cell's first key
-    short place = IN_ROWS;
-    short zeros = 0; // that follow it, to the end of its head's stride
+    int action;
+    bool is_cached = false;
 
-    __device__ feature_sink(const sink_target &target, int feature) : offset(feature)
+    __device__ feature_sink(const sink_target &target, int feature)
+        : offset(target.gated ? feature / 2 : feature)
     {
         const td_model_shape &shape = target.shape;
 
@@ -108,63 +120,85 @@ struct feature_sink {
         for (int i = 0; i < COUNT && target.bias; i++) {
             ((int32_t *)&bias)[i] = read_early((const int32_t *)target.bias + feature + i);
         }
+        action = target.kind == TD_TO_RESIDUAL ? ADD
+                 : target.kind == TD_TO_HIDDEN
+                     ? TO_HIDDEN + target.activation + target.gated * GATED
+                 : target.kind == TD_TO_RAW ? STORE
+                                            : STORE_F32;
         if (target.kind == TD_TO_QKV) {
             const int head = feature / shape.head_size;
             const int column = feature - head * shape.head_size;
+            const bool pads =
+                column + COUNT == shape.head_size && td_head_stride(&shape) > shape.head_size;
 
-            place = head < shape.heads                        ? IN_ROWS
-                    : head < shape.heads + 2 * shape.kv_heads ? IN_CACHE
-                                                              : NOWHERE;
-            offset = column + (place == IN_ROWS ? head * td_head_stride(&shape)
-                                                : td_cached_offset(&shape, head - shape.heads));
-            zeros =
-                column + COUNT == shape.head_size ? td_head_stride(&shape) - shape.head_size : 0;
+            is_cached = head >= shape.heads;
+            offset = column + (is_cached ? td_cached_offset(&shape, head - shape.heads)
+                                         : head * td_head_stride(&shape));
+            action = head >= shape.heads + 2 * shape.kv_heads ? DROP : pads ? STORE_AND_PAD : STORE;
         }
+    }
+
+    __device__ place place_of(const sink_target &target, int row, ptrdiff_t first_key) const
+    {
+        const size_t at = (is_cached ? first_key : (size_t)row * target.stride) + offset;
+        const size_t size = action == ADD || action == STORE_F32 ? sizeof(float) : sizeof(T);
+
+        return {(char *)(is_cached ? target.cache : target.rows) + at * size,
+                is_cached && first_key < 0 ? DROP : action};
+    }
+
+    // By a whole warp, before the wait. A thread that is not `wanted` drops its value.
+    __device__ place early_place(const sink_target &target, int row, ptrdiff_t first_key,
+                                 bool wanted) const
+    {
+        const place found = wanted ? place_of(target, row, first_key) : place{target.rows, DROP};
+
+        return {worked_out(found.out), worked_out(found.action)};
+    }
+
+    // The value includes its bias.
+    __device__ static void deliver(const sink_target &target, place at, Value value)
+    {
+        T *out = (T *)at.out;
+
+        if (at.action == ADD) {
+            add_to((float *)at.out, value);
+        } else if (at.action == STORE) {
+            store_as(out, value);
+        } else if (at.action >= GATED) {
+            if constexpr (COUNT > 1) {
+                store_as(out, activate_pairs(value, td_activation(at.action % TO_HIDDEN)));
+            }
+        } else if (at.action >= TO_HIDDEN) {
+            store_as(out, activate(value, td_activation(at.action % TO_HIDDEN)));
+        } else if (at.action == STORE_F32) {
+            store_as((float *)at.out, value);
+        } else if (at.action == STORE_AND_PAD) {
+            store_as(out, value);
+#pragma unroll 1
+            for (int i = target.shape.head_size; i < td_head_stride(&target.shape); i++) {
+                out++[COUNT] = T(0.0f);
+            }
+        }
+    }
+
+    __device__ void put(const sink_target &target, place at, Value product) const
+    {
+        deliver(target, at, product + bias);
     }
 
     __device__ void put(const sink_target &target, int row, ptrdiff_t first_key,
                         Value product) const
     {
-        const Value value = product + bias;
-        const size_t start = (size_t)row * target.stride;
-
-        if (target.kind == TD_TO_RESIDUAL) {
-            add_to((float *)target.rows + start + offset, value);
-        } else if (target.kind == TD_TO_HIDDEN && !target.gated) {
-            store_as((T *)target.rows + start + offset, activate(value, target.activation));
-        } else if (target.kind == TD_TO_HIDDEN) {
-            if constexpr (COUNT > 1) {
-                store_as((T *)target.rows + start + offset / 2,
-                         activate_pairs(value, target.activation));
-            }
-        } else if (target.kind == TD_TO_BRANCH || target.kind == TD_TO_LOGITS) {
-            store_as((float *)target.rows + start + offset, value);
-        } else if (place == IN_ROWS || (place == IN_CACHE && first_key >= 0)) {
-            T *out = (place == IN_ROWS ? (T *)target.rows + start : (T *)target.cache + first_key) +
-                     offset;
-
-            store_as(out, value);
-#pragma unroll 1
-            for (int i = 0; i < zeros; i++) {
-                out[COUNT + i] = T(0.0f);
-            }
-        }
+        put(target, place_of(target, row, first_key), product);
     }
 
-    __device__ Value residual(const sink_target &target, int row) const
+    // In place of `deliver`, where the target has a copy. The value includes the old residual.
+    __device__ static void store_and_copy(const sink_target &target, float *out, Value value)
     {
-        return *(const Value *)((const float *)target.rows + (size_t)row * target.stride + offset);
-    }
-
-    // In place of `put`, where the target has a copy.
-    __device__ void add_and_copy(const sink_target &target, int row, Value before,
-                                 Value product) const
-    {
-        const Value value = before + (product + bias);
-        const size_t in_rows = (size_t)row * target.stride + offset;
-
-        store_as((float *)target.rows + in_rows, value);
-        store_as((T *)target.copy + in_rows, each(value, [](float x) { return x * COPY_SCALE; }));
+        store_as(out, value);
+        store_as((T *)target.copy + (out - (float *)target.rows),
+                 each(value, [](float x) { return x * COPY_SCALE; }));
     }
 
     // Nothing else adds here. The atomic only spares the thread a wait for the old value.

@@ -183,7 +183,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
 
     // Outside a cluster, its wait would be for the whole block, and the feeder comes to that late.
     if (slices > 1) {
-        asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+        open_to_cluster();
     }
     if (threadIdx.x == THREADS - WARP) {
         ring.feed(x, matrix);
@@ -202,7 +202,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
         first_keys[row] = target.first_key(first_row + row);
     }
     if (slices > 1) {
-        asm volatile("barrier.cluster.wait;" ::: "memory");
+        wait_for_cluster();
     }
     wait_for_previous_kernel();
 
@@ -227,7 +227,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
         } else if (row < rows) {
 #pragma unroll
             for (int j = 0; j < FEATURES / 8; j++) {
-                send_to(owners[half], to + 8 * j, pair(j)[0], pair(j)[1], gathered);
+                gathered.send(owners[half], to + 8 * j, make_float2(pair(j)[0], pair(j)[1]));
             }
         }
     }
@@ -329,7 +329,7 @@ void td_cuda_slim_product(td_cuda_call call)
     const int sums_bytes = sums_bytes_of(call, tiles);
 
     // Other blocks send their sums while the ring is still in use. A block's own can replace it.
-    const int ring_room = (tune("T_SLIM", 125) << 10) - (tiles.slices > 1 ? sums_bytes : 0);
+    const int ring_room = SHARED_BYTES - (tiles.slices > 1 ? sums_bytes : 0);
     plan.stages =
         TD_MIN(TD_MIN(ring_room / stage_bytes, MAX_STAGES), TD_DIVIDE_UP(plan.boxes, tiles.slices));
     plan.sums_offset = tiles.slices > 1 ? plan.stages * stage_bytes : 0;

@@ -22,6 +22,8 @@ td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool samp
     const size_t narrow = count * td_dtype_size(shape->dtype);
     const size_t wide = count * sizeof(float);
     const size_t vocabulary = (size_t)td_padded(shape->vocabulary);
+    const size_t wide_tiles = TD_DIVIDE_UP(vocabulary, TD_CUDA_WIDE_FEATURES);
+    const size_t most_parts = TD_MAX(wide_tiles, 2 * (size_t)state->lane->multiprocessors);
     const struct {
         void *array;
         bool is_needed;
@@ -45,11 +47,9 @@ td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool samp
         {&memory->split_parts, samples, TD_CUDA_SPLIT_BYTES, false},
         {&memory->split_counters, samples, TD_CUDA_SPLIT_COUNTERS * sizeof(unsigned), true},
         {&memory->adjusted, samples, head_rows * vocabulary * sizeof(float), false},
-        {&memory->tile_bests, samples,
-         head_rows * vocabulary / TD_CUDA_STREAMED_FEATURES * sizeof(td_candidate), false},
+        {&memory->bests, samples, head_rows * most_parts * sizeof(td_candidate), false},
         {&memory->given_logits, samples, wide, false},
-        {&memory->partial_scores, samples,
-         2 * wide * TD_DIVIDE_UP(vocabulary, TD_CUDA_WIDE_FEATURES), false},
+        {&memory->partial_scores, samples, 2 * wide * wide_tiles, false},
     };
 
     for (size_t i = 0; i < TD_COUNT(arrays); i++) {

@@ -11,9 +11,8 @@ extern "C" {
 // The head runs over this many output rows at a time, which bounds the logits held.
 #define TD_CUDA_HEAD_ROWS 256
 
-// The most features of a block, in a wide product and in a streamed one.
+// The features of one tile of a wide product.
 #define TD_CUDA_WIDE_FEATURES 256
-#define TD_CUDA_STREAMED_FEATURES 64
 
 // A row that is normed must fit in a block's registers, and a head that is rotated in a warp's.
 #define TD_CUDA_MAX_WIDTH 8192
@@ -46,7 +45,7 @@ typedef struct {
     float *split_parts;
     unsigned *split_counters; // zero between kernels
     float *adjusted;          // like logits
-    td_candidate *tile_bests; // [TD_CUDA_HEAD_ROWS, tiles of the vocabulary]
+    td_candidate *bests;      // [TD_CUDA_HEAD_ROWS, parts of the vocabulary]
     float *given_logits;      // [rows]
     float *partial_scores;    // [tiles of the vocabulary, rows, 2]
 } td_cuda_memory;
@@ -66,7 +65,7 @@ typedef struct {
 // pinned host memory, unless the step is a pass's.
 typedef struct {
     td_step_size size;
-    int splits; // of the longest context, from td_cuda_splits_for
+    int longest; // at least the positions of any row's context
     td_step_entry *entries;
     td_step_results results;
 
@@ -125,14 +124,6 @@ static inline const void *td_cuda_operand(td_cuda_call call)
 static inline const td_step_entry *td_cuda_outputs(td_cuda_call call)
 {
     return call.op->kind == TD_STEP_HEAD ? call.state->memory.entries + call.first_output : NULL;
-}
-
-// TUNING
-#include <stdlib.h>
-static inline int tune(const char *name, int fallback)
-{
-    const char *value = getenv(name);
-    return value ? atoi(value) : fallback;
 }
 
 #ifdef __cplusplus

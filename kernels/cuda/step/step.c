@@ -39,7 +39,7 @@ static td_status run_head(td_cuda_call call, const td_cuda_plan *plan, td_error 
         if (step->logits) {
             td_cuda_copy_rows(call, &logits, call.first_output, memory->logits);
         } else {
-            td_cuda_sample(call, choice.kernel->tile_features);
+            td_cuda_sample(call, choice.kernel->bests ? choice.kernel->bests(call) : 0);
         }
     }
     return TD_OK;
@@ -52,7 +52,9 @@ td_status td_cuda_run_step(const td_cuda_state *state, const td_cuda_plan *plan,
     td_cuda_lane lane = *state->lane;
     td_cuda_state planned = *state;
 
-    lane.shared_percent = bucket->shared_percent;
+    lane.shared_percent = step->longest > TD_CUDA_LONG_CONTEXT && lane.dependent_launch
+                              ? TD_MIN(bucket->shared_percent, TD_CUDA_LONG_CONTEXT_PERCENT)
+                              : bucket->shared_percent;
     planned.lane = &lane;
     for (const td_step_op *op = state->ops; op < state->ops + state->op_count; op++) {
         const td_cuda_call call = {&planned, op, step, step->size.rows,

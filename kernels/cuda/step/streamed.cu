@@ -1,12 +1,12 @@
 // A whole linear op for a few rows and a matrix of any size: norm, product, bias and sink.
 //
 // Such a product takes the time to read its weights, so memory must not idle between kernels. A
-// block fills its shared memory with weights, and asks L2 for the rest, while the previous kernel
-// runs. It takes less than half of a multiprocessor, so that the next kernel can do the same.
+// block takes less than half of a multiprocessor, and fills a ring of stages while the previous
+// kernel runs in the other half.
 //
-// A block has up to four tiles of sixteen features, and each warp a share of the depth. A warp has
-// rings of its own for the weights and for x, so warps meet only to add their sums.
-#include "kernels/cuda/common/async_copy.cuh"
+// A block takes tiles of sixteen features, one after another. One warp feeds the ring, each of
+// eight multiplies a share of the depth, and one adds their sums and takes them to the sink.
+#include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/step/depth_split.cuh"
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/sink.cuh"
@@ -15,42 +15,57 @@ namespace
 {
 
 constexpr int WARPS = STREAMED_SHARES;
-constexpr int THREADS = WARPS * WARP;
+constexpr int FEEDING_WARP = WARPS;
+constexpr int SINKING_WARP = WARPS + 1;
+constexpr int THREADS = (WARPS + 2) * WARP;
 constexpr int RUN = STREAMED_RUN * CHUNK; // columns
 constexpr int TILE = 16;
-constexpr int MAX_TILES = TD_CUDA_STREAMED_FEATURES / TILE;
-constexpr int MAX_STAGES = 8;
-constexpr int MAX_ROWS = 32; // of a block
-constexpr int SUM_STRIDE = TD_CUDA_STREAMED_FEATURES + 4;
+constexpr int MAX_ROWS = 16; // of a block
+constexpr int MAX_STAGES = 12;
+constexpr int X_STAGES = 4; // where a block cannot hold all of x
+constexpr int FIRST_FETCHES =
+    2; // at a time while the ring first fills: more delay the previous kernel
+constexpr int NORMED_ROWS = 2;
+constexpr int MAX_SWEEPS = 4; // of a row that a block norms
 
-// A block norms this many sweeps of rows at once, and at most so many times.
-constexpr int NORM_HELD = 4;
-constexpr int MAX_NORM_TURNS = 4;
+constexpr int RING = 111 << 10; // bytes of a block's shared memory
+constexpr int SHORTER_RING = 96 << 10;
 
-static_assert(WARPS == NORM_WARPS, "the whole block takes the norm");
+// One run of one row, of 16-bit values.
+constexpr int LINE_BYTES = RUN * sizeof(half);
 
-// One run of one row, of 16-bit values. Odd lines have their halves swapped, so that the chunks of
-// two lines lie in different banks.
-struct line {
-    uint4 packets[RUN / 8];
+static_assert(WARPS == NORM_WARPS, "the multiplying warps take the norm");
+static_assert(RUN == hopper::DEPTH, "a run is one box deep");
 
-    __device__ uint4 &at(int row, int packet)
-    {
-        return this[row].packets[packet ^ (row % 2 * 4)];
-    }
-};
+__device__ inline uint4 load_shared(uint32_t address)
+{
+    return *(const uint4 *)__cvta_shared_to_generic(address);
+}
 
+// A round is one run for each share, and a stage is one round of one tile. Shared memory holds the
+// stages, then each share's runs of x, and then the sums of two tiles, as [2, WARPS, rows, TILE].
 struct layout {
     int rows;
-    int features;
+    int tiles;
+    int block_tiles;
     int depth;
-    int block_features;
-    int stages;     // of a warp's ring of weights
-    int x_stages;   // of its ring of x
-    int x_lines;    // of each of those
-    int warp_bytes; // both rings, and later the warp's sums
-    int prefetched; // bytes of each row that L2 is asked for, beyond those in the ring
-    int evicts;
+    int shares;
+    int rounds;
+    int stages;
+    int stage_bytes;
+    int x_stages;   // runs that a share holds: all of them, or X_STAGES
+    int x_bytes;    // of each of those
+    int sums_bytes; // of one warp's, for one tile
+
+    __host__ __device__ int x_offset(int share) const
+    {
+        return stages * stage_bytes + share * x_stages * x_bytes;
+    }
+
+    __host__ __device__ int sums_offset(int turn, int warp) const
+    {
+        return x_offset(shares) + (turn * WARPS + warp) * sums_bytes;
+    }
 };
 
 struct arguments : layout {
@@ -59,405 +74,559 @@ struct arguments : layout {
     bool fuses_norm;
     row_norm norm;
     const td_step_entry *outputs; // in the head
-    td_candidate *tile_bests;     // in a head that is sampled from
+    td_candidate *bests;          // in a head that is sampled from: [rows, blocks]
     sink_target sink;
 };
 
-// A format of weights says how a stage, which is one run of one tile, is fetched and multiplied.
-template <typename T>
-struct plain_weights {
-    static constexpr int STAGE_BYTES = TILE * sizeof(line);
+// What one block takes.
+struct extent {
+    int first_row;
+    int rows;
+    int first_tile;
+    int tiles;
 
-    const T *own; // the lane's first packet
-    int depth;
-    int features;
-    uint64_t policy;
-
-    __device__ plain_weights(const arguments &call, int first_feature, int count, int warp)
-        : depth(call.depth), features(count)
+    __device__ explicit extent(const layout &plan)
+        : first_row(blockIdx.y * MAX_ROWS), rows(min(plan.rows - first_row, MAX_ROWS)),
+          first_tile(blockIdx.x * plan.block_tiles),
+          tiles(min(plan.tiles - first_tile, plan.block_tiles))
     {
-        const int lane = threadIdx.x % WARP;
-
-        own = (const T *)call.matrix + (size_t)(first_feature + lane / 8) * depth + warp * RUN +
-              lane % 8 * 8;
-        policy = evict_first();
-        if (!call.evicts) {
-            asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
-        }
-    }
-
-    // `run` counts the warp's own. A line past the block's features keeps its old bytes.
-    __device__ void fetch(char *stage, int run, int tile) const
-    {
-        const int lane = threadIdx.x % WARP;
-        const T *from = own + tile * TILE * depth + run * (WARPS * RUN);
-
-#pragma unroll
-        for (int first = 0; first < TILE; first += 4) {
-            if (tile * TILE + first + lane / 8 < features) {
-                start_copy(&((line *)stage)->at(first + lane / 8, lane % 8), from + first * depth,
-                           policy);
-            }
-        }
-    }
-
-    template <int ROW_TILES>
-    __device__ static void multiply(float (&sums)[ROW_TILES][4], char *stage,
-                                    const uint4 (&x)[STREAMED_RUN][ROW_TILES])
-    {
-        const lane_place lane;
-
-#pragma unroll
-        for (int c = 0; c < STREAMED_RUN; c++) {
-            const uint4 upper = ((line *)stage)->at(lane.line, 4 * c + lane.part);
-            const uint4 lower = ((line *)stage)->at(lane.line + 8, 4 * c + lane.part);
-
-#pragma unroll
-            for (int r = 0; r < ROW_TILES; r++) {
-                multiply_chunk<T>(sums[r], upper, lower, x[c][r]);
-            }
-        }
-    }
-
-    __device__ static void prefetch_rest(const arguments &call, int feature, int column)
-    {
-        const int bytes = min((call.depth - column) * (int)sizeof(T), call.prefetched);
-
-        if (bytes > 0) {
-            prefetch_run((const T *)call.matrix + (size_t)feature * call.depth + column, bytes);
-        }
     }
 };
 
-template <int LATER = MAX_STAGES - 1>
-__device__ inline void wait_for_copies_but(int later)
-{
-    if constexpr (LATER == 0) {
-        wait_for_copies();
-    } else if (later == LATER) {
-        wait_for_copies<LATER>();
-    } else {
-        wait_for_copies_but<LATER - 1>(later);
-    }
-}
-
-// A warp's way through its share: each of its runs, and in that each tile.
-template <typename T, typename Weights>
-class warp_stream
-{
-    const arguments &call;
-    const Weights weights;
-    char *const ring;
-    line *const inputs;
-    const T *const x; // the lane's first packet
-    const int rows;
-    const int tiles;
-    const int runs;
-    int fetched_run = 0;
-    int fetched_tile = 0;
-
-    __device__ void fetch_weights(int stage)
+// A format of weights says how a stage is fetched, and how a lane reads its part. This one's stage
+// is [shares, TILE] lines, in the copy engine's swizzle.
+struct plain_weights {
+    static int stage_bytes(int shares)
     {
-        if (fetched_run < runs) {
-            weights.fetch(ring + stage * Weights::STAGE_BYTES, fetched_run, fetched_tile);
-            if (++fetched_tile == tiles) {
-                fetched_tile = 0;
-                fetched_run++;
-            }
-        }
+        return shares * TILE * LINE_BYTES;
     }
 
-    __device__ void fetch_inputs(int stage, int run) const
+    // By a warp, each lane of which arrives at `filled` unless the copy engine does the work.
+    __device__ static void fetch(char *stage, [[maybe_unused]] const CUtensorMap &map,
+                                 const arguments &call, int feature, int round, barrier &filled)
     {
         const int lane = threadIdx.x % WARP;
 
-#pragma unroll 1
-        for (int row = lane / 8; row < rows && run < runs; row += 4) {
-            start_copy(&(inputs + stage * call.x_lines)->at(row, lane % 8),
-                       x + row * call.depth + run * (WARPS * RUN));
+#if __CUDA_ARCH__ >= 900
+        if (lane == 0) {
+            filled.expect(call.stage_bytes);
+            hopper::fetch_runs(stage, map, feature, round * call.shares, filled, evict_first());
         }
+#else
+        const half *from = (const half *)call.matrix + (size_t)(feature + lane / 8) * call.depth +
+                           round * call.shares * RUN + lane % 8 * 8;
+
+        for (int run = 0; run < min(call.shares, call.depth / RUN - round * call.shares); run++) {
+#pragma unroll
+            for (int first = 0; first < TILE; first += 4) {
+                const int row = first + lane / 8;
+
+                start_copy(stage + (run * TILE + row) * LINE_BYTES +
+                               (lane % 8 ^ row % 8) * sizeof(uint4),
+                           from + first * call.depth + run * RUN, evict_first());
+            }
+        }
+        filled.arrive_after_copies();
+#endif
+    }
+
+    // Neighbouring lines of a fragment take rows that are four apart, and so lie in other banks.
+    __device__ static int feature_of(int line)
+    {
+        return line / 2 + line % 2 * 4;
+    }
+
+    __device__ static int offset_of(int warp)
+    {
+        const lane_place lane;
+        const int row = feature_of(lane.line);
+
+        return (warp * TILE + row) * LINE_BYTES + (lane.part ^ row) * sizeof(uint4);
+    }
+
+    // `address` is the stage's plus offset_of. This gives eight features of a chunk.
+    __device__ static uint4 read(uint32_t address, int chunk, int half_tile)
+    {
+        return load_shared((address ^ chunk * LINE_BYTES / 2) + half_tile * 8 * LINE_BYTES);
+    }
+};
+
+struct barriers {
+    barrier filled[MAX_STAGES];
+    barrier drained[MAX_STAGES];
+    barrier summed[2];
+    barrier sunk[2];
+
+    // By the whole block.
+    __device__ void open(const layout &plan)
+    {
+#if __CUDA_ARCH__ >= 900
+        constexpr int FEEDERS = 1;
+#else
+        constexpr int FEEDERS = WARP;
+#endif
+
+        if (threadIdx.x < MAX_STAGES) {
+            filled[threadIdx.x].init(FEEDERS);
+            drained[threadIdx.x].init(plan.shares);
+            if (threadIdx.x < 2) {
+                summed[threadIdx.x].init(plan.shares);
+                sunk[threadIdx.x].init(1);
+            }
+#if __CUDA_ARCH__ >= 900
+            barrier::publish();
+#endif
+        }
+        __syncthreads();
+    }
+};
+
+__device__ inline void arrive_as_warp(barrier &at)
+{
+    __syncwarp();
+    if (threadIdx.x % WARP == 0) {
+        at.arrive();
+    }
+}
+
+struct cursor {
+    int stage = 0;
+    int lap = 0;
+
+    __device__ void advance(int stages)
+    {
+        lap += ++stage == stages;
+        stage = stage == stages ? 0 : stage;
+    }
+};
+
+// ---- Feeding ----
+
+// While it fills the ring, it has few stages on their way. More would only lengthen the queues that
+// the previous kernel's loads must pass.
+template <typename Weights>
+__device__ inline void feed(const CUtensorMap &map, const arguments &call, char *stages,
+                            barriers &ring)
+{
+    const extent own(call);
+    cursor at;
+
+#pragma unroll 1
+    for (int tile = own.first_tile; tile < own.first_tile + own.tiles; tile++) {
+#pragma unroll 1
+        for (int round = 0; round < call.rounds; round++, at.advance(call.stages)) {
+            if (at.lap > 0) {
+                ring.drained[at.stage].wait(at.lap - 1);
+            } else if (at.stage >= FIRST_FETCHES) {
+                ring.filled[at.stage - FIRST_FETCHES].wait();
+            }
+            Weights::fetch(stages + at.stage * call.stage_bytes, map, call, tile * TILE, round,
+                           ring.filled[at.stage]);
+        }
+    }
+    wait_for_copies();
+}
+
+// ---- Multiplying ----
+
+// In x, odd rows have the halves of their lines swapped, so that two rows lie in different banks.
+__device__ inline int offset_in_x(int row, int byte)
+{
+    return row * LINE_BYTES + (byte ^ row % 2 * LINE_BYTES / 2);
+}
+
+// A warp's way through its share of each stage. The rows of x are the left operand, so the weights
+// go from shared memory to the tensor cores as they are.
+template <typename T, typename Weights, bool WIDE>
+class warp_share
+{
+    struct operands {
+        uint4 weights[STREAMED_RUN][2];
+        uint4 x[STREAMED_RUN][2];
+        barrier *drained;
+        bool has_run; // the last round may have none for this share
+        bool ends_tile;
+    };
+
+    const arguments &call;
+    const int rows;
+    const int runs;
+    const int steps;
+    barriers *const ring;
+    const uint32_t weights; // the lane's part of the first stage
+    char *const inputs;
+    const uint32_t upper; // the lane's part of the first run of x
+    const uint32_t lower;
+    const T *const x; // the lane's first packet
+    float *const sums_place;
+
+    cursor at;
+    int round = 0;
+    int x_stage = 0;
+    int tile = 0;
+    float sums[2][4] = {};
+
+    __device__ void fetch_input(int stage, int row, int run) const
+    {
+        start_copy(inputs + stage * call.x_bytes +
+                       offset_in_x(row, threadIdx.x % 8 * sizeof(uint4)),
+                   x + row * call.depth + run * call.shares * RUN);
+    }
+
+    __device__ uint32_t fragment_of(int line) const
+    {
+        return worked_out(shared_address(inputs) +
+                          offset_in_x(min(line, rows - 1), lane_place().part * sizeof(uint4)));
+    }
+
+    // Where the block does not hold all of x, each tile reads it again.
+    __device__ void refill_inputs() const
+    {
+        const int run = (round + X_STAGES) % call.rounds;
+
+#pragma unroll 1
+        for (int row = threadIdx.x % WARP / 8; row < rows && run < runs; row += 4) {
+            fetch_input(x_stage, row, run);
+        }
+        commit_copies();
+        wait_for_copies<X_STAGES - 1>();
+        __syncwarp();
+    }
+
+    __device__ void load(operands &next)
+    {
+#pragma unroll
+        for (int c = 0; c < STREAMED_RUN; c++) {
+            next.x[c][0] = load_shared((upper ^ c * LINE_BYTES / 2) + x_stage * call.x_bytes);
+            next.x[c][1] =
+                WIDE ? load_shared((lower ^ c * LINE_BYTES / 2) + x_stage * call.x_bytes) : uint4{};
+        }
+        ring->filled[at.stage].wait(at.lap);
+#pragma unroll
+        for (int i = 0; i < 2 * STREAMED_RUN; i++) {
+            next.weights[i / 2][i % 2] =
+                Weights::read(weights + at.stage * call.stage_bytes, i / 2, i % 2);
+        }
+        next.drained = &ring->drained[at.stage];
+        if (WIDE && call.x_stages < call.rounds) {
+            refill_inputs();
+        }
+        next.has_run = round < runs;
+        next.ends_tile = ++round == call.rounds;
+        round = next.ends_tile ? 0 : round;
+        x_stage = x_stage + 1 == call.x_stages ? 0 : x_stage + 1;
+        at.advance(call.stages);
+    }
+
+    __device__ void multiply(const operands &given)
+    {
+        if (given.has_run) {
+#pragma unroll
+            for (int i = 0; i < 2 * STREAMED_RUN; i++) {
+                multiply_chunk<T>(sums[i % 2], given.x[i / 2][0], given.x[i / 2][1],
+                                  given.weights[i / 2][i % 2]);
+            }
+        }
+        arrive_as_warp(*given.drained);
+        if (!given.ends_tile) {
+            return;
+        }
+
+        float *place = (float *)((char *)sums_place + tile % 2 * WARPS * call.sums_bytes);
+        if (tile >= 2) {
+            ring->sunk[tile % 2].wait(tile / 2 - 1);
+        }
+#pragma unroll
+        for (int i = 0; i < (WIDE ? 8 : 4); i++) {
+            if (i / 4 * 8 + lane_place().line < rows) {
+                place[i / 4 * 8 * TILE + i / 2 % 2 * 8 + Weights::feature_of(i % 2)] =
+                    sums[i / 2 % 2][i / 4 * 2 + i % 2];
+            }
+        }
+        arrive_as_warp(ring->summed[tile++ % 2]);
+        memset(sums, 0, sizeof sums);
     }
 
   public:
-    __device__ static line *inputs_of(const arguments &call, char *shared, int warp)
+    __device__ warp_share(const arguments &whole, extent own, char *shared, barriers &all, int warp)
+        : call(whole), rows(worked_out(own.rows)),
+          runs(worked_out(TD_DIVIDE_UP(whole.depth / RUN - warp, whole.shares))),
+          steps(worked_out(warp < whole.shares ? own.tiles * whole.rounds : 0)),
+          ring(worked_out_shared(&all)),
+          weights(worked_out(shared_address(shared) + Weights::offset_of(warp))),
+          inputs(worked_out_shared(shared + whole.x_offset(warp))),
+          upper(fragment_of(lane_place().line)),
+          lower(WIDE ? fragment_of(lane_place().line + 8) : 0),
+          x(worked_out((const T *)whole.x + (size_t)own.first_row * whole.depth + warp * RUN +
+                       threadIdx.x % 8 * 8)),
+          sums_place(worked_out_shared((float *)(shared + whole.sums_offset(0, warp)) +
+                                       lane_place().line * TILE +
+                                       Weights::feature_of(2 * lane_place().part)))
     {
-        return (line *)(shared + warp * call.warp_bytes + call.stages * Weights::STAGE_BYTES);
     }
 
-    __device__ warp_stream(const arguments &whole, char *shared, int warp, int first_row,
-                           int row_count, int first_feature, int features)
-        : call(whole), weights(whole, first_feature, features, warp),
-          ring(shared + warp * whole.warp_bytes), inputs(inputs_of(whole, shared, warp)),
-          x((const T *)whole.x + (size_t)first_row * whole.depth + warp * RUN +
-            threadIdx.x % 8 * 8),
-          rows(row_count), tiles(TD_DIVIDE_UP(features, TILE)),
-          runs(TD_DIVIDE_UP(whole.depth / RUN - warp, WARPS))
-    {
-    }
-
-    __device__ void fill_with_weights()
-    {
-#pragma unroll 1
-        for (int stage = 0; stage < call.stages; stage++) {
-            fetch_weights(stage);
-        }
-    }
-
+    // Each eight lanes take a run.
     __device__ void fill_with_inputs() const
     {
 #pragma unroll 1
-        for (int stage = 0; stage < call.x_stages; stage++) {
-            fetch_inputs(stage, stage);
-        }
-    }
-
-    // A stage is refilled as soon as it has been read. The ring of x is long enough for a run's
-    // inputs to be asked for no later than its weights.
-    template <int ROW_TILES>
-    __device__ void multiply(float (&sums)[MAX_TILES][ROW_TILES][4])
-    {
-        const lane_place lane;
-        int stage = 0;
-
-        wait_for_copies();
+        for (int row = 0; row < rows && steps > 0; row++) {
 #pragma unroll 1
-        for (int run = 0, x_stage = 0; run < runs; run++) {
-            uint4 fragments[STREAMED_RUN][ROW_TILES];
-
-#pragma unroll
-            for (int tile = 0; tile < MAX_TILES; tile++) {
-                if (tile == tiles) {
-                    break;
-                }
-                wait_for_copies_but(call.stages - 1);
-                __syncwarp();
-#pragma unroll
-                for (int i = 0; i < STREAMED_RUN * ROW_TILES && tile == 0; i++) {
-                    fragments[i % 2][i / 2] =
-                        (inputs + x_stage * call.x_lines)
-                            ->at(min(i / 2 * 8 + lane.line, rows - 1), i % 2 * 4 + lane.part);
-                }
-                Weights::multiply(sums[tile], ring + stage * Weights::STAGE_BYTES, fragments);
-                __syncwarp();
-                fetch_weights(stage);
-                if (tile == 0) {
-                    fetch_inputs(x_stage, run + call.x_stages);
-                }
-                commit_copies();
-                stage = stage + 1 == call.stages ? 0 : stage + 1;
+            for (int run = threadIdx.x % WARP / 8; run < min(call.x_stages, runs); run += 4) {
+                fetch_input(run, row, run);
             }
-            x_stage = x_stage + 1 == call.x_stages ? 0 : x_stage + 1;
         }
+        wait_for_copies();
+        __syncwarp();
     }
 
-    // As [rows, SUM_STRIDE], in place of the rings.
-    template <int ROW_TILES>
-    __device__ void leave(const float (&sums)[MAX_TILES][ROW_TILES][4]) const
+    // The next stage's operands are on their way to registers while this one's are multiplied.
+    __device__ void run()
     {
-        const lane_place lane;
+        operands even;
+        operands odd;
 
-#pragma unroll
-        for (int i = 0; i < 2 * ROW_TILES; i++) {
-            const int row = i / 2 * 8 + 2 * lane.part + i % 2;
-
-#pragma unroll
-            for (int f = 0; f < 2 * MAX_TILES && row < rows; f++) {
-                ((float *)ring)[row * SUM_STRIDE + 8 * f + lane.line] =
-                    sums[f / 2][i / 2][f % 2 * 2 + i % 2];
-            }
+        if (steps == 0) {
+            return;
         }
+        load(even);
+#pragma unroll 1
+        for (int left = steps - 1; left > 0; left -= 2) {
+            load(odd);
+            multiply(even);
+            if (left == 1) {
+                even = odd;
+                break;
+            }
+            load(even);
+            multiply(odd);
+        }
+        multiply(even);
+        wait_for_copies();
     }
 };
 
-// Waits for the previous kernel, and norms the rows into the rings of x, which hold them whole.
-template <typename T, typename Stream, int SWEEPS>
+// Waits for the previous kernel, and norms the rows into the shares' runs of x.
+template <typename T, int SWEEPS>
 __device__ inline void wait_and_norm(const arguments &call, char *shared)
 {
-    constexpr int AT_ONCE = NORM_HELD / SWEEPS;
-    __shared__ float2 parts[2][NORM_HELD][NORM_WARPS];
+    __shared__ __align__(16) float2 all_parts[2][NORM_WARPS];
     const block_norm<SWEEPS> norm(call.norm);
-    int sources[AT_ONCE];
-
-    const auto find_sources = [&](int first) {
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            sources[i] = first + i >= call.rows ? -1
-                         : call.outputs ? max(read_early(&call.outputs[first + i].output), 0)
-                                        : first + i;
-        }
+    float2 *parts = worked_out_shared(all_parts[0]);
+    const auto source_of = [&](int row) {
+        return norm.own_part(call.outputs ? max(read_early(&call.outputs[row].output), 0) : row);
     };
-    find_sources(0);
-    wait_for_previous_kernel();
+    const float *source = worked_out(source_of(0));
+    uint32_t places[SWEEPS]; // of the thread's columns in row 0
+
+#pragma unroll
+    for (int s = 0; s < SWEEPS; s++) {
+        const int column = s * NORM_SWEEP + 4 * threadIdx.x;
+        const int run = column / RUN;
+
+        places[s] = worked_out(shared_address(shared) + call.x_offset(run % call.shares) +
+                               run / call.shares * call.x_bytes + column % RUN * (int)sizeof(T));
+    }
+    wait_after_working_out();
 #pragma unroll 1
-    for (int first = 0; first < call.rows; first += AT_ONCE) {
-        norm.apply(sources, parts[first / AT_ONCE % 2], [&](int i, int column, float4 values) {
-            const int run = column / RUN;
-            line *stage = Stream::inputs_of(call, shared, run % WARPS) + run / WARPS * call.x_lines;
-
-            store_as((T *)&stage->at(first + i, column % RUN / 8) + column % 8, values);
+    for (int row = 0;; source = source_of(row)) {
+        norm.apply(source, parts + row % 2 * NORM_WARPS, [&](int sweep, float4 values) {
+            store_as((T *)__cvta_shared_to_generic(offset_in_x(row, places[sweep])), values);
         });
-        find_sources(first + AT_ONCE);
-    }
-    __syncthreads();
-}
-
-// Few registers leave room for an attention's block beside two of these.
-template <typename T, typename Weights, int ROW_TILES>
-__global__ __launch_bounds__(THREADS, ROW_TILES == 1 ? 4
-                                      : ROW_TILES == 2
-                                          ? 3
-                                          : 2) void streamed(const __grid_constant__ arguments call)
-{
-    using stream = warp_stream<T, Weights>;
-    extern __shared__ __align__(128) char shared[];
-    __shared__ ptrdiff_t first_keys[8 * ROW_TILES];
-
-    const int first_row = blockIdx.y * MAX_ROWS;
-    const int rows = min(call.rows - first_row, MAX_ROWS);
-    const int first_feature = blockIdx.x * call.block_features;
-    const int features = min(call.features - first_feature, call.block_features);
-    stream share(call, shared, warp_number(), first_row, rows, first_feature, features);
-
-    release_next_kernel();
-    share.fill_with_weights();
-    if (threadIdx.x < features) {
-        Weights::prefetch_rest(call, first_feature + threadIdx.x,
-                               call.stages / TD_DIVIDE_UP(features, TILE) * WARPS * RUN);
-    }
-
-    // Sixteen threads take a row to the sink, each with four features.
-    const int column = threadIdx.x % 16 * 4;
-    const feature_sink<T, float4> sink(call.sink, first_feature + min(column, features - 4));
-    if (threadIdx.x < rows) {
-        first_keys[threadIdx.x] = call.sink.first_key(first_row + threadIdx.x);
-    }
-    if (ROW_TILES > 1 || !call.fuses_norm) {
-        wait_for_previous_kernel();
-        share.fill_with_inputs();
-    } else if (call.depth <= NORM_SWEEP) {
-        wait_and_norm<T, stream, 1>(call, shared);
-    } else if (call.depth <= 2 * NORM_SWEEP) {
-        wait_and_norm<T, stream, 2>(call, shared);
-    } else {
-        wait_and_norm<T, stream, NORM_HELD>(call, shared);
-    }
-
-    float sums[MAX_TILES][ROW_TILES][4] = {};
-    share.multiply(sums);
-    share.leave(sums);
-    __syncthreads();
-
-    for (int first = threadIdx.x / WARP * 2; first < rows; first += THREADS / 16) {
-        const int row = min(first + threadIdx.x / 16 % 2, rows - 1);
-        const bool sinks = first + threadIdx.x / 16 % 2 < rows && column < features;
-        float4 sum = {};
-
-#pragma unroll
-        for (int warp = 0; warp < WARPS; warp++) {
-            sum = sum + *(const float4 *)((const float *)(shared + warp * call.warp_bytes) +
-                                          row * SUM_STRIDE + column);
-        }
-        if (sinks) {
-            sink.put(call.sink, first_row + row, first_keys[row], sum);
-        }
-        if (call.tile_bests) {
-            best_logit logits;
-
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                const int id = first_feature + column + i;
-
-                logits.see(id, (&sum.x)[i], id < call.sink.shape.sampled_vocabulary);
-            }
-
-            const td_candidate best = logits.across(16);
-            if (sinks && column == 0) {
-                call.tile_bests[(size_t)(first_row + row) * gridDim.x + blockIdx.x] = best;
-            }
-        }
-    }
-}
-
-// What a block may take: with dependent launch, less than half of a multiprocessor's.
-int shared_budget(const td_cuda_lane *lane)
-{
-    return lane->dependent_launch ? tune("T_RING", 100) << 10
-                                  : TD_MIN((int)lane->shared_memory - STATIC_SHARED, 80 << 10);
-}
-
-// Equal blocks of at most four tiles, in whole waves. A head's tiles have a fixed size.
-int block_features_of(td_cuda_call call)
-{
-    const int features = td_cuda_matrix(call).rows;
-    const int wave = call.state->lane->multiprocessors;
-    const int most = tune("T_MOST", TD_CUDA_STREAMED_FEATURES);
-    const int blocks = TD_ROUND_UP(TD_DIVIDE_UP(features, most), wave);
-    const int unit = tune("T_UNIT", 4);
-
-    return call.op->kind == TD_STEP_HEAD ? TD_CUDA_STREAMED_FEATURES
-                                         : TD_ROUND_UP(TD_DIVIDE_UP(features, blocks), unit);
-}
-
-// The longest ring of weights that fits. It has no stages if none does.
-layout layout_of(td_cuda_call call, bool fuses_norm)
-{
-    const td_weight matrix = td_cuda_matrix(call);
-    const int runs = TD_DIVIDE_UP(matrix.columns, WARPS * RUN);
-    const int budget = (call.op->kind == TD_STEP_HEAD ? tune("T_HEAD_RING", 72) << 10
-                                                      : shared_budget(call.state->lane)) /
-                       WARPS;
-    layout plan = {};
-
-    plan.rows = call.rows;
-    plan.features = matrix.rows;
-    plan.depth = matrix.columns;
-    plan.block_features = block_features_of(call);
-
-    const int tiles = TD_DIVIDE_UP(plan.block_features, TILE);
-
-    // The last block may have only one tile.
-    const int fewest_tiles = TD_DIVIDE_UP((matrix.rows - 1) % plan.block_features + 1, TILE);
-    const auto bytes_with = [&](int x_stages) {
-        return plan.stages * plain_weights<half>::STAGE_BYTES +
-               x_stages * plan.x_lines * (int)sizeof(line);
-    };
-
-    plan.x_lines = TD_MIN(call.rows, MAX_ROWS);
-    for (plan.stages = TD_MIN(runs * tiles, MAX_STAGES); plan.stages > 0; plan.stages--) {
-        plan.x_stages = fuses_norm ? runs : TD_MIN(TD_DIVIDE_UP(plan.stages, fewest_tiles), runs);
-        if (bytes_with(plan.x_stages) <= budget) {
+        if (++row == call.rows) {
             break;
         }
     }
-    while (plan.x_stages < runs && bytes_with(plan.x_stages + 1) <= budget) {
-        plan.x_stages++;
+    sync_norm_warps();
+}
+
+template <typename T, typename Weights, bool WIDE>
+__device__ inline void multiply(const arguments &call, char *shared, barriers &ring, int warp)
+{
+    warp_share<T, Weights, WIDE> share(call, extent(call), shared, ring, warp);
+
+    if (WIDE || !call.fuses_norm) {
+        wait_after_working_out();
+        share.fill_with_inputs();
+    } else if (call.depth <= NORM_SWEEP) {
+        wait_and_norm<T, 1>(call, shared);
+    } else if (call.depth <= 2 * NORM_SWEEP) {
+        wait_and_norm<T, 2>(call, shared);
+    } else {
+        wait_and_norm<T, MAX_SWEEPS>(call, shared);
     }
-    plan.warp_bytes = TD_ROUND_UP(
-        TD_MAX(bytes_with(plan.x_stages), plan.x_lines * SUM_STRIDE * (int)sizeof(float)),
-        (int)sizeof(line));
-    plan.prefetched = (tune(call.op->kind == TD_STEP_HEAD ? "T_HEAD_L2" : "T_L2", 160) << 10) /
-                      plan.block_features / 256 * 256;
-    plan.evicts = tune("T_EVICT", 1);
+    share.run();
+}
+
+// ---- Sinking ----
+
+// Four lanes take a row, each with four features. Shares that do not exist have sums of zero.
+template <typename T, int TURNS>
+__device__ inline void sink(const arguments &call, char *shared, barriers &ring)
+{
+    using tile_sink = feature_sink<T, float4>;
+    const extent own(call);
+    const lane_place lane;
+    best_logit logits[TURNS];
+
+    for (int i = threadIdx.x % WARP;
+         i < (WARPS - call.shares) * call.sums_bytes / (int)sizeof(float4); i += WARP) {
+        ((float4 *)(shared + call.sums_offset(0, call.shares)))[i] = {};
+        ((float4 *)(shared + call.sums_offset(1, call.shares)))[i] = {};
+    }
+    __syncwarp();
+
+    tile_sink next(call.sink, own.first_tile * TILE + 4 * lane.part);
+    ptrdiff_t first_keys[TURNS];
+#pragma unroll
+    for (int t = 0; t < TURNS; t++) {
+        first_keys[t] = call.sink.first_key(own.first_row + min(8 * t + lane.line, own.rows - 1));
+    }
+#pragma unroll 1
+    for (int tile = 0; tile < own.tiles; tile++) {
+        const int feature = (own.first_tile + tile) * TILE + 4 * lane.part;
+        const tile_sink features = next;
+        typename tile_sink::place places[TURNS];
+        uint32_t parts[TURNS];
+
+        if (tile + 1 < own.tiles) {
+            next = tile_sink(call.sink, feature + TILE);
+        }
+#pragma unroll
+        for (int t = 0; t < TURNS; t++) {
+            const int row = 8 * t + lane.line;
+
+            places[t] =
+                features.early_place(call.sink, own.first_row + row, first_keys[t], row < own.rows);
+            parts[t] =
+                worked_out(shared_address(shared) + call.sums_offset(tile % 2, 0) +
+                           (min(row, own.rows - 1) * TILE + 4 * lane.part) * (int)sizeof(float));
+        }
+        ring.summed[tile % 2].wait(tile / 2);
+#pragma unroll
+        for (int t = 0; t < TURNS; t++) {
+            float4 sum = {};
+
+#pragma unroll
+            for (int warp = 0; warp < WARPS; warp++) {
+                sum = sum + as_floats(load_shared(parts[t] + warp * call.sums_bytes));
+            }
+            features.put(call.sink, places[t], sum);
+#pragma unroll
+            for (int i = 0; i < 4 && call.bests; i++) {
+                logits[t].see(feature + i, (&sum.x)[i],
+                              feature + i < call.sink.shape.sampled_vocabulary);
+            }
+        }
+        arrive_as_warp(ring.sunk[tile % 2]);
+    }
+#pragma unroll
+    for (int t = 0; t < TURNS && call.bests; t++) {
+        const td_candidate best = logits[t].across(4);
+
+        if (8 * t + lane.line < own.rows && lane.part == 0) {
+            call.bests[(size_t)(own.first_row + 8 * t + lane.line) * gridDim.x + blockIdx.x] = best;
+        }
+    }
+}
+
+// A block is WIDE if it has more than eight rows, or does not hold all of x. Few registers leave
+// room for an attention's block beside it.
+template <typename T, typename Weights, bool WIDE>
+__global__ __launch_bounds__(THREADS, 2) void streamed(const __grid_constant__ CUtensorMap map,
+                                                       const __grid_constant__ arguments call)
+{
+    extern __shared__ char unaligned[];
+    __shared__ barriers ring;
+    char *shared = hopper::align_for_boxes(unaligned);
+    const int warp = warp_number();
+
+    release_next_kernel();
+    ring.open(call);
+    if (warp == FEEDING_WARP) {
+        feed<Weights>(map, call, shared, ring);
+    } else if (warp == SINKING_WARP) {
+        sink<T, WIDE ? 2 : 1>(call, shared, ring);
+    } else {
+        multiply<T, Weights, WIDE>(call, shared, ring, warp);
+    }
+}
+
+// What a block may take: with dependent launch, less than half of the multiprocessor's share.
+int shared_budget(const td_cuda_lane *lane)
+{
+    if (!lane->dependent_launch) {
+        return TD_MIN((int)lane->shared_memory - STATIC_SHARED, SHORTER_RING);
+    }
+    return lane->shared_percent == TD_CUDA_LONG_CONTEXT_PERCENT ? SHORTER_RING : RING;
+}
+
+// Each block has a multiprocessor, and the longest ring that fits. It holds all of x if that leaves
+// half of its room to the ring. Where one ring would hold less than the multiprocessor's part of
+// the matrix, two blocks read faster than the next kernel gains by starting early.
+layout layout_of(td_cuda_call call)
+{
+    const td_weight matrix = td_cuda_matrix(call);
+    const int budget = shared_budget(call.state->lane);
+    const int rows = TD_MIN(call.rows, MAX_ROWS);
+    const int multiprocessors = call.state->lane->multiprocessors;
+    const bool is_long =
+        (size_t)matrix.rows * matrix.columns * sizeof(half) > (size_t)multiprocessors * RING;
+    const int blocks =
+        TD_MAX(multiprocessors * (is_long ? 2 : 1) / TD_DIVIDE_UP(call.rows, MAX_ROWS), 1);
+    layout plan = {};
+
+    plan.rows = call.rows;
+    plan.tiles = matrix.rows / TILE;
+    plan.block_tiles = TD_DIVIDE_UP(plan.tiles, blocks);
+    plan.depth = matrix.columns;
+    plan.shares = depth_split(call).shares;
+    plan.rounds = TD_DIVIDE_UP(matrix.columns, plan.shares * RUN);
+    plan.stage_bytes = plain_weights::stage_bytes(plan.shares);
+    plan.x_bytes = rows * LINE_BYTES;
+    plan.x_stages = plan.rounds * plan.shares * plan.x_bytes <= budget / 2
+                        ? plan.rounds
+                        : TD_MIN(X_STAGES, plan.rounds);
+    plan.sums_bytes = rows * TILE * sizeof(float);
+
+    const int stages = TD_MAX((budget - plan.sums_offset(2, 0)) / plan.stage_bytes, 2);
+    plan.stages = TD_MIN(TD_MIN(stages, plan.rounds * plan.block_tiles), MAX_STAGES);
     return plan;
+}
+
+bool is_wide(const layout &plan)
+{
+    return plan.rows > 8 || plan.x_stages < plan.rounds;
+}
+
+size_t shared_bytes(const layout &plan)
+{
+    return plan.sums_offset(2, 0) + hopper::BOX_ALIGNMENT;
 }
 
 } // namespace
 
+bool td_cuda_streamed_fits(td_cuda_call call)
+{
+    return shared_bytes(layout_of(call)) + STATIC_SHARED <= call.state->lane->shared_memory;
+}
+
 // Every block repeats the norm, so with more rows a kernel of its own costs less.
 bool td_cuda_streamed_can_norm(td_cuda_call call)
 {
-    const int sweeps = TD_DIVIDE_UP(td_cuda_matrix(call).columns, NORM_SWEEP);
-    const int at_once = sweeps <= 2 ? NORM_HELD / sweeps : 1;
-    const int turns = call.op->kind == TD_STEP_HEAD ? tune("T_HEAD_TURNS", 0) : tune("T_TURNS", 2);
+    return call.rows <= NORMED_ROWS && td_cuda_matrix(call).columns <= MAX_SWEEPS * NORM_SWEEP;
+}
 
-    return call.rows <= 8 && sweeps <= NORM_HELD &&
-           call.rows <= TD_MIN(turns, MAX_NORM_TURNS) * at_once && layout_of(call, true).stages > 0;
+int td_cuda_streamed_bests(td_cuda_call call)
+{
+    const layout plan = layout_of(call);
+
+    return TD_DIVIDE_UP(plan.tiles, plan.block_tiles);
 }
 
 void td_cuda_streamed_product(td_cuda_call call)
 {
-    const layout plan = layout_of(call, call.fuses_norm);
-    const bool is_head = call.op->kind == TD_STEP_HEAD;
+    const td_cuda_lane *lane = call.state->lane;
+    const layout plan = layout_of(call);
     const arguments all = {
         plan,
         td_cuda_matrix(call).data,
@@ -465,18 +634,20 @@ void td_cuda_streamed_product(td_cuda_call call)
         call.fuses_norm,
         call.fuses_norm ? row_norm(call) : row_norm{},
         td_cuda_outputs(call),
-        is_head ? call.state->memory.tile_bests : nullptr,
+        call.op->kind == TD_STEP_HEAD ? call.state->memory.bests : nullptr,
         sink_target(call),
     };
-    const dim3 blocks(TD_DIVIDE_UP(plan.features, plan.block_features),
+    const dim3 blocks(TD_DIVIDE_UP(plan.tiles, plan.block_tiles),
                       TD_DIVIDE_UP(call.rows, MAX_ROWS));
+    const CUtensorMap map =
+        lane->dependent_launch
+            ? hopper::map_of_runs(all.matrix, plan.tiles * TILE, plan.depth, TILE, plan.shares)
+            : CUtensorMap{};
 
     with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        const auto kernel = call.rows <= 8    ? streamed<T, plain_weights<T>, 1>
-                            : call.rows <= 16 ? streamed<T, plain_weights<T>, 2>
-                                              : streamed<T, plain_weights<T>, MAX_ROWS / 8>;
-
-        launch(call.state->lane, kernel, {blocks, THREADS, size_t(WARPS * plan.warp_bytes)}, all);
+        launch(lane,
+               is_wide(plan) ? streamed<T, plain_weights, true> : streamed<T, plain_weights, false>,
+               {blocks, THREADS, shared_bytes(plan)}, map, all);
     });
 }

@@ -291,8 +291,8 @@ void launch_product(td_cuda_call call)
     };
 
     if (op.sink == TD_TO_LOGITS) {
-        run(to_logits{memory.logits, memory.tile_bests, td_cuda_outputs(call), call.rows,
-                      matrix.rows, memory.shape.sampled_vocabulary});
+        run(to_logits{memory.logits, memory.bests, td_cuda_outputs(call), call.rows, matrix.rows,
+                      memory.shape.sampled_vocabulary});
     } else if (op.sink == TD_TO_QKV) {
         run(to_sink<T, TD_TO_QKV>{target, call.rows, matrix.rows});
     } else if (op.gated && op.activation == TD_SILU) {
@@ -328,6 +328,11 @@ bool td_cuda_wide_fits(td_cuda_call call)
         return op.activation == TD_GELU_TANH || op.activation == (op.gated ? TD_SILU : TD_GELU);
     }
     return op.sink == TD_TO_QKV && shape.head_size == td_head_stride(&shape);
+}
+
+int td_cuda_wide_bests(td_cuda_call call)
+{
+    return TD_DIVIDE_UP(td_cuda_matrix(call).rows, wide::FEATURES);
 }
 
 void td_cuda_wide_product(td_cuda_call call)
