@@ -69,7 +69,6 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
     constexpr int PART = ROWS * STRIDE;
     constexpr bool DEFERS = NORM == norming::DEFERRED;
     extern __shared__ float4 shared[];
-    __shared__ delivery<Value> deliveries[ROWS * ROW_VALUES];
     __shared__ feature_totals totals[DEFERS ? FEATURES : 1];
 
     const int warp = warp_number();
@@ -80,8 +79,10 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
     const int rows = min(call.rows - first_row, ROWS);
     const int values = rows * ROW_VALUES;
     const int first_feature = blockIdx.x * FEATURES;
-    float *partial_sums = (float *)shared; // [parts_of(warps), ROWS, STRIDE]
-    float4 *staged = shared + parts_of(warps) * PART / 4;
+    delivery<Value> *deliveries = (delivery<Value> *)shared; // [ROWS, ROW_VALUES]
+    float *partial_sums =
+        (float *)(deliveries + ROWS * ROW_VALUES); // [parts_of(warps), ROWS, STRIDE]
+    float4 *staged = (float4 *)(partial_sums + parts_of(warps) * PART);
     warp_product<T, FEATURES, ROWS, CHUNKS, NORM> product(depth, partial_sums + warp * PART);
 
     release_next_kernel();
@@ -97,7 +98,7 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
         deliveries[i] = {place.out, place.action, sink.bias};
     }
 #pragma unroll 1
-    for (float4 *absent = shared + warps * PART / 4 + threadIdx.x; absent < staged;
+    for (float4 *absent = (float4 *)(partial_sums + warps * PART) + threadIdx.x; absent < staged;
          absent += blockDim.x) {
         *absent = {};
     }
@@ -276,6 +277,8 @@ void td_cuda_register_product(td_cuda_call call)
         dim3(matrix.rows / plan.features, TD_DIVIDE_UP(rows, plan.rows)), plan.warps * WARP,
         parts_of(plan.warps) * plan.rows * sum_stride(plan.features) * sizeof(float)};
 
+    shape.shared_bytes +=
+        plan.rows * plan.features / (plan.rows == 8 ? 2 : 4) * sizeof(delivery<float4>);
     if (plan.norm == norming::REPEATED) {
         shape.shared_bytes +=
             arguments.norm.staged_bytes() + rows * shared_row_stride(matrix.columns) * sizeof(half);
