@@ -138,7 +138,14 @@ static td_status name_place(const td_model *model, const td_worker *worker, td_e
     return td_error_prefix(error, "model %s on %s", model->name, worker->device->name);
 }
 
-// Every device can then run any call that the model accepts.
+static int power_of_two_within(int count)
+{
+    return 1 << (31 - __builtin_clz((unsigned)count));
+}
+
+// Every device can then run any call that the model accepts. A cache of the default size follows
+// the free memory, so a context that it cuts is rounded down. Otherwise each start would give the
+// model another context, and with it another fingerprint.
 static td_status fit_context(const td_pool *pool, td_served *served, td_error *error)
 {
     td_model *model = &served->model;
@@ -150,8 +157,10 @@ static td_status fit_context(const td_pool *pool, td_served *served, td_error *e
         if (td_kv_pool_context(&held, &pool->workers[i], model, error) != TD_OK) {
             return name_place(model, &pool->workers[i], error);
         }
-        served->is_short_of_kv_memory |= held < context;
-        context = TD_MIN(context, held);
+        if (held < context) {
+            served->is_short_of_kv_memory = true;
+            context = pool->kv_memory > 0 ? held : power_of_two_within(held);
+        }
     }
     td_model_limit_context(model, context);
     return TD_OK;

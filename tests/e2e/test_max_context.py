@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 import tensord
+from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import tensorctl
 from tests.support.daemon import failed_start
+from tests.support.families import decoder
 from tests.support.kept import refusal
 from tests.support.load import state
 from tests.support.reference import Reference
@@ -53,6 +55,16 @@ def test_a_small_kv_cache_cuts_the_context_and_says_so(start):
     with daemon.client() as client:
         assert len(client.generate([1], max_tokens=999, ignore_eos=True).tokens) == 95
     assert "cut" not in start("--kv-memory", 3 * PAGE, "--max-context", 96).log
+
+
+def test_a_cut_that_follows_the_free_memory_is_rounded_so_that_starts_agree(start_daemon, tmp_path):
+    # A full context would take 2 TiB.
+    shape = {"head_dim": 256, "num_hidden_layers": 8, "max_position_embeddings": 1 << 24}
+    folder = make_checkpoint(tmp_path / "long", config=decoder("llama", 64, 8, 8, **shape))
+    daemon = start_daemon("--model", folder, "--dtype", "f32", "--max-batch", 1)
+    held, context = state(daemon)["kv_memory"] // (128 << 10), contexts(daemon)["long"]
+    assert context.bit_count() == 1 and context <= held < 2 * context
+    assert f"its context is cut to {context:,}" in daemon.log
 
 
 def test_for_one_model_in_the_config_file(start, config, tiny_checkpoint):

@@ -145,7 +145,8 @@ static const char *why_not(td_score_file *file, td_text line, const td_document 
     td_text tail = after(line, fields.size + style->stamp.size);
     if (has_fingerprint(tail)) {
         if (!agrees(tail, text_in(&style->fingerprint))) {
-            return "was scored with another model, whose weights, config or tokenizer differ";
+            return "was scored with another model, whose weights, config, tokenizer or context "
+                   "differ";
         }
         tail = after(tail, style->fingerprint.size);
     }
