@@ -247,6 +247,7 @@ def test_windows_1252(tmp_path):
         (b"version https://git-lfs.github.com/spec/v1\n", "a Git LFS pointer"),
         (b"\x93NUMPY\1\0v\0{'descr': '<f4'}\n", "not text"),
     ],
+    ids=["office", "pdf", "lfs", "numpy"],
 )
 def test_files_that_no_command_converts(content, kind):
     with MockDaemon(scorer()) as peer:
