@@ -14,6 +14,7 @@ from tests.support.process import memory, needs_own_process
 from tests.support.unets import random_weights, save
 
 CACHED_PLANS = 512
+CALLS_OF_A_RUN = 6
 W, BIAS = floats(8, 8, 3, 3, seed=1).astype("f2"), floats(8, seed=2).astype("f2")
 FUSED = {"padding": 1, "activation": "relu"}
 
@@ -114,7 +115,7 @@ def test_a_failure_at_any_step_leaks_nothing(shim, start_daemon):
             assert shim.descriptors == plans * of_a_plan
             if shim.calls < shim.fail_at:
                 break
-        for step in range(1, 7):
+        for step in range(1, CALLS_OF_A_RUN + 1):
             shim.fail_at = shim.calls + step
             refusal("out_of_memory", convolve, kept, picture(0))
         assert shim.descriptors == plans * of_a_plan
@@ -148,10 +149,11 @@ def test_a_thousand_shapes_evict_all_but_what_graphs_hold(shim, device):
 
         calls, captures = shim.calls, kept.device()["graph_captures"]
         run("captured")
-        assert shim.calls == calls
+        recorded = kept.device()["graph_captures"] - captures  # if the output has moved
+        assert shim.calls - calls == CALLS_OF_A_RUN * recorded
         for _ in range(3):
             run("walked")
-        assert kept.device()["graph_captures"] > captures
+        assert kept.device()["graph_captures"] > captures + recorded
 
         for name in inputs:
             client.call("graph_free", name=name)

@@ -22,6 +22,9 @@ static bool suits_cudnn(const td_cuda_convolution *convolution)
         const td_window *window = &convolution->windows[axis];
 
         suits &= TD_MAX(TD_MAX(window->stride, window->padding), window->dilation) <= MAX_STEP;
+
+        // Some of cuDNN's engines crash the device on such a transposed convolution.
+        suits &= convolution->result != TD_IMAGE || window->stride == 1 || window->dilation == 1;
     }
     return suits;
 }
