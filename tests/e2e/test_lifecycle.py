@@ -126,7 +126,9 @@ def test_the_socket_of_a_live_daemon_is_left_alone(daemon):
 def test_a_daemon_does_not_remove_its_successors_socket(start_daemon):
     old = start_daemon(device="cpu")
     successor = start_daemon(device="cpu")
-    successor.path.rename(old.path)
+    link = successor.path.with_name("link")  # a successor that lost its own name would bind anew
+    link.hardlink_to(successor.path)
+    link.rename(old.path)
     old.wait_for_log("another file is in its place")
     old.stop()
 

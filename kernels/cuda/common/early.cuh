@@ -12,7 +12,8 @@
 template <typename T>
 __device__ inline T *in_global(T *pointer)
 {
-    return (T *)__cvta_global_to_generic(__cvta_generic_to_global(pointer));
+    __builtin_assume(__isGlobal(pointer));
+    return pointer;
 }
 
 template <typename Value>

@@ -110,14 +110,17 @@ struct row_norm {
         float4 held[HELD];
         float2 sums = {};
 
+        // Lanes past the end repeat the last four, which spares the others a branch.
+        const auto own = [&](int i) { return min(i * WARP + lane, fours - 1); };
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
-            held[i] = i * WARP + lane < fours ? x[i * WARP + lane] : float4{};
+            held[i] = x[own(i)];
         }
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
-            add_moments(sums, held[i]);
+            add_moments(sums, i * WARP + lane < fours ? held[i] : float4{});
         }
+#pragma unroll 1
         for (int i = HELD * WARP + lane; i < fours; i += WARP) {
             add_moments(sums, x[i]);
         }
@@ -128,13 +131,11 @@ struct row_norm {
         };
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
-            held[i] = normed(min(i * WARP + lane, fours - 1), held[i]);
+            held[i] = normed(own(i), held[i]);
         }
 #pragma unroll
         for (int i = 0; i < HELD; i++) {
-            if (i * WARP + lane < fours) {
-                store_as(out + 4 * (i * WARP + lane), held[i]);
-            }
+            store_as(out + 4 * own(i), held[i]);
         }
 #pragma unroll 1
         for (int i = HELD * WARP + lane; i < fours; i += WARP) {

@@ -67,6 +67,7 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
     constexpr int ROW_VALUES = FEATURES / value_sink::COUNT;
     constexpr int STRIDE = sum_stride(FEATURES);
     constexpr int PART = ROWS * STRIDE;
+    static_assert(WARP % ROW_VALUES == 0);
     constexpr bool DEFERS = NORM == norming::DEFERRED;
     extern __shared__ float4 shared[];
     __shared__ feature_totals totals[DEFERS ? FEATURES : 1];
@@ -87,16 +88,12 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
 
     release_next_kernel();
     product.load((const T *)call.matrix + (size_t)first_feature * depth, first_column);
-#pragma unroll 1
-    for (int i = threadIdx.x; i < values; i += blockDim.x) {
-        const int row = i / ROW_VALUES;
-        const int feature = i % ROW_VALUES * value_sink::COUNT;
-        const value_sink sink(call.sink, first_feature + feature);
-        const auto place =
-            sink.place_of(call.sink, first_row + row, call.sink.first_key(first_row + row));
 
-        deliveries[i] = {place.out, place.action, sink.bias};
-    }
+    // A thread's deliveries are all of the same features. What they read arrives with the weights.
+    const int rows_at_once = blockDim.x / ROW_VALUES;
+    const int own_row = threadIdx.x / ROW_VALUES;
+    const value_sink sink(call.sink, first_feature + threadIdx.x % ROW_VALUES * value_sink::COUNT);
+    const int own_cell = call.sink.cell_of(first_row + min(own_row, rows - 1));
 #pragma unroll 1
     for (float4 *absent = (float4 *)(partial_sums + warps * PART) + threadIdx.x; absent < staged;
          absent += blockDim.x) {
@@ -120,6 +117,14 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
             totals[threadIdx.x] = {sum.x, sum.y};
         }
         __syncthreads();
+    }
+#pragma unroll 1
+    for (int row = own_row; row < rows; row += rows_at_once) {
+        const int cell = row == own_row ? own_cell : call.sink.cell_of(first_row + row);
+        const auto place = sink.place_of(call.sink, first_row + row, call.sink.first_key_of(cell));
+
+        deliveries[row * ROW_VALUES + threadIdx.x % ROW_VALUES] = {place.out, place.action,
+                                                                   sink.bias};
     }
     if constexpr (NORM == norming::REPEATED) {
         const int stride = shared_row_stride(depth);

@@ -39,12 +39,21 @@ struct sink_target {
                                         : memory.logits;
     }
 
-    // Where a row's cell starts in the cache, or -1 if the row is idle. It may precede the wait.
+    // A row's cell in the cache, or -1 if it writes none. It may precede the wait.
+    __device__ int cell_of(int row) const
+    {
+        return kind == TD_TO_QKV ? read_early(&entries[row].row.cell) : -1;
+    }
+
+    // Where a cell starts, or -1.
+    __device__ ptrdiff_t first_key_of(int cell) const
+    {
+        return cell < 0 ? -1 : (ptrdiff_t)td_key_offset(&shape, cell, 0);
+    }
+
     __device__ ptrdiff_t first_key(int row) const
     {
-        const int cell = kind == TD_TO_QKV ? read_early(&entries[row].row.cell) : -1;
-
-        return cell < 0 ? -1 : (ptrdiff_t)td_key_offset(&shape, cell, 0);
+        return first_key_of(cell_of(row));
     }
 };
 
