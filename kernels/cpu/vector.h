@@ -19,7 +19,7 @@ typedef struct {
 } td_product;
 
 // The most columns of the weights that multiply_packed holds in its scratch at once.
-#define TD_PACKED_DEPTH 384
+#define TD_PACKED_DEPTH 256
 
 // out[row] += the sum of shares[row, i] * values[i].
 typedef struct {
