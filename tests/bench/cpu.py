@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.bench.report import Report
-from tests.bench.streams import make_prompts, time_batch
+from tests.bench.streams import REPLY_TOKENS, make_prompts, time_batch
 from tests.support.daemon import Daemon
 from tests.support.wire import Wire
 
@@ -55,24 +55,33 @@ def llama(folder: Path, report: Report) -> None:
     if not llama_peer.PROGRAM:
         print("Skipped: llama-bench is not on PATH, and LLAMA_BENCH names none.", file=sys.stderr)
         return
-    for dtype in ("f16", "f32"):
+    for dtype, peer_dtypes in (("auto", ("f16", "bf16")), ("f32", ("f32",))):
         with (
             tempfile.TemporaryDirectory() as scratch,
             serving(folder, dtype, report) as (daemon, wire),
         ):
-            model = Path(scratch, "model.gguf")
-            llama_peer.write_gguf(model, folder, dtype)
+            models = [Path(scratch, f"{name}.gguf") for name in peer_dtypes]
+            for model in models:
+                llama_peer.write_gguf(model, folder, model.stem)
+            replier = llama_peer.for_reply(models, THREADS)
             steps = [
-                (time_batch(wire, [prompt], GREEDY).step, llama_peer.time_step(model, THREADS))
+                (time_batch(wire, [prompt], GREEDY).step, replier.seconds() / REPLY_TOKENS)
                 for prompt in make_prompts(daemon, 1 + RUNS)
             ]
+            reader = llama_peer.for_prompt(models, THREADS, LONG_PROMPT_TOKENS)
             prompts = [
                 (
                     time_batch(wire, [prompt], GREEDY | {"max_tokens": 2}).first_token,
-                    llama_peer.time_prompt(model, THREADS, LONG_PROMPT_TOKENS),
+                    reader.seconds(),
                 )
                 for prompt in make_prompts(daemon, 1 + RUNS, LONG_PROMPT_TOKENS)
             ]
-        for work, pairs in (("a step", steps), ("a prompt", prompts)):
+        for work, pairs, peer in (("a step", steps, replier), ("a prompt", prompts, reader)):
             ours, theirs = medians(pairs)
-            report.row(ms=ours * 1e3, peer_ms=theirs * 1e3, speedup=theirs / ours, work=work)
+            report.row(
+                ms=ours * 1e3,
+                peer_ms=theirs * 1e3,
+                speedup=theirs / ours,
+                work=work,
+                peer=peer.settings,
+            )
