@@ -64,7 +64,7 @@ DEMANDS = {
 
 @pytest.fixture(scope="module")
 def capped(models, device):
-    flags = [*work.flags(models), "--max-result-memory", "32M"]
+    flags = [*work.flags(models), "--max-result-memory", "32M", "--max-op-ms", 3_600_000]
     with Daemon(*flags, device=device) as daemon:
         # libuv starts its threads, and OpenBLAS takes the buffers that it would spin for later.
         for name in ("text", "score", "op"):

@@ -93,6 +93,13 @@ __device__ inline float2 activate_pairs(float4 pairs, td_activation activation)
     return make_float2(gates.x * pairs.y, gates.y * pairs.w);
 }
 
+template <typename Value>
+struct row_product {
+    int row;
+    ptrdiff_t first_key;
+    Value value;
+};
+
 // The share of a sink of one, two or four features of one head. A gated sink needs at least two.
 // Making it, and finding a row's place, need nothing that the step computes.
 template <typename T, typename Value>
@@ -200,6 +207,46 @@ struct feature_sink {
                         Value product) const
     {
         put(target, place_of(target, row, first_key), product);
+    }
+
+    // Puts `product_of(i)` for each i below `count`, which is at most MOST. The usual actions get
+    // straight code of their own, as fetching a branch for each row takes longer than its work.
+    template <int MOST, typename Product>
+    __device__ void put_rows(const sink_target &target, int count, Product product_of) const
+    {
+        const auto put_as = [&](int known, int i) {
+            const row_product<Value> given = product_of(i);
+            feature_sink own = *this;
+
+            own.action = known;
+            if (!is_cached || given.first_key >= 0) {
+                deliver(target, {own.place_of(target, given.row, given.first_key).out, known},
+                        given.value + bias);
+            }
+        };
+        const auto put_all_as = [&](int known) {
+#pragma unroll
+            for (int i = 0; i < MOST; i++) {
+                if (i < count) {
+                    put_as(known, i);
+                }
+            }
+        };
+
+        if (action == ADD) {
+            put_all_as(ADD);
+        } else if (action == STORE) {
+            put_all_as(STORE);
+        } else if (action == TO_HIDDEN + TD_GELU_TANH) {
+            put_all_as(TO_HIDDEN + TD_GELU_TANH);
+        } else if (action == TO_HIDDEN + TD_SILU + GATED) {
+            put_all_as(TO_HIDDEN + TD_SILU + GATED);
+        } else {
+#pragma unroll 1
+            for (int i = 0; i < count; i++) {
+                put_as(action, i);
+            }
+        }
     }
 
     // In place of `deliver`, where the target has a copy. The value includes the old residual.

@@ -236,21 +236,22 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
         gathered.wait(0);
     }
 
-#pragma unroll
-    for (int turn = 0; turn < TD_DIVIDE_UP(ROWS, ROWS_AT_ONCE); turn++) {
-        const int own = turn * ROWS_AT_ONCE + threadIdx.x / FOURS;
+    constexpr int TURNS = TD_DIVIDE_UP(ROWS, ROWS_AT_ONCE);
+    const int first = threadIdx.x / FOURS;
+    const int count = sinks ? TD_DIVIDE_UP(own_rows - first, ROWS_AT_ONCE) : 0;
+
+    sink.template put_rows<TURNS>(target, count, [&](int turn) {
+        const int own = turn * ROWS_AT_ONCE + first;
         float4 sum = {};
 
-        if (sinks && own < own_rows) {
 #pragma unroll
-            for (int slice = 0; slice < MAX_SLICES; slice++) {
-                if (slice < slices) {
-                    sum = sum + *(const float4 *)&parts[(slice * share + own) * STRIDE + column];
-                }
+        for (int slice = 0; slice < MAX_SLICES; slice++) {
+            if (slice < slices) {
+                sum = sum + *(const float4 *)&parts[(slice * share + own) * STRIDE + column];
             }
-            sink.put(target, first_row + first_own + own, first_keys[first_own + own], sum);
         }
-    }
+        return row_product<float4>{first_row + first_own + own, first_keys[first_own + own], sum};
+    });
 #endif
 }
 
