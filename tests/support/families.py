@@ -102,6 +102,7 @@ FLAGGED: dict[str, Config] = {
         2,
         1,
         num_hidden_layers=3,
+        query_pre_attn_scalar=600,  # or three layers of sharp attention multiply every rounding
         sliding_window=24,
         sliding_window_pattern=2,
         rope_local_base_freq=200.0,
