@@ -54,11 +54,6 @@ def main() -> None:
             path.write_text(json.dumps(report.suites, indent=2) + "\n")
     if report.suites:
         print(f"\nWrote {path}")
-    if "decode" in report.suites and WITH_PEERS:
-        from tests.bench import chart
-
-        chart.draw(BUILD / "decode.svg", report.suites["decode"])
-        print(f"Wrote {BUILD / 'decode.svg'}")
 
 
 if __name__ == "__main__":
