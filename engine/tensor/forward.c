@@ -195,7 +195,8 @@ static td_status advance(td_session *session, td_error *error)
     }
     work->more = index < last && forward->logits != TD_LOGITS_NONE;
     for (size_t i = 0; i < forward->layers.count; i++) {
-        const int64_t wanted = (forward->layers.items[i] + last + 1) % (last + 1);
+        const int64_t given = forward->layers.items[i];
+        const int64_t wanted = given < 0 ? given + last + 1 : given;
 
         work->more |= wanted > index;
         if (wanted == index) {

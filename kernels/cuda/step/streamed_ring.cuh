@@ -1,4 +1,5 @@
-// The ring of streamed.cu: its place in shared memory, the formats of its weights, and their feeding.
+// The ring of streamed.cu: its place in shared memory, the formats of its weights, and their
+// feeding.
 #ifndef TD_CUDA_STREAMED_RING_CUH
 #define TD_CUDA_STREAMED_RING_CUH
 
