@@ -393,6 +393,7 @@ void *td_tensor_worker_run(void *argument)
 
     pthread_setname_np(pthread_self(), "tensors");
     worker->device.lane->backend->enter(worker->device.lane);
+    publish_progress(worker, td_microseconds()); // the first round may already have work
     for (unsigned round = 0;; round++) {
         const bool closing = worker->closing;
         const uint64_t completed = worker->gauges.timeslices_completed;
