@@ -4,8 +4,8 @@
 // A block takes some features of some rows, and each warp a share of the depth. The weights are in
 // registers before the previous kernel ends, so after it only the activations remain to be read.
 #include "kernels/cuda/step/launchers.h"
+#include "kernels/cuda/step/products/warp_product.cuh"
 #include "kernels/cuda/step/sink.cuh"
-#include "kernels/cuda/step/warp_product.cuh"
 
 namespace
 {

@@ -1,8 +1,8 @@
 // The products that stand in for cuBLASLt's on a deterministic device. cuBLASLt chooses the order
 // of its sums by the number of rows. These give a row the bits that it has in any other step.
 #include "kernels/cuda/common/async_copy.cuh"
-#include "kernels/cuda/step/depth_split.cuh"
 #include "kernels/cuda/step/launchers.h"
+#include "kernels/cuda/step/products/depth_split.cuh"
 
 namespace
 {

@@ -4,7 +4,7 @@
 #define TD_CUDA_STREAMED_RING_CUH
 
 #include "kernels/cuda/common/hopper.cuh"
-#include "kernels/cuda/step/depth_split.cuh"
+#include "kernels/cuda/step/products/depth_split.cuh"
 #include "kernels/cuda/step/sink.cuh"
 
 namespace streaming

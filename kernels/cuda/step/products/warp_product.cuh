@@ -2,8 +2,8 @@
 #ifndef TD_CUDA_WARP_PRODUCT_CUH
 #define TD_CUDA_WARP_PRODUCT_CUH
 
-#include "kernels/cuda/step/deferred_norm.cuh"
-#include "kernels/cuda/step/depth_split.cuh"
+#include "kernels/cuda/step/products/deferred_norm.cuh"
+#include "kernels/cuda/step/products/depth_split.cuh"
 
 enum class norming {
     NONE,

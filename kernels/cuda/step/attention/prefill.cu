@@ -1,7 +1,7 @@
 // A step's attention for prefill: flash attention over a sequence's pages, a block for each head of
 // each tile; and before it, the kernel that norms and rotates the heads.
 #include "kernels/cuda/common/flash.cuh"
-#include "kernels/cuda/step/heads.cuh"
+#include "kernels/cuda/step/attention/heads.cuh"
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/step/sampling.h"
 

@@ -2,8 +2,8 @@
 // or are gated, and heads that score given tokens, or find the best one, without ever storing a
 // logit.
 #include "kernels/cuda/step/launchers.h"
+#include "kernels/cuda/step/products/wide_hopper.cuh"
 #include "kernels/cuda/step/sink.cuh"
-#include "kernels/cuda/step/wide_hopper.cuh"
 
 // Only the Hopper target calls the epilogues.
 #pragma nv_diag_suppress declared_but_not_referenced

@@ -7,7 +7,7 @@
 // A block takes tiles of sixteen features, one after another. One warp feeds the ring, each of
 // eight multiplies a share of the depth, and one adds their sums and takes them to the sink.
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/cuda/step/streamed_ring.cuh"
+#include "kernels/cuda/step/products/streamed_ring.cuh"
 
 namespace
 {

@@ -4,7 +4,7 @@
 // before the previous kernel ends. Where heads are rotated or normed, the block does that for its
 // own, and writes the newest key and value to the cache.
 #include "kernels/cuda/common/decode_attention.cuh"
-#include "kernels/cuda/step/heads.cuh"
+#include "kernels/cuda/step/attention/heads.cuh"
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/step/sampling.h"
 
