@@ -5,6 +5,7 @@
 #ifndef TD_ENGINE_JOB_H
 #define TD_ENGINE_JOB_H
 
+#include "engine/chat_job.h"
 #include "engine/tensor_job.h"
 #include "proto/core/base.h"
 #include "proto/core/dtype.h"
@@ -54,11 +55,6 @@ typedef struct {
     bool given;
     uint64_t value;
 } td_seed;
-
-typedef struct {
-    bool given;
-    bool value;
-} td_optional_bool;
 
 typedef enum {
     TD_TRUNCATE_NONE,
@@ -144,6 +140,7 @@ typedef enum {
     TD_FINISH_LENGTH,
     TD_FINISH_EOS,
     TD_FINISH_STOP,
+    TD_FINISH_TOOL_CALLS, // a chat's turn ended after it made some
 } td_finish_reason;
 
 // [start, end) in Unicode code points.
@@ -173,10 +170,17 @@ typedef struct {
     size_t unscored; // score: 1 if nothing precedes the first token, which then has no values
     td_finish_reason finish_reason; // generate
     size_t prompt_tokens;           // generate
+    size_t cached_tokens;           // of those, that the prefix cache had
     uint64_t seed;                  // generate
+    td_text reasoning;              // chat, whose `text` is the answer alone
+    size_t reasoning_tokens;        // chat
+    td_tool_calls tool_calls;       // chat
     td_output *outputs;             // put, get, op, graph_run, forward
     size_t output_count;
 } td_result;
+
+// Takes the next part of a reply that the cursor has not passed. Returns false if there is none.
+bool td_next_reply_part(td_reply_part *part, td_reply_cursor *cursor, const td_result *result);
 
 typedef struct {
     td_text name;        // with no data, the last part of `source`
@@ -192,6 +196,7 @@ typedef enum {
     TD_JOB_TOKENIZE,
     TD_JOB_DETOKENIZE,
     TD_JOB_GENERATE,
+    TD_JOB_CHAT, // generate's settings and result, with the conversation for a prompt
     TD_JOB_SCORE,
     TD_JOB_LOAD,   // later jobs can use the model once this one has finished
     TD_JOB_UNLOAD, // no later job finds it. This one finishes when its memory is back
@@ -245,6 +250,9 @@ typedef struct {
         td_text graph_free;
         td_forward forward;
     };
+
+    // A chat's. If it has messages, tokenize and score take it in place of their text.
+    td_conversation conversation;
 
     // Of the model that took the job. td_engine_submit writes it, but in no tensor job other than
     // the get of a weight.

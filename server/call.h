@@ -73,6 +73,7 @@ struct td_call {
     // How much of the result the handler has streamed.
     size_t sent_tokens;
     size_t sent_text;
+    td_reply_cursor sent_reply; // of a chat, in place of sent_text
 };
 
 static inline bool td_is_tensor_job(const td_job *job)

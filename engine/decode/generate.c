@@ -1,4 +1,6 @@
 // The generate job: its prompt, its sampling settings, and its reply.
+#include "engine/decode/generate.h"
+
 #include <sys/random.h>
 
 #include "engine/decode/biases.h"
@@ -28,8 +30,8 @@ static size_t longest_reply(const td_task *task)
     return (size_t)TD_MIN(task->job->generate.max_tokens, room);
 }
 
-// The input is the last `kept` ids of the prompt, or else the start token. The reply follows it.
-static td_status keep_input(td_task *task, const td_encoding *prompt, size_t kept, td_error *error)
+td_status td_generate_keep_input(td_task *task, const td_encoding *prompt, size_t kept,
+                                 td_error *error)
 {
     task->input_count = TD_MAX(kept, 1);
     TD_TRY(td_task_charge(task, task->input_count * sizeof(int32_t), error));
@@ -63,7 +65,8 @@ static td_status read_prompt(td_task *task, td_error *error)
     if (call->truncate == TD_TRUNCATE_LEFT && call->max_tokens < context) {
         kept = TD_MIN(kept, context - call->max_tokens);
     }
-    const td_status status = keep_input(task, &prompt, (size_t)TD_MIN(kept, context), error);
+    const td_status status =
+        td_generate_keep_input(task, &prompt, (size_t)TD_MIN(kept, context), error);
     td_prompt_free(&prompt, task);
     TD_TRY(status);
 
@@ -153,12 +156,11 @@ static td_status charge_long_text(td_task *task)
     return TD_OK;
 }
 
-static td_status prepare(td_task *task, td_error *error)
+td_status td_generate_start(td_task *task, td_error *error)
 {
     const td_generate *call = &task->job->generate;
 
     TD_TRY(td_check_stops(task->model, call, error));
-    TD_TRY(read_prompt(task, error));
     TD_TRY(choose_seed(&task->result.seed, call->seed, error));
     task->generate.sampling = sampling_for(task);
     TD_TRY(td_read_biases(task, error));
@@ -181,6 +183,12 @@ static td_status prepare(td_task *task, td_error *error)
     // The last token is sampled, but never run.
     task->longest_sequence = max_tokens > 0 ? (int)(task->input_count + max_tokens - 1) : 0;
     return TD_OK;
+}
+
+static td_status prepare(td_task *task, td_error *error)
+{
+    TD_TRY(read_prompt(task, error));
+    return td_generate_start(task, error);
 }
 
 static bool next_sequence(td_task *task)

@@ -131,7 +131,10 @@ static td_status fill_slot(td_worker *worker, td_sequence *sequence)
     memcpy(slot.tokens, sequence->tokens, sequence->known * sizeof(int32_t));
     task->kind->fill_slot(task, slot);
     task->started = true;
-    worker->gauges.cached_tokens += sequence->was_preempted ? 0 : sequence->cached;
+    if (!sequence->was_preempted) {
+        task->result.cached_tokens += (size_t)sequence->cached;
+        worker->gauges.cached_tokens += sequence->cached;
+    }
     return worker->device->backend->admit(runner, sequence->slot, sequence->known,
                                           &worker->failure);
 }

@@ -106,6 +106,7 @@ static void pack_generate(td_record *fields, const td_job *job)
         [TD_FINISH_LENGTH] = "length",
         [TD_FINISH_EOS] = "eos",
         [TD_FINISH_STOP] = "stop",
+        [TD_FINISH_TOOL_CALLS] = "tool_calls",
     };
 
     pack_generated(fields, job, 0, 0);
@@ -215,6 +216,7 @@ void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
         td_pack_text(td_pack_key(&fields, "text"), job->result.text);
         break;
     case TD_JOB_GENERATE:
+    case TD_JOB_CHAT:
         fields = td_pack_record(out);
         pack_generate(&fields, job);
         break;
