@@ -1,6 +1,8 @@
 // UTF-8 validation, by the Unicode standard's table of well-formed byte sequences.
 #include "proto/core/utf8.h"
 
+#include <string.h>
+
 td_utf8_kind td_utf8_next(const char *text, size_t size, size_t *length)
 {
     const uint8_t lead = (uint8_t)text[0];
@@ -32,12 +34,25 @@ td_utf8_kind td_utf8_next(const char *text, size_t size, size_t *length)
     return TD_UTF8_VALID;
 }
 
+static bool is_ascii_word(const char *text)
+{
+    uint64_t word;
+
+    memcpy(&word, text, sizeof word);
+    return (word & 0x8080808080808080) == 0;
+}
+
 size_t td_utf8_valid_prefix(const char *text, size_t size)
 {
     size_t at = 0;
     size_t length;
 
-    while (at < size && td_utf8_next(text + at, size - at, &length) == TD_UTF8_VALID) {
+    while (at < size) {
+        if (size - at >= sizeof(uint64_t) && is_ascii_word(text + at)) {
+            length = sizeof(uint64_t);
+        } else if (td_utf8_next(text + at, size - at, &length) != TD_UTF8_VALID) {
+            break;
+        }
         at += length;
     }
     return at;
@@ -51,6 +66,18 @@ uint32_t td_utf8_code_point(const char *text, size_t length)
         code = code << 6 | ((uint8_t)text[i] & 0x3F);
     }
     return code;
+}
+
+size_t td_utf8_encode(char *out, uint32_t code)
+{
+    static const uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
+    const size_t last = (size_t)(code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+
+    for (size_t i = last; i > 0; i--, code >>= 6) {
+        out[i] = (char)(0x80 | (code & 0x3F));
+    }
+    out[0] = (char)(leads[last] | code);
+    return last + 1;
 }
 
 bool td_utf8_is_control(const char *text, size_t length)

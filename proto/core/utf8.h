@@ -21,6 +21,9 @@ size_t td_utf8_valid_prefix(const char *text, size_t size);
 
 uint32_t td_utf8_code_point(const char *text, size_t length); // of a valid character
 
+// Writes a code point, in up to four bytes, and returns their number.
+size_t td_utf8_encode(char *out, uint32_t code);
+
 // Whether a valid character could break a line, drive a terminal or turn the text's direction.
 bool td_utf8_is_control(const char *text, size_t length);
 

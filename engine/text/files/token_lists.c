@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "engine/text/files/json_cursor.h"
 #include "proto/core/alloc.h"
 #include "proto/core/json.h"
+#include "proto/core/json_cursor.h"
 #include "proto/core/utf8.h"
 
 static td_status fail_syntax(td_error *error)

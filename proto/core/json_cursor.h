@@ -1,6 +1,6 @@
 // Steps through JSON without building values. Each function first passes over white space.
-#ifndef TD_TEXT_FILES_JSON_CURSOR_H
-#define TD_TEXT_FILES_JSON_CURSOR_H
+#ifndef TD_CORE_JSON_CURSOR_H
+#define TD_CORE_JSON_CURSOR_H
 
 #include "proto/core/base.h"
 

@@ -1,9 +1,8 @@
 // Reads JSON's strings, counts and brackets.
-#include "engine/text/files/json_cursor.h"
+#include "proto/core/json_cursor.h"
 
 #include <ctype.h>
 #include <string.h>
-#include <utf8proc.h>
 
 #include "proto/core/utf8.h"
 
@@ -89,7 +88,7 @@ bool td_cursor_string(char *out, size_t *size, td_json_cursor *cursor)
         if (code < 0) {
             return false;
         }
-        length += (size_t)utf8proc_encode_char(code, (uint8_t *)out + length);
+        length += td_utf8_encode(out + length, (uint32_t)code);
         at = cursor->at;
     }
     return false;
