@@ -268,7 +268,7 @@ const td_option td_option_table[] = {
      .help = "one message before auth, where a token is set"},
     {LIMIT(max_http_body_size), .placeholder = "SIZE", .set = set_size, .min = 1024, .max = 1 << 30,
      .fallback = "16MiB", .help = "the body of one HTTP request"},
-    {LIMIT(max_nesting), COUNT(5, TD_FRAME_MAX_NESTING), .fallback = "16",
+    {LIMIT(max_nesting), COUNT(5, TD_FRAME_MAX_NESTING), .fallback = "32",
      .help = "lists and maps inside each other"},
     {LIMIT(max_values), COUNT(16, UINT32_MAX), .fallback = "4000000",
      .help = "values in one message"},

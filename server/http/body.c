@@ -108,12 +108,9 @@ static msgpack_object map_value(room *left, json_t *json)
 
     for (void *at = json_object_iter(json); at; at = json_object_iter_next(json, at)) {
         const char *key = json_object_iter_key(at);
-        json_t *value = json_object_iter_value(at);
 
-        if (!json_is_null(value)) {
-            pairs[count].key = text_value(left, key, strlen(key));
-            pairs[count++].val = convert(left, value);
-        }
+        pairs[count].key = text_value(left, key, strlen(key));
+        pairs[count++].val = convert(left, json_object_iter_value(at));
     }
     return (msgpack_object){MSGPACK_OBJECT_MAP, .via.map = {count, pairs}};
 }

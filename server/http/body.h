@@ -23,7 +23,7 @@ td_status td_body_add(td_body *body, td_text piece, const td_limits *limits, td_
 // About the most that it will take while it is parsed.
 uint64_t td_body_memory(const td_body *body);
 
-// Gives a map that lies wholly in the arena, without the fields that are null. On any thread.
+// Gives a map that lies wholly in the arena. On any thread.
 td_status td_body_parse(msgpack_object *map, const td_body *body, td_arena *arena, td_error *error);
 
 #endif

@@ -32,12 +32,13 @@ unsigned td_http_status_of(td_status status)
     return failures[status].status;
 }
 
-void td_write_failure(td_buffer *out, const td_error *error)
+void td_write_failure(td_buffer *out, const td_error *error, td_text field)
 {
     td_write(out, "{\"error\":{\"message\":");
     td_write_string(out, td_text_of(error->message));
-    td_write_format(out, ",\"type\":\"%s\",\"param\":null,\"code\":\"%s\"}}",
-                    failures[error->status].type, td_status_name(error->status));
+    td_write_format(out, ",\"type\":\"%s\",\"param\":", failures[error->status].type);
+    td_write_string_or_null(out, field);
+    td_write_format(out, ",\"code\":\"%s\"}}", td_status_name(error->status));
 }
 
 // The close that follows is a reset if a request has arrived, so the client needs the body's length
@@ -50,7 +51,7 @@ void td_send_http_refusal(td_calls *calls, int descriptor, const td_error *error
 
     td_log_as(TD_LOG_WARNING, "refused %s: %s", td_peer_text(descriptor).text, error->message);
     calls->errors[error->status]++;
-    td_write_failure(&body, error);
+    td_write_failure(&body, error, (td_text){0});
     td_write_format(&response,
                     "HTTP/1.1 %u %s\r\nConnection: close\r\n"
                     "Content-Type: application/json\r\nContent-Length: %zu\r\n\r\n",

@@ -3,8 +3,10 @@
 #include "server/http/handler.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "proto/core/alloc.h"
+#include "proto/wire/message.h"
 #include "server/arena.h"
 #include "server/call.h"
 #include "server/http/access.h"
@@ -61,6 +63,19 @@ static td_status check_method(td_http_request *request, const char *method, td_e
     return TD_OK;
 }
 
+static td_status check_encoding(td_http_request *request, td_error *error)
+{
+    const char *encoding = td_header(request->peer, MHD_HTTP_HEADER_CONTENT_ENCODING);
+
+    if (encoding && *encoding && strcasecmp(encoding, "identity") != 0) {
+        request->http_status = MHD_HTTP_UNSUPPORTED_MEDIA_TYPE;
+        return td_fail(error, TD_UNSUPPORTED,
+                       "the body has the Content-Encoding '%.*s'; send it without compression",
+                       TD_QUOTED(td_text_of(encoding)));
+    }
+    return TD_OK;
+}
+
 // The name points into the library's memory, which lasts until the route has started.
 static void take_model_name(td_http_request *request, td_text rest_of_path)
 {
@@ -83,6 +98,7 @@ static td_status admit(td_http_request *request, const char *path, const char *m
     }
     TD_TRY(found);
     TD_TRY(check_method(request, method, error));
+    TD_TRY(check_encoding(request, error));
     take_model_name(request, rest);
     if (td_body_check_size(declared_size(request->peer), request->server->calls.limits, error)) {
         request->http_status = MHD_HTTP_CONTENT_TOO_LARGE;
@@ -144,15 +160,13 @@ static enum MHD_Result receive(td_http_request *request, td_text piece)
 // On any thread, as nothing else touches the body, the arena or the state meanwhile.
 static td_status read_body(td_http_request *request, td_error *error)
 {
-    msgpack_object map;
-
     request->state = td_arena_alloc(&request->arena, 1, request->route->state_size);
     if (!request->state) {
         return td_fail_memory(error);
     }
-    TD_TRY(td_body_parse(&map, &request->body, &request->arena, error));
+    TD_TRY(td_body_parse(&request->fields, &request->body, &request->arena, error));
     td_buffer_free(&request->body.bytes);
-    return request->route->read(request, &map, error);
+    return request->route->read(request, &request->fields, error);
 }
 
 static td_status start_route(td_http_request *request, td_error *error)

@@ -4,12 +4,6 @@
 #include "proto/core/alloc.h"
 #include "server/deferred_free.h"
 
-td_status td_http_read_params(void *target, td_http_request *request, const td_signature *signature,
-                              const msgpack_object *map, td_error *error)
-{
-    return td_params_read(target, &(td_reading){.arena = &request->arena}, signature, map, error);
-}
-
 void td_http_count_received(td_http_request *request, uint64_t memory)
 {
     request->server->http.receive_memory += memory - request->receive_memory;

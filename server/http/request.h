@@ -4,7 +4,6 @@
 
 #include "server/http/body.h"
 #include "server/http/peer.h"
-#include "server/params/signature.h"
 #include "server/state.h"
 
 typedef struct td_http_request td_http_request;
@@ -15,6 +14,12 @@ typedef enum {
     TD_WROTE_ALL,
 } td_written;
 
+// An argument of a job, and a field that stands for it in a route.
+typedef struct {
+    const char *argument;
+    const char *field;
+} td_field_alias;
+
 // Only `write` is needed. Once a request has failed, no function of its route is called again.
 typedef struct {
     const char *method;
@@ -22,6 +27,7 @@ typedef struct {
     const char *content_type; // else JSON
     bool needs_no_token;
     size_t state_size;
+    const td_field_alias *aliases; // for messages. An empty row ends them
 
     // Reads the body into `request->state`, which starts zeroed. On any thread.
     td_status (*read)(td_http_request *request, const msgpack_object *body, td_error *error);
@@ -58,6 +64,7 @@ struct td_http_request {
     td_error error;
 
     td_body body;
+    msgpack_object fields; // nil until the body is parsed
     uint64_t received;
     uv_work_t parse;
     td_error parse_error;
@@ -72,10 +79,6 @@ struct td_http_request {
     bool has_headers;
     bool is_written;
 };
-
-// Reads a map of arguments as an RPC method does.
-td_status td_http_read_params(void *target, td_http_request *request, const td_signature *signature,
-                              const msgpack_object *map, td_error *error);
 
 // These set the request's part of each total.
 void td_http_count_received(td_http_request *request, uint64_t memory);

@@ -2,6 +2,7 @@
 #include "server/http/response.h"
 
 #include "server/http/failure.h"
+#include "server/http/fields.h"
 #include "server/log.h"
 
 enum {
@@ -15,10 +16,12 @@ static bool is_streaming(const td_http_request *request)
 
 static td_written write_failure(td_http_request *request)
 {
+    const td_text field = td_field_at_fault(request);
+
     if (is_streaming(request)) {
         td_write(&request->out, "data: ");
     }
-    td_write_failure(&request->out, &request->error);
+    td_write_failure(&request->out, &request->error, field);
     td_write(&request->out, is_streaming(request) ? "\n\n" : "\n");
     return TD_WROTE_ALL;
 }
@@ -102,6 +105,7 @@ static bool add_headers(struct MHD_Response *response, const td_http_request *re
         {"X-Accel-Buffering", request->sends_events ? "no" : NULL}, // for nginx
         {"Connection", closes ? "close" : NULL},
         {"WWW-Authenticate", status == MHD_HTTP_UNAUTHORIZED ? "Bearer" : NULL},
+        {"Accept-Encoding", status == MHD_HTTP_UNSUPPORTED_MEDIA_TYPE ? "identity" : NULL},
         {"Allow", status == MHD_HTTP_METHOD_NOT_ALLOWED ? request->route->method : NULL},
     };
     bool added = true;

@@ -21,4 +21,13 @@ static inline void td_write_comma(td_buffer *out)
     td_buffer_append(out, ",", !is_first);
 }
 
+static inline void td_write_string_or_null(td_buffer *out, td_text text)
+{
+    if (text.data) {
+        td_write_string(out, text);
+    } else {
+        td_write(out, "null");
+    }
+}
+
 #endif

@@ -130,6 +130,7 @@ typedef struct {
     td_arena *arena;
     const td_regions *regions;
     int max_rank;
+    bool takes_whole_reals; // as integers, since JSON has only one kind of number
 } td_reading;
 
 // A value on its way into a field.

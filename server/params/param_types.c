@@ -65,6 +65,21 @@ static bool is_in_range(const td_param *param, double number)
     return (param->above_min ? number > param->min : number >= param->min) && number <= param->max;
 }
 
+static bool to_integer(int64_t *number, const msgpack_object *value, const td_reading *reading)
+{
+    double real;
+
+    if (td_value_int(number, value)) {
+        return true;
+    }
+    if (!reading->takes_whole_reals || !td_value_real(&real, value) || real != trunc(real) ||
+        fabs(real) > 0x1p53) {
+        return false;
+    }
+    *number = (int64_t)real;
+    return true;
+}
+
 static td_status read_bool(const td_argument *argument, td_error *error)
 {
     if (argument->value->type != MSGPACK_OBJECT_BOOLEAN) {
@@ -87,7 +102,7 @@ static td_status read_int(const td_argument *argument, td_error *error)
 {
     int64_t *number = argument->field;
 
-    if (!td_value_int(number, argument->value)) {
+    if (!to_integer(number, argument->value, argument->reading)) {
         return refuse(argument, "a 64-bit signed integer", error);
     }
     return is_in_range(argument->param, (double)*number)
@@ -240,7 +255,7 @@ static td_status read_ints(const td_argument *argument, td_error *error)
     TD_TRY(make_list(&room, argument, count, sizeof(int64_t), error));
     int64_t *items = room;
     for (size_t i = 0; i < count; i++) {
-        if (!td_value_int(&items[i], &values[i])) {
+        if (!to_integer(&items[i], &values[i], argument->reading)) {
             return is_list ? refuse_item(argument, i, &values[i], "a 64-bit signed integer", error)
                            : refuse(argument, "a list of integers", error);
         }
@@ -250,9 +265,15 @@ static td_status read_ints(const td_argument *argument, td_error *error)
 }
 
 // The engine holds ids to the model's vocabulary.
-static bool is_token_id(const msgpack_object *value)
+static bool to_token_id(int32_t *id, const msgpack_object *value, const td_reading *reading)
 {
-    return value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && value->via.u64 <= INT32_MAX;
+    int64_t number;
+
+    if (!to_integer(&number, value, reading) || number < 0 || number > INT32_MAX) {
+        return false;
+    }
+    *id = (int32_t)number;
+    return true;
 }
 
 static td_status read_ids(td_tokens *tokens, const td_argument *argument, td_error *error)
@@ -263,10 +284,9 @@ static td_status read_ids(td_tokens *tokens, const td_argument *argument, td_err
     TD_TRY(make_list(&room, argument, list.size, sizeof(int32_t), error));
     int32_t *ids = room;
     for (size_t i = 0; i < list.size; i++) {
-        if (!is_token_id(&list.ptr[i])) {
+        if (!to_token_id(&ids[i], &list.ptr[i], argument->reading)) {
             return refuse_item(argument, i, &list.ptr[i], "a token id", error);
         }
-        ids[i] = (int32_t)list.ptr[i].via.u64;
     }
     *tokens = (td_tokens){ids, list.size};
     return TD_OK;
@@ -304,13 +324,13 @@ static td_status read_token_value(td_token_value *item, const td_argument *argum
     }
     const msgpack_object *id = &pair->via.array.ptr[0];
     const msgpack_object *value = &pair->via.array.ptr[1];
-    if (!is_token_id(id)) {
+    if (!to_token_id(&item->id, id, argument->reading)) {
         return refuse_item(argument, index, id, "a token id", error);
     }
     if (!td_value_real(&number, value) || !(fabs(number) <= FLT_MAX || number == -INFINITY)) {
         return refuse_item(argument, index, value, "a number that fits f32, or -inf", error);
     }
-    *item = (td_token_value){(int32_t)id->via.u64, (float)number};
+    item->value = (float)number;
     return TD_OK;
 }
 

@@ -31,7 +31,7 @@ static td_status refuse_unknown(const td_signature *signature, td_text name, td_
         used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "",
                                  param->name);
     }
-    return td_fail(error, TD_INVALID_ARGUMENT, "unknown argument '%.*s'; the method takes %s",
+    return td_fail(error, TD_INVALID_ARGUMENT, TD_UNKNOWN_ARGUMENT "%.*s'; the method takes %s",
                    TD_QUOTED(name), known);
 }
 

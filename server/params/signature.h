@@ -4,6 +4,8 @@
 
 #include "server/params/param.h"
 
+#define TD_UNKNOWN_ARGUMENT "unknown argument '" // how the refusal of one begins
+
 // The parameters of one struct, which lies at `offset` in the target.
 typedef struct {
     const td_param *rows;
@@ -13,7 +15,7 @@ typedef struct {
 
 // All that a method takes: at most 64 parameters.
 typedef struct {
-    td_param_table tables[4];
+    td_param_table tables[8];
 } td_signature;
 
 // clang-format off

@@ -217,7 +217,7 @@ def test_a_stream_is_never_obfuscated(web):
         ({"n": 0}, 400, "from 1 to 128"),
         ({"logprobs": 21}, 400, "from 0 to 20"),
         ({"logprobs": True}, 400, "logprobs is a boolean"),
-        ({"seed": 1.5}, 400, "seed is a real number"),
+        ({"seed": 1.5}, 400, "seed is 1.5"),
         ({"logit_bias": [1]}, 400, "logit_bias is a list"),
         ({"logit_bias": {"the": 1}}, 400, "the key 'the'"),
         ({"logit_bias": {"9" * 30: 1}}, 400, "expected a token id"),

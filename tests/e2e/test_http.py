@@ -1,5 +1,6 @@
 """HTTP as a transport: routes, bodies, limits and the ends of a request."""
 
+import gzip
 import json
 import signal
 import socket
@@ -149,6 +150,49 @@ def test_a_body_as_an_editor_saves_it_or_in_chunks(web):
     assert web.post("/tokenize", (bytes([byte]) for byte in body)).result == expected
 
 
+def test_a_compressed_body_is_refused_for_its_encoding(web):
+    refused = web.post("/tokenize", gzip.compress(b'{"prompt": "a"}'), {"Content-Encoding": "gzip"})
+
+    assert refused.failure[:2] == (415, "unsupported")
+    assert "Content-Encoding 'gzip'" in refused.failure[2]
+    assert refused.headers["Accept-Encoding"] == "identity"
+    assert web.post("/tokenize", {"prompt": "a"}, {"Content-Encoding": "identity"}).status == 200
+
+
+def test_a_whole_real_number_is_an_integer(web):
+    integers = {"max_tokens": 2, "n": 2, "seed": -7, "top_k": 5, "logprobs": 0}
+    reals = {name: float(value) for name, value in integers.items()}
+    got = web.complete(prompt=[5.0, 6.0], **reals).result["choices"]
+
+    assert [c["text"] for c in got] == [
+        c["text"] for c in web.complete(prompt=[5, 6], **integers).result["choices"]
+    ]
+    assert "max_tokens is 2.5" in web.complete(max_tokens=2.5).failure[2]
+    assert web.complete(max_tokens=1e30).status == 400
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "param"),
+    [
+        ("/v1/completions", {"top_p": 2}, "top_p"),
+        ("/v1/completions", {"unheard_of": 1}, "unheard_of"),
+        ("/v1/completions", {"model": "other"}, "model"),
+        ("/v1/completions", {"stop": ["a", 1]}, "stop[1]"),
+        ("/v1/completions", {"prompt": [[1], [1] * 999]}, "prompt"),
+        ("/v1/completions", {"logit_bias": {"601": 1}}, "logit_bias"),
+        ("/v1/completions", {"stream_options": {"x": 1}}, "stream_options"),
+        ("/v1/completions", {"suffix": "x"}, "suffix"),
+        ("/v1/completions", {"min_tokens": 99}, "min_tokens"),
+        ("/v1/completions", b"{", None),
+        ("/tokenize", {}, "prompt"),
+        ("/detokenize", {"tokens": [601]}, "tokens"),
+        ("/nowhere", {"model": "tiny"}, None),
+    ],
+)
+def test_an_error_names_its_field(web, path, fields, param):
+    assert web.post(path, fields).json["error"]["param"] == param
+
+
 def test_each_limit_on_a_body_is_named(start):
     daemon = start("--max-http-body-size", "1M", "--max-values", 100, "--max-receive-memory", "5M")
     large = b" " * (3 << 20)
@@ -157,7 +201,7 @@ def test_each_limit_on_a_body_is_named(start):
         for body, limit in [
             (large, "max_http_body_size"),
             (iter([large]), "max_http_body_size"),
-            (b"[" * 17, "max_nesting"),
+            (b"[" * 33, "max_nesting"),
             ({"tokens": [1] * 100}, "max_values"),
         ]:
             status, code, message = web.post("/detokenize", body).failure

@@ -32,7 +32,7 @@ def test_info_lists_the_limits(client, strict):
     defaults = {
         "max_message_size": 1 << 30,
         "max_auth_message_size": 4096,
-        "max_nesting": 16,
+        "max_nesting": 32,
         "max_values": 4_000_000,
         "max_connections": 4096,
         "max_open_calls": 4096,
@@ -49,7 +49,7 @@ def test_info_lists_the_limits(client, strict):
         (b"\xdb\x40\x00\x00\x00", "max_message_size"),
         (b"\xdd\xff\xff\xff\xff", "max_values"),
         (b"\xdf\x00\x20\x00\x00", "max_values"),
-        (b"\x91" * 16, "max_nesting"),
+        (b"\x91" * 32, "max_nesting"),
     ],
 )
 def test_a_header_is_enough_for_a_refusal(daemon, params, limit):

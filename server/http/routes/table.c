@@ -3,7 +3,7 @@
 
 #include "proto/wire/message.h"
 #include "server/http/calls.h"
-#include "server/http/routes/completion.h"
+#include "server/http/routes/generation/completion.h"
 #include "server/http/routes/metrics.h"
 #include "server/http/routes/tokenizer.h"
 #include "server/http/write.h"

@@ -4,6 +4,7 @@
 #include "proto/core/json_string.h"
 #include "proto/core/utf8.h"
 #include "server/http/calls.h"
+#include "server/http/fields.h"
 #include "server/params/shared_params.h"
 
 enum {
@@ -29,13 +30,13 @@ static const td_param tokenize_params[] = {
 static td_status read_tokenize(td_http_request *request, const msgpack_object *body,
                                td_error *error)
 {
-    static const td_signature signature = {{
-        TD_TABLE(td_job_params, offsetof(conversion, spec.job)),
-        TD_TABLE(tokenize_params, 0),
-    }};
+    static const td_fields fields = {.signature = {{
+                                         TD_TABLE(td_job_params, offsetof(conversion, spec.job)),
+                                         TD_TABLE(tokenize_params, 0),
+                                     }}};
     conversion *self = request->state;
 
-    TD_TRY(td_http_read_params(self, request, &signature, body, error));
+    TD_TRY(td_read_fields(self, request, &fields, body, error));
     self->spec.job.kind = TD_JOB_TOKENIZE;
     self->spec.job.tokenize = (td_tokenize){self->prompt, self->special, self->add_special_tokens};
     return TD_OK;
@@ -44,14 +45,15 @@ static td_status read_tokenize(td_http_request *request, const msgpack_object *b
 static td_status read_detokenize(td_http_request *request, const msgpack_object *body,
                                  td_error *error)
 {
-    static const td_signature signature = {{
-        TD_TABLE(td_job_params, offsetof(conversion, spec.job)),
-        TD_TABLE(td_detokenize_params, offsetof(conversion, spec.job.detokenize)),
-    }};
+    static const td_fields fields = {
+        .signature = {{
+            TD_TABLE(td_job_params, offsetof(conversion, spec.job)),
+            TD_TABLE(td_detokenize_params, offsetof(conversion, spec.job.detokenize)),
+        }}};
     conversion *self = request->state;
 
     self->spec.job.kind = TD_JOB_DETOKENIZE;
-    return td_http_read_params(self, request, &signature, body, error);
+    return td_read_fields(self, request, &fields, body, error);
 }
 
 static td_status start(td_http_request *request, td_error *error)

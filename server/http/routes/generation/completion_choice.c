@@ -1,5 +1,5 @@
 // Writes one choice of a completion: its text, and its log-probabilities in OpenAI's four lists.
-#include "server/http/routes/choice.h"
+#include "server/http/routes/generation/completion_choice.h"
 
 #include "proto/core/utf8.h"
 #include "server/http/write.h"
@@ -212,41 +212,21 @@ static void write_echo(td_buffer *out, const td_choice *choice, const td_served 
     td_buffer_free(&joined);
 }
 
-static void write_ids(td_buffer *out, const td_call *call)
+void td_write_completion_gain(td_buffer *out, const td_http_request *request, td_choice *choice)
 {
-    td_write(out, ",\"token_ids\":[");
-    for (size_t i = call->sent_tokens; i < call->spec.job.result.count; i++) {
-        td_write_comma(out);
-        td_write_format(out, "%d", call->spec.job.result.tokens[i]);
-    }
-    td_write(out, "]");
-}
+    const td_generation *self = request->state;
+    const td_call *call = choice->call;
+    const td_text text = call->spec.job.result.text;
 
-void td_write_choice(td_buffer *out, const td_completion *self, td_choice *choice,
-                     const td_served *model)
-{
-    td_call *call = choice->call;
-    const td_job *job = &call->spec.job;
-    const td_text text = job->result.text;
-    const char *reason = job->result.finish_reason == TD_FINISH_LENGTH ? "\"length\"" : "\"stop\"";
-
-    td_write_format(out, "{\"index\":%td,\"text\":\"", choice - self->choices);
+    td_write(out, "\"text\":\"");
     if (self->echo && !choice->has_begun) {
-        write_echo(out, choice, model);
+        write_echo(out, choice, request->model);
     }
     td_write_escaped(out, (td_text){text.data + call->sent_text, text.size - call->sent_text});
     td_write(out, "\",\"logprobs\":");
-    if (job->generate.logprobs) {
-        write_logprobs(out, choice, model);
+    if (call->spec.job.generate.logprobs) {
+        write_logprobs(out, choice, request->model);
     } else {
         td_write(out, "null");
     }
-    if (self->return_token_ids) {
-        write_ids(out, call);
-    }
-    td_write_format(out, ",\"finish_reason\":%s}", job->finished ? reason : "null");
-
-    choice->has_begun = true;
-    call->sent_tokens = job->result.count;
-    call->sent_text = text.size;
 }

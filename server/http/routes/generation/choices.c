@@ -1,0 +1,126 @@
+// Frames the choices of a request.
+#include "server/http/routes/generation/choices.h"
+
+#include "server/http/write.h"
+
+static void write_head(td_buffer *out, const td_http_request *request, const td_choices_form *form)
+{
+    const td_generation *self = request->state;
+
+    td_write_format(
+        out, "{\"id\":\"%s-%s\",\"object\":\"%s\",\"created\":%lld,\"model\":", form->id_prefix,
+        self->id, request->sends_events ? form->event_object : form->object, self->created);
+    td_write_string(out, td_text_of(td_served_info(request->model).name));
+    td_write(out, ",\"choices\":[");
+}
+
+static void write_usage(td_buffer *out, const td_generation *self)
+{
+    const td_usage *usage = &self->usage;
+
+    td_write_format(out,
+                    ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
+                    "\"total_tokens\":%zu}",
+                    usage->prompt_tokens, usage->completion_tokens,
+                    usage->prompt_tokens + usage->completion_tokens);
+}
+
+static void write_ids(td_buffer *out, const td_call *call)
+{
+    td_write(out, ",\"token_ids\":[");
+    for (size_t i = call->sent_tokens; i < call->spec.job.result.count; i++) {
+        td_write_comma(out);
+        td_write_format(out, "%d", call->spec.job.result.tokens[i]);
+    }
+    td_write(out, "]");
+}
+
+static const char *finish_reason(const td_job *job)
+{
+    if (!job->finished) {
+        return "null";
+    }
+    return job->result.finish_reason == TD_FINISH_LENGTH ? "\"length\"" : "\"stop\"";
+}
+
+static void write_choice(td_buffer *out, td_http_request *request, td_choice *choice,
+                         const td_choices_form *form)
+{
+    const td_generation *self = request->state;
+
+    td_write_format(out, "{\"index\":%td,", choice - self->choices);
+    form->write_gain(out, request, choice);
+    if (self->return_token_ids) {
+        write_ids(out, choice->call);
+    }
+    td_write_format(out, ",\"finish_reason\":%s}", finish_reason(&choice->call->spec.job));
+    td_generation_advance(request, choice);
+}
+
+static void write_in_object(td_buffer *out, td_http_request *request, td_choice *choice,
+                            const td_choices_form *form)
+{
+    const td_generation *self = request->state;
+
+    if (self->choices_written == 0) {
+        write_head(out, request, form);
+    } else {
+        td_write(out, ",");
+    }
+    write_choice(out, request, choice, form);
+    if (self->choices_written == self->choice_count) {
+        td_write(out, "]");
+        write_usage(out, self);
+        td_write(out, "}\n");
+    }
+}
+
+// With no choice, it is the event that only gives the usage.
+static void write_event(td_buffer *out, td_http_request *request, td_choice *choice,
+                        const td_choices_form *form)
+{
+    const td_generation *self = request->state;
+
+    td_write(out, "data: ");
+    write_head(out, request, form);
+    if (choice) {
+        write_choice(out, request, choice, form);
+    }
+    td_write(out, "]");
+    if (!choice || self->continuous_usage_stats) {
+        write_usage(out, self);
+    } else if (self->include_usage) {
+        td_write(out, ",\"usage\":null");
+    }
+    td_write(out, "}\n\n");
+}
+
+static void write_in_stream(td_buffer *out, td_http_request *request, td_choice *choice,
+                            const td_choices_form *form)
+{
+    const td_generation *self = request->state;
+
+    write_event(out, request, choice, form);
+    if (self->choices_written == self->choice_count) {
+        if (self->include_usage) {
+            write_event(out, request, NULL, form);
+        }
+        td_write(out, "data: [DONE]\n\n");
+    }
+}
+
+td_written td_write_choices(td_buffer *out, td_http_request *request, const td_choices_form *form)
+{
+    td_generation *self = request->state;
+    td_choice *choice = td_generation_next(self);
+
+    if (!choice) {
+        return TD_WROTE_NOTHING;
+    }
+    if (request->sends_events) {
+        write_in_stream(out, request, choice, form);
+    } else {
+        write_in_object(out, request, choice, form);
+    }
+    return self->choices_written == self->choice_count ? TD_WROTE_ALL : TD_WROTE_PART;
+}

@@ -1,0 +1,45 @@
+// The fields that several routes take to generate text. What OpenAI spells as RPC does comes from
+// RPC's own tables.
+#ifndef TD_SERVER_HTTP_ROUTES_SETTINGS_H
+#define TD_SERVER_HTTP_ROUTES_SETTINGS_H
+
+#include "server/http/fields.h"
+#include "server/params/shared_params.h"
+
+#define TD_NOT_GIVEN (-2) // the fallback of an integer, below every range here
+#define TD_MOST_CHOICES 128
+#define TD_MOST_LOGPROBS 20
+
+// By the names that clients use.
+typedef struct {
+    td_call_spec spec;
+
+    int64_t top_k;
+    msgpack_object logit_bias;
+    msgpack_object seed;
+    bool stream;
+    msgpack_object stream_options;
+    td_text prompt_cache_key;
+
+    // Those of the routes that have choices.
+    int64_t max_tokens;
+    int64_t max_completion_tokens;
+    int64_t n;
+    bool return_token_ids;
+} td_settings;
+
+extern const td_param td_settings_params[6];
+extern const td_param td_choices_params[4];
+
+// The tables for a struct that starts with a td_settings, without td_choices_params.
+#define TD_SETTINGS_TABLES                                                                         \
+    TD_TABLE(td_job_params, offsetof(td_settings, spec.job)), TD_TABLE(td_settings_params, 0),     \
+        TD_TABLE(td_sampling_params, offsetof(td_settings, spec.job.generate)),                    \
+        TD_TABLE(td_call_params, offsetof(td_settings, spec))
+
+extern const td_unused_field td_unused_openai_fields[];
+
+// Fills the first part of the request's td_generation, but for its prompts. On any thread.
+td_status td_apply_settings(td_http_request *request, const td_settings *given, td_error *error);
+
+#endif
