@@ -39,7 +39,8 @@ struct td_backend {
     bool paces_steps; // a full step takes too long for a stream to wait for
     int default_slots;
     int default_rows;
-    double default_kv_share; // of the memory that the weights leave free
+    int default_encoder_rows; // 0 is default_rows
+    double default_kv_share;  // of the memory that the weights leave free
     const td_lane_backend *lane;
 
     td_status (*open)(td_device **device, int ordinal, int threads, td_error *error);
@@ -52,7 +53,7 @@ struct td_backend {
 
     // The model outlives the runner. `cancelled` is NULL while the engine opens, when the load has
     // the device to itself. Any later load must leave the steps their pace, and fails soon after
-    // the flag is set.
+    // the flag is set. An encoder's capacity has no pages, and at least a context's rows.
     td_status (*load)(td_runner **runner, td_device *device, const td_model *model,
                       td_capacity capacity, const atomic_bool *cancelled, td_error *error);
     void (*unload)(td_runner *runner);
@@ -72,6 +73,7 @@ struct td_backend {
     // and biases, its first `token_count` tokens, and their pages.
     td_status (*admit)(td_runner *runner, int slot, int token_count, td_error *error);
 
+    // `launch` has read the step when it returns.
     // `finish` waits for the runner's oldest step, whose results last until the next `launch`.
     // After any of these three has failed, the device runs nothing more.
     td_status (*launch)(td_runner *runner, const td_step *step, td_error *error);

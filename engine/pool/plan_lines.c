@@ -12,6 +12,10 @@ static const char *name_of(const td_step_op *op)
         return "add_branch";
     case TD_STEP_HEAD:
         return "head";
+    case TD_STEP_POOL:
+        return "pool";
+    case TD_STEP_DENSE:
+        return "dense";
     default:
         return op->source == TD_FROM_ATTENDED ? "attention_out"
                : op->source == TD_FROM_HIDDEN ? "mlp_down"

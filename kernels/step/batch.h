@@ -13,6 +13,12 @@ typedef struct {
     int rows; // of one step
 } td_capacity;
 
+// The most outputs of one step in a model that pools.
+TD_SHARED int td_most_vectors(td_capacity capacity)
+{
+    return TD_MIN(TD_MAX(capacity.slots, capacity.rows / 4), capacity.rows);
+}
+
 // One token of one sequence. All three are -1 in a row that only pads a step.
 typedef struct {
     int32_t slot;
@@ -45,6 +51,17 @@ typedef struct {
     int32_t greedy; // for a GPU: whether the output needs nothing but the id of the best logit
 } td_step_entry;
 
+// The same for an encoder, whose step has no decode rows, and an output for each text. The token
+// and the output are -1, and the counts 0, where an entry has none.
+typedef struct {
+    int32_t token;
+    int32_t position; // its row in the table of positions
+    int32_t type;
+    int32_t output; // the first row that it pools
+    td_tile tile;
+    td_tile text; // all the rows of this row's text, and so of a tile or an output that starts here
+} td_packed_entry;
+
 typedef struct {
     int rows;
     int decode_rows;   // leading rows that are each their sequence's only one
@@ -55,6 +72,7 @@ typedef struct {
 typedef struct {
     td_step_size size;
     td_step_entry *entries;
+    const td_packed_entry *packed; // an encoder's, in their place
 } td_step;
 
 // Of the model's distribution over the next token.
@@ -70,6 +88,10 @@ typedef struct {
     td_candidate *chosen; // the token, if it was sampled, and its log-probability, or else 0
     td_candidate *top;    // [outputs, TD_TOP_STRIDE], best first
     td_spread *stats;
+
+    // All that a model which pools gives: [outputs, vector_width], with no padding. The host cuts
+    // and normalizes each as it copies it out, since calls that share a step differ in that.
+    float *vectors;
 } td_step_results;
 
 #endif

@@ -31,6 +31,14 @@ typedef struct {
     int vocabulary;
     int sampled_vocabulary; // ids from here on are never sampled
     int max_biases;         // that one sequence can have
+
+    // A model that pools has no head. It gives a vector for each text, which is a classifier's
+    // scores if that is what it is.
+    int vector_width; // 0 in a model that has a head
+    int pooled_width; // the most that a vector has on its way through the dense ops
+
+    // An encoder's steps hold whole texts, packed one after another. It has no slots and no cache.
+    bool is_encoder;
 } td_model_shape;
 
 // A weight in a device's memory. A matrix is [outputs, inputs] in the model's dtype. Anything
@@ -51,24 +59,27 @@ typedef struct {
 //   query     [rows, heads, head stride]
 //   attended  [rows, heads * head_size]
 //   hidden    [rows, hidden_width]
+//   pooled    [outputs, pooled_width], in f32
 
 typedef enum {
-    TD_STEP_EMBED,      // residual = matrix[token] * scale + positions[position]
+    TD_STEP_EMBED,      // residual = matrix[token] * scale + positions[position] + types[type]
     TD_STEP_LINEAR,     // sink <- matrix * source + bias
-    TD_STEP_ATTENTION,  // attended = causal attention of the query over the layer's cache
+    TD_STEP_ATTENTION,  // attended = attention over the layer's cache, or over an encoder's text
     TD_STEP_ADD_BRANCH, // residual += norm(branch)
     TD_STEP_HEAD,       // logits = matrix * norm(residual), then a token, for each output row
+    TD_STEP_POOL,       // `width` columns of pooled = a pooling of each output's rows
+    TD_STEP_DENSE,      // pooled = activation(matrix * pooled + bias), where the matrix is f32
 } td_step_op_kind;
 
 typedef enum {
-    TD_FROM_RESIDUAL, // through the op's norm
+    TD_FROM_RESIDUAL, // through the op's norm, which is TD_NO_NORM in an encoder
     TD_FROM_ATTENDED,
     TD_FROM_HIDDEN,
 } td_source;
 
 typedef enum {
     TD_TO_QKV,      // the query, and the layer's cache
-    TD_TO_RAW,      // for an attention that rotates or norms its heads, and then stores them
+    TD_TO_RAW,      // for an encoder's attention, or one that rotates or norms its heads
     TD_TO_HIDDEN,   // through the op's activation
     TD_TO_RESIDUAL, // added to it
     TD_TO_BRANCH,
@@ -104,16 +115,45 @@ typedef struct {
     float scale; // of the columns that turn
 } td_rotary;
 
+// What an encoder adds to the score of a key that lies some rows after its query, or before it.
+typedef struct {
+    int reach;   // greater distances count as this. 0 is no bias
+    int buckets; // [2 * reach + 1]: for each distance from -reach on, its row of `biases`
+    int biases;  // [buckets, heads]
+} td_distance_bias;
+
+// Of the residual stream's rows, from an output's own to the end of its text.
+typedef enum {
+    TD_FIRST_ROW,
+    TD_LAST_ROW,
+    TD_MAX_OF_ROWS,
+    TD_MEAN_OF_ROWS,
+    TD_ROOT_MEAN_OF_ROWS,     // the sum, over the square root of the count
+    TD_WEIGHTED_MEAN_OF_ROWS, // row i of the text weighs i + 1
+} td_text_pooling;
+
+typedef enum {
+    TD_DENSE_IDENTITY,
+    TD_DENSE_TANH,
+    TD_DENSE_RELU,
+    TD_DENSE_GELU,
+} td_dense_activation;
+
 typedef struct {
     td_step_op_kind kind;
-    int layer; // 0 in the embedding and the head
+    int layer; // 0 in the embedding, and in all that follows the layers
     td_step_norm norm;
+
+    // In an encoder, after the embedding and after each sum: residual = post_norm(residual).
+    td_step_norm post_norm;
     int matrix;
     float scale; // of an embedding, or of attention scores
 
     // The embedding.
     bool has_positions;
     int positions;
+    bool has_types;
+    int types;
 
     // A linear op, and the head. The rows of a gated matrix alternate: hidden feature i is
     // activation(row 2i) * row 2i + 1.
@@ -129,9 +169,20 @@ typedef struct {
     td_step_norm key_norm;
     td_rotary rotary;
     int window; // the most positions that a query sees, its own included. 0 is all
+
+    // An encoder's attention has none of those. It reads `raw`, has a KV head for each query head,
+    // and shows each query every row of its text. Any other attention is causal.
+    td_distance_bias distance_bias;
+
+    // Pooling. A decoder has only TD_LAST_ROW, of the output's one row, through the op's norm.
+    td_text_pooling pooling;
+    int first_column;
+
+    // A dense op, which also has a matrix and may have a bias.
+    td_dense_activation dense_activation;
 } td_step_op;
 
-// Whether an attention op takes its heads from `raw`.
+// Whether a decoder's attention op takes its heads from `raw`.
 TD_SHARED bool td_reads_raw(const td_step_op *op)
 {
     return op->rotary.pairs > 0 || op->query_norm.kind != TD_NO_NORM;
@@ -141,6 +192,15 @@ TD_SHARED bool td_reads_raw(const td_step_op *op)
 TD_SHARED int td_window_start(int window, int position)
 {
     return window > 0 ? TD_MAX(position + 1 - window, 0) : 0;
+}
+
+// `distance` is the key's row less the query's. The bias is added after the score is scaled.
+TD_SHARED float td_bias_at(const float *buckets, const float *biases, int reach, int heads,
+                           int head, int distance)
+{
+    const int bucket = (int)buckets[TD_MIN(TD_MAX(distance, -reach), reach) + reach];
+
+    return biases[bucket * td_padded(heads) + head];
 }
 
 // These give the padded length of a row.

@@ -124,6 +124,9 @@ static td_status fill(td_cuda_runner *runner, const atomic_bool *cancelled, td_e
 {
     const td_model *model = runner->model;
 
+    if (model->shape.vector_width > 0) {
+        return td_fail(error, TD_UNSUPPORTED, "a GPU cannot run it. Use --device cpu");
+    }
     if (model->shape.width > TD_CUDA_MAX_WIDTH) {
         return td_fail(error, TD_UNSUPPORTED, "its width is %d, and a GPU takes up to %d",
                        model->shape.width, TD_CUDA_MAX_WIDTH);

@@ -88,6 +88,9 @@ void td_cpu_run_step_op(const td_cpu_call *call, float *logits)
     case TD_STEP_HEAD:
         head(call, logits);
         break;
+    case TD_STEP_POOL:
+    case TD_STEP_DENSE:
+        break;
     }
 }
 
