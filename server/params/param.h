@@ -53,6 +53,7 @@ typedef enum {
     TD_TYPE_SPANS,
     TD_TYPE_NODES,
     TD_TYPE_INTS,
+    TD_TYPE_JSON,  // any value, as JSON text
     TD_TYPE_VALUE, // as it came, for the method itself to read
 } td_param_type;
 
@@ -62,7 +63,7 @@ typedef struct {
     size_t offset;
     const char *help;
     bool required;
-    double fallback; // bool, int, real; any other that is not given stays zeroed
+    double fallback; // bool, int, real, where one below `min` says "none"; others stay zeroed
     double min;      // int, real
     double max;      // int, real; of a text's bytes, or of each one's in texts, where 0 is no limit
     bool above_min;  // real: `min` itself is refused
@@ -122,6 +123,8 @@ typedef struct {
     TD_PARAM(owner, member, TD_TYPE_NODES, td_nodes, __VA_ARGS__)
 #define TD_PARAM_INTS(owner, member, ...)                                                          \
     TD_PARAM(owner, member, TD_TYPE_INTS, td_integers, __VA_ARGS__)
+#define TD_PARAM_JSON(owner, member, ...)                                                          \
+    TD_PARAM(owner, member, TD_TYPE_JSON, td_text, __VA_ARGS__)
 #define TD_PARAM_VALUE(owner, member, ...)                                                         \
     TD_PARAM(owner, member, TD_TYPE_VALUE, msgpack_object, __VA_ARGS__)
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "proto/wire/message.h"
+#include "server/params/json_text.h"
 #include "server/params/tensor_types.h"
 
 typedef struct {
@@ -382,5 +383,6 @@ const td_param_reader td_param_readers[] = {
     [TD_TYPE_SPANS] = {"optional_spans", td_read_spans},
     [TD_TYPE_NODES] = {"nodes", td_read_nodes},
     [TD_TYPE_INTS] = {"ints", read_ints},
+    [TD_TYPE_JSON] = {"json", td_read_json},
     [TD_TYPE_VALUE] = {"any", read_value},
 };

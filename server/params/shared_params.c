@@ -22,15 +22,25 @@ static const char *const truncate_choices[] = {
     NULL,
 };
 
+// The settings that a checkpoint may have defaults for. `one` and `zero` stand for those that
+// leave the distribution as it is.
+#define SHAPING_PARAMS(one, zero)                                                                  \
+    TD_PARAM_REAL(td_generate, temperature, .min = 0, .max = TD_NO_MAX, .fallback = (one),         \
+                  .help = "divides the logits; 0 is greedy"),                                      \
+        TD_PARAM_REAL(td_generate, top_p, .min = 0, .max = 1, .fallback = (one),                   \
+                      .help = "keep the likeliest tokens that add up to this probability"),        \
+        TD_PARAM_REAL(td_generate, min_p, .min = 0, .max = 1, .fallback = (zero),                  \
+                      .help =                                                                      \
+                          "keep tokens with at least this share of the best one's probability"),   \
+        TD_PARAM_REAL(td_generate, repetition_penalty, .min = 0, .above_min = true,                \
+                      .max = TD_NO_MAX, .fallback = (one),                                         \
+                      .help = "weakens tokens that are in the prompt or the reply")
+
+const td_param td_chat_sampling_params[] = {
+    SHAPING_PARAMS(TD_MODEL_DEFAULT, TD_MODEL_DEFAULT),
+};
+
 const td_param td_sampling_params[] = {
-    TD_PARAM_REAL(td_generate, temperature, .min = 0, .max = TD_NO_MAX, .fallback = 1,
-                  .help = "divides the logits; 0 is greedy"),
-    TD_PARAM_REAL(td_generate, top_p, .min = 0, .max = 1, .fallback = 1,
-                  .help = "keep the likeliest tokens that add up to this probability"),
-    TD_PARAM_REAL(td_generate, min_p, .min = 0, .max = 1,
-                  .help = "keep tokens with at least this share of the best one's probability"),
-    TD_PARAM_REAL(td_generate, repetition_penalty, .min = 0, .above_min = true, .max = TD_NO_MAX,
-                  .fallback = 1, .help = "weakens tokens that are in the prompt or the reply"),
     TD_PARAM_REAL(td_generate, frequency_penalty, .min = -TD_NO_MAX, .max = TD_NO_MAX,
                   .help = "taken from a logit for each time that its token is in the reply"),
     TD_PARAM_REAL(td_generate, presence_penalty, .min = -TD_NO_MAX, .max = TD_NO_MAX,
@@ -47,8 +57,31 @@ const td_param td_sampling_params[] = {
         td_generate, skip_special_tokens,
         .help = "leave all special tokens out of the text, or none; else end tokens"),
     TD_PARAM_BOOL(td_generate, ignore_eos, .help = "go on past the end token"),
+};
+
+const td_param td_continuation_params[] = {
+    SHAPING_PARAMS(1, 0),
     TD_PARAM_CHOICE(td_generate, truncate, .choices = truncate_choices,
                     .help = "left drops the start of the prompt, to leave room for max_tokens"),
     TD_PARAM_BOOL(td_generate, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(td_generate, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
+};
+
+const td_param td_conversation_params[] = {
+    TD_PARAM_JSON(td_conversation, messages, .help = "a conversation, as OpenAI's chat takes it"),
+    TD_PARAM_JSON(td_conversation, tools, .help = "the functions that the model may call"),
+    TD_PARAM_JSON(td_conversation, chat_template_kwargs,
+                  .help = "more variables for the chat template, such as enable_thinking"),
+};
+
+const td_param td_tool_choice_params[] = {
+    TD_PARAM_JSON(td_conversation, tool_choice,
+                  .help = "auto, none, required, or {type: function, function: {name}}"),
+    TD_PARAM_OPTIONAL_BOOL(td_conversation, parallel_tool_calls,
+                           .help = "false ends the reply after its first call"),
+};
+
+const td_param td_generation_prompt_params[] = {
+    TD_PARAM_OPTIONAL_BOOL(td_conversation, add_generation_prompt,
+                           .help = "false leaves out the start of the assistant's turn"),
 };

@@ -7,9 +7,18 @@
 #define TD_SPECIAL_HELP "false reads <|endoftext|> in the text as plain characters"
 #define TD_ADD_SPECIAL_HELP "false leaves out the tokens that the tokenizer adds around a text"
 
-extern const td_param td_call_params[1];      // those that every method takes
-extern const td_param td_job_params[2];       // those that every call on a model takes
-extern const td_param td_sampling_params[15]; // those of a td_generate that HTTP takes too
+extern const td_param td_call_params[1]; // those that every method takes
+extern const td_param td_job_params[2];  // those that every call on a model takes
 extern const td_param td_detokenize_params[1];
+
+// Of a td_generate. Generate takes the first two, and chat the first and the third.
+extern const td_param td_sampling_params[8];
+extern const td_param td_continuation_params[7];
+extern const td_param td_chat_sampling_params[4];
+
+// Of a td_conversation.
+extern const td_param td_conversation_params[3];
+extern const td_param td_tool_choice_params[2];       // for a chat
+extern const td_param td_generation_prompt_params[1]; // for tokenizing
 
 #endif

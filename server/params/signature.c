@@ -117,7 +117,9 @@ static void pack_number(td_buffer *out, const td_param *param, double number)
 
 static void describe_number(td_record *fields, const td_param *param)
 {
-    pack_number(td_pack_key(fields, "default"), param, param->fallback);
+    if (param->fallback >= param->min) {
+        pack_number(td_pack_key(fields, "default"), param, param->fallback);
+    }
     if (param->min > -TD_NO_MAX) {
         pack_number(td_pack_key(fields, param->above_min ? "above" : "min"), param, param->min);
     }

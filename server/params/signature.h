@@ -15,7 +15,7 @@ typedef struct {
 
 // All that a method takes: at most 64 parameters.
 typedef struct {
-    td_param_table tables[8];
+    td_param_table tables[12];
 } td_signature;
 
 // clang-format off

@@ -114,9 +114,11 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
 #define TAKES_JOB(rows, member) {{TD_JOB_TABLE,                                            \
                                   TD_TABLE(rows, offsetof(td_request, spec.job.member)), \
                                   TD_CALL_TABLE}}
-#define TAKES_GENERATE {{TD_JOB_TABLE,                                                           \
-                         TD_TABLE(generate_params, offsetof(td_request, spec.job.generate)),    \
-                         TD_TABLE(td_sampling_params, offsetof(td_request, spec.job.generate)), \
+#define GENERATE_TABLE(rows) TD_TABLE(rows, offsetof(td_request, spec.job.generate))
+#define TAKES_GENERATE {{TD_JOB_TABLE,                           \
+                         GENERATE_TABLE(generate_params),        \
+                         GENERATE_TABLE(td_continuation_params), \
+                         GENERATE_TABLE(td_sampling_params),     \
                          TD_CALL_TABLE}}
 // clang-format on
 

@@ -85,7 +85,9 @@ static td_status read_completion(td_http_request *request, const msgpack_object 
                                  td_error *error)
 {
     static const td_fields fields = {
-        {{TD_TABLE(completion_params, 0), TD_TABLE(td_choices_params, 0), TD_SETTINGS_TABLES}},
+        {{TD_TABLE(completion_params, 0), TD_TABLE(td_choices_params, 0),
+          TD_TABLE(td_continuation_params, offsetof(td_settings, spec.job.generate)),
+          TD_SETTINGS_TABLES}},
         {unused_fields, td_unused_openai_fields},
     };
     td_generation *self = request->state;
