@@ -95,6 +95,11 @@ typedef struct {
     bool logprobs;
     int64_t top_logprobs; // 0 to TD_MAX_TOP_LOGPROBS
     bool stream;          // td_engine_next reports each token, and not only the end
+
+    // At most one of these constrains the reply. A text with no data, or an empty list, is absent.
+    td_text json_schema;
+    td_text regex;
+    td_texts choice;
 } td_generate;
 
 typedef enum {

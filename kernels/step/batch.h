@@ -82,6 +82,12 @@ typedef struct {
     float variance; // of the log-probability
 } td_spread;
 
+// What a slot with a mask may get in place of a token. The sequence then goes on with token 0.
+enum {
+    TD_MASK_WAS_LATE = -1, // the mask was for another length
+    TD_ALL_BANNED = -2,    // the biases ban every token that the mask allows
+};
+
 // Each has a row for every output, which holds what that output's slot asks for. If the logits were
 // not all finite, the value of `chosen` is not finite either, and nothing else counts.
 typedef struct {

@@ -25,7 +25,29 @@ typedef struct {
     int32_t top_count; // best candidates to report
     bool stats;
     bool logprobs; // set whenever top_count or stats is
+    bool masked;   // each token is drawn from those that the slot's mask allows
 } td_sampling;
+
+// A mask is made of lines of this many words.
+#define TD_MASK_LINE 32
+
+// The tokens that may come next. The host writes it while a step is already running, so a GPU reads
+// it from the host's own slot, and never waits for it.
+typedef struct {
+    int32_t length; // of the sequence that it is for. The host writes this last
+    int32_t unused[TD_MASK_LINE - 1];
+} td_mask;
+
+// A bit for each id follows.
+TD_SHARED uint32_t *td_mask_bits(td_mask *mask)
+{
+    return (uint32_t *)(mask + 1);
+}
+
+TD_SHARED size_t td_mask_bytes(const td_model_shape *shape)
+{
+    return sizeof(td_mask) * (1 + TD_DIVIDE_UP((size_t)shape->vocabulary, 32 * TD_MASK_LINE));
+}
 
 // The parts of a slot lie one after another, so that one copy takes it to a device.
 typedef struct {
@@ -33,6 +55,7 @@ typedef struct {
     int32_t *pages;  // the device adds the page of each row that it runs
     int32_t *tokens; // [context]; the device adds each token that it samples
     td_candidate *biases;
+    td_mask *mask;
 } td_slot;
 
 TD_SHARED size_t td_slot_bytes(const td_model_shape *shape)
@@ -40,7 +63,8 @@ TD_SHARED size_t td_slot_bytes(const td_model_shape *shape)
     const size_t ids = (size_t)td_pages_for(shape->context) + shape->context;
 
     return TD_ROUND_UP(sizeof(td_sampling) + ids * 4 + shape->max_biases * sizeof(td_candidate),
-                       128);
+                       128) +
+           td_mask_bytes(shape);
 }
 
 TD_SHARED td_slot td_slot_at(void *slots, const td_model_shape *shape, int index)
@@ -51,6 +75,7 @@ TD_SHARED td_slot td_slot_at(void *slots, const td_model_shape *shape, int index
     slot.pages = (int32_t *)(slot.sampling + 1);
     slot.tokens = slot.pages + td_pages_for(shape->context);
     slot.biases = (td_candidate *)(slot.tokens + shape->context);
+    slot.mask = (td_mask *)((char *)slot.sampling + td_slot_bytes(shape) - td_mask_bytes(shape));
     return slot;
 }
 

@@ -47,7 +47,7 @@ static bool is_greedy(const td_cuda_runner *runner, td_row row)
 {
     const td_sampling *sampling = sampling_of(runner, row);
 
-    return sampling->scale == 0 && !sampling->logprobs &&
+    return sampling->scale == 0 && !sampling->logprobs && !sampling->masked &&
            !td_is_adjusted(sampling, row.position + 1);
 }
 

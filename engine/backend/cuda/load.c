@@ -113,6 +113,7 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
 
     TD_TRY(td_cuda_allocate_activations(&runner->state, rows, true, allocate_array, runner, error));
     TD_CUDA_TRY(cudaMallocHost(&runner->base.slots, memory->capacity.slots * td_slot_bytes(shape)));
+    runner->state.memory.host_slots = runner->base.slots;
 
     for (int i = 0; i < TD_MAX_STEPS_IN_FLIGHT; i++) {
         TD_TRY(allocate_flight(&runner->flights[i], (size_t)rows, error));

@@ -45,6 +45,15 @@ static const float *adjust(float *adjusted, const float *logits, int count, td_s
     return adjusted;
 }
 
+// `logits` may be `masked` itself.
+static const float *apply_mask(float *masked, const float *logits, int count, const uint32_t *bits)
+{
+    for (int id = 0; id < count; id++) {
+        masked[id] = bits[id / 32] >> id % 32 & 1 ? logits[id] : -INFINITY;
+    }
+    return masked;
+}
+
 // The gap of the token of this rank, counting from 1, or FLT_MAX if fewer have a finite one.
 static float gap_at_rank(const draw *row, uint32_t rank)
 {
@@ -146,8 +155,17 @@ static int choose_token(const td_cpu_state *state, td_slot slot, int length, con
     draw row = {.sampling = slot.sampling, .weights = scratch + count, .count = count};
     int best = 0;
 
+    if (row.sampling->masked && slot.mask->length != length) {
+        return TD_MASK_WAS_LATE;
+    }
     row.logits = adjust(scratch, logits, count, slot, length, row.weights);
+    if (row.sampling->masked) {
+        row.logits = apply_mask(scratch, row.logits, count, td_mask_bits(slot.mask));
+    }
     row.best = state->vector->maximum(row.logits, (size_t)count);
+    if (row.sampling->masked && row.best == -INFINITY) {
+        return TD_ALL_BANNED;
+    }
     while (best < count - 1 && row.logits[best] != row.best) {
         best++;
     }
@@ -225,12 +243,14 @@ void td_cpu_sample(const td_cpu_state *state, td_row row, int output, const floa
     td_candidate *chosen = &state->results.chosen[output];
     td_candidate *top = state->results.top + (size_t)output * TD_TOP_STRIDE;
 
-    if (length >= slot.sampling->known) {
-        slot.tokens[length] = choose_token(state, slot, length, logits, scratch);
+    if (length < slot.sampling->known) {
+        chosen->id = slot.tokens[length];
+    } else {
+        chosen->id = choose_token(state, slot, length, logits, scratch);
+        slot.tokens[length] = TD_MAX(chosen->id, 0);
     }
-    chosen->id = slot.tokens[length];
     chosen->value = td_cpu_are_finite(logits, count) ? 0 : NAN;
-    if (!slot.sampling->logprobs || isnan(chosen->value)) {
+    if (!slot.sampling->logprobs || isnan(chosen->value) || chosen->id < 0) {
         return;
     }
 

@@ -12,7 +12,8 @@ constexpr int THREADS = TD_GROUPS;
 constexpr int WARPS = THREADS / WARP;
 constexpr int SWEEP = TD_GROUPS * TD_GROUP_RUN;
 
-static_assert(WARPS == WARP && TD_GROUP_RUN == 4, "the reductions and the loads assume these");
+static_assert(WARPS == WARP && TD_GROUP_RUN == 4 && TD_MASK_LINE == WARP,
+              "the reductions and the loads assume these");
 
 // Visits this thread's ids in rising order. A row is long for one multiprocessor, so the sweeps in
 // which every thread has a whole run go without checks.
@@ -145,6 +146,73 @@ __device__ bool adjust(float *adjusted, const float *logits, int count, td_slot 
         atomicAdd(&adjusted[slot.biases[i].id], slot.biases[i].value); // an id may come twice
     }
     return __syncthreads_and(finite);
+}
+
+// Whether the host has finished the mask for this length. It then leaves it alone until the step
+// has ended.
+__device__ bool has_come(const td_mask *mask, int length)
+{
+    int32_t written = length;
+
+    if (threadIdx.x == 0) {
+        asm volatile("ld.acquire.sys.s32 %0, [%1];"
+                     : "=r"(written)
+                     : "l"(&mask->length)
+                     : "memory");
+    }
+    return __syncthreads_and(written == length);
+}
+
+// Returns this thread's best id among those that the mask allows, and clears `finite` if a logit is
+// not. Unless `masked` is null, it gets the logits with -inf for all other ids. It may be `logits`.
+//
+// The bits are in the host's memory, so a warp reads each line once, and a line ahead.
+__device__ td_candidate apply_mask(float *masked, const float *logits, int count,
+                                   const volatile uint32_t *bits, bool &finite)
+{
+    constexpr int LINE_IDS = 32 * TD_MASK_LINE;
+    constexpr int RUNS = 4;
+    constexpr int PART_IDS = RUNS * 4 * WARP;
+    const int lane = threadIdx.x % WARP;
+    const auto load = [&](int first) { return first < count ? bits[first / 32 + lane] : 0u; };
+    td_candidate best = {0, -INFINITY};
+    int first = threadIdx.x / WARP * LINE_IDS;
+
+#pragma unroll 1
+    for (uint32_t next = load(first); first < count; first += WARPS * LINE_IDS) {
+        const uint32_t word = next;
+
+        next = load(first + WARPS * LINE_IDS);
+#pragma unroll 1
+        for (int part = 4 * lane; part < LINE_IDS; part += PART_IDS) {
+            float4 runs[RUNS];
+
+#pragma unroll
+            for (int r = 0; r < RUNS; r++) {
+                const int id = first + part + r * 4 * WARP;
+
+                runs[r] = id < count ? *(const float4 *)(logits + id) : float4{};
+            }
+#pragma unroll
+            for (int r = 0; r < RUNS; r++) {
+                const int offset = part + r * 4 * WARP;
+                const int id = first + offset;
+                const uint32_t allowed = __shfl_sync(ALL_LANES, word, offset / 32) >> offset % 32;
+                float *run = (float *)&runs[r];
+
+#pragma unroll
+                for (int i = 0; i < 4; i++) {
+                    finite &= id + i >= count || isfinite(run[i]);
+                    run[i] = id + i < count && (allowed >> i & 1) ? run[i] : -INFINITY;
+                    best = run[i] > best.value ? td_candidate{id + i, run[i]} : best;
+                }
+                if (masked && id < count) {
+                    *(float4 *)(masked + id) = runs[r];
+                }
+            }
+        }
+    }
+    return best;
 }
 
 struct draw {
@@ -359,8 +427,9 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
         return;
     }
     const int length = read_early(&memory.entries[row].row.position) + 1;
-    const td_slot slot =
-        td_slot_at(memory.slots, &shape, read_early(&memory.entries[row].row.slot));
+    const int index = read_early(&memory.entries[row].row.slot);
+    const td_slot slot = td_slot_at(memory.slots, &shape, index);
+    td_mask *mask = td_slot_at(memory.host_slots, &shape, index).mask;
     if (threadIdx.x < sizeof sampling / sizeof(int32_t)) {
         ((int32_t *)&sampling)[threadIdx.x] = read_early((int32_t *)slot.sampling + threadIdx.x);
     }
@@ -370,32 +439,43 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
     td_candidate chosen = {};
     if (length < sampling.known) {
         chosen.id = slot.tokens[length];
+    } else if (sampling.masked && !has_come(mask, length)) {
+        chosen.id = TD_MASK_WAS_LATE;
     } else {
         const int count = shape.sampled_vocabulary;
-        const float *weighed = logits;
+        const bool is_adjusted = td_is_adjusted(&sampling, length);
+        float *adjusted = memory.adjusted + row_start;
         td_candidate best;
-        bool finite;
+        bool finite = !is_adjusted || adjust(adjusted, logits, count, slot, sampling, length);
 
-        if (td_is_adjusted(&sampling, length)) {
-            finite = adjust(memory.adjusted + row_start, logits, count, slot, sampling, length);
-            weighed = memory.adjusted + row_start;
-            best = block_best(own_best(weighed, count, NO_CEILING));
+        if (sampling.masked) {
+            bool own_finite = true;
+
+            best = block_best(apply_mask(sampling.scale == 0 ? nullptr : adjusted,
+                                         is_adjusted ? adjusted : logits, count, td_mask_bits(mask),
+                                         own_finite));
+            finite &= __syncthreads_and(own_finite || is_adjusted);
+            best.id = best.value == -INFINITY ? TD_ALL_BANNED : best.id;
+        } else if (is_adjusted) {
+            best = block_best(own_best(adjusted, count, NO_CEILING));
         } else {
             best = block_best(tiles > 0
                                   ? own_tile_best(memory.bests + (size_t)blockIdx.x * tiles, tiles)
                                   : own_checked_best(logits, count));
             finite = isfinite(best.value);
         }
+
+        const float *weighed = is_adjusted || sampling.masked ? adjusted : logits;
         chosen.value = finite ? 0 : NAN;
-        chosen.id = sampling.scale == 0 || !finite
+        chosen.id = sampling.scale == 0 || !finite || best.id < 0
                         ? best.id
                         : draw_token({weighed, count, best.value, sampling.scale}, sampling,
                                      length - sampling.known, best.id);
-        if (threadIdx.x == 0) {
-            slot.tokens[length] = chosen.id;
-        }
     }
-    if (sampling.logprobs && chosen.value == 0) {
+    if (threadIdx.x == 0 && length >= sampling.known) {
+        slot.tokens[length] = max(chosen.id, 0);
+    }
+    if (sampling.logprobs && chosen.value == 0 && chosen.id >= 0) {
         chosen.value =
             log_probabilities(results, output, sampling, logits, shape.vocabulary, chosen.id);
     }

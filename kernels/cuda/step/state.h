@@ -42,6 +42,7 @@ typedef struct {
     int32_t *given_tokens; // [rows]: the token after each, or -1 if it is not known
 
     // A pass has none of these.
+    void *host_slots; // pinned, for their masks
     float *split_parts;
     unsigned *split_counters; // zero between kernels
     float *adjusted;          // like logits
