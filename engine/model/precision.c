@@ -110,7 +110,7 @@ td_status td_bounds_prepare(td_bounds *bounds, const td_model *model, td_dtype w
     if (!room) {
         return td_fail_memory(error);
     }
-    td_weight norm[] = {{room, 1, width}, {room + width, 1, width}};
+    td_weight norm[] = {{room, 1, width, TD_PLAIN}, {room + width, 1, width, TD_PLAIN}};
     td_status status = TD_OK;
     for (size_t i = 0; i < model->op_count && status == TD_OK; i++) {
         if (is_normed(&model->ops[i])) {

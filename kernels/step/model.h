@@ -41,12 +41,23 @@ typedef struct {
     bool is_encoder;
 } td_model_shape;
 
-// A weight in a device's memory. A matrix is [outputs, inputs] in the model's dtype. Anything
-// else is f32.
+// How a matrix is held. A name gives the bits of a code and the size of a group, which
+// kernels/step/quantized.h explains.
+typedef enum {
+    TD_PLAIN, // row after row, in the model's dtype
+    TD_INT4_32,
+    TD_INT4_32_OFFSET,
+    TD_INT8_64,
+    TD_INT8_32,
+    TD_INT8_16_OFFSET,
+} td_weight_format;
+
+// A weight in a device's memory. A matrix is [outputs, inputs]. Anything else is plain f32.
 typedef struct {
     void *data;
     int rows;    // padded in a matrix
     int columns; // padded
+    td_weight_format format;
 } td_weight;
 
 // ---- Ops ----
