@@ -32,13 +32,20 @@ unsigned td_http_status_of(td_status status)
     return failures[status].status;
 }
 
+void td_write_error_fields(td_buffer *out, const td_error *error, td_text field)
+{
+    td_write(out, "\"message\":");
+    td_write_string(out, td_text_of(error->message));
+    td_write(out, ",\"param\":");
+    td_write_string_or_null(out, field);
+    td_write_format(out, ",\"code\":\"%s\"", td_status_name(error->status));
+}
+
 void td_write_failure(td_buffer *out, const td_error *error, td_text field)
 {
-    td_write(out, "{\"error\":{\"message\":");
-    td_write_string(out, td_text_of(error->message));
-    td_write_format(out, ",\"type\":\"%s\",\"param\":", failures[error->status].type);
-    td_write_string_or_null(out, field);
-    td_write_format(out, ",\"code\":\"%s\"}}", td_status_name(error->status));
+    td_write(out, "{\"error\":{");
+    td_write_error_fields(out, error, field);
+    td_write_format(out, ",\"type\":\"%s\"}}", failures[error->status].type);
 }
 
 // The close that follows is a reset if a request has arrived, so the client needs the body's length

@@ -20,7 +20,7 @@ typedef struct {
     const char *field;
 } td_field_alias;
 
-// Only `write` is needed. Once a request has failed, no function of its route is called again.
+// Only `write` is needed. Once a request has failed, only the last of these is called.
 typedef struct {
     const char *method;
     const char *path;         // if it ends with a slash, the name of a model follows
@@ -40,6 +40,9 @@ typedef struct {
     // Appends the next part of the response. It is asked only as fast as the client reads, and a
     // part is small enough not to hold up the loop.
     td_written (*write)(td_buffer *out, td_http_request *request);
+
+    // Ends a stream that has failed, where its events have a form of their own.
+    void (*write_failure_event)(td_buffer *out, const td_http_request *request, td_text field);
 } td_route;
 
 struct td_http_request {

@@ -17,12 +17,15 @@ static bool is_streaming(const td_http_request *request)
 static td_written write_failure(td_http_request *request)
 {
     const td_text field = td_field_at_fault(request);
+    td_buffer *out = &request->out;
 
-    if (is_streaming(request)) {
-        td_write(&request->out, "data: ");
+    if (is_streaming(request) && request->route->write_failure_event) {
+        request->route->write_failure_event(out, request, field);
+    } else {
+        td_write(out, is_streaming(request) ? "data: " : "");
+        td_write_failure(out, &request->error, field);
+        td_write(out, is_streaming(request) ? "\n\n" : "\n");
     }
-    td_write_failure(&request->out, &request->error, field);
-    td_write(&request->out, is_streaming(request) ? "\n\n" : "\n");
     return TD_WROTE_ALL;
 }
 

@@ -7,8 +7,6 @@
 #include "proto/core/utf8.h"
 #include "proto/wire/message.h"
 
-static td_status write_value(td_buffer *out, const msgpack_object *value, td_error *error);
-
 static td_status write_string(td_buffer *out, td_text text, td_error *error)
 {
     if (td_utf8_valid_prefix(text.data, text.size) < text.size) {
@@ -33,7 +31,7 @@ static td_status write_list(td_buffer *out, msgpack_object_array list, td_error 
     td_write(out, "[");
     for (size_t i = 0; i < list.size; i++) {
         td_write(out, i > 0 ? "," : "");
-        TD_TRY(write_value(out, &list.ptr[i], error));
+        TD_TRY(td_write_json(out, &list.ptr[i], error));
     }
     td_write(out, "]");
     return TD_OK;
@@ -52,13 +50,13 @@ static td_status write_map(td_buffer *out, msgpack_object_map map, td_error *err
         td_write(out, i > 0 ? "," : "");
         TD_TRY(write_string(out, key, error));
         td_write(out, ":");
-        TD_TRY(write_value(out, &map.ptr[i].val, error));
+        TD_TRY(td_write_json(out, &map.ptr[i].val, error));
     }
     td_write(out, "}");
     return TD_OK;
 }
 
-static td_status write_value(td_buffer *out, const msgpack_object *value, td_error *error)
+td_status td_write_json(td_buffer *out, const msgpack_object *value, td_error *error)
 {
     td_text text;
 
@@ -89,19 +87,26 @@ static td_status write_value(td_buffer *out, const msgpack_object *value, td_err
     }
 }
 
+td_status td_keep_written(td_text *text, td_buffer *out, td_arena *arena, td_error *error)
+{
+    const td_text written = {out->data, out->size};
+
+    *text = (td_text){written.size > 0 ? td_arena_string(arena, written) : NULL, written.size};
+    if (out->failed || (written.size > 0 && !text->data)) {
+        return td_fail_memory(error);
+    }
+    td_buffer_truncate(out, 0);
+    return TD_OK;
+}
+
 td_status td_json_text(td_text *json, const msgpack_object *value, td_arena *arena, td_error *error)
 {
     td_buffer out = {0};
-    td_status status = write_value(&out, value, error);
+    const bool failed =
+        td_write_json(&out, value, error) || td_keep_written(json, &out, arena, error);
 
-    if (status == TD_OK) {
-        const td_text written = {out.data, out.size};
-
-        *json = (td_text){out.failed ? NULL : td_arena_string(arena, written), written.size};
-        status = json->data ? TD_OK : td_fail_memory(error);
-    }
     td_buffer_free(&out);
-    return status;
+    return failed ? error->status : TD_OK;
 }
 
 td_status td_read_json(const td_argument *argument, td_error *error)

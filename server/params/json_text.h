@@ -9,6 +9,10 @@
 td_status td_json_text(td_text *json, const msgpack_object *value, td_arena *arena,
                        td_error *error);
 
+// Its two halves. The second empties the buffer, and gives a text with no data if it was empty.
+td_status td_write_json(td_buffer *out, const msgpack_object *value, td_error *error);
+td_status td_keep_written(td_text *text, td_buffer *out, td_arena *arena, td_error *error);
+
 td_value_reader td_read_json;
 
 #endif
