@@ -126,6 +126,22 @@ static td_status submit_tensor_job(td_engine *engine, td_job *job, td_error *err
     return status;
 }
 
+static td_model_task task_of(const td_job *job)
+{
+    switch (job->kind) {
+    case TD_JOB_GENERATE:
+        return TD_TASK_GENERATE;
+    case TD_JOB_SCORE:
+        return TD_TASK_SCORE;
+    case TD_JOB_EMBED:
+        return TD_TASK_EMBED;
+    case TD_JOB_RERANK:
+        return TD_TASK_RERANK;
+    default:
+        return TD_TASK_TOKENIZE;
+    }
+}
+
 static td_status submit_task(td_engine *engine, td_task *task, td_error *error)
 {
     if (task->job->kind == TD_JOB_LOAD) {
@@ -135,9 +151,11 @@ static td_status submit_task(td_engine *engine, td_task *task, td_error *error)
         return td_catalog_unload(&engine->catalog, task, error);
     }
     if (task->job->held) {
+        TD_TRY(td_require_task(&task->job->held->model, task_of(task->job), error));
         task->served = td_catalog_use_again(task->job->held);
     } else {
-        TD_TRY(td_catalog_use(&task->served, &engine->catalog, task->job->model, error));
+        TD_TRY(td_catalog_use(&task->served, &engine->catalog, task->job->model, task_of(task->job),
+                              error));
     }
     task->model = &task->served->model;
     task->job->fingerprint = task->model->fingerprint;
@@ -287,9 +305,10 @@ void td_engine_end_client(td_engine *engine, uint64_t client)
     td_tensor_end_client(&engine->tensors, client);
 }
 
-td_status td_engine_hold(td_served **model, td_engine *engine, td_text name, td_error *error)
+td_status td_engine_hold(td_served **model, td_engine *engine, td_text name, td_model_task task,
+                         td_error *error)
 {
-    return td_catalog_use(model, &engine->catalog, name, error);
+    return td_catalog_use(model, &engine->catalog, name, task, error);
 }
 
 void td_engine_let_go(td_engine *engine, td_served *model)

@@ -75,9 +75,10 @@ void td_engine_end_client(td_engine *engine, uint64_t client);
 
 // ---- Vocabularies ----
 
-// Keeps the language model that a job would find by this name, so that its tokens can be spelled
-// after the job has finished. An unload waits until it is let go.
-td_status td_engine_hold(td_served **model, td_engine *engine, td_text name, td_error *error);
+// Keeps the language model that a job would find by this name for this task, so that its tokens can
+// be spelled after the job has finished. An unload waits until it is let go.
+td_status td_engine_hold(td_served **model, td_engine *engine, td_text name, td_model_task task,
+                         td_error *error);
 void td_engine_let_go(td_engine *engine, td_served *model);
 
 // The bytes that an id stands for, which may be part of a character. With no data if it has none.

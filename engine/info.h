@@ -40,11 +40,25 @@ typedef struct {
     td_tensor_info tensors;
 } td_device_info;
 
+// What a call may need a model for.
+typedef enum {
+    TD_TASK_GENERATE,
+    TD_TASK_CHAT,
+    TD_TASK_SCORE,
+    TD_TASK_EMBED,
+    TD_TASK_RERANK,
+    TD_TASK_TOKENIZE, // every language model does, so it is never listed
+} td_model_task;
+
+// Of those that are listed.
+extern const char *const td_task_names[TD_TASK_TOKENIZE];
+
 typedef struct {
     const char *name;
     const char *source;
     const char *architecture;
     td_fingerprint fingerprint;
+    uint32_t tasks; // a bit for each td_model_task that it can do
     td_dtype dtype;
     int64_t parameters;
     int layers;
@@ -53,6 +67,7 @@ typedef struct {
     int context;                // 0 only in a U-Net, which takes neither text nor ids
     bool is_short_of_kv_memory; // the context is only what the KV cache holds
     int vocabulary;
+    int embedding_width;      // 0 unless it embeds
     int32_t bos_token;        // -1 if there is none
     int32_t eos_token;        // -1 if there is none
     const char *text_refusal; // why the model takes no text, or NULL if it does

@@ -17,6 +17,7 @@
 #define TD_MAX_STOP_BYTES 1024
 #define TD_MAX_STOP_TOKENS 256
 #define TD_MAX_SALT_BYTES 256
+#define TD_MAX_INPUTS 65536
 
 // A digest of a model's weights, settings and tokenizer, as 32 hexadecimal digits.
 typedef struct {
@@ -121,6 +122,30 @@ typedef struct {
 } td_score;
 
 typedef struct {
+    const td_prompt *items;
+    size_t count;
+} td_prompts;
+
+typedef struct {
+    td_prompts inputs;          // at most TD_MAX_INPUTS. Ids run as they are
+    td_optional_bool normalize; // if not given, as the checkpoint says
+    int64_t dimensions;         // >= 0; 0 is the checkpoint's
+    td_text prompt_name;        // with no data, the checkpoint's default
+    bool truncate;
+    bool needs_framed_ids; // refuses ids that lack what the tokenizer puts around a text
+    td_text
+        keep; // with data, the vectors become this tensor, in order with the client's tensor jobs
+} td_embed;
+
+typedef struct {
+    td_text query;
+    td_texts documents; // at most TD_MAX_INPUTS
+    int64_t top_n;      // >= 0; 0 is all
+    bool raw_scores;
+    bool truncate;
+} td_rerank;
+
+typedef struct {
     const int64_t *items;
     size_t count;
 } td_integers;
@@ -164,7 +189,7 @@ typedef struct {
 // lies below them never changes. Log-probabilities are finite. The arrays live until
 // td_job_release.
 typedef struct {
-    size_t count;              // of tokens
+    size_t count;              // of tokens; or of vectors, or of the ranking
     const int32_t *tokens;     // tokenize, generate, score
     const td_offset *offsets;  // tokenize, score; NULL for a prompt of ids
     td_text text;              // detokenize, generate; always whole characters
@@ -174,7 +199,7 @@ typedef struct {
     const td_token_stats *stats; // score; NULL unless any was asked for
     size_t unscored; // score: 1 if nothing precedes the first token, which then has no values
     td_finish_reason finish_reason; // generate
-    size_t prompt_tokens;           // generate
+    size_t prompt_tokens;           // generate, embed, rerank
     size_t cached_tokens;           // of those, that the prefix cache had
     uint64_t seed;                  // generate
     td_text reasoning;              // chat, whose `text` is the answer alone
@@ -182,6 +207,10 @@ typedef struct {
     td_tool_calls tool_calls;       // chat
     td_output *outputs;             // put, get, op, graph_run, forward
     size_t output_count;
+    const float *vectors; // embed: [count, width], all finite
+    size_t width;
+    const td_token_value *ranking; // rerank: each document's index and score, best first
+    const bool *truncated;         // embed, rerank: for each input or document
 } td_result;
 
 // Takes the next part of a reply that the cursor has not passed. Returns false if there is none.
@@ -203,6 +232,8 @@ typedef enum {
     TD_JOB_GENERATE,
     TD_JOB_CHAT, // generate's settings and result, with the conversation for a prompt
     TD_JOB_SCORE,
+    TD_JOB_EMBED,
+    TD_JOB_RERANK,
     TD_JOB_LOAD,   // later jobs can use the model once this one has finished
     TD_JOB_UNLOAD, // no later job finds it. This one finishes when its memory is back
 
@@ -225,7 +256,7 @@ typedef struct {
     td_job_kind kind;
     uint64_t client; // jobs of different clients take turns
     bool paused;     // as if td_engine_pause came with the submit
-    td_text model;   // with no data, the first language model that td_engine_model lists
+    td_text model;   // with no data, the first that td_engine_model lists and that can do it
 
     // Jobs share the prefix cache only if both of these are equal.
     uint64_t identity;  // of the user, who may have several clients
@@ -235,7 +266,7 @@ typedef struct {
     // jobs.
     td_served *held;
 
-    // A tensor job whose outputs would put more bytes than this in the reply fails with
+    // A tensor job or an embed whose outputs would put more bytes than this in the reply fails with
     // TD_TOO_LARGE before it does any work, and names max_message_size. 0 is no limit.
     uint64_t max_result_bytes;
 
@@ -244,6 +275,8 @@ typedef struct {
         td_detokenize detokenize;
         td_generate generate;
         td_score score;
+        td_embed embed;
+        td_rerank rerank;
         td_load load;
         td_unload unload;
         td_put put;

@@ -10,10 +10,11 @@
 
 // ---- Users ----
 
-td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_error *error)
+td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_model_task task,
+                         td_error *error)
 {
-    TD_TRY(td_snapshot_find(served, catalog->snapshot, name, error));
-    TD_TRY(td_require_language(&(*served)->model, error));
+    TD_TRY(td_snapshot_find(served, catalog->snapshot, name, task, error));
+    TD_TRY(td_require_task(&(*served)->model, task, error));
     (*served)->users++;
     return TD_OK;
 }
@@ -272,7 +273,7 @@ td_status td_catalog_unload(td_catalog *catalog, td_task *task, td_error *error)
     const td_text name = task->job->unload.name;
 
     TD_TRY(check_not_loading(catalog, name, error));
-    TD_TRY(td_snapshot_find(&task->served, catalog->snapshot, name, error));
+    TD_TRY(td_snapshot_find(&task->served, catalog->snapshot, name, TD_TASK_TOKENIZE, error));
     TD_TRY(check_clients_may_change(catalog, error));
     task->served->unload = task;
     TD_TRY(replace_snapshot(catalog, td_snapshot_without(catalog->snapshot, task->served), error));

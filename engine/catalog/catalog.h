@@ -31,9 +31,10 @@ td_status td_catalog_examine(td_catalog *catalog, const td_engine_config *config
 // Once those models are on the devices. It fails if a file of one has changed.
 td_status td_catalog_release_files(td_catalog *catalog, td_error *error);
 
-// Uses the language model of that name until td_catalog_release or, if it is a task's,
-// td_catalog_settle.
-td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_error *error);
+// Uses the model of that name, which must be able to do the task, until td_catalog_release or, if
+// it is a task's, td_catalog_settle.
+td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_model_task task,
+                         td_error *error);
 td_served *td_catalog_use_again(td_served *served); // one that is in use
 void td_catalog_release(td_catalog *catalog, td_served *served);
 

@@ -29,6 +29,24 @@ typedef struct {
     const char *layers_key;
 } td_naming;
 
+// How a model that pools takes its texts, and what becomes of its vectors.
+typedef struct {
+    bool reranks;        // it takes pairs of texts, and gives a score
+    bool has_raw_scores; // no sigmoid follows
+    bool normalizes;
+    int width; // of an embedding, unless the call says. It may be less than the vector's
+
+    int max_length; // in tokens; 0 leaves it to the tokenizer
+    bool lowercases;
+    json_t *prompts; // an object of texts by name, or NULL
+    td_text default_prompt;
+    bool skips_prompt; // its rows are not pooled
+
+    // In an encoder.
+    int32_t padding_token; // positions count on from this id, which has its own; or -1
+    bool has_second_type;
+} td_embedder;
+
 typedef struct {
     char *name;
     char *source;
@@ -41,6 +59,7 @@ typedef struct {
     bool overflows_f16;           // its family is known to
     td_checkpoint *checkpoint;    // NULL once it is loaded
     td_model_shape shape;
+    td_embedder embedder; // if shape.vector_width is not 0
 
     td_recipe *weights;
     size_t weight_count;
@@ -65,6 +84,19 @@ void td_model_limit_context(td_model *model, int context);
 
 // Refuses a U-Net.
 td_status td_require_language(const td_model *model, td_error *error);
+
+// A bit for each td_model_task that it can do.
+uint32_t td_model_tasks(const td_model *model);
+
+// Refuses a model that cannot do the task, and says what it can do.
+td_status td_require_task(const td_model *model, td_model_task task, td_error *error);
+
+// Such as "generate and score".
+typedef struct {
+    char text[64];
+} td_task_list;
+
+td_task_list td_list_tasks(const td_model *model);
 
 // Finds a stored tensor, with or without the prefix that some checkpoints have: the weight that
 // holds it, and which part of that it is.

@@ -65,27 +65,39 @@ static td_status fail_unknown(const td_model_snapshot *snapshot, td_text name, t
                    (int)TD_MIN(name.size, 128), name.data, known);
 }
 
-static td_status find_default(td_served **found, const td_model_snapshot *snapshot, td_error *error)
+static td_status find_default(td_served **found, const td_model_snapshot *snapshot,
+                              td_model_task task, td_error *error)
 {
+    const td_model *first = NULL;
+
     for (size_t i = 0; i < snapshot->count; i++) {
-        if (!snapshot->models[i]->model.unet) {
+        const td_model *model = &snapshot->models[i]->model;
+
+        if (td_model_tasks(model) >> task & 1) {
             *found = snapshot->models[i];
             return TD_OK;
         }
+        first = first || model->unet ? first : model;
+    }
+    if (!first) {
+        return td_fail(error, TD_NOT_FOUND,
+                       "no language model is loaded. Start tensord with --model, or call load");
     }
     return td_fail(error, TD_NOT_FOUND,
-                   "no language model is loaded. Start tensord with --model, or call load");
+                   "no model that is loaded can %s; %s can %s. Start tensord with another "
+                   "--model, or call load",
+                   td_task_names[task], first->name, td_list_tasks(first).text);
 }
 
 td_status td_snapshot_find(td_served **found, const td_model_snapshot *snapshot, td_text name,
-                           td_error *error)
+                           td_model_task task, td_error *error)
 {
     if (snapshot->count == 0) {
         return td_fail(error, TD_NOT_FOUND,
                        "no model is loaded. Start tensord with --model, or call load");
     }
     if (!name.data) {
-        return find_default(found, snapshot, error);
+        return find_default(found, snapshot, task, error);
     }
     *found = td_snapshot_named(snapshot, name);
     return *found ? TD_OK : fail_unknown(snapshot, name, error);

@@ -32,8 +32,8 @@ td_model_snapshot *td_snapshot_without(const td_model_snapshot *snapshot, const 
 // NULL if there is none.
 td_served *td_snapshot_named(const td_model_snapshot *snapshot, td_text name);
 
-// A name with no data means the first language model.
+// A name with no data means the first model that can do the task.
 td_status td_snapshot_find(td_served **found, const td_model_snapshot *snapshot, td_text name,
-                           td_error *error);
+                           td_model_task task, td_error *error);
 
 #endif

@@ -21,12 +21,13 @@ static td_text name_for(td_engine *engine, td_text asked)
     return name;
 }
 
-td_status td_http_find_model(td_http_request *request, td_text name, td_error *error)
+td_status td_http_find_model(td_http_request *request, td_text name, td_model_task task,
+                             td_error *error)
 {
     td_engine *engine = request->server->calls.engine;
     td_served *model;
 
-    TD_TRY(td_engine_hold(&model, engine, name_for(engine, name), error));
+    TD_TRY(td_engine_hold(&model, engine, name_for(engine, name), task, error));
     request->model = model;
     return TD_OK;
 }

@@ -42,6 +42,7 @@ typedef enum {
     TD_TYPE_TEXTS,
     TD_TYPE_TOKENS,
     TD_TYPE_PROMPT,
+    TD_TYPE_PROMPTS,
     TD_TYPE_TOKEN_VALUES,
     TD_TYPE_SIZE,
     TD_TYPE_BYTES,
@@ -101,6 +102,8 @@ typedef struct {
     TD_PARAM(owner, member, TD_TYPE_TOKENS, td_tokens, __VA_ARGS__)
 #define TD_PARAM_PROMPT(owner, member, ...)                                                        \
     TD_PARAM(owner, member, TD_TYPE_PROMPT, td_prompt, __VA_ARGS__)
+#define TD_PARAM_PROMPTS(owner, member, ...)                                                       \
+    TD_PARAM(owner, member, TD_TYPE_PROMPTS, td_prompts, __VA_ARGS__)
 #define TD_PARAM_TOKEN_VALUES(owner, member, ...)                                                  \
     TD_PARAM(owner, member, TD_TYPE_TOKEN_VALUES, td_token_values, __VA_ARGS__)
 #define TD_PARAM_SIZE(owner, member, ...)                                                          \

@@ -314,6 +314,46 @@ static td_status read_prompt(const td_argument *argument, td_error *error)
                : refuse(argument, "a string or a list of token ids", error);
 }
 
+// Only an item that is no string can fail, and so needs a name.
+static td_status read_listed_prompt(td_prompt *prompt, const td_argument *list, size_t index,
+                                    td_error *error)
+{
+    const msgpack_object *value = &list->value->via.array.ptr[index];
+    phrase name;
+
+    *prompt = (td_prompt){.form = TD_PROMPT_TEXT};
+    if (td_value_text(&prompt->text, value)) {
+        return TD_OK;
+    }
+    snprintf(name.text, sizeof name.text, "%s[%zu]", list->param->name, index);
+    return read_prompt(&(td_argument){&(td_param){.name = name.text}, value, prompt, list->reading},
+                       error);
+}
+
+// One string, or one list of ids, stands for a list of one.
+static td_status read_prompts(const td_argument *argument, td_error *error)
+{
+    const msgpack_object *value = argument->value;
+    double id;
+    const bool is_list = value->type == MSGPACK_OBJECT_ARRAY &&
+                         !(value->via.array.size > 0 && td_value_real(&id, value->via.array.ptr));
+    const size_t count = is_list ? value->via.array.size : 1;
+    void *room;
+
+    TD_TRY(make_list(&room, argument, count, sizeof(td_prompt), error));
+    td_prompt *items = room;
+    *(td_prompts *)argument->field = (td_prompts){items, count};
+    if (!is_list) {
+        const td_param one = {.name = argument->param->name};
+
+        return read_prompt(&(td_argument){&one, value, items, argument->reading}, error);
+    }
+    for (size_t i = 0; i < count; i++) {
+        TD_TRY(read_listed_prompt(&items[i], argument, i, error));
+    }
+    return TD_OK;
+}
+
 static td_status read_token_value(td_token_value *item, const td_argument *argument, size_t index,
                                   td_error *error)
 {
@@ -372,6 +412,7 @@ const td_param_reader td_param_readers[] = {
     [TD_TYPE_TEXTS] = {"strings", read_texts},
     [TD_TYPE_TOKENS] = {"tokens", read_tokens},
     [TD_TYPE_PROMPT] = {"prompt", read_prompt},
+    [TD_TYPE_PROMPTS] = {"prompts", read_prompts},
     [TD_TYPE_TOKEN_VALUES] = {"token_values", read_token_values},
     [TD_TYPE_SIZE] = {"uint", read_size},
     [TD_TYPE_BYTES] = {"bytes", td_read_bytes},

@@ -7,7 +7,7 @@ const td_param td_call_params[] = {
 };
 
 const td_param td_job_params[] = {
-    TD_PARAM_TEXT(td_job, model, .help = "a name that info lists; else the first model"),
+    TD_PARAM_TEXT(td_job, model, .help = "a name that info lists; else the first that can"),
     TD_PARAM_TEXT(td_job, cache_salt, .max = TD_MAX_SALT_BYTES,
                   .help = "share the prefix cache only with calls that give the same salt"),
 };
@@ -84,4 +84,21 @@ const td_param td_tool_choice_params[] = {
 const td_param td_generation_prompt_params[] = {
     TD_PARAM_OPTIONAL_BOOL(td_conversation, add_generation_prompt,
                            .help = "false leaves out the start of the assistant's turn"),
+};
+
+const td_param td_embed_params[] = {
+    TD_PARAM_OPTIONAL_BOOL(td_embed, normalize,
+                           .help = "scale each vector to length 1, or not; else as the model says"),
+    TD_PARAM_INT(td_embed, dimensions, .min = 0, .max = TD_NO_MAX,
+                 .help = "keep this many leading values of each vector; 0 keeps the model's"),
+    TD_PARAM_TEXT(td_embed, prompt_name,
+                  .help = "the model's prompt to put before each text, such as query"),
+    TD_PARAM_BOOL(td_embed, truncate, .help = "cut an input that is too long; else it is refused"),
+};
+
+const td_param td_rerank_params[] = {
+    TD_PARAM_INT(td_rerank, top_n, .min = 0, .max = TD_NO_MAX,
+                 .help = "return only this many of the best; 0 returns all"),
+    TD_PARAM_BOOL(td_rerank, raw_scores, .help = "return logits, without the model's sigmoid"),
+    TD_PARAM_BOOL(td_rerank, truncate, .help = "cut a pair that is too long; else it is refused"),
 };

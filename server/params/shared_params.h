@@ -21,4 +21,8 @@ extern const td_param td_conversation_params[3];
 extern const td_param td_tool_choice_params[2];       // for a chat
 extern const td_param td_generation_prompt_params[1]; // for tokenizing
 
+// All but the texts, whose names differ between interfaces.
+extern const td_param td_embed_params[4];
+extern const td_param td_rerank_params[3];
+
 #endif

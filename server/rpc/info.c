@@ -64,12 +64,12 @@ static void pack_devices(td_buffer *out, td_engine *engine)
     }
 }
 
-static void pack_optional_token(td_buffer *out, int32_t id)
+static void pack_unless_negative(td_buffer *out, int32_t number)
 {
-    if (id < 0) {
+    if (number < 0) {
         td_pack_nil(out);
     } else {
-        td_pack_int(out, id);
+        td_pack_int(out, number);
     }
 }
 
@@ -97,6 +97,15 @@ static void pack_plan(td_buffer *out, td_engine *engine, size_t model)
     }
 }
 
+static void pack_tasks(td_buffer *out, uint32_t tasks)
+{
+    tasks &= ~(1u << TD_TASK_TOKENIZE);
+    td_pack_array(out, (size_t)__builtin_popcount(tasks));
+    for (; tasks != 0; tasks &= tasks - 1) {
+        td_pack_string(out, td_task_names[__builtin_ctz(tasks)]);
+    }
+}
+
 static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
 {
     td_model_info model;
@@ -113,6 +122,7 @@ static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
                       (td_text){model.source, strlen(model.source)});
         td_pack_string(td_pack_key(&fields, "architecture"), model.architecture);
         td_pack_string(td_pack_key(&fields, "fingerprint"), model.fingerprint.text);
+        pack_tasks(td_pack_key(&fields, "tasks"), model.tasks);
         td_pack_string(td_pack_key(&fields, "dtype"), td_dtype_name(model.dtype));
         td_pack_int(td_pack_key(&fields, "parameters"), model.parameters);
         td_pack_int(td_pack_key(&fields, "layers"), model.layers);
@@ -120,8 +130,10 @@ static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
         td_pack_int(td_pack_key(&fields, "heads"), model.heads);
         td_pack_int(td_pack_key(&fields, "context"), model.context);
         td_pack_int(td_pack_key(&fields, "vocabulary"), model.vocabulary);
-        pack_optional_token(td_pack_key(&fields, "bos_token"), model.bos_token);
-        pack_optional_token(td_pack_key(&fields, "eos_token"), model.eos_token);
+        pack_unless_negative(td_pack_key(&fields, "embedding_width"),
+                             model.embedding_width > 0 ? model.embedding_width : -1);
+        pack_unless_negative(td_pack_key(&fields, "bos_token"), model.bos_token);
+        pack_unless_negative(td_pack_key(&fields, "eos_token"), model.eos_token);
         td_pack_string(td_pack_key(&fields, "text_refusal"), model.text_refusal);
         if (with_plans) {
             pack_plan(td_pack_key(&fields, "plan"), engine, i);

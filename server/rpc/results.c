@@ -200,6 +200,62 @@ static void pack_forward(td_buffer *out, const td_job *job, const td_payload *sp
     }
 }
 
+// The fields that embed and rerank share.
+static void pack_usage(td_record *fields, const td_job *job, size_t inputs)
+{
+    const bool *truncated = job->result.truncated;
+    size_t count = 0;
+
+    for (size_t i = 0; i < inputs; i++) {
+        count += truncated[i];
+    }
+
+    td_buffer *out = td_pack_key(fields, "truncated");
+    td_pack_array(out, count);
+    for (size_t i = 0; i < inputs; i++) {
+        if (truncated[i]) {
+            td_pack_uint(out, i);
+        }
+    }
+    td_pack_uint(td_pack_key(fields, "prompt_tokens"), job->result.prompt_tokens);
+    td_pack_string(td_pack_key(fields, "fingerprint"), job->fingerprint.text);
+}
+
+static size_t sent_vector_bytes(const td_job *job)
+{
+    return job->embed.keep.data ? 0 : job->result.count * job->result.width * sizeof(float);
+}
+
+static void pack_embed(td_record *fields, const td_job *job)
+{
+    const td_result *result = &job->result;
+    td_wire_tensor tensor = {
+        .dtype = TD_F32,
+        .shape = {2, {(int64_t)result->count, (int64_t)result->width}},
+    };
+
+    if (!job->embed.keep.data) {
+        tensor.data = (td_payload){TD_PAYLOAD_INLINE, .size = sent_vector_bytes(job),
+                                   .bytes = (const char *)result->vectors};
+    }
+    pack_usage(fields, job, result->count);
+    td_pack_tensor(td_pack_key(fields, "embeddings"), &tensor);
+}
+
+static void pack_rerank(td_record *fields, const td_job *job)
+{
+    td_buffer *out = td_pack_key(fields, "results");
+
+    td_pack_array(out, job->result.count);
+    for (size_t i = 0; i < job->result.count; i++) {
+        td_record entry = td_pack_record(out);
+
+        td_pack_int(td_pack_key(&entry, "index"), job->result.ranking[i].id);
+        td_pack_float(td_pack_key(&entry, "score"), job->result.ranking[i].value);
+    }
+    pack_usage(fields, job, job->rerank.documents.count);
+}
+
 void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
                     const td_block_sender *sender)
 {
@@ -223,6 +279,14 @@ void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
     case TD_JOB_SCORE:
         fields = td_pack_record(out);
         pack_score(&fields, job);
+        break;
+    case TD_JOB_EMBED:
+        fields = td_pack_record(out);
+        pack_embed(&fields, job);
+        break;
+    case TD_JOB_RERANK:
+        fields = td_pack_record(out);
+        pack_rerank(&fields, job);
         break;
     case TD_JOB_PUT:
     case TD_JOB_GET:
@@ -274,7 +338,9 @@ size_t td_result_min_size(const td_job *job, const td_payload *spans)
     for (size_t i = 0; i < result->output_count; i++) {
         size += is_inline(result, i, spans) ? result->outputs[i].size : 0;
     }
-    return size;
+    return job->kind == TD_JOB_EMBED    ? sent_vector_bytes(job)
+           : job->kind == TD_JOB_RERANK ? result->count * sizeof "index score"
+                                        : size;
 }
 
 size_t td_result_block_bytes(const td_job *job)

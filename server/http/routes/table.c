@@ -63,7 +63,7 @@ static td_written write_models(td_buffer *out, td_http_request *request)
 
 static td_status find_model(td_http_request *request, td_error *error)
 {
-    return td_http_find_model(request, request->model_name, error);
+    return td_http_find_model(request, request->model_name, TD_TASK_TOKENIZE, error);
 }
 
 static td_written write_one_model(td_buffer *out, td_http_request *request)

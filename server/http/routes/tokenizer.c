@@ -60,7 +60,7 @@ static td_status start(td_http_request *request, td_error *error)
 {
     const conversion *self = request->state;
 
-    TD_TRY(td_http_find_model(request, self->spec.job.model, error));
+    TD_TRY(td_http_find_model(request, self->spec.job.model, TD_TASK_TOKENIZE, error));
     return td_http_start_call(request, self->spec, error);
 }
 
@@ -111,7 +111,7 @@ static td_written write_text(td_buffer *out, td_http_request *request)
 
 static td_status find_tokenizer(td_http_request *request, td_error *error)
 {
-    TD_TRY(td_http_find_model(request, request->model_name, error));
+    TD_TRY(td_http_find_model(request, request->model_name, TD_TASK_TOKENIZE, error));
 
     const td_model_info model = td_served_info(request->model);
     return model.text_refusal ? td_fail(error, TD_UNSUPPORTED, "%s takes only token ids: %s",

@@ -105,7 +105,7 @@ td_status td_generation_start(td_http_request *request, td_error *error)
         self->choices[i].prompt = &self->prompts[i / (size_t)self->n];
         td_list_init(&self->choices[i].in_due);
     }
-    TD_TRY(td_http_find_model(request, self->spec.job.model, error));
+    TD_TRY(td_http_find_model(request, self->spec.job.model, TD_TASK_GENERATE, error));
     return start_more(request, error);
 }
 
