@@ -7,7 +7,7 @@ FUZZ_CC ?= clang
 FUZZ_BUILD ?= $(BUILD)/fuzz
 
 # The inputs of these are plain bytes. Those of the others are trees, and have their own mutator.
-BYTE_TARGETS := config_file npy
+BYTE_TARGETS := config_file jinja npy
 
 FUZZ_OBJECTS := $(BUILD)/obj/tests/fuzz
 FUZZ_ARCHIVES := $(BUILD)/obj/fuzz.a $(BUILD)/obj/cli.a $(BUILD)/libtensord.a $(DAEMON_ARCHIVES)

@@ -12,6 +12,7 @@ import msgpack
 import numpy as np
 import safetensors.numpy as safetensors_numpy
 
+from tests.jinja import cases
 from tests.support.bpe import END_TOKEN, added_token, byte_level, describe_tokenizer, spell
 from tests.support.checkpoints import make_checkpoint
 from tests.support.families import FLAGGED
@@ -44,6 +45,12 @@ def config_file() -> Iterator[bytes]:
     ]
     for text in [*lines, "\n".join(lines).replace("\ufeff", "")]:
         yield text.encode()
+
+
+def jinja() -> Iterator[bytes]:
+    for template in cases.TEMPLATES:
+        named = {name: value for name, value in cases.DATA.items() if name in template}
+        yield f"{template}\0{json.dumps(named)}".encode()
 
 
 def _header(file: bytes, keep_offsets: bool = False) -> dict[str, Any]:

@@ -36,6 +36,7 @@ TARGETS = {
     "config_file": Target(
         file_seeds.config_file, ("server/config/*.c", "proto/wire/address.c"), max_size=2048
     ),
+    "jinja": Target(file_seeds.jinja, ("engine/text/jinja/*.c",), max_size=2048),
     "safetensors": Target(file_seeds.safetensors, ("proto/core/safetensors.h",)),
     "checkpoint": Target(file_seeds.checkpoint, ("engine/model/*.c",), max_size=16384),
     "unet": Target(
