@@ -61,6 +61,23 @@ td_status td_decode_pieces(td_decoding *decoding, td_token_decoder decoder, td_e
     return replace_pieces(&decoding->pieces, &decoding->pieces, decoder, false, error);
 }
 
+size_t td_replace_all(char *out, td_text text, td_text string, td_text content)
+{
+    size_t size = 0;
+
+    for (size_t at = 0; at < text.size;) {
+        if (text.data[at] == string.data[0] && text.size - at >= string.size &&
+            memcmp(text.data + at, string.data, string.size) == 0) {
+            memcpy(out + size, content.data, content.size);
+            size += content.size;
+            at += string.size;
+        } else {
+            out[size++] = text.data[at++];
+        }
+    }
+    return size;
+}
+
 void td_decoding_free(td_decoding *decoding)
 {
     td_pieces_free(&decoding->pieces);

@@ -37,4 +37,8 @@ typedef struct {
 // Puts every piece through a decoder. It fails with TD_UNSUPPORTED once the tokens are joined.
 td_status td_decode_pieces(td_decoding *decoding, td_token_decoder decoder, td_error *error);
 
+// Writes `text` with `content` in place of each `string`, which is not empty, and returns the size.
+// `out` may be the text itself if that does not grow.
+size_t td_replace_all(char *out, td_text text, td_text string, td_text content);
+
 #endif

@@ -86,16 +86,6 @@ static uint32_t character_at(td_encoder *self, size_t position)
     return characters - 1;
 }
 
-static uint32_t count_characters(td_text text)
-{
-    uint32_t count = 0;
-
-    for (size_t i = 0; i < text.size; i++) {
-        count += !td_is_continuation(text.data[i]);
-    }
-    return count;
-}
-
 // A token of bytes loses only plain spaces, and any other loses all white space.
 static td_offset trimmed(const td_encoder *self, td_offset offset, td_text token, bool is_bytes)
 {
@@ -111,8 +101,8 @@ static td_offset trimmed(const td_encoder *self, td_offset offset, td_text token
             trailing++;
         }
     } else {
-        leading = count_characters(td_text_slice(token, 0, td_leading_space(token)));
-        trailing = count_characters(
+        leading = (uint32_t)td_count_characters(td_text_slice(token, 0, td_leading_space(token)));
+        trailing = (uint32_t)td_count_characters(
             td_text_slice(token, token.size - td_trailing_space(token), token.size));
     }
     if (!(is_first && leading == 1 && self->template->keeps_first_space)) {

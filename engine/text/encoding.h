@@ -28,10 +28,21 @@ typedef struct {
     size_t count;
 } td_template_ids;
 
+// A zeroed one joins two texts with nothing, and gives the second the token type 1.
+typedef struct {
+    td_template_ids sides[3];  // before, between and after the texts
+    size_t first_type_between; // this many of the tokens between them still have the type 0
+    bool has_one_type;         // all tokens have the type 0
+    bool is_unsupported;
+} td_pair_template;
+
 // What the post-processors do to an encoding.
 typedef struct {
     td_template_ids prefix;
     td_template_ids suffix;
+    td_pair_template pair;
+    bool gives_types;       // to the model, which otherwise sees only the type 0
+    bool truncates_start;   // of a text that is too long, and not its end
     bool trims_offsets;     // offsets leave out a token's leading and trailing spaces,
     bool keeps_first_space; // but for a single one at the start of the text
 } td_template;

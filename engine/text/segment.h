@@ -40,6 +40,19 @@ void td_rewrite_copy(td_rewrite *rewrite, const td_segment *from, size_t start, 
 
 // Appends text that stands for the character at the byte `origin` of the caller's text.
 void td_rewrite_put(td_rewrite *rewrite, td_text text, uint32_t origin);
+void td_rewrite_put_character(td_rewrite *rewrite, uint32_t code, uint32_t origin);
+
+// The byte that each byte becomes. Any that is not ASCII means that a stage must look closer.
+typedef struct {
+    uint8_t bytes[256];
+} td_ascii_map;
+
+td_ascii_map td_ascii_map_empty(void);
+
+// Appends what the bytes from `start` on become, up to `end` or the first that the map lacks.
+// Returns where it stopped.
+size_t td_rewrite_ascii(td_rewrite *rewrite, const td_segment *from, size_t start, size_t end,
+                        const td_ascii_map *map);
 
 static inline td_segment td_rewritten(const td_rewrite *rewrite)
 {

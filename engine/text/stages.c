@@ -1,6 +1,7 @@
 // The table of stages, and the walk through a tokenizer.json that looks each one up.
 #include "engine/text/stages.h"
 
+#include <stdio.h>
 #include <string.h>
 
 static const struct {
@@ -8,19 +9,31 @@ static const struct {
     const char *type;
     td_stage_reader *read;
 } stages[] = {
+    {TD_NORMALIZER, "BertNormalizer", td_read_bert_normalizer},
+    {TD_NORMALIZER, "Lowercase", td_read_lowercase},
     {TD_NORMALIZER, "NFC", td_read_unicode_form},
     {TD_NORMALIZER, "NFD", td_read_unicode_form},
     {TD_NORMALIZER, "NFKC", td_read_unicode_form},
     {TD_NORMALIZER, "NFKD", td_read_unicode_form},
+    {TD_NORMALIZER, "Nmt", td_read_nmt},
+    {TD_NORMALIZER, "Precompiled", td_read_precompiled},
     {TD_NORMALIZER, "Prepend", td_read_prepend},
     {TD_NORMALIZER, "Replace", td_read_replace},
+    {TD_NORMALIZER, "Strip", td_read_strip},
+    {TD_NORMALIZER, "StripAccents", td_read_strip_accents},
 
+    {TD_SPLITTER, "BertPreTokenizer", td_read_bert_splitter},
     {TD_SPLITTER, "ByteLevel", td_read_byte_level},
     {TD_SPLITTER, "Digits", td_read_digits},
     {TD_SPLITTER, "Metaspace", td_read_metaspace},
+    {TD_SPLITTER, "Punctuation", td_read_punctuation},
     {TD_SPLITTER, "Split", td_read_split},
+    {TD_SPLITTER, "Whitespace", td_read_whitespace},
+    {TD_SPLITTER, "WhitespaceSplit", td_read_whitespace},
 
     {TD_TOKEN_MODEL, "BPE", td_read_bpe},
+    {TD_TOKEN_MODEL, "Unigram", td_read_unigram},
+    {TD_TOKEN_MODEL, "WordPiece", td_read_wordpiece},
 
     {TD_POST_PROCESSOR, "BertProcessing", td_read_cls_and_sep},
     {TD_POST_PROCESSOR, "ByteLevel", td_read_offset_trimming},
@@ -32,7 +45,8 @@ static const struct {
     {TD_DECODER, "Fuse", td_read_fuse},
     {TD_DECODER, "Metaspace", td_read_metaspace_decoder},
     {TD_DECODER, "Replace", td_read_replace_decoder},
-    {TD_DECODER, "Strip", td_read_strip},
+    {TD_DECODER, "Strip", td_read_strip_decoder},
+    {TD_DECODER, "WordPiece", td_read_wordpiece_decoder},
 };
 
 static const struct {
@@ -87,14 +101,26 @@ td_status td_setting_character(td_text *text, const json_t *json, const char *ke
     return TD_OK;
 }
 
+void td_find_fallback_ids(int32_t ids[256], const td_vocabulary *vocabulary, const json_t *model)
+{
+    const bool has_fallback = td_setting_flag(model, "byte_fallback", false);
+
+    for (int byte = 0; byte < 256; byte++) {
+        char spelling[16];
+        const td_text name = {spelling,
+                              (size_t)snprintf(spelling, sizeof spelling, "<0x%02X>", byte)};
+
+        ids[byte] = has_fallback ? td_vocabulary_find(vocabulary, name) : TD_NO_TOKEN;
+    }
+}
+
 // ---- The walk ----
 
 static const char *type_of(const json_t *json)
 {
     const char *type = json_string_value(json_object_get(json, "type"));
 
-    // The oldest files, such as GPT-2's own, do not state their model's type.
-    return type ? type : json_object_get(json, "merges") ? "BPE" : "(no type)";
+    return type ? type : "(no type)";
 }
 
 // With no pipeline, it only looks the stages up.
@@ -116,9 +142,10 @@ static td_status walk(td_pipeline *pipeline, const json_t *json, td_tokenizer_pa
             continue;
         }
         // It would see GPT-2's alphabet, which the pipeline never writes out.
-        if (pipeline && part == TD_SPLITTER && pipeline->is_byte_level) {
-            return td_fail(error, TD_UNSUPPORTED,
-                           "the pre_tokenizer %s is not supported after ByteLevel", type);
+        if (pipeline && pipeline->is_byte_level &&
+            (part == TD_SPLITTER || (part == TD_TOKEN_MODEL && stages[i].read != td_read_bpe))) {
+            return td_fail(error, TD_UNSUPPORTED, "the %s %s is not supported after ByteLevel",
+                           parts[part].name, type);
         }
         return !pipeline || stages[i].read(pipeline, json, error) == TD_OK
                    ? TD_OK

@@ -25,12 +25,16 @@ td_status td_stages_read(td_pipeline *pipeline, const json_t *tokenizer, td_toke
 // It fails with TD_UNSUPPORTED, naming it, for a setting that is not implemented.
 typedef td_status td_stage_reader(td_pipeline *pipeline, const json_t *json, td_error *error);
 
-td_stage_reader td_read_unicode_form, td_read_prepend, td_read_replace;
-td_stage_reader td_read_byte_level, td_read_split, td_read_digits, td_read_metaspace;
-td_stage_reader td_read_bpe;
+td_stage_reader td_read_unicode_form, td_read_prepend, td_read_replace, td_read_strip,
+    td_read_lowercase, td_read_strip_accents, td_read_nmt, td_read_bert_normalizer,
+    td_read_precompiled;
+td_stage_reader td_read_byte_level, td_read_split, td_read_digits, td_read_metaspace,
+    td_read_bert_splitter, td_read_whitespace, td_read_punctuation;
+td_stage_reader td_read_bpe, td_read_wordpiece, td_read_unigram;
 td_stage_reader td_read_offset_trimming, td_read_template, td_read_cls_and_sep;
-td_stage_reader td_read_byte_level_decoder, td_read_byte_fallback, td_read_fuse, td_read_strip,
-    td_read_replace_decoder, td_read_metaspace_decoder, td_read_no_decoder;
+td_stage_reader td_read_byte_level_decoder, td_read_byte_fallback, td_read_fuse,
+    td_read_strip_decoder, td_read_replace_decoder, td_read_metaspace_decoder,
+    td_read_wordpiece_decoder, td_read_no_decoder;
 
 // ---- For readers ----
 
@@ -43,5 +47,11 @@ td_status td_setting_character(td_text *text, const json_t *json, const char *ke
 
 // Whether a Metaspace splitter or decoder has a mark before the text.
 bool td_metaspace_prepends(const json_t *json);
+
+// Adds the normalizer NFD.
+td_status td_add_decomposition(td_pipeline *pipeline, td_error *error);
+
+// Finds the ids of <0x00> to <0xFF>. All are TD_NO_TOKEN unless the model has byte_fallback.
+void td_find_fallback_ids(int32_t ids[256], const td_vocabulary *vocabulary, const json_t *model);
 
 #endif

@@ -12,35 +12,51 @@ struct td_tokenizer {
     json_t *json; // which the stages' settings point into
     int32_t start_token;
     int32_t end_token;
+    size_t max_length;
     bool splits_special_tokens;
 };
 
 // ---- Loading ----
 
-static int32_t named_id(const td_tokenizer_settings *settings, const json_t *added_ids,
-                        const char *name)
-{
-    const char *content = json_string_value(json_object_get(settings->named_tokens, name));
-    const json_t *id = content ? json_object_get(added_ids, content) : NULL;
-
-    return id ? (int32_t)json_integer_value(id) : TD_NO_TOKEN;
-}
-
 static td_status read_added_tokens(td_tokenizer *tokenizer, const td_tokenizer_settings *settings,
                                    size_t normalizer_count, td_error *error)
 {
     json_t *ids = json_object();
-    const td_status status =
-        ids ? td_added_tokens_read(&tokenizer->pipeline, ids,
-                                   json_object_get(tokenizer->json, "added_tokens"),
-                                   normalizer_count, error)
-            : td_fail_memory(error);
+    td_status status = ids ? td_added_tokens_read(&tokenizer->pipeline, ids,
+                                                  json_object_get(tokenizer->json, "added_tokens"),
+                                                  normalizer_count, error)
+                           : td_fail_memory(error);
 
-    tokenizer->start_token = named_id(settings, ids, "bos_token");
-    tokenizer->end_token = named_id(settings, ids, "eos_token");
+    if (status == TD_OK) {
+        status = td_settings_apply_template(settings, tokenizer->json, ids, error);
+    }
+    tokenizer->start_token = td_settings_named_id(settings, ids, "bos_token");
+    tokenizer->end_token = td_settings_named_id(settings, ids, "eos_token");
     json_decref(ids);
     json_object_del(tokenizer->json, "added_tokens");
     return status;
+}
+
+// In a pair, each text gets the tokens that the settings add.
+static td_status finish_template(td_tokenizer *tokenizer, const td_tokenizer_settings *settings,
+                                 td_error *error)
+{
+    td_template *template = &tokenizer->pipeline.template;
+    td_pair_template *pair = &template->pair;
+
+    if (settings->adds_end_token && tokenizer->end_token != TD_NO_TOKEN) {
+        TD_TRY(td_template_add(&template->suffix, tokenizer->end_token, error));
+        pair->sides[1] = pair->sides[2] = template->suffix;
+        pair->first_type_between = 1;
+    }
+    if (settings->adds_start_token && tokenizer->start_token != TD_NO_TOKEN) {
+        TD_TRY(td_template_add(&template->prefix, tokenizer->start_token, error));
+        TD_TRY(td_template_add(&pair->sides[1], tokenizer->start_token, error));
+        pair->sides[0] = template->prefix;
+    }
+    template->gives_types = settings->gives_types;
+    template->truncates_start = settings->truncates_start;
+    return TD_OK;
 }
 
 static td_status build(td_tokenizer *tokenizer, const td_tokenizer_description *description,
@@ -62,12 +78,8 @@ static td_status build(td_tokenizer *tokenizer, const td_tokenizer_description *
     TD_TRY(td_stages_read(pipeline, json, TD_DECODER, error));
     pipeline->lists = NULL;
 
-    if (settings->adds_start_token && tokenizer->start_token != TD_NO_TOKEN) {
-        TD_TRY(td_template_add(&pipeline->template.prefix, tokenizer->start_token, error));
-    }
-    if (settings->adds_end_token && tokenizer->end_token != TD_NO_TOKEN) {
-        TD_TRY(td_template_add(&pipeline->template.suffix, tokenizer->end_token, error));
-    }
+    TD_TRY(finish_template(tokenizer, settings, error));
+    tokenizer->max_length = settings->max_length;
     tokenizer->splits_special_tokens = settings->splits_special_tokens;
     return TD_OK;
 }
@@ -162,6 +174,17 @@ uint64_t td_tokenizer_memory_bound(const td_tokenizer *tokenizer, size_t size, b
     const td_encoding_cost cost = td_pipeline_cost(&tokenizer->pipeline, size, offsets);
 
     return cost.bytes + td_encoder_memory_bound(size, cost.tokens, offsets);
+}
+
+td_status td_tokenizer_input(td_model_input *input, const td_tokenizer *tokenizer, td_tokens first,
+                             const td_tokens *second, size_t most, td_error *error)
+{
+    return td_template_input(input, &tokenizer->pipeline.template, first, second, most, error);
+}
+
+size_t td_tokenizer_max_length(const td_tokenizer *tokenizer)
+{
+    return tokenizer->max_length;
 }
 
 // ---- Tokens ----

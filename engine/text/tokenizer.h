@@ -9,11 +9,12 @@
 
 #include "engine/text/decoding.h"
 #include "engine/text/encoding.h"
+#include "engine/text/template/input.h"
 
 typedef struct td_tokenizer td_tokenizer;
 
-// Reads tokenizer.json, or vocab.json with merges.txt, from a checkpoint folder. It fails with
-// TD_NOT_FOUND if there is neither, and with TD_UNSUPPORTED, naming the part, for a tokenizer of
+// Reads tokenizer.json, vocab.json with merges.txt, or vocab.txt from a folder. It fails with
+// TD_NOT_FOUND if there is none, and with TD_UNSUPPORTED, naming the part, for a tokenizer of
 // another kind. The model then still serves token ids. Any other status means a broken file.
 // `config` is the model's config.json, which can choose the tokenizer's defaults, or NULL.
 td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
@@ -27,6 +28,14 @@ td_status td_tokenizer_encode(td_encoding *encoding, const td_tokenizer *tokeniz
 
 // The most memory that encoding any text of `size` bytes can take at once, with the result.
 uint64_t td_tokenizer_memory_bound(const td_tokenizer *tokenizer, size_t size, bool offsets);
+
+// Puts the template around one text, or around a pair if `second` is not NULL. Both were encoded
+// without it. Texts are cut, the longer one first, until there are at most `most` tokens in all.
+td_status td_tokenizer_input(td_model_input *input, const td_tokenizer *tokenizer, td_tokens first,
+                             const td_tokens *second, size_t most, td_error *error);
+
+// The model_max_length of the tokenizer's settings, or SIZE_MAX.
+size_t td_tokenizer_max_length(const td_tokenizer *tokenizer);
 
 // The tokens that the template puts before a text, such as a start token.
 td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer);

@@ -16,6 +16,16 @@ td_character td_last_character(td_text text)
     return td_character_at(text.data + start);
 }
 
+size_t td_count_characters(td_text text)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < text.size; i++) {
+        count += !td_is_continuation(text.data[i]);
+    }
+    return count;
+}
+
 size_t td_ascii_prefix(td_text text)
 {
     size_t at = 0;

@@ -37,6 +37,8 @@ static inline td_text td_text_slice(td_text text, size_t start, size_t end)
 // Of a text that is not empty.
 td_character td_last_character(td_text text);
 
+size_t td_count_characters(td_text text);
+
 // The bytes before the first that is not ASCII. The text need not be valid.
 size_t td_ascii_prefix(td_text text);
 

@@ -2,6 +2,7 @@
 #include "proto/core/json_cursor.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <string.h>
 
 #include "proto/core/utf8.h"
@@ -111,6 +112,53 @@ bool td_cursor_count(int32_t *count, td_json_cursor *cursor, int32_t most)
     *count = (int32_t)value;
     cursor->at = at;
     return true;
+}
+
+// Appends digits to `value` while it has room for them. Returns how many it took, and gives how
+// many more there were.
+static int64_t take_digits(uint64_t *value, int64_t *dropped, td_json_cursor *cursor)
+{
+    int64_t taken = 0;
+
+    for (*dropped = 0; cursor->at < cursor->end && isdigit((uint8_t)*cursor->at); cursor->at++) {
+        const uint64_t digit = (uint64_t)(*cursor->at - '0');
+
+        if (*dropped == 0 && *value <= (UINT64_MAX - digit) / 10) {
+            *value = *value * 10 + digit;
+            taken++;
+        } else {
+            ++*dropped;
+        }
+    }
+    return taken;
+}
+
+bool td_cursor_real(double *real, td_json_cursor *cursor)
+{
+    const bool is_negative = td_cursor_take(cursor, '-');
+    uint64_t digits = 0;
+    int64_t dropped;
+
+    if (take_digits(&digits, &dropped, cursor) == 0) {
+        return false;
+    }
+    double exponent = (double)dropped;
+    if (td_cursor_take(cursor, '.')) {
+        exponent -= (double)take_digits(&digits, &dropped, cursor);
+    }
+    if (td_cursor_take(cursor, 'e') || td_cursor_take(cursor, 'E')) {
+        const bool is_small = !td_cursor_take(cursor, '+') && td_cursor_take(cursor, '-');
+        uint64_t power = 0;
+
+        if (take_digits(&power, &dropped, cursor) == 0) {
+            return false;
+        }
+        exponent += is_small ? -(double)power : (double)power;
+    }
+    const double size =
+        exponent < 0 ? (double)digits / pow(10, -exponent) : (double)digits * pow(10, exponent);
+    *real = is_negative ? -size : size;
+    return isfinite(size);
 }
 
 void td_cursor_skip(td_json_cursor *cursor)

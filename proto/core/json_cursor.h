@@ -42,6 +42,10 @@ bool td_cursor_string(char *out, size_t *size, td_json_cursor *cursor);
 // Takes a whole number from 0 to `most`, or else nothing.
 bool td_cursor_count(int32_t *count, td_json_cursor *cursor, int32_t most);
 
+// Takes a finite number. It rounds as `tokenizers` does, first the digits and then their quotient
+// by a power of ten, because the last bit of a score decides between spellings that are as good.
+bool td_cursor_real(double *real, td_json_cursor *cursor);
+
 // Passes over a value, without checking it.
 void td_cursor_skip(td_json_cursor *cursor);
 

@@ -147,9 +147,9 @@ def test_settings_are_honoured(serve, tmp_path, name, field):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"pre_tokenizer": {"type": "Whitespace"}}, "pre_tokenizer Whitespace"),
-        ({"normalizer": {"type": "Lowercase"}}, "normalizer Lowercase"),
-        ({"model": {"type": "Unigram", "vocab": [["a", 0.0]]}}, "model Unigram"),
+        ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "pre_tokenizer UnicodeScripts"),
+        ({"normalizer": {"type": "ByteLevel"}}, "normalizer ByteLevel"),
+        ({"model": {"type": "WordLevel", "vocab": {"a": 0}}}, "model WordLevel"),
         (None, "no tokenizer"),
     ],
 )

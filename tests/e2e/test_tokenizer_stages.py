@@ -10,7 +10,7 @@ import tokenizers
 import tensord
 from tests.support.bpe import CORPUS
 from tests.support.checkpoints import make_checkpoint
-from tests.support.texts import AWKWARD, FIELDS, assert_same_as_peer, every_character, random_texts
+from tests.support.texts import AWKWARD, FIELDS, assert_same_as_peer, random_texts, sampled_texts
 from tests.support.token_settings import write_settings
 from tests.support.tokenizer_stages import (
     ADDED,
@@ -135,17 +135,7 @@ def test_decoding(serve, name):
 def test_every_character(serve, name):
     """Between marks, a character shows its combining class, and between a and 1 its category."""
     before, after = ("\u0345", "\u0334") if name in FORMS else ("a", "1")
-    # Most of the planes' length is ideographs and Hangul, whose blocks begin and end on these.
-    characters = [
-        each
-        for each in every_character()
-        if ord(each) % 16 in (0, 15)
-        or not unicodedata.name(each, "").startswith(("CJK U", "HANGUL S"))
-    ]
-    texts = (
-        "".join(f"{before}{each}{after}" for each in characters[start : start + 2000])
-        for start in range(0, len(characters), 2000)
-    )
+    texts = sampled_texts(before, after)
     stages = cuts_shown(split(r"\p{L}+|\p{N}+|\p{M}|\p{P}")) if name == "qwen" else CASES[name][0]
     assert_same_as_peer(*serve(stages, True), texts, "tokens")
 

@@ -59,6 +59,26 @@ def every_character() -> str:
     return "".join(map(chr, codes))
 
 
+def sampled_texts(before: str, after: str) -> list[str]:
+    """Texts that have every character between these, but only some ideographs and Hangul."""
+    characters = _sampled_characters()
+    return [
+        "".join(f"{before}{each}{after}" for each in characters[start : start + 2000])
+        for start in range(0, len(characters), 2000)
+    ]
+
+
+@functools.cache
+def _sampled_characters() -> list[str]:
+    # Those are most of the planes' length, and their blocks begin and end on these.
+    return [
+        each
+        for each in every_character()
+        if ord(each) % 16 in (0, 15)
+        or not unicodedata.name(each, "").startswith(("CJK U", "HANGUL S"))
+    ]
+
+
 def random_texts(count: int, extra: Iterable[str] = ()) -> list[str]:
     """Seeded mixtures of any script, awkward fragments and `extra` ones."""
     generator = random.Random(0)

@@ -230,15 +230,24 @@ START_TEST(broken_json_is_refused_with_its_place)
 #define SPLIT(regex)                                                                               \
     "{'pre_tokenizer': {'type': 'Split', 'behavior': 'Isolated', 'pattern': {'Regex': '" regex     \
     "'}}}"
+#define CHARSMAP(base64)                                                                           \
+    "{'normalizer': {'type': 'Precompiled', 'precompiled_charsmap': '" base64 "'}}"
+#define MODEL(type, options) "{'pre_tokenizer': null, 'model': {'type': '" type "', " options "}}"
 
 static const struct {
     const char *changes;
     td_status status;
     const char *message;
 } refused[] = {
-    {"{'normalizer': {'type': 'Lowercase'}}", TD_UNSUPPORTED, "normalizer Lowercase"},
-    {"{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'Whitespace'}]}}",
-     TD_UNSUPPORTED, "pre_tokenizer Whitespace"},
+    {"{'normalizer': {'type': 'ByteLevel'}}", TD_UNSUPPORTED, "normalizer ByteLevel"},
+    {CHARSMAP("not base64"), TD_INVALID_ARGUMENT,
+     "Precompiled: its precompiled_charsmap is broken"},
+    {CHARSMAP("CAAAAAAAAAA="), TD_INVALID_ARGUMENT, "charsmap is broken"},
+    {CHARSMAP("CAAAAAAAAAABAQAA"), TD_INVALID_ARGUMENT, "charsmap is broken"},
+    {"{'pre_tokenizer': {'type': 'Punctuation', 'behavior': 'MergedWithNext'}}", TD_UNSUPPORTED,
+     "must be Isolated"},
+    {"{'pre_tokenizer': {'type': 'Sequence', 'pretokenizers': [{'type': 'FixedLength'}]}}",
+     TD_UNSUPPORTED, "pre_tokenizer FixedLength"},
     {"{'pre_tokenizer': {'type': 'Sequence',"
      " 'pretokenizers': [{'type': 'ByteLevel'}, {'type': 'Digits'}]}}",
      TD_UNSUPPORTED, "Digits is not supported after ByteLevel"},
@@ -251,10 +260,19 @@ static const struct {
      "replacement is not one character"},
     {"{'post_processor': {'type': 'TemplateProcessing', 'single': [{}, {}]}}", TD_UNSUPPORTED,
      "post_processor TemplateProcessing"},
-    {"{'decoder': {'type': 'WordPiece'}}", TD_UNSUPPORTED, "decoder WordPiece"},
+    {"{'decoder': {'type': 'CTC'}}", TD_UNSUPPORTED, "decoder CTC"},
     {"{'decoder': {'type': 'Sequence', 'decoders': [{'type': 'Fuse'}, {'type': 'ByteFallback'}]}}",
      TD_UNSUPPORTED, "ByteFallback: it is not supported after Fuse"},
-    {"{'model': {'type': 'Unigram'}}", TD_UNSUPPORTED, "model Unigram"},
+    {"{'model': {'type': 'WordLevel'}}", TD_UNSUPPORTED, "model WordLevel"},
+    {"{'model': {'type': 'Unigram'}}", TD_UNSUPPORTED,
+     "model Unigram is not supported after ByteLevel"},
+    {MODEL("Unigram", "'unk_id': 0"), TD_INVALID_ARGUMENT, "not a list of tokens with scores"},
+    {MODEL("Unigram", "'vocab': [['a', -1.5e-3]]"), TD_UNSUPPORTED, "without an unk_id"},
+    {MODEL("Unigram", "'vocab': [['a', 0]], 'unk_id': 1"), TD_INVALID_ARGUMENT, "unk_id is not in"},
+    {MODEL("Unigram", "'vocab': [['a', 0], ['b']]"), TD_INVALID_ARGUMENT,
+     "item 2 of the vocabulary"},
+    {MODEL("WordPiece", "'unk_token': '?', 'continuing_subword_prefix': ''"), TD_INVALID_ARGUMENT,
+     "lacks its unk_token, '?'"},
     {"{'model': {'dropout': 0.1}}", TD_UNSUPPORTED, "dropout"},
     {"{'model': {'end_of_word_suffix': '</w>'}}", TD_UNSUPPORTED, "end_of_word_suffix"},
     {"{'model': null}", TD_INVALID_ARGUMENT, "./tokenizer.json: it has no model"},

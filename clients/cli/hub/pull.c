@@ -143,7 +143,7 @@ static td_status fetch_model(const td_pull *job, td_error *error)
 {
     static const char *const settings[] = {"generation_config.json", "special_tokens_map.json",
                                            "added_tokens.json", NULL};
-    static const char *const older_tokenizer[] = {"vocab.json", "merges.txt", NULL};
+    static const char *const older_tokenizer[] = {"vocab.json", "merges.txt", "vocab.txt", NULL};
     bool exists;
 
     TD_TRY(td_pull_fetch_required(job, TD_HUB_CONFIG, error));

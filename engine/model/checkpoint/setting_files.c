@@ -11,6 +11,7 @@ static const struct {
     {"tokenizer.json", NULL},
     {"vocab.json", "tokenizer.json"},
     {"merges.txt", "tokenizer.json"},
+    {"vocab.txt", "tokenizer.json"},
     {"tokenizer_config.json", NULL},
     {"special_tokens_map.json", NULL},
     {"added_tokens.json", NULL},

@@ -4,9 +4,6 @@
 // SentencePiece's vocabularies have no splitter, so a word can be the whole text. It is cut
 // wherever no merge could join the two sides, which gives the same tokens with far less time and
 // memory.
-#include <stdio.h>
-#include <string.h>
-
 #include "engine/text/bpe/merges.h"
 #include "engine/text/byte_alphabet.h"
 #include "engine/text/hash.h"
@@ -227,16 +224,11 @@ static td_status find_units(bpe *self, const td_vocabulary *vocabulary, const js
     bool has_any_fallback = false;
 
     self->unknown_id = name.size > 0 ? td_vocabulary_find(vocabulary, name) : TD_NO_TOKEN;
+    td_find_fallback_ids(self->fallback_ids, vocabulary, json);
     for (int i = 0; i < 256; i++) {
         const char byte = (char)i;
-        char spelling[16];
 
-        snprintf(spelling, sizeof spelling, "<0x%02X>", i);
         self->byte_ids[i] = td_vocabulary_find(self->words, (td_text){&byte, 1});
-        self->fallback_ids[i] =
-            td_setting_flag(json, "byte_fallback", false)
-                ? td_vocabulary_find(vocabulary, (td_text){spelling, strlen(spelling)})
-                : TD_NO_TOKEN;
         lacks_byte |= self->byte_ids[i] == TD_NO_TOKEN;
         has_any_fallback |= self->fallback_ids[i] != TD_NO_TOKEN;
     }

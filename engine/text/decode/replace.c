@@ -1,6 +1,4 @@
 // The decoders that replace a string in each token: Replace, and Metaspace, whose marks are spaces.
-#include <string.h>
-
 #include "engine/text/stages.h"
 
 typedef struct {
@@ -12,21 +10,9 @@ typedef struct {
 static size_t decode(char *out, td_decoded_token token, const void *settings)
 {
     const replacement *self = settings;
-    const td_text content = token.is_first ? self->first_content : self->content;
-    const td_text text = token.text;
-    size_t size = 0;
 
-    for (size_t at = 0; at < text.size;) {
-        if (text.data[at] == self->string.data[0] && text.size - at >= self->string.size &&
-            memcmp(text.data + at, self->string.data, self->string.size) == 0) {
-            memcpy(out + size, content.data, content.size);
-            size += content.size;
-            at += self->string.size;
-        } else {
-            out[size++] = text.data[at++];
-        }
-    }
-    return size;
+    return td_replace_all(out, token.text, self->string,
+                          token.is_first ? self->first_content : self->content);
 }
 
 static td_status replace(td_pipeline *pipeline, const replacement *settings, td_error *error)

@@ -30,7 +30,7 @@ static size_t decode(char *out, td_decoded_token token, const void *settings)
     return text.size;
 }
 
-td_status td_read_strip(td_pipeline *pipeline, const json_t *json, td_error *error)
+td_status td_read_strip_decoder(td_pipeline *pipeline, const json_t *json, td_error *error)
 {
     td_decoding *decoding = &pipeline->decoding;
     stripping settings = {

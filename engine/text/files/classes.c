@@ -14,6 +14,12 @@
     "{\"type\": \"Split\", \"behavior\": \"Isolated\","                                            \
     " \"pattern\": {\"Regex\": \"" QWEN2_PATTERN "\"}},"                                           \
     "{\"type\": \"ByteLevel\", \"use_regex\": false}]}"
+#define BERT_STAGES                                                                                \
+    "{\"normalizer\": {\"type\": \"BertNormalizer\"},"                                             \
+    " \"pre_tokenizer\": {\"type\": \"BertPreTokenizer\"},"                                        \
+    " \"decoder\": {\"type\": \"WordPiece\", \"prefix\": \"##\"}}"
+#define BERT_TOKENS NULL, NULL, "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"
+#define ROBERTA_TOKENS(unknown) "<s>", "</s>", unknown, "</s>", "<pad>", "<s>", "<mask>"
 
 static const td_tokenizer_class classes[] = {
     {
@@ -59,6 +65,53 @@ static const td_tokenizer_class classes[] = {
         .tokens = {"<bos>", "<eos>", "<unk>", [TD_PAD_TOKEN] = "<pad>", [TD_MASK_TOKEN] = "<mask>"},
         .rebuilds = true,
     },
+    {
+        .name = "BertTokenizer",
+        .model_types = {"bert", "distilbert"},
+        .tokens = {BERT_TOKENS},
+        .template = TD_BERT_TEMPLATE,
+        .model = "WordPiece",
+        .gives_types = true,
+        .rebuilds = true,
+        .stages = BERT_STAGES,
+    },
+    {
+        .name = "DistilBertTokenizer",
+        .tokens = {BERT_TOKENS},
+        .template = TD_BERT_TEMPLATE,
+        .model = "WordPiece",
+        .rebuilds = true,
+        .stages = BERT_STAGES,
+    },
+    {
+        .name = "MPNetTokenizer",
+        .model_types = {"mpnet"},
+        .tokens = {ROBERTA_TOKENS("[UNK]")},
+        .template = TD_ROBERTA_TEMPLATE,
+        .model = "WordPiece",
+        .mask_takes_space = true,
+        .rebuilds = true,
+        .stages = BERT_STAGES,
+    },
+    {
+        .name = "RobertaTokenizer",
+        .model_types = {"roberta"},
+        .tokens = {ROBERTA_TOKENS("<unk>")},
+        .prefix_stage = TD_PREFIX_BYTE_LEVEL,
+        .template = TD_ROBERTA_TEMPLATE,
+        .model = "BPE",
+        .rebuilds = true,
+        .stages = "{" GPT2_WORDS "}",
+    },
+    {
+        .name = "XLMRobertaTokenizer",
+        .model_types = {"xlm-roberta"},
+        .tokens = {ROBERTA_TOKENS("<unk>")},
+        .prefix_stage = TD_PREFIX_WORD_MARKS,
+        .template = TD_XLM_TEMPLATE,
+        .model = "Unigram",
+        .rebuilds = true,
+    },
     {.name = "PreTrainedTokenizer"},
     {.name = "TokenizersBackend"},
     {.name = "BloomTokenizer"},
@@ -94,4 +147,9 @@ const td_tokenizer_class *td_tokenizer_class_for(const char *name, const char *m
         }
     }
     return name ? &other : &plain;
+}
+
+bool td_class_has_model(const td_tokenizer_class *class, const char *model)
+{
+    return class->model && model && strcmp(class->model, model) == 0;
 }

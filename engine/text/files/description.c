@@ -1,4 +1,5 @@
-// Reads tokenizer.json, or makes the one that stands for a vocab.json with a merges.txt.
+// Reads tokenizer.json, or makes the one that stands for older files: a vocab.json with a
+// merges.txt, or a vocab.txt.
 #include "engine/text/files/description.h"
 
 #include <ctype.h>
@@ -44,10 +45,28 @@ static td_status read_json_file(td_tokenizer_description *description, const cha
     return status;
 }
 
+// The oldest files, such as GPT-2's own, do not state their model's type.
+static const char *guess_type(const json_t *model)
+{
+    if (json_object_get(model, "merges")) {
+        return "BPE";
+    }
+    if (json_object_get(model, "max_input_chars_per_word")) {
+        return "WordPiece";
+    }
+    return json_is_array(json_object_get(model, "vocab")) ? "Unigram" : NULL;
+}
+
 static td_status read_tokenizer(td_tokenizer_description *description, td_text text,
                                 td_error *error)
 {
-    return td_lists_read_tokenizer(&description->lists, &description->json, text, error);
+    TD_TRY(td_lists_read_tokenizer(&description->lists, &description->json, text, error));
+
+    json_t *model = json_object_get(description->json, "model");
+    const char *type = json_object_get(model, "type") ? NULL : guess_type(model);
+    return !type || json_object_set_new(model, "type", json_string(type)) == 0
+               ? TD_OK
+               : td_fail_memory(error);
 }
 
 // ---- The older files ----
@@ -89,24 +108,39 @@ static td_status read_vocabulary(td_tokenizer_description *description, td_text 
     return td_lists_read_vocabulary(&description->lists, text, error);
 }
 
-// Other classes keep the same two files, but split or normalize text in their own ways.
-static td_status read_older_files(td_tokenizer_description *description, const char *folder,
+static td_status read_token_lines(td_tokenizer_description *description, td_text text,
                                   td_error *error)
 {
-    const char *stages = description->settings.class->stages;
+    return td_lists_read_lines(&description->lists, text, error);
+}
+
+// Other classes keep the same files, but split or normalize text in their own ways.
+static td_status read_older_files(td_tokenizer_description *description, const char *folder,
+                                  bool is_wordpiece, td_error *error)
+{
+    const td_tokenizer_class *class = description->settings.class;
     const char *class_name = description->settings.class_name;
     json_error_t cause;
 
-    if (!stages) {
+    description->files = is_wordpiece ? "vocab.txt" : "vocab.json with merges.txt";
+    if (!class->stages || is_wordpiece != td_class_has_model(class, "WordPiece")) {
         return td_fail(error, TD_UNSUPPORTED,
-                       "%s: the tokenizer_class %.60s is supported only with a tokenizer.json",
-                       folder, class_name ? class_name : "of this model");
+                       "%s: the tokenizer_class %.60s is not supported with %s. It needs a "
+                       "tokenizer.json",
+                       folder, class_name ? class_name : "of this model", description->files);
     }
-    if (td_json_parse(&description->json, (td_text){stages, strlen(stages)}, 0, &cause) != TD_OK) {
+    const td_text stages = {class->stages, strlen(class->stages)};
+    if (td_json_parse(&description->json, stages, 0, &cause) != TD_OK) {
         return td_fail_memory(error);
     }
-    if (json_object_set_new(description->json, "model", json_pack("{s:[]}", "merges")) != 0) {
+    json_t *model = is_wordpiece ? json_pack("{s:s, s:s}", "type", "WordPiece",
+                                             "continuing_subword_prefix", "##")
+                                 : json_pack("{s:s, s:[]}", "type", "BPE", "merges");
+    if (json_object_set_new(description->json, "model", model) != 0) {
         return td_fail_memory(error);
+    }
+    if (is_wordpiece) {
+        return read_file(description, folder, "vocab.txt", read_token_lines, error);
     }
     TD_TRY(read_json_file(description, folder, "vocab.json", read_vocabulary, error));
     return read_file(description, folder, "merges.txt", read_merge_lines, error);
@@ -116,24 +150,20 @@ static td_status read_older_files(td_tokenizer_description *description, const c
 
 static td_status fail_absent(const char *folder, td_error *error)
 {
-    static const struct {
-        const char *file;
-        const char *kind;
-    } others[] = {
-        {"tokenizer.model", "SentencePiece"},
-        {"spiece.model", "SentencePiece"},
-        {"vocab.txt", "WordPiece"},
-    };
+    static const char *const others[] = {"tokenizer.model", "spiece.model",
+                                         "sentencepiece.bpe.model"};
 
     for (size_t i = 0; i < TD_COUNT(others); i++) {
-        if (td_file_exists(folder, others[i].file)) {
+        if (td_file_exists(folder, others[i])) {
             return td_fail(error, TD_UNSUPPORTED,
-                           "%s/%s: a %s file is not supported; tensord takes tokenizer.json",
-                           folder, others[i].file, others[i].kind);
+                           "%s/%s: a SentencePiece file is not supported; tensord takes "
+                           "tokenizer.json",
+                           folder, others[i]);
         }
     }
     return td_fail(error, TD_NOT_FOUND,
-                   "%s has no tokenizer: it needs tokenizer.json, or vocab.json with merges.txt",
+                   "%s has no tokenizer: it needs tokenizer.json, vocab.json with merges.txt, or "
+                   "vocab.txt",
                    folder);
 }
 
@@ -147,8 +177,9 @@ td_status td_description_read(td_tokenizer_description *description, const char 
     if (is_own_file) {
         TD_TRY(read_json_file(description, folder, description->files, read_tokenizer, error));
     } else if (td_file_exists(folder, "vocab.json") && td_file_exists(folder, "merges.txt")) {
-        description->files = "vocab.json with merges.txt";
-        TD_TRY(read_older_files(description, folder, error));
+        TD_TRY(read_older_files(description, folder, false, error));
+    } else if (td_file_exists(folder, "vocab.txt")) {
+        TD_TRY(read_older_files(description, folder, true, error));
     } else {
         return fail_absent(folder, error);
     }

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "engine/files/file.h"
 
@@ -38,6 +39,11 @@ td_status td_settings_read(td_tokenizer_settings *settings, const char *folder,
         TD_TRY(
             td_file_read_optional_json(&files->added_ids, folder, "added_tokens.json", 0, error));
     }
+    json_t *sentences;
+    TD_TRY(td_file_read_optional_json(&sentences, folder, "sentence_bert_config.json", 0, error));
+    settings->lowers_case = json_is_true(json_object_get(sentences, "do_lower_case"));
+    json_decref(sentences);
+
     settings->class_name = string_at(files->config, "tokenizer_class");
     if (!settings->class_name) {
         settings->class_name = string_at(config, "tokenizer_class");
@@ -91,6 +97,11 @@ static json_t *find_stage(json_t *part, const char *list, const char *type)
     return found;
 }
 
+static json_t *find_normalizer(json_t *tokenizer, const char *type)
+{
+    return find_stage(json_object_get(tokenizer, "normalizer"), "normalizers", type);
+}
+
 static json_t *find_splitter(json_t *tokenizer, const char *type)
 {
     return find_stage(json_object_get(tokenizer, "pre_tokenizer"), "pretokenizers", type);
@@ -100,7 +111,7 @@ static const char *prepend_scheme_of(json_t *tokenizer)
 {
     const json_t *metaspace = find_splitter(tokenizer, "Metaspace");
 
-    if (find_stage(json_object_get(tokenizer, "normalizer"), "normalizers", "Prepend")) {
+    if (find_normalizer(tokenizer, "Prepend")) {
         return "always";
     }
     if (!metaspace || json_is_false(json_object_get(metaspace, "add_prefix_space"))) {
@@ -136,6 +147,13 @@ static bool set_metaspace(json_t *tokenizer, const json_t *config)
                                             splitter, "decoder", decoder)) == 0;
 }
 
+static bool set_prepend_scheme(json_t *metaspace, bool adds)
+{
+    return !metaspace ||
+           json_object_update_new(metaspace, json_pack("{s:b, s:s}", "add_prefix_space", adds,
+                                                       "prepend_scheme", "always")) == 0;
+}
+
 static bool set_prefix_space(json_t *tokenizer, const td_tokenizer_settings *settings)
 {
     json_t *prefix = json_object_get(settings->files.config, "add_prefix_space");
@@ -144,8 +162,100 @@ static bool set_prefix_space(json_t *tokenizer, const td_tokenizer_settings *set
     if (settings->class->prefix_stage == TD_PREFIX_METASPACE) {
         return set_metaspace(tokenizer, settings->files.config);
     }
+    if (settings->class->prefix_stage == TD_PREFIX_WORD_MARKS && json_is_boolean(prefix)) {
+        json_t *decoder =
+            find_stage(json_object_get(tokenizer, "decoder"), "decoders", "Metaspace");
+
+        return set_prepend_scheme(find_splitter(tokenizer, "Metaspace"), json_is_true(prefix)) &&
+               set_prepend_scheme(decoder, json_is_true(prefix));
+    }
     return settings->class->prefix_stage != TD_PREFIX_BYTE_LEVEL || !byte_level ||
            !json_is_boolean(prefix) || json_object_set(byte_level, "add_prefix_space", prefix) == 0;
+}
+
+// ---- Encoders ----
+
+// Returns false if memory is short.
+static bool set_wordpiece(json_t *tokenizer, const td_tokenizer_settings *settings)
+{
+    static const char *const options[][2] = {
+        {"do_lower_case", "lowercase"},
+        {"strip_accents", "strip_accents"},
+        {"tokenize_chinese_chars", "handle_chinese_chars"},
+    };
+    json_t *normalizer = find_normalizer(tokenizer, "BertNormalizer");
+    json_t *unknown = json_object_get(settings->named_tokens, "unk_token");
+
+    if (!td_class_has_model(settings->class, "WordPiece")) {
+        return true;
+    }
+    for (size_t i = 0; normalizer && i < TD_COUNT(options); i++) {
+        json_t *value = json_object_get(settings->files.config, options[i][0]);
+
+        if (value && json_object_set(normalizer, options[i][1], value) != 0) {
+            return false;
+        }
+    }
+    return !unknown ||
+           json_object_set(json_object_get(tokenizer, "model"), "unk_token", unknown) == 0;
+}
+
+static bool set_lower_case(json_t *tokenizer, const td_tokenizer_settings *settings)
+{
+    json_t *own = json_object_get(tokenizer, "normalizer");
+
+    return !settings->lowers_case || find_normalizer(tokenizer, "Lowercase") ||
+           json_object_set_new(tokenizer, "normalizer",
+                               json_pack("{s:s, s:[{s:s}, O*]}", "type", "Sequence", "normalizers",
+                                         "type", "Lowercase", json_is_null(own) ? NULL : own)) == 0;
+}
+
+static void read_input_keys(td_tokenizer_settings *settings, const json_t *tokenizer)
+{
+    const json_t *config = settings->files.config;
+    const json_t *names = json_object_get(config, "model_input_names");
+    const double length = json_number_value(json_object_get(config, "model_max_length"));
+    const char *side = string_at(config, "truncation_side");
+
+    side = side ? side : string_at(json_object_get(tokenizer, "truncation"), "direction");
+    settings->truncates_start = side && strcasecmp(side, "left") == 0;
+    settings->max_length = length >= 1 && length <= INT32_MAX ? (size_t)length : SIZE_MAX;
+    settings->gives_types = !json_is_array(names) && settings->class->gives_types;
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+
+        settings->gives_types |= name && strcmp(name, "token_type_ids") == 0;
+    }
+}
+
+int32_t td_settings_named_id(const td_tokenizer_settings *settings, const json_t *ids,
+                             const char *name)
+{
+    const char *content = string_at(settings->named_tokens, name);
+    const json_t *id = content ? json_object_get(ids, content) : NULL;
+
+    return id ? (int32_t)json_integer_value(id) : -1;
+}
+
+td_status td_settings_apply_template(const td_tokenizer_settings *settings, json_t *tokenizer,
+                                     const json_t *ids, td_error *error)
+{
+    const td_class_template kind = settings->class->template;
+    const bool is_xlm = kind == TD_XLM_TEMPLATE;
+    const int32_t first = td_settings_named_id(settings, ids, is_xlm ? "bos_token" : "cls_token");
+    const int32_t last = td_settings_named_id(settings, ids, is_xlm ? "eos_token" : "sep_token");
+    const bool trims = kind == TD_ROBERTA_TEMPLATE &&
+                       !json_is_false(json_object_get(settings->files.config, "trim_offsets"));
+
+    if (kind == TD_FILES_TEMPLATE || first < 0 || last < 0) {
+        return TD_OK;
+    }
+    json_t *template = json_pack("{s:s, s:[n, i], s:[n, i], s:b, s:b}", "type",
+                                 kind == TD_BERT_TEMPLATE ? "BertProcessing" : "RobertaProcessing",
+                                 "cls", first, "sep", last, "trim_offsets", trims,
+                                 "add_prefix_space", is_set(settings, "add_prefix_space"));
+    return json_object_set_new(tokenizer, "post_processor", template) == 0 ? TD_OK
+                                                                           : td_fail_memory(error);
 }
 
 // ---- All of the settings ----
@@ -185,20 +295,25 @@ td_status td_settings_apply(td_tokenizer_settings *settings, json_t *tokenizer, 
     TD_TRY(check_keys(settings, error));
     TD_TRY(check_added_tokens(json_object_get(tokenizer, "added_tokens"), error));
 
-    // Many checkpoints name Llama's class for a tokenizer of another kind.
-    if (settings->class->prefix_stage == TD_PREFIX_METASPACE &&
-        find_splitter(tokenizer, "ByteLevel")) {
+    // Many checkpoints name a class, above all Llama's, for a tokenizer of another kind.
+    const char *model = string_at(json_object_get(tokenizer, "model"), "type");
+    if ((settings->class->prefix_stage == TD_PREFIX_METASPACE &&
+         find_splitter(tokenizer, "ByteLevel")) ||
+        (settings->class->model && !td_class_has_model(settings->class, model))) {
         settings->class = td_tokenizer_class_for("TokenizersBackend", NULL);
     }
-    // A tokenizer.json has a template of its own.
-    settings->adds_start_token = !is_own_file && is_set(settings, "add_bos_token");
-    settings->adds_end_token = !is_own_file && is_set(settings, "add_eos_token");
+    // A tokenizer.json has a template of its own, and so have some classes.
+    const bool has_template = is_own_file || settings->class->template != TD_FILES_TEMPLATE;
+    settings->adds_start_token = !has_template && is_set(settings, "add_bos_token");
+    settings->adds_end_token = !has_template && is_set(settings, "add_eos_token");
+    read_input_keys(settings, tokenizer);
     settings->splits_special_tokens = is_set(settings, "split_special_tokens");
     settings->named_tokens = json_object();
 
     return settings->named_tokens && set_prefix_space(tokenizer, settings) &&
                    td_gather_special_tokens(tokenizer, settings->named_tokens, &settings->files,
-                                            settings->class)
+                                            settings->class) &&
+                   set_wordpiece(tokenizer, settings) && set_lower_case(tokenizer, settings)
                ? TD_OK
                : td_fail_memory(error);
 }

@@ -110,6 +110,11 @@ static void find_named(gathering *self, const td_tokenizer_class *class)
         name_tokens_of(self, self->files->config, round > 0);
         name_tokens_of(self, self->special_map, round > 0);
     }
+    token = json_object_get(self->named, roles[TD_MASK_TOKEN]);
+    if (class->mask_takes_space && json_is_string(token)) {
+        put(self, self->named, roles[TD_MASK_TOKEN],
+            json_pack("{s:O, s:b}", "content", token, "lstrip", true));
+    }
     json_object_foreach (self->named, key, token) {
         if (content_of(token)) {
             put(self, self->named_contents, content_of(token), json_true());

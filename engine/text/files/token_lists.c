@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "engine/text/unicode.h"
 #include "proto/core/alloc.h"
 #include "proto/core/json.h"
 #include "proto/core/json_cursor.h"
@@ -41,6 +42,41 @@ static bool take_string(uint32_t *size, td_token_lists *lists, td_json_cursor *c
 
 // ---- The vocabulary ----
 
+static td_status list_token(td_token_lists *lists, td_listed_token token, td_error *error)
+{
+    if (!td_reserve(&lists->tokens, &lists->token_capacity, lists->token_count + 1, sizeof token)) {
+        return td_fail_memory(error);
+    }
+    lists->tokens[lists->token_count++] = token;
+    return TD_OK;
+}
+
+// The id of a token that is numbered by its place.
+static int32_t next_id(const td_token_lists *lists)
+{
+    return lists->token_count <= TD_MAX_TOKEN_ID ? (int32_t)lists->token_count : TD_NO_TOKEN;
+}
+
+// A list of pairs of a spelling and a score.
+static td_status read_scored_tokens(td_token_lists *lists, td_json_cursor *cursor, td_error *error)
+{
+    lists->token_count = 0;
+    for (bool more = td_cursor_enter(cursor, '['); more; more = td_cursor_next(cursor, ']')) {
+        td_listed_token token = {.start = (uint32_t)lists->byte_count, .id = next_id(lists)};
+
+        if (!td_cursor_take(cursor, '[') || !take_string(&token.size, lists, cursor) ||
+            !td_cursor_take(cursor, ',') || !td_cursor_real(&token.score, cursor) ||
+            !td_cursor_take(cursor, ']')) {
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "item %s of the vocabulary is not a token with a score",
+                           td_count_text((int64_t)lists->token_count + 1).text);
+        }
+        TD_TRY(list_token(lists, token, error));
+    }
+    return cursor->has_failed ? fail_syntax(error) : TD_OK;
+}
+
+// A map from spellings to ids.
 static td_status read_tokens(td_token_lists *lists, td_json_cursor *cursor, td_error *error)
 {
     lists->token_count = 0;
@@ -54,11 +90,7 @@ static td_status read_tokens(td_token_lists *lists, td_json_cursor *cursor, td_e
             token.id = TD_NO_TOKEN;
             td_cursor_skip(cursor);
         }
-        if (!td_reserve(&lists->tokens, &lists->token_capacity, lists->token_count + 1,
-                        sizeof token)) {
-            return td_fail_memory(error);
-        }
-        lists->tokens[lists->token_count++] = token;
+        TD_TRY(list_token(lists, token, error));
     }
     return cursor->has_failed ? fail_syntax(error) : TD_OK;
 }
@@ -70,6 +102,30 @@ td_status td_lists_read_vocabulary(td_token_lists *lists, td_text text, td_error
     TD_TRY(reserve_bytes(lists, text.size, error));
     TD_TRY(read_tokens(lists, &cursor, error));
     return td_cursor_peek(&cursor) < 0 ? TD_OK : fail_syntax(error);
+}
+
+td_status td_lists_read_lines(td_token_lists *lists, td_text text, td_error *error)
+{
+    const size_t first = lists->byte_count;
+
+    if (td_utf8_valid_prefix(text.data, text.size) < text.size) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "it is not valid UTF-8");
+    }
+    TD_TRY(reserve_bytes(lists, text.size, error));
+    memcpy(lists->bytes + first, text.data, text.size);
+    lists->byte_count += text.size;
+
+    for (size_t start = 0, end; start < text.size; start = end + 1) {
+        const char *newline = memchr(text.data + start, '\n', text.size - start);
+
+        end = newline ? (size_t)(newline - text.data) : text.size;
+        const size_t size = end - start - td_trailing_space(td_text_slice(text, start, end));
+        const td_listed_token token = {
+            .start = (uint32_t)(first + start), .size = (uint32_t)size, .id = next_id(lists)};
+
+        TD_TRY(list_token(lists, token, error));
+    }
+    return TD_OK;
 }
 
 td_status td_lists_fill_vocabulary(td_vocabulary *vocabulary, const td_token_lists *lists,
@@ -180,6 +236,17 @@ static bool is_key(td_text key, const char *name)
     return key.size == strlen(name) && memcmp(key.data, name, key.size) == 0;
 }
 
+typedef td_status list_reader(td_token_lists *lists, td_json_cursor *cursor, td_error *error);
+
+// The reader for a member of the model, or NULL.
+static list_reader *reader_of(td_text key, int opening)
+{
+    if (is_key(key, "vocab")) {
+        return opening == '{' ? read_tokens : opening == '[' ? read_scored_tokens : NULL;
+    }
+    return is_key(key, "merges") && opening == '[' ? read_merges : NULL;
+}
+
 static td_status read_object(reader *self, bool is_model, td_error *error)
 {
     td_json_cursor *cursor = &self->cursor;
@@ -192,11 +259,11 @@ static td_status read_object(reader *self, bool is_model, td_error *error)
             return fail_syntax(error);
         }
         const int opening = td_cursor_peek(cursor);
-        const bool is_vocabulary = is_model && is_key(key, "vocab") && opening == '{';
+        list_reader *read_list = is_model ? reader_of(key, opening) : NULL;
 
-        if (is_vocabulary || (is_model && is_key(key, "merges") && opening == '[')) {
+        if (read_list) {
             copy_up_to(self, cursor->at + 1);
-            TD_TRY((is_vocabulary ? read_tokens : read_merges)(self->lists, cursor, error));
+            TD_TRY(read_list(self->lists, cursor, error));
             self->copied = cursor->at - 1;
         } else if (!is_model && is_key(key, "model") && opening == '{') {
             TD_TRY(read_object(self, true, error));

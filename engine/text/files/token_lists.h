@@ -10,7 +10,8 @@
 typedef struct {
     uint32_t start; // in the lists' bytes
     uint32_t size;
-    int32_t id; // TD_NO_TOKEN if it is no whole number, or is too large
+    int32_t id;   // TD_NO_TOKEN if it is no whole number, or is too large
+    double score; // in a Unigram model
 } td_listed_token;
 
 typedef struct {
@@ -32,13 +33,16 @@ typedef struct {
     size_t merge_capacity;
 } td_token_lists;
 
-// Reads a tokenizer.json. `rest` gets all but the content of its model's "merges", and of a "vocab"
-// that is an object. The caller owns it. A message about the JSON's syntax gives no place.
+// Reads a tokenizer.json. `rest` gets all but the content of its model's "vocab" and "merges".
+// The caller owns it. A message about the JSON's syntax gives no place.
 td_status td_lists_read_tokenizer(td_token_lists *lists, json_t **rest, td_text text,
                                   td_error *error);
 
 // Reads a vocab.json.
 td_status td_lists_read_vocabulary(td_token_lists *lists, td_text text, td_error *error);
+
+// Reads a vocab.txt, which has a token on each line.
+td_status td_lists_read_lines(td_token_lists *lists, td_text text, td_error *error);
 
 // Adds a merge that is written as two spellings with a space between them.
 td_status td_lists_add_merge(td_token_lists *lists, td_text line, td_error *error);

@@ -119,10 +119,8 @@ static void write_cluster(normalizer *self)
     for (size_t i = 0; i < self->cluster->count; i++) {
         const part next = self->cluster->parts[i];
         const size_t source = next.covers > 0 ? self->covered : TD_MAX(self->covered, 1) - 1;
-        utf8proc_uint8_t bytes[4];
-        const td_text text = {(char *)bytes, (size_t)utf8proc_encode_char(next.code, bytes)};
 
-        td_rewrite_put(self->out, text, td_origin(self->segment, source));
+        td_rewrite_put_character(self->out, (uint32_t)next.code, td_origin(self->segment, source));
         for (int j = 0; j < next.covers; j++) {
             self->covered += td_character_at(self->segment->text.data + self->covered).size;
         }
@@ -224,12 +222,8 @@ static uint64_t cluster_bound(uint64_t size)
     return TD_MIN(3 * (size + 16), 2 * MOST_MARKS) * sizeof(part);
 }
 
-td_status td_read_unicode_form(td_pipeline *pipeline, const json_t *json, td_error *error)
+static td_status add_stage(td_pipeline *pipeline, form settings, td_error *error)
 {
-    form settings = {
-        .composes = td_setting_is(json, "type", "NFC") || td_setting_is(json, "type", "NFKC"),
-        .is_compatible = td_setting_is(json, "type", "NFKC") || td_setting_is(json, "type", "NFKD"),
-    };
     const td_stage stage = {
         .apply = normalize,
         .settings = &settings,
@@ -240,4 +234,19 @@ td_status td_read_unicode_form(td_pipeline *pipeline, const json_t *json, td_err
     };
 
     return td_pipeline_add(pipeline, stage, sizeof settings, error);
+}
+
+td_status td_read_unicode_form(td_pipeline *pipeline, const json_t *json, td_error *error)
+{
+    const form settings = {
+        .composes = td_setting_is(json, "type", "NFC") || td_setting_is(json, "type", "NFKC"),
+        .is_compatible = td_setting_is(json, "type", "NFKC") || td_setting_is(json, "type", "NFKD"),
+    };
+
+    return add_stage(pipeline, settings, error);
+}
+
+td_status td_add_decomposition(td_pipeline *pipeline, td_error *error)
+{
+    return add_stage(pipeline, (form){0}, error);
 }
