@@ -21,13 +21,12 @@ static td_text name_for(td_engine *engine, td_text asked)
     return name;
 }
 
-td_status td_http_find_model(td_http_request *request, td_text name, td_model_task task,
-                             td_error *error)
+td_status td_http_find_model(td_http_request *request, td_text name, td_error *error)
 {
     td_engine *engine = request->server->calls.engine;
     td_served *model;
 
-    TD_TRY(td_engine_hold(&model, engine, name_for(engine, name), task, error));
+    TD_TRY(td_engine_hold(&model, engine, name_for(engine, name), request->route->task, error));
     request->model = model;
     return TD_OK;
 }
@@ -53,7 +52,8 @@ static uint64_t result_memory(const td_call *call)
     const size_t for_a_token = sizeof *result->tokens + sizeof *result->logprobs +
                                sizeof *result->offsets + result->top_count * sizeof *result->top;
 
-    return result->text.size + result->count * for_a_token;
+    return result->text.size + result->reasoning.size +
+           result->count * (for_a_token + result->width * sizeof *result->vectors);
 }
 
 // A result that waits to be written is an unsent reply.

@@ -8,8 +8,7 @@
 void td_http_on_report(td_call *call);
 
 // Sets `request->model`. Clients often know a model by its hub id, so its source will do as a name.
-td_status td_http_find_model(td_http_request *request, td_text name, td_model_task task,
-                             td_error *error);
+td_status td_http_find_model(td_http_request *request, td_text name, td_error *error);
 
 // Starts a job on that model. The spec may point into the request's arena. Its call stays open,
 // with its result, until td_http_end_call or the end of the request.

@@ -1,8 +1,11 @@
 // Sets aside the fields that RPC's tables do not know, and finds a field's name in a message.
 #include "server/http/fields.h"
 
+#include <strings.h>
+
 #include "proto/wire/message.h"
 #include "server/http/write.h"
+#include "server/params/param_types.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
@@ -31,7 +34,9 @@ static bool asks_for_nothing(const msgpack_object *value, const char *usual)
     case MSGPACK_OBJECT_BOOLEAN:
         return !value->via.boolean;
     case MSGPACK_OBJECT_STR:
-        return value->via.str.size == 0 || (usual && td_text_equals(text_in(value), usual));
+        return value->via.str.size == 0 ||
+               (usual && value->via.str.size == strlen(usual) &&
+                strncasecmp(value->via.str.ptr, usual, strlen(usual)) == 0);
     case MSGPACK_OBJECT_ARRAY:
         return value->via.array.size == 0 ||
                (value->via.array.size == 1 && asks_for_nothing(value->via.array.ptr, usual));
@@ -40,10 +45,23 @@ static bool asks_for_nothing(const msgpack_object *value, const char *usual)
     }
 }
 
+static td_reading reading_for(td_http_request *request)
+{
+    return (td_reading){.arena = &request->arena, .takes_whole_reals = true};
+}
+
+td_status td_read_field(void *field, td_http_request *request, const td_param *param,
+                        const msgpack_object *value, td_error *error)
+{
+    const td_reading reading = reading_for(request);
+
+    return td_param_readers[param->type].read(&(td_argument){param, value, field, &reading}, error);
+}
+
 td_status td_read_fields(void *target, td_http_request *request, const td_fields *fields,
                          const msgpack_object *map, td_error *error)
 {
-    const td_reading reading = {.arena = &request->arena, .takes_whole_reals = true};
+    const td_reading reading = reading_for(request);
     msgpack_object_map used = {
         .ptr = td_arena_alloc(&request->arena, map->via.map.size, sizeof *used.ptr),
     };

@@ -26,6 +26,10 @@ td_status td_read_fields(void *target, td_http_request *request, const td_fields
 td_status td_read_inner_fields(void *target, td_http_request *request, const td_fields *fields,
                                const char *name, const msgpack_object *value, td_error *error);
 
+// Reads one value that is not absent, for a field whose type depends on the value.
+td_status td_read_field(void *field, td_http_request *request, const td_param *param,
+                        const msgpack_object *value, td_error *error);
+
 static inline bool td_is_absent(const msgpack_object *value)
 {
     return value->type == MSGPACK_OBJECT_NIL;

@@ -26,6 +26,7 @@ typedef struct {
     const char *path;         // if it ends with a slash, the name of a model follows
     const char *content_type; // else JSON
     bool needs_no_token;
+    td_model_task task; // what td_http_find_model needs a model for
     size_t state_size;
     const td_field_alias *aliases; // for messages. An empty row ends them
 

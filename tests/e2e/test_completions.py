@@ -272,7 +272,7 @@ def test_the_official_client(web, client):
         with pytest.raises(openai.BadRequestError, match="top_p is 7"):
             api.completions.create(**call, top_p=7)
         with pytest.raises(openai.NotFoundError, match="/v1/completions"):
-            api.chat.completions.create(model="tiny", messages=[])
+            api.moderations.create(input="Hello")
 
     assert whole.choices[0].text == "".join(c.choices[0].text for c in chunks) == expected.text
     assert len(whole.choices[0].logprobs.token_logprobs) == len(expected.tokens)

@@ -1,11 +1,17 @@
 // The table of routes, and those that only say how the daemon is.
 #include "server/http/routes/table.h"
 
+#include <stdio.h>
+
 #include "proto/wire/message.h"
 #include "server/http/calls.h"
+#include "server/http/routes/generation/chat.h"
 #include "server/http/routes/generation/completion.h"
+#include "server/http/routes/generation/responses.h"
 #include "server/http/routes/metrics.h"
 #include "server/http/routes/tokenizer.h"
+#include "server/http/routes/vectors/embed.h"
+#include "server/http/routes/vectors/rerank.h"
 #include "server/http/write.h"
 #include "server/supervisor.h"
 
@@ -43,7 +49,14 @@ static void write_model(td_buffer *out, const td_server *server, const td_model_
                     ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"tensord\",\"root\":",
                     (long long)server->start_time);
     td_write_string(out, td_text_of(model->source));
-    td_write_format(out, ",\"max_model_len\":%d}", model->context);
+    td_write_format(out, ",\"max_model_len\":%d,\"tasks\":[", model->context);
+    for (size_t task = 0; task < TD_COUNT(td_task_names); task++) {
+        if (model->tasks >> task & 1) {
+            td_write_comma(out);
+            td_write_string(out, td_text_of(td_task_names[task]));
+        }
+    }
+    td_write(out, "]}");
 }
 
 static td_written write_models(td_buffer *out, td_http_request *request)
@@ -63,7 +76,7 @@ static td_written write_models(td_buffer *out, td_http_request *request)
 
 static td_status find_model(td_http_request *request, td_error *error)
 {
-    return td_http_find_model(request, request->model_name, TD_TASK_TOKENIZE, error);
+    return td_http_find_model(request, request->model_name, error);
 }
 
 static td_written write_one_model(td_buffer *out, td_http_request *request)
@@ -76,9 +89,17 @@ static td_written write_one_model(td_buffer *out, td_http_request *request)
 }
 
 static const td_route *const routes[] = {
+    &td_chat_route,
+    &td_responses_route,
     &td_completions_route,
+    &td_openai_embed_route,
+    &td_tei_embed_route,
+    &td_cohere_rerank_route,
+    &td_cohere_v2_rerank_route,
+    &td_tei_rerank_route,
     &(const td_route){"GET", "/v1/models", .write = write_models},
-    &(const td_route){"GET", "/v1/models/", .start = find_model, .write = write_one_model},
+    &(const td_route){"GET", "/v1/models/", .task = TD_TASK_TOKENIZE, .start = find_model,
+                      .write = write_one_model},
     &td_tokenize_route,
     &td_detokenize_route,
     &td_tokenizer_info_route,
@@ -86,6 +107,19 @@ static const td_route *const routes[] = {
     &(const td_route){"GET", "/health", .needs_no_token = true, .start = check_health,
                       .write = write_health},
 };
+
+static td_status refuse_path(const char *path, td_error *error)
+{
+    char known[sizeof error->message / 2] = "";
+    size_t used = 0;
+
+    for (size_t i = 0; i < TD_COUNT(routes) && used < sizeof known; i++) {
+        used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "",
+                                 routes[i]->path);
+    }
+    return td_fail(error, TD_NOT_FOUND, "there is no route '%.*s'; there are %s",
+                   TD_QUOTED(td_text_of(path)), known);
+}
 
 td_status td_route_at(const td_route **route, td_text *rest, const char *path, td_error *error)
 {
@@ -99,8 +133,5 @@ td_status td_route_at(const td_route **route, td_text *rest, const char *path, t
             return TD_OK;
         }
     }
-    return td_fail(error, TD_NOT_FOUND,
-                   "there is no route '%.*s'; there are /v1/completions, /v1/models, /tokenize, "
-                   "/detokenize, /tokenizer_info, /metrics and /health",
-                   TD_QUOTED(td_text_of(path)));
+    return refuse_path(path, error);
 }

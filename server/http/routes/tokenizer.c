@@ -1,28 +1,27 @@
 // The tokenizer's routes, in the form that lm-evaluation-harness and vLLM's clients use.
 #include "server/http/routes/tokenizer.h"
 
-#include "proto/core/json_string.h"
 #include "proto/core/utf8.h"
 #include "server/http/calls.h"
 #include "server/http/fields.h"
+#include "server/http/numbers.h"
+#include "server/http/routes/single_call.h"
+#include "server/http/write.h"
 #include "server/params/shared_params.h"
 
 enum {
-    PART = 4096, // tokens, or bytes of text
+    PART = 4096, // bytes of text
 };
 
 typedef struct {
+    td_single_call call;
     td_text prompt;
     bool special;
     bool add_special_tokens;
-    td_call_spec spec;
-
-    td_call *call; // once it has finished
-    size_t written;
 } conversion;
 
 static const td_param tokenize_params[] = {
-    TD_PARAM_TEXT(conversion, prompt, .required = true, .help = "the text"),
+    TD_PARAM_TEXT(conversion, prompt, .help = "the text, unless there are messages"),
     TD_PARAM_BOOL(conversion, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(conversion, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
@@ -30,15 +29,23 @@ static const td_param tokenize_params[] = {
 static td_status read_tokenize(td_http_request *request, const msgpack_object *body,
                                td_error *error)
 {
-    static const td_fields fields = {.signature = {{
-                                         TD_TABLE(td_job_params, offsetof(conversion, spec.job)),
-                                         TD_TABLE(tokenize_params, 0),
-                                     }}};
+    static const td_fields fields = {
+        .signature = {{
+            TD_TABLE(td_job_params, offsetof(conversion, call.spec.job)),
+            TD_TABLE(tokenize_params, 0),
+            TD_TABLE(td_conversation_params, offsetof(conversion, call.spec.job.conversation)),
+            TD_TABLE(td_generation_prompt_params, offsetof(conversion, call.spec.job.conversation)),
+        }}};
     conversion *self = request->state;
+    td_job *job = &self->call.spec.job;
 
     TD_TRY(td_read_fields(self, request, &fields, body, error));
-    self->spec.job.kind = TD_JOB_TOKENIZE;
-    self->spec.job.tokenize = (td_tokenize){self->prompt, self->special, self->add_special_tokens};
+    if (!self->prompt.data == !job->conversation.messages.data) {
+        return td_fail(error, TD_INVALID_ARGUMENT,
+                       "prompt is required, or else messages, but not both");
+    }
+    job->kind = TD_JOB_TOKENIZE;
+    job->tokenize = (td_tokenize){self->prompt, self->special, self->add_special_tokens};
     return TD_OK;
 }
 
@@ -47,58 +54,43 @@ static td_status read_detokenize(td_http_request *request, const msgpack_object 
 {
     static const td_fields fields = {
         .signature = {{
-            TD_TABLE(td_job_params, offsetof(conversion, spec.job)),
-            TD_TABLE(td_detokenize_params, offsetof(conversion, spec.job.detokenize)),
+            TD_TABLE(td_job_params, offsetof(td_single_call, spec.job)),
+            TD_TABLE(td_detokenize_params, offsetof(td_single_call, spec.job.detokenize)),
         }}};
-    conversion *self = request->state;
+    td_single_call *self = request->state;
 
     self->spec.job.kind = TD_JOB_DETOKENIZE;
     return td_read_fields(self, request, &fields, body, error);
 }
 
-static td_status start(td_http_request *request, td_error *error)
+static void write_count(td_buffer *out, const td_http_request *request)
 {
-    const conversion *self = request->state;
+    const td_single_call *self = request->state;
 
-    TD_TRY(td_http_find_model(request, self->spec.job.model, TD_TASK_TOKENIZE, error));
-    return td_http_start_call(request, self->spec, error);
+    td_write_format(out, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":[", self->result->count,
+                    td_served_info(request->model).context);
 }
 
-static td_status report(td_http_request *request, td_call *call, td_error *error)
+static void write_id(td_buffer *out, const td_http_request *request, size_t index)
 {
-    ((conversion *)request->state)->call = call;
-    return td_http_check_call(request, call, error);
+    const td_single_call *self = request->state;
+
+    td_write_count(out, (size_t)self->result->tokens[index]);
 }
 
 static td_written write_tokens(td_buffer *out, td_http_request *request)
 {
-    conversion *self = request->state;
-
-    if (!self->call) {
-        return TD_WROTE_NOTHING;
-    }
-    const td_result *result = &self->call->spec.job.result;
-    const size_t end = TD_MIN(self->written + PART, result->count);
-
-    if (self->written == 0) {
-        td_write_format(out, "{\"count\":%zu,\"max_model_len\":%d,\"tokens\":[", result->count,
-                        td_served_info(request->model).context);
-    }
-    for (; self->written < end; self->written++) {
-        td_write_format(out, "%s%d", self->written > 0 ? "," : "", result->tokens[self->written]);
-    }
-    td_write(out, end == result->count ? "]}\n" : "");
-    return end == result->count ? TD_WROTE_ALL : TD_WROTE_PART;
+    return td_write_result_list(out, request, write_count, write_id);
 }
 
 static td_written write_text(td_buffer *out, td_http_request *request)
 {
-    conversion *self = request->state;
+    td_single_call *self = request->state;
 
-    if (!self->call) {
+    if (!self->result) {
         return TD_WROTE_NOTHING;
     }
-    const td_text text = self->call->spec.job.result.text;
+    const td_text text = self->result->text;
     const char *next = text.data + self->written;
     const size_t size = td_utf8_valid_prefix(next, TD_MIN(text.size - self->written, PART));
 
@@ -111,7 +103,7 @@ static td_written write_text(td_buffer *out, td_http_request *request)
 
 static td_status find_tokenizer(td_http_request *request, td_error *error)
 {
-    TD_TRY(td_http_find_model(request, request->model_name, TD_TASK_TOKENIZE, error));
+    TD_TRY(td_http_find_model(request, request->model_name, error));
 
     const td_model_info model = td_served_info(request->model);
     return model.text_refusal ? td_fail(error, TD_UNSUPPORTED, "%s takes only token ids: %s",
@@ -147,26 +139,29 @@ static td_written write_info(td_buffer *out, td_http_request *request)
 const td_route td_tokenize_route = {
     .method = "POST",
     .path = "/tokenize",
+    .task = TD_TASK_TOKENIZE,
     .state_size = sizeof(conversion),
     .read = read_tokenize,
-    .start = start,
-    .report = report,
+    .start = td_single_call_start,
+    .report = td_single_call_report,
     .write = write_tokens,
 };
 
 const td_route td_detokenize_route = {
     .method = "POST",
     .path = "/detokenize",
-    .state_size = sizeof(conversion),
+    .task = TD_TASK_TOKENIZE,
+    .state_size = sizeof(td_single_call),
     .read = read_detokenize,
-    .start = start,
-    .report = report,
+    .start = td_single_call_start,
+    .report = td_single_call_report,
     .write = write_text,
 };
 
 const td_route td_tokenizer_info_route = {
     .method = "GET",
     .path = "/tokenizer_info",
+    .task = TD_TASK_TOKENIZE,
     .start = find_tokenizer,
     .write = write_info,
 };

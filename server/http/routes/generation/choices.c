@@ -1,12 +1,14 @@
 // Frames the choices of a request.
 #include "server/http/routes/generation/choices.h"
 
+#include "server/http/numbers.h"
 #include "server/http/write.h"
 
 static void write_head(td_buffer *out, const td_http_request *request, const td_choices_form *form)
 {
     const td_generation *self = request->state;
 
+    td_write(out, request->sends_events ? "data: " : "");
     td_write_format(
         out, "{\"id\":\"%s-%s\",\"object\":\"%s\",\"created\":%lld,\"model\":", form->id_prefix,
         self->id, request->sends_events ? form->event_object : form->object, self->created);
@@ -14,15 +16,22 @@ static void write_head(td_buffer *out, const td_http_request *request, const td_
     td_write(out, ",\"choices\":[");
 }
 
-static void write_usage(td_buffer *out, const td_generation *self)
+static void write_usage(td_buffer *out, const td_generation *self, const td_choices_form *form)
 {
     const td_usage *usage = &self->usage;
 
     td_write_format(out,
                     ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
-                    "\"total_tokens\":%zu}",
+                    "\"total_tokens\":%zu",
                     usage->prompt_tokens, usage->completion_tokens,
                     usage->prompt_tokens + usage->completion_tokens);
+    if (form->has_usage_details) {
+        td_write_format(out,
+                        ",\"prompt_tokens_details\":{\"cached_tokens\":%zu},"
+                        "\"completion_tokens_details\":{\"reasoning_tokens\":%zu}",
+                        usage->cached_tokens, usage->reasoning_tokens);
+    }
+    td_write(out, "}");
 }
 
 static void write_ids(td_buffer *out, const td_call *call)
@@ -30,17 +39,21 @@ static void write_ids(td_buffer *out, const td_call *call)
     td_write(out, ",\"token_ids\":[");
     for (size_t i = call->sent_tokens; i < call->spec.job.result.count; i++) {
         td_write_comma(out);
-        td_write_format(out, "%d", call->spec.job.result.tokens[i]);
+        td_write_count(out, (size_t)call->spec.job.result.tokens[i]);
     }
     td_write(out, "]");
 }
 
 static const char *finish_reason(const td_job *job)
 {
-    if (!job->finished) {
-        return "null";
-    }
-    return job->result.finish_reason == TD_FINISH_LENGTH ? "\"length\"" : "\"stop\"";
+    static const char *const reasons[] = {
+        [TD_FINISH_LENGTH] = "\"length\"",
+        [TD_FINISH_EOS] = "\"stop\"",
+        [TD_FINISH_STOP] = "\"stop\"",
+        [TD_FINISH_TOOL_CALLS] = "\"tool_calls\"",
+    };
+
+    return job->finished ? reasons[job->result.finish_reason] : "null";
 }
 
 static void write_choice(td_buffer *out, td_http_request *request, td_choice *choice,
@@ -70,29 +83,34 @@ static void write_in_object(td_buffer *out, td_http_request *request, td_choice 
     write_choice(out, request, choice, form);
     if (self->choices_written == self->choice_count) {
         td_write(out, "]");
-        write_usage(out, self);
+        write_usage(out, self, form);
         td_write(out, "}\n");
     }
 }
 
-// With no choice, it is the event that only gives the usage.
-static void write_event(td_buffer *out, td_http_request *request, td_choice *choice,
-                        const td_choices_form *form)
+static void end_event(td_buffer *out, const td_generation *self, const td_choices_form *form,
+                      bool has_usage)
 {
-    const td_generation *self = request->state;
-
-    td_write(out, "data: ");
-    write_head(out, request, form);
-    if (choice) {
-        write_choice(out, request, choice, form);
-    }
     td_write(out, "]");
-    if (!choice || self->continuous_usage_stats) {
-        write_usage(out, self);
+    if (has_usage || self->continuous_usage_stats) {
+        write_usage(out, self, form);
     } else if (self->include_usage) {
         td_write(out, ",\"usage\":null");
     }
     td_write(out, "}\n\n");
+}
+
+// OpenAI's client takes the choices to begin in the order of their indices.
+static void open_choices(td_buffer *out, const td_http_request *request,
+                         const td_choices_form *form)
+{
+    const td_generation *self = request->state;
+
+    for (size_t i = 0; i < self->choice_count; i++) {
+        write_head(out, request, form);
+        td_write_format(out, "{\"index\":%zu,%s,\"finish_reason\":null}", i, form->opening);
+        end_event(out, self, form, false);
+    }
 }
 
 static void write_in_stream(td_buffer *out, td_http_request *request, td_choice *choice,
@@ -100,13 +118,20 @@ static void write_in_stream(td_buffer *out, td_http_request *request, td_choice 
 {
     const td_generation *self = request->state;
 
-    write_event(out, request, choice, form);
-    if (self->choices_written == self->choice_count) {
-        if (self->include_usage) {
-            write_event(out, request, NULL, form);
-        }
-        td_write(out, "data: [DONE]\n\n");
+    if (form->opening && !choice->prompt->is_counted) {
+        open_choices(out, request, form);
     }
+    write_head(out, request, form);
+    write_choice(out, request, choice, form);
+    end_event(out, self, form, false);
+    if (self->choices_written < self->choice_count) {
+        return;
+    }
+    if (self->include_usage) {
+        write_head(out, request, form);
+        end_event(out, self, form, true);
+    }
+    td_write(out, "data: [DONE]\n\n");
 }
 
 td_written td_write_choices(td_buffer *out, td_http_request *request, const td_choices_form *form)

@@ -9,6 +9,8 @@ typedef struct {
     const char *id_prefix;
     const char *object;
     const char *event_object;
+    const char *opening; // if set, a stream starts with an event of these fields for each choice
+    bool has_usage_details;
 
     // Writes the fields between `index` and `finish_reason`, with what the choice has gained since
     // it was last written.

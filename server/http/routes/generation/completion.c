@@ -1,10 +1,10 @@
 // Reads the body of /v1/completions.
 #include "server/http/routes/generation/completion.h"
 
+#include "proto/wire/message.h"
 #include "server/http/routes/generation/choices.h"
 #include "server/http/routes/generation/completion_choice.h"
 #include "server/http/routes/generation/settings.h"
-#include "server/params/param_types.h"
 
 enum {
     DEFAULT_MAX_TOKENS = 16,
@@ -33,13 +33,11 @@ static const td_unused_field unused_fields[] = {
 };
 
 static td_status read_prompt(td_generation_prompt *prompt, const msgpack_object *value,
-                             td_arena *arena, td_error *error)
+                             td_http_request *request, td_error *error)
 {
     static const td_param param = {.name = "prompt", .type = TD_TYPE_PROMPT};
-    const td_reading reading = {.arena = arena, .takes_whole_reals = true};
-    const td_argument argument = {&param, value, &prompt->prompt, &reading};
 
-    TD_TRY(td_param_readers[param.type].read(&argument, error));
+    TD_TRY(td_read_field(&prompt->prompt, request, &param, value, error));
     for (size_t i = 0; i < prompt->prompt.text.size; i++) {
         prompt->characters += ((uint8_t)prompt->prompt.text.data[i] & 0xC0) != 0x80;
     }
@@ -56,17 +54,15 @@ static td_status read_prompts(td_http_request *request, const msgpack_object *va
     if (is_list && value->via.array.size == 0) {
         return td_fail(error, TD_INVALID_ARGUMENT, "prompt is an empty list");
     }
-    const bool is_several = is_list && (value->via.array.ptr->type == MSGPACK_OBJECT_STR ||
-                                        value->via.array.ptr->type == MSGPACK_OBJECT_ARRAY);
+    const bool is_several = is_list && !td_value_real(&(double){0}, value->via.array.ptr);
     TD_TRY(td_generation_allocate(request, is_several ? value->via.array.size : 1, error));
     for (size_t i = 0; is_several && i < self->prompt_count; i++) {
-        if (read_prompt(&self->prompts[i], &value->via.array.ptr[i], &request->arena, error)) {
+        if (read_prompt(&self->prompts[i], &value->via.array.ptr[i], request, error)) {
             return td_error_prefix(error, "prompt %zu", i);
         }
     }
-    return is_several || td_is_absent(value)
-               ? TD_OK
-               : read_prompt(self->prompts, value, &request->arena, error);
+    return is_several || td_is_absent(value) ? TD_OK
+                                             : read_prompt(self->prompts, value, request, error);
 }
 
 static td_status check_supported(const completion_fields *given, td_error *error)
@@ -107,8 +103,12 @@ static td_status read_completion(td_http_request *request, const msgpack_object 
 
 static td_written write_completion(td_buffer *out, td_http_request *request)
 {
-    static const td_choices_form form = {"cmpl", "text_completion", "text_completion",
-                                         td_write_completion_gain};
+    static const td_choices_form form = {
+        .id_prefix = "cmpl",
+        .object = "text_completion",
+        .event_object = "text_completion",
+        .write_gain = td_write_completion_gain,
+    };
 
     return td_write_choices(out, request, &form);
 }
@@ -116,7 +116,9 @@ static td_written write_completion(td_buffer *out, td_http_request *request)
 const td_route td_completions_route = {
     .method = "POST",
     .path = "/v1/completions",
+    .task = TD_TASK_GENERATE,
     .state_size = sizeof(td_generation),
+    .aliases = td_generation_aliases,
     .read = read_completion,
     .start = td_generation_start,
     .report = td_generation_report,

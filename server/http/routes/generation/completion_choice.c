@@ -1,7 +1,8 @@
 // Writes one choice of a completion: its text, and its log-probabilities in OpenAI's four lists.
 #include "server/http/routes/generation/completion_choice.h"
 
-#include "proto/core/utf8.h"
+#include "server/http/numbers.h"
+#include "server/http/routes/generation/logprobs.h"
 #include "server/http/write.h"
 
 // One token of the lists.
@@ -17,33 +18,9 @@ typedef void entry_writer(td_buffer *out, const entry *token);
 
 // ---- Tokens ----
 
-// Tokens are the keys of top_logprobs, so those that are no whole text must stay distinct.
-static void write_spelling(td_buffer *out, const td_served *model, int32_t id)
-{
-    const td_text piece = td_served_piece(model, id);
-
-    if (piece.size == 0) {
-        td_write_format(out, "\"token_id:%d\"", id);
-    } else if (td_utf8_valid_prefix(piece.data, piece.size) == piece.size) {
-        td_write_string(out, piece);
-    } else {
-        td_write(out, "\"bytes:");
-        for (size_t i = 0; i < piece.size; i++) {
-            td_write_format(out, "\\\\x%02x", (uint8_t)piece.data[i]);
-        }
-        td_write(out, "\"");
-    }
-}
-
-// It is finite, or its call would have failed.
-static void write_value(td_buffer *out, float logprob)
-{
-    td_write_format(out, "%.9g", logprob);
-}
-
 static void write_token(td_buffer *out, const entry *token)
 {
-    write_spelling(out, token->model, token->result->tokens[token->index]);
+    td_write_spelling(out, token->model, token->result->tokens[token->index]);
 }
 
 static void write_logprob(td_buffer *out, const entry *token)
@@ -51,16 +28,16 @@ static void write_logprob(td_buffer *out, const entry *token)
     if (token->index < token->result->unscored) {
         td_write(out, "null");
     } else {
-        write_value(out, token->result->logprobs[token->index]);
+        td_write_float(out, token->result->logprobs[token->index]);
     }
 }
 
 static void write_candidate(td_buffer *out, const td_served *model, td_token_value candidate)
 {
     td_write_comma(out);
-    write_spelling(out, model, candidate.id);
+    td_write_spelling(out, model, candidate.id);
     td_write(out, ":");
-    write_value(out, candidate.value);
+    td_write_float(out, candidate.value);
 }
 
 // The token itself is always there, with the very value of token_logprobs: clients compare the two
@@ -119,7 +96,7 @@ static void write_echoed_offset(td_buffer *out, const entry *token)
     const bool follows_last = span.end == 0 || (piece.size > 0 && piece.data[0] == ' ');
     td_choice *choice = token->choice;
 
-    td_write_format(out, "%zu", follows_last ? choice->offset : span.start);
+    td_write_count(out, follows_last ? choice->offset : span.start);
     choice->offset = token->index + 1 < token->result->count ? TD_MAX(choice->offset, span.end)
                                                              : choice->prompt->characters;
 }
@@ -135,7 +112,7 @@ static void write_offset(td_buffer *out, const entry *token)
                               : (td_text){0};
     const bool is_inside = piece.size > 0 && continues_character(token->choice, piece.data[0]);
 
-    td_write_format(out, "%zu", token->choice->offset - is_inside);
+    td_write_count(out, token->choice->offset - is_inside);
     advance(token->choice, piece);
 }
 

@@ -105,7 +105,7 @@ td_status td_generation_start(td_http_request *request, td_error *error)
         self->choices[i].prompt = &self->prompts[i / (size_t)self->n];
         td_list_init(&self->choices[i].in_due);
     }
-    TD_TRY(td_http_find_model(request, self->spec.job.model, TD_TASK_GENERATE, error));
+    TD_TRY(td_http_find_model(request, self->spec.job.model, error));
     return start_more(request, error);
 }
 
@@ -182,6 +182,7 @@ void td_generation_advance(td_http_request *request, td_choice *choice)
     const td_result *result = &call->spec.job.result;
 
     self->usage.prompt_tokens += prompt->is_counted ? 0 : result->prompt_tokens;
+    self->usage.cached_tokens += prompt->is_counted ? 0 : result->cached_tokens;
     self->usage.completion_tokens += result->count - call->sent_tokens;
     prompt->is_counted = true;
     choice->has_begun = true;
@@ -189,6 +190,7 @@ void td_generation_advance(td_http_request *request, td_choice *choice)
     call->sent_text = result->text.size;
 
     if (call->spec.job.finished) {
+        self->usage.reasoning_tokens += result->reasoning_tokens;
         td_http_end_call(request, call);
         choice->call = NULL;
         self->choices_written++;

@@ -26,7 +26,9 @@ typedef struct {
 
 typedef struct {
     size_t prompt_tokens;
+    size_t cached_tokens;
     size_t completion_tokens;
+    size_t reasoning_tokens; // of the choices that have finished
 } td_usage;
 
 // A route's state is this, or starts with it.

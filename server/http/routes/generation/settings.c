@@ -6,7 +6,8 @@
 
 #include "proto/wire/message.h"
 #include "server/http/routes/generation/generation.h"
-#include "server/params/param_types.h"
+#include "server/http/routes/generation/output_format.h"
+#include "server/params/json_text.h"
 
 const td_param td_settings_params[] = {
     TD_PARAM_INT(td_settings, top_k, .min = -1, .max = TD_NO_MAX, .fallback = TD_NOT_GIVEN,
@@ -16,6 +17,7 @@ const td_param td_settings_params[] = {
     TD_PARAM_BOOL(td_settings, stream, .fallback = false),
     TD_PARAM_VALUE(td_settings, stream_options, .help = "ignored without stream"),
     TD_PARAM_TEXT(td_settings, prompt_cache_key, .max = TD_MAX_SALT_BYTES, .help = "a cache_salt"),
+    TD_PARAM_VALUE(td_settings, structured_outputs, .help = "as in vLLM"),
 };
 
 const td_param td_choices_params[] = {
@@ -23,6 +25,7 @@ const td_param td_choices_params[] = {
     TD_PARAM_INT(td_settings, max_completion_tokens, .max = TD_NO_MAX, .fallback = TD_NOT_GIVEN),
     TD_PARAM_INT(td_settings, n, .min = 1, .max = TD_MOST_CHOICES, .fallback = 1),
     TD_PARAM_BOOL(td_settings, return_token_ids, .fallback = false),
+    TD_PARAM_VALUE(td_settings, response_format, .help = "text, json_object or json_schema"),
 };
 
 const td_unused_field td_unused_openai_fields[] = {
@@ -34,6 +37,21 @@ const td_unused_field td_unused_openai_fields[] = {
     {.name = "prompt_cache_options"},
     {.name = "prompt_cache_retention"},
     {"moderation", .refusal = "tensord has no moderation model"},
+    {"guided_json", .refusal = "structured_outputs.json has replaced it"},
+    {"guided_regex", .refusal = "structured_outputs.regex has replaced it"},
+    {"guided_choice", .refusal = "structured_outputs.choice has replaced it"},
+    {0},
+};
+
+const td_field_alias td_generation_aliases[] = {
+    {"json_schema", "structured_outputs"},
+    {"json_schema", "response_format"},
+    {"json_schema", "text"},
+    {"regex", "structured_outputs"},
+    {"choice", "structured_outputs"},
+    {"max_tokens", "max_completion_tokens"},
+    {"max_tokens", "max_output_tokens"},
+    {"messages", "input"},
     {0},
 };
 
@@ -82,16 +100,13 @@ static td_status read_biases(td_token_values *biases, const msgpack_object *valu
     return TD_OK;
 }
 
-static td_status read_seed(td_seed *seed, const msgpack_object *value, td_error *error)
+static td_status read_seed(td_seed *seed, td_http_request *request, const msgpack_object *value,
+                           td_error *error)
 {
     static const td_param param = {"seed", TD_TYPE_INT, .min = -TD_NO_MAX, .max = TD_NO_MAX};
-    const td_reading reading = {.takes_whole_reals = true};
     int64_t number = 0;
 
-    if (!td_is_absent(value)) {
-        TD_TRY(td_param_readers[param.type].read(&(td_argument){&param, value, &number, &reading},
-                                                 error));
-    }
+    TD_TRY(td_is_absent(value) ? TD_OK : td_read_field(&number, request, &param, value, error));
     *seed = (td_seed){!td_is_absent(value), (uint64_t)number};
     return TD_OK;
 }
@@ -159,7 +174,51 @@ td_status td_apply_settings(td_http_request *request, const td_settings *given, 
     }
     TD_TRY(
         add_cache_key(&self->spec.job.cache_salt, given->prompt_cache_key, &request->arena, error));
-    TD_TRY(read_seed(&generate->seed, &given->seed, error));
+    TD_TRY(read_seed(&generate->seed, request, &given->seed, error));
     TD_TRY(read_biases(&generate->logit_bias, &given->logit_bias, &request->arena, error));
+    TD_TRY(td_read_structured_outputs(request, &given->structured_outputs, error));
+    TD_TRY(td_read_response_format(request, &given->response_format, error));
     return read_stream_options(request, &given->stream_options, error);
+}
+
+td_status td_apply_chat_settings(td_http_request *request, td_settings *given, td_error *error)
+{
+    given->spec.job.kind = TD_JOB_CHAT;
+    given->spec.job.generate.max_tokens = TD_UNTIL_THE_END;
+    given->spec.job.generate.top_k = TD_MODEL_DEFAULT;
+    TD_TRY(td_apply_settings(request, given, error));
+    return td_generation_allocate(request, 1, error);
+}
+
+// The templates of the models that reason have a switch, but no levels.
+td_status td_apply_reasoning_effort(td_http_request *request, const char *name, td_text effort,
+                                    td_error *error)
+{
+    const msgpack_object *given = td_value_at(&request->fields, "chat_template_kwargs");
+    td_text *variables =
+        &((td_generation *)request->state)->spec.job.conversation.chat_template_kwargs;
+    td_buffer out = {0};
+
+    if (!effort.data || td_text_equals(effort, "medium")) {
+        return TD_OK;
+    }
+    if (!td_text_equals(effort, "none")) {
+        return td_fail(
+            error, TD_UNSUPPORTED,
+            "%s is '%.*s', but the models have no levels. 'none' turns reasoning off, and "
+            "'medium' leaves it to the model",
+            name, TD_QUOTED(effort));
+    }
+    if (given && (given->type != MSGPACK_OBJECT_MAP || td_value_at(given, "enable_thinking"))) {
+        return TD_OK;
+    }
+    if (given && given->via.map.size > 0) {
+        td_buffer_append(&out, variables->data, variables->size - strlen("}"));
+    }
+    td_write(&out, out.size > 0 ? "," : "{");
+    td_write(&out, "\"enable_thinking\":false}");
+
+    const td_status status = td_keep_written(variables, &out, &request->arena, error);
+    td_buffer_free(&out);
+    return status;
 }

@@ -1,0 +1,71 @@
+// Spells tokens, and lists them as a chat's log-probabilities.
+#include "server/http/routes/generation/logprobs.h"
+
+#include "proto/core/utf8.h"
+#include "server/http/numbers.h"
+#include "server/http/routes/generation/generation.h"
+#include "server/http/write.h"
+
+void td_write_spelling(td_buffer *out, const td_served *model, int32_t id)
+{
+    const td_text piece = td_served_piece(model, id);
+
+    if (piece.size == 0) {
+        td_write_format(out, "\"token_id:%d\"", id);
+    } else if (td_utf8_valid_prefix(piece.data, piece.size) == piece.size) {
+        td_write_string(out, piece);
+    } else {
+        td_write(out, "\"bytes:");
+        for (size_t i = 0; i < piece.size; i++) {
+            td_write_format(out, "\\\\x%02x", (uint8_t)piece.data[i]);
+        }
+        td_write(out, "\"");
+    }
+}
+
+// It leaves the object open.
+static void begin_entry(td_buffer *out, const td_served *model, td_token_value token)
+{
+    const td_text piece = td_served_piece(model, token.id);
+
+    td_write_comma(out);
+    td_write(out, "{\"token\":");
+    td_write_spelling(out, model, token.id);
+    td_write(out, ",\"logprob\":");
+    td_write_float(out, token.value);
+    td_write(out, ",\"bytes\":[");
+    for (size_t i = 0; i < piece.size; i++) {
+        td_write_comma(out);
+        td_write_count(out, (uint8_t)piece.data[i]);
+    }
+    td_write(out, "]");
+}
+
+// OpenAI does not list the token that ends a turn. But a list of ids has it, and the two must
+// match.
+void td_write_chat_logprobs(td_buffer *out, const td_http_request *request, const td_job *job,
+                            size_t first, size_t end)
+{
+    const td_generation *self = request->state;
+    const td_result *result = &job->result;
+
+    td_write(out, "[");
+    for (size_t i = first; job->generate.logprobs && i < end; i++) {
+        const td_token_value own = {result->tokens[i], result->logprobs[i]};
+
+        if (!self->return_token_ids &&
+            !td_served_is_in_text(request->model, &job->generate, own.id)) {
+            continue;
+        }
+        begin_entry(out, request->model, own);
+        td_write(out, ",\"top_logprobs\":[");
+        for (size_t rank = 0; rank < result->top_count; rank++) {
+            const td_token_value candidate = result->top[i * result->top_count + rank];
+
+            begin_entry(out, request->model, candidate.id == own.id ? own : candidate);
+            td_write(out, "}");
+        }
+        td_write(out, "]}");
+    }
+    td_write(out, "]");
+}

@@ -1,0 +1,45 @@
+// Starts the call, keeps its result, and writes that one item at a time.
+#include "server/http/routes/single_call.h"
+
+#include "server/http/calls.h"
+
+td_status td_single_call_start(td_http_request *request, td_error *error)
+{
+    const td_single_call *self = request->state;
+
+    TD_TRY(td_http_find_model(request, self->spec.job.model, error));
+    return td_http_start_call(request, self->spec, error);
+}
+
+td_status td_single_call_report(td_http_request *request, td_call *call, td_error *error)
+{
+    td_single_call *self = request->state;
+
+    self->result = &call->spec.job.result;
+    return td_http_check_call(request, call, error);
+}
+
+td_written td_write_result_list(td_buffer *out, td_http_request *request,
+                                td_start_writer *write_start, td_item_writer *write_item)
+{
+    td_single_call *self = request->state;
+
+    if (!self->result) {
+        return TD_WROTE_NOTHING;
+    }
+    if (self->written > 0) {
+        td_write(out, ",");
+    } else if (write_start) {
+        write_start(out, request);
+    } else {
+        td_write(out, "[");
+    }
+    if (self->written < self->result->count) {
+        write_item(out, request, self->written++);
+    }
+    if (self->written < self->result->count) {
+        return TD_WROTE_PART;
+    }
+    td_write(out, write_start ? "]}\n" : "]\n");
+    return TD_WROTE_ALL;
+}
