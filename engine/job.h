@@ -97,7 +97,7 @@ typedef struct {
     int64_t top_logprobs; // 0 to TD_MAX_TOP_LOGPROBS
     bool stream;          // td_engine_next reports each token, and not only the end
 
-    // At most one of these constrains the reply. A text with no data, or an empty list, is absent.
+    // At most one of these constrains the reply. One with no data, or no items, is absent.
     td_text json_schema;
     td_text regex;
     td_texts choice;

@@ -47,8 +47,8 @@ objects = $(patsubst %,$(BUILD)/obj/%.o,$(wildcard $(1)))
 
 PROTO_OBJECTS := $(call objects,proto/*/*.c)
 ENGINE_OBJECTS := $(call objects,engine/*.c engine/*/*.c engine/model/*/*.c engine/text/*/*.c \
-    engine/tensor/*/*.c engine/backend/cpu/*.c kernels/*.c kernels/step/*.c kernels/ops/*.c \
-    kernels/ops/*/*.c kernels/cpu/*.c kernels/cpu/*/*.c)
+    engine/text/grammar/*/*.c engine/tensor/*/*.c engine/backend/cpu/*.c kernels/*.c \
+    kernels/step/*.c kernels/ops/*.c kernels/ops/*/*.c kernels/cpu/*.c kernels/cpu/*/*.c)
 SERVER_OBJECTS := $(call objects,server/*.c server/*/*.c server/*/*/*.c server/http/routes/*/*.c)
 CLIENT_OBJECTS := $(call objects,clients/c/*.c)
 CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c engine/model/checkpoint/names.c \

@@ -47,7 +47,7 @@ void td_model_queue_close(td_model_queue *queue)
 
 static bool wants_to_run(const td_sequence *sequence)
 {
-    return !sequence->paused && sequence->planned < sequence->end;
+    return !sequence->paused && !sequence->awaits_mask && sequence->planned < sequence->end;
 }
 
 static bool has_room(const td_sequence *sequence)
@@ -211,6 +211,13 @@ void td_sequence_stop(td_sequence *sequence)
 {
     sequence->end = sequence->planned;
     sequence->stopped = true;
+}
+
+void td_sequence_repeat(td_sequence *sequence, int position)
+{
+    if (!sequence->stopped && sequence->confirmed == position + 1) {
+        sequence->planned = sequence->confirmed = position;
+    }
 }
 
 bool td_sequence_is_done(const td_sequence *sequence)

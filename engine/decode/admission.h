@@ -41,7 +41,10 @@ typedef struct {
     int cacheable;    // leading positions that go into the prefix cache
     bool streams;     // someone waits for each output
     bool scores;      // it is bulk work, with no reply
-    bool paused;      // the caller may change this at any time
+
+    // While either is set, no more of it is planned. The caller may change them at any time.
+    bool paused;
+    bool awaits_mask;
 
     // The rest is not the caller's to change.
     td_model_queue *queue;
@@ -90,6 +93,10 @@ void td_admission_add(td_admission *admission, td_model_queue *queue, td_sequenc
 // are committed.
 void td_sequence_stop(td_sequence *sequence);
 bool td_sequence_is_done(const td_sequence *sequence);
+
+// After the commit of a run of one position whose output came to nothing: plans that position
+// again. The runs still in flight followed that output, so theirs must come to nothing too.
+void td_sequence_repeat(td_sequence *sequence, int position);
 
 // Takes back a sequence that is done or still waits, and frees its slot and pages. For one that
 // waits, it does not touch the pool.

@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include "engine/decode/biases.h"
+#include "engine/decode/constraint.h"
 #include "engine/decode/prompt.h"
 #include "engine/decode/stops.h"
 #include "kernels/step/sampling.h"
@@ -17,9 +18,11 @@ static float clamp(double value, double low, double high)
     return (float)fmin(fmax(value, low), high);
 }
 
+// A constraint may take long to compile, however short it is.
 static size_t input_size(const td_job *job)
 {
-    return td_prompt_size(&job->generate.prompt) + job->generate.logit_bias.count;
+    return td_prompt_size(&job->generate.prompt) + job->generate.logit_bias.count +
+           (td_call_is_constrained(&job->generate) ? TD_MAX_RULE_BYTES : 0);
 }
 
 // A reply ends with the context.
@@ -121,6 +124,7 @@ static td_sampling sampling_for(const td_task *task)
         .presence_penalty = clamp(call->presence_penalty, -TD_HUGE_SETTING, TD_HUGE_SETTING),
         .top_count = (int32_t)TD_MIN(call->top_logprobs, shape->vocabulary),
         .logprobs = call->logprobs || call->top_logprobs > 0,
+        .masked = task->constraint != NULL,
     };
 }
 
@@ -156,16 +160,33 @@ static td_status charge_long_text(td_task *task)
     return TD_OK;
 }
 
+// A chat may have set a rule of its own, which then includes the call's.
+static td_status constrain(td_task *task, td_error *error)
+{
+    td_rule rule;
+    bool is_given;
+
+    TD_TRY(td_rule_of_call(&rule, &is_given, &task->job->generate, error));
+    return is_given && !task->constraint ? td_constrain(task, &rule, error) : TD_OK;
+}
+
+// Whether the reply satisfies its constraint, and nothing could follow it.
+static bool is_complete(const td_task *task)
+{
+    return task->constraint && task->constraint->matcher.must_end;
+}
+
 td_status td_generate_start(td_task *task, td_error *error)
 {
     const td_generate *call = &task->job->generate;
 
     TD_TRY(td_check_stops(task->model, call, error));
+    TD_TRY(constrain(task, error));
     TD_TRY(choose_seed(&task->result.seed, call->seed, error));
     task->generate.sampling = sampling_for(task);
     TD_TRY(td_read_biases(task, error));
 
-    const size_t max_tokens = longest_reply(task);
+    const size_t max_tokens = is_complete(task) ? 0 : longest_reply(task);
 
     TD_TRY(reserve_reply(task, max_tokens, error));
     task->generate.stream = (td_text_stream){
@@ -178,7 +199,7 @@ td_status td_generate_start(td_task *task, td_error *error)
     task->result.tokens = task->input + task->input_count;
     task->result.text.data = task->text;
     task->result.prompt_tokens = task->input_count;
-    task->result.finish_reason = TD_FINISH_LENGTH;
+    task->result.finish_reason = is_complete(task) ? TD_FINISH_EOS : TD_FINISH_LENGTH;
 
     // The last token is sampled, but never run.
     task->longest_sequence = max_tokens > 0 ? (int)(task->input_count + max_tokens - 1) : 0;
@@ -220,6 +241,14 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
     const td_model *model = task->model;
     td_result *result = &task->result;
 
+    if (chosen.id == TD_ALL_BANNED) {
+        td_error_set(&task->error, TD_INVALID_ARGUMENT,
+                     "%s: no token can follow the first %s of the reply. logit_bias or min_tokens "
+                     "bans those that it allows, or %s has none that fits",
+                     task->constraint->name, td_count_text((int64_t)result->count).text,
+                     model->name);
+        return false;
+    }
     if (task->logprobs) {
         td_task_set_logprobs(task, result->count, results, output);
     }
@@ -232,6 +261,12 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
             result->finish_reason = TD_FINISH_STOP;
         }
         result->text.size = task->generate.stream.released;
+    }
+    if (task->constraint && result->finish_reason == TD_FINISH_LENGTH) {
+        if (td_constraint_accept(task, chosen.id) != TD_OK) {
+            return false;
+        }
+        result->finish_reason = is_complete(task) ? TD_FINISH_EOS : TD_FINISH_LENGTH;
     }
     return charge_long_text(task) == TD_OK && result->finish_reason == TD_FINISH_LENGTH;
 }

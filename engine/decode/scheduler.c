@@ -231,8 +231,8 @@ void td_scheduler_commit(td_scheduler *scheduler, const td_batch *batch, int64_t
 {
     for (const td_run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
         run->sequence->in_flight--;
-        if (!run->sequence->stopped) {
-            run->sequence->confirmed = run->position + run->count;
+        if (!run->sequence->stopped && run->sequence->confirmed == run->position) {
+            run->sequence->confirmed += run->count;
         }
     }
     scheduler->so_far.microseconds += microseconds;

@@ -29,6 +29,7 @@ td_task *td_task_new(td_job *job, td_result_budget *budget)
         td_list_init(&task->text_link);
         td_list_init(&task->inbox_link);
         td_list_init(&task->news_link);
+        td_list_init(&task->mask_link);
     }
     return task;
 }
@@ -37,6 +38,10 @@ void td_task_free(td_task *task)
 {
     if (task->kind == &td_generate_kind) {
         td_free(task->generate.biases);
+    }
+    if (task->constraint) {
+        td_matcher_free(&task->constraint->matcher);
+        td_free(task->constraint);
     }
     td_free(task->input);
     td_free(task->tokens);

@@ -10,6 +10,7 @@
 
 #include "engine/decode/scheduler.h"
 #include "engine/model/model.h"
+#include "engine/text/grammar/matcher.h"
 #include "engine/text/stream.h"
 
 typedef struct td_task td_task;
@@ -20,6 +21,14 @@ typedef struct {
     _Atomic uint64_t used;
     uint64_t limit; // 0 is none
 } td_result_budget;
+
+// What holds a reply to a rule. See constraint.h.
+typedef struct {
+    td_matcher matcher;
+    char name[32];   // for messages
+    size_t charged;  // bytes
+    bool is_in_slot; // the slot has the matcher's mask, though perhaps for a shorter length
+} td_constraint;
 
 // What differs between kinds of job. One that needs no device has only the first two.
 typedef struct {
@@ -72,6 +81,9 @@ struct td_task {
     int64_t token_at;    // when it last generated one, or else was submitted
     bool started;
     bool scheduled;
+
+    td_constraint *constraint; // or NULL
+    td_link mask_link;         // in its worker's queue for masks
 
     // All that the model is given: start token, context and prompt. Then a reply, as it grows.
     int32_t *input;

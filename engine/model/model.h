@@ -76,6 +76,7 @@ typedef struct {
     int end_token_count;
     int32_t *silent_tokens; // ids below shape.sampled_vocabulary that have no text
     size_t silent_count;
+    struct td_grammar_cache *grammars; // if it generates text. It changes, under a lock of its own
 } td_model;
 
 // Shortens a longer context, before the model is on any device. Long texts are then scored in other

@@ -8,6 +8,7 @@
 #include "engine/model/binding.h"
 #include "engine/model/precision.h"
 #include "engine/model/vocabulary.h"
+#include "engine/text/grammar/grammar.h"
 #include "proto/core/alloc.h"
 
 td_text td_default_model_name(td_text source)
@@ -117,6 +118,7 @@ td_status td_model_release_files(td_model *model, td_error *error)
 void td_model_close(td_model *model)
 {
     if (model->tokenizer) {
+        td_grammar_cache_free(model->grammars);
         td_tokenizer_free(model->tokenizer);
     }
     td_checkpoint_close(model->checkpoint);

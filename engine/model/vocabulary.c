@@ -1,6 +1,7 @@
 // Gives a model its tokenizer, its start and end tokens, and the ids that it may sample.
 #include "engine/model/vocabulary.h"
 
+#include "engine/text/grammar/grammar.h"
 #include "engine/text/stream.h"
 #include "proto/core/alloc.h"
 
@@ -147,5 +148,10 @@ td_status td_load_vocabulary(td_model *model, td_error *error)
     }
     model->shape.max_biases = TD_MAX_LOGIT_BIASES + TD_MAX_STOP_TOKENS + model->end_token_count +
                               (int)model->silent_count;
-    return TD_OK;
+    if (!model->tokenizer || !(td_model_tasks(model) & 1u << TD_TASK_GENERATE)) {
+        return TD_OK;
+    }
+    return td_grammar_cache_new(&model->grammars, model->tokenizer, model->shape.sampled_vocabulary,
+                                (td_tokens){model->end_tokens, (size_t)model->end_token_count},
+                                error);
 }

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "engine/decode/constraint.h"
 #include "engine/running_clock.h"
 #include "kernels/step/pass.h"
 #include "proto/core/alloc.h"
@@ -15,6 +16,11 @@ static td_task *task_at(const td_link *link)
 static td_runner *runner_of(const td_batch *batch)
 {
     return TD_CONTAINER_OF(batch->queue, td_instance, queue)->runner;
+}
+
+static td_slot slot_of(const td_task *task)
+{
+    return td_slot_at(task->instance->runner->slots, &task->model->shape, task->sequence.slot);
 }
 
 static void publish_gauges(td_worker *worker)
@@ -35,7 +41,10 @@ static void publish_gauges(td_worker *worker)
 static void report(td_worker *worker, const td_report *reports, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        worker->load -= reports[i].finished;
+        if (reports[i].finished) {
+            worker->load--;
+            td_list_remove(&reports[i].task->mask_link);
+        }
     }
     publish_gauges(worker);
     if (count > 0) {
@@ -49,6 +58,7 @@ static void schedule(td_worker *worker, td_task *task)
 {
     td_admission_add(&worker->scheduler.admission, &task->instance->queue, &task->sequence);
     task->scheduled = true;
+    td_mask_queue_add(&worker->masks, task);
 }
 
 static void unschedule(td_worker *worker, td_task *task)
@@ -118,6 +128,29 @@ static void look_at(td_worker *worker, td_task *task)
     }
 }
 
+// ---- Masks ----
+
+// A sequence that has no slot yet gets its mask along with one.
+static void deliver_mask(void *context, td_task *task)
+{
+    td_worker *worker = context;
+
+    if (task->error.status != TD_OK) {
+        td_sequence_stop(&task->sequence);
+        if (advance(worker, task)) {
+            report(worker, &(td_report){task, true}, 1);
+        }
+    } else if (task->sequence.slot >= 0) {
+        td_constraint_publish(task, slot_of(task).mask, false);
+    }
+}
+
+static bool lacked_mask(const td_run *run, const td_step_results *results, size_t output)
+{
+    return run->outputs > 0 && td_task_of(run->sequence)->constraint &&
+           results->chosen[output].id == TD_MASK_WAS_LATE;
+}
+
 // ---- Steps ----
 
 // Tells the device of a sequence that is new to its pages.
@@ -125,11 +158,14 @@ static td_status fill_slot(td_worker *worker, td_sequence *sequence)
 {
     td_task *task = td_task_of(sequence);
     td_runner *runner = task->instance->runner;
-    const td_slot slot = td_slot_at(runner->slots, &task->model->shape, sequence->slot);
+    const td_slot slot = slot_of(task);
 
     memcpy(slot.pages, sequence->table.pages, td_pages_for(sequence->cached) * sizeof(int32_t));
     memcpy(slot.tokens, sequence->tokens, sequence->known * sizeof(int32_t));
     task->kind->fill_slot(task, slot);
+    if (task->constraint) {
+        td_constraint_publish(task, slot.mask, true);
+    }
     task->started = true;
     if (!sequence->was_preempted) {
         task->result.cached_tokens += (size_t)sequence->cached;
@@ -217,20 +253,29 @@ static td_status finish_step(td_worker *worker)
     td_scheduler_commit(&worker->scheduler, &step->batch,
                         td_running_microseconds() - step->launched_at);
 
+    td_mask_queue_note_step(&worker->masks, step->launched_at, td_running_microseconds());
+
     const int64_t now = td_microseconds();
     for (int i = 0; i < step->batch.run_count; i++) {
         const td_run *run = &step->batch.runs[i];
         td_task *task = td_task_of(run->sequence);
-        const bool wanted = run->outputs > 0 && !run->sequence->stopped;
+        const bool is_void = lacked_mask(run, &results, output);
+        const bool wanted = run->outputs > 0 && !run->sequence->stopped && !is_void;
 
+        if (is_void) {
+            td_sequence_repeat(run->sequence, run->position);
+        }
         if (wanted && run->position + run->count >= run->sequence->known) {
             time_token(&worker->gauges, task, now);
             generated++;
         }
         for (int j = 0; j < run->outputs; j++, output++) {
-            if (!run->sequence->stopped && !accept_output(task, &results, output)) {
+            if (wanted && !run->sequence->stopped && !accept_output(task, &results, output)) {
                 td_sequence_stop(&task->sequence);
             }
+        }
+        if (wanted && !run->sequence->stopped) {
+            td_mask_queue_add(&worker->masks, task);
         }
         const bool finished = advance(worker, task);
         if (finished || (wanted && run->sequence->streams)) {
@@ -262,6 +307,8 @@ static td_status serve(td_worker *worker)
         for (; task; task = td_exchange_receive(worker->exchange, &worker->inbox, 0)) {
             look_at(worker, task);
         }
+        td_mask_queue_work(&worker->masks,
+                           (td_mask_round){worker->step_count > 0, worker, deliver_mask});
 
         td_step_in_flight *step = plan(worker);
         publish_gauges(worker);
@@ -270,7 +317,8 @@ static td_status serve(td_worker *worker)
         }
 
         // A task that is refused may have held up others.
-        idle = !refuse_overdue(worker) && worker->step_count == 0;
+        idle = !refuse_overdue(worker) && worker->step_count == 0 &&
+               td_mask_queue_is_empty(&worker->masks);
         if (worker->step_count > 0 &&
             (!step || worker->step_count == worker->device->backend->steps_in_flight)) {
             TD_TRY(finish_step(worker));
@@ -338,6 +386,7 @@ td_status td_worker_start(td_worker *worker, td_device *device, td_exchange *exc
     worker->fixed_rows = config->step_tokens > 0;
     worker->timeout.wait_ms = config->kv_wait_ms;
     worker->timeout.review_at = TD_FOREVER;
+    td_mask_queue_init(&worker->masks);
     td_scheduler_init(&worker->scheduler);
     worker->scheduler.admission.shares_prefixes = !config->no_prefix_cache;
     worker->scheduler.paces = device->backend->paces_steps;

@@ -5,6 +5,7 @@
 #include "engine/backend/backend.h"
 #include "engine/pool/exchange.h"
 #include "engine/pool/latency.h"
+#include "engine/pool/mask_queue.h"
 #include "engine/pool/queue_timeout.h"
 
 // A model that is loaded on a device, as tensor ops see it.
@@ -72,6 +73,7 @@ typedef struct {
     int oldest_step;
     int step_count;
     td_queue_timeout timeout;
+    td_mask_queue masks;
     td_report *reports; // for one step
 } td_worker;
 

@@ -392,6 +392,16 @@ static td_status read_token_values(const td_argument *argument, td_error *error)
     return TD_OK;
 }
 
+static td_status read_schema(const td_argument *argument, td_error *error)
+{
+    if (td_value_text(argument->field, argument->value)) {
+        return TD_OK;
+    }
+    return argument->value->type == MSGPACK_OBJECT_MAP
+               ? td_read_json(argument, error)
+               : refuse(argument, "a map, or a string of JSON", error);
+}
+
 static td_status read_value(const td_argument *argument, td_error *error)
 {
     (void)error;
@@ -425,5 +435,6 @@ const td_param_reader td_param_readers[] = {
     [TD_TYPE_NODES] = {"nodes", td_read_nodes},
     [TD_TYPE_INTS] = {"ints", read_ints},
     [TD_TYPE_JSON] = {"json", td_read_json},
+    [TD_TYPE_SCHEMA] = {"schema", read_schema},
     [TD_TYPE_VALUE] = {"any", read_value},
 };

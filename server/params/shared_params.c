@@ -67,6 +67,12 @@ const td_param td_continuation_params[] = {
     TD_PARAM_BOOL(td_generate, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
+const td_param td_constraint_params[] = {
+    TD_PARAM_SCHEMA(td_generate, json_schema, .help = "the reply is JSON that is valid by this"),
+    TD_PARAM_TEXT(td_generate, regex, .help = "the whole reply matches this regular expression"),
+    TD_PARAM_TEXTS(td_generate, choice, .help = "the reply is one of these"),
+};
+
 const td_param td_conversation_params[] = {
     TD_PARAM_JSON(td_conversation, messages, .help = "a conversation, as OpenAI's chat takes it"),
     TD_PARAM_JSON(td_conversation, tools, .help = "the functions that the model may call"),

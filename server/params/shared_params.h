@@ -15,6 +15,7 @@ extern const td_param td_detokenize_params[1];
 extern const td_param td_sampling_params[8];
 extern const td_param td_continuation_params[7];
 extern const td_param td_chat_sampling_params[4];
+extern const td_param td_constraint_params[3]; // both take these over RPC
 
 // Of a td_conversation.
 extern const td_param td_conversation_params[3];

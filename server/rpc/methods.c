@@ -119,6 +119,7 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
                          GENERATE_TABLE(generate_params),        \
                          GENERATE_TABLE(td_continuation_params), \
                          GENERATE_TABLE(td_sampling_params),     \
+                         GENERATE_TABLE(td_constraint_params),   \
                          TD_CALL_TABLE}}
 // clang-format on
 
