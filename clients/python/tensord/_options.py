@@ -1,9 +1,16 @@
 """The keyword arguments of the client's methods. They are the protocol's; None means not given."""
 
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 Prompt: TypeAlias = str | Sequence[int]
+
+
+class HasSchema(Protocol):
+    """Such as a pydantic model."""
+
+    def model_json_schema(self) -> dict[str, Any]: ...
 
 
 class CallOptions(TypedDict, total=False):
@@ -29,6 +36,9 @@ class GenerateOptions(CallOptions, total=False):
     include_stop_str_in_output: bool | None
     skip_special_tokens: bool | None
     ignore_eos: bool | None
+    json_schema: dict[str, Any] | str | HasSchema | None
+    regex: str | None
+    choice: Sequence[str] | None
     truncate: Literal["left"] | None
     logprobs: bool | None
     top_logprobs: int | None
@@ -53,4 +63,8 @@ def generate_args(prompt: Prompt, options: GenerateOptions) -> dict[str, Any]:
         args["logit_bias"] = list(bias.items())
     if isinstance(stop := options.get("stop"), str):
         args["stop"] = [stop]
+    if hasattr(args.get("json_schema"), "model_json_schema"):
+        args["json_schema"] = args["json_schema"].model_json_schema()
+    if isinstance(args.get("json_schema"), dict):  # as text, it may nest deeper than a message
+        args["json_schema"] = json.dumps(args["json_schema"], ensure_ascii=False)
     return args
