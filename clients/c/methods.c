@@ -136,15 +136,23 @@ static void add_string(td_record *args, const char *name, const char *value)
     }
 }
 
+// One that holds nothing is an empty text.
+static void pack_prompt(td_buffer *out, tensord_prompt prompt)
+{
+    if (prompt.text || !prompt.tokens) {
+        td_pack_text(out, prompt.text ? (td_text){prompt.text, prompt.count} : (td_text){"", 0});
+        return;
+    }
+    td_pack_array(out, prompt.count);
+    for (size_t i = 0; i < prompt.count; i++) {
+        td_pack_int(out, prompt.tokens[i]);
+    }
+}
+
 static void add_prompt(td_record *args, const char *name, tensord_prompt prompt)
 {
-    if (prompt.text) {
-        td_pack_text(td_pack_key(args, name), (td_text){prompt.text, prompt.count});
-    } else if (prompt.tokens) {
-        td_pack_array(td_pack_key(args, name), prompt.count);
-        for (size_t i = 0; i < prompt.count; i++) {
-            td_pack_int(args->out, prompt.tokens[i]);
-        }
+    if (prompt.text || prompt.tokens) {
+        pack_prompt(td_pack_key(args, name), prompt);
     }
 }
 
@@ -340,6 +348,80 @@ tensord_status tensord_forward(tensord_call **call, tensord_client *client, tens
         td_pack_names(td_pack_key(&args, "keep"), given.keep, given.keep_count);
     }
     return td_tensor_send(call, client, (td_text){0}, error);
+}
+
+static tensord_status check_lengths(const tensord_prompt *prompts, size_t count,
+                                    tensord_error *error)
+{
+    if (count > UINT32_MAX) {
+        return td_client_fail(error, TENSORD_TOO_LARGE, "%s texts do not fit in a message",
+                              td_count_text((int64_t)count).text);
+    }
+    for (size_t i = 0; i < count; i++) {
+        TD_CLIENT_TRY(check_length(prompts[i], error));
+    }
+    return TENSORD_OK;
+}
+
+static void add_prompts(td_record *args, const char *name, const tensord_prompt *prompts,
+                        size_t count)
+{
+    td_pack_array(td_pack_key(args, name), count);
+    for (size_t i = 0; i < count; i++) {
+        pack_prompt(args->out, prompts[i]);
+    }
+}
+
+tensord_status tensord_embed(tensord_call **call, tensord_client *client,
+                             const tensord_prompt *inputs, size_t count,
+                             const tensord_embed_options *options, tensord_error *error)
+{
+    tensord_embed_options given = TENSORD_EMBED_DEFAULTS;
+    td_record args;
+
+    td_call_clear(call);
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(check_lengths(inputs, count, error));
+    if (given.keep) {
+        TD_CLIENT_TRY(td_tensor_request(&args, client, "embed", error));
+    } else if (call) {
+        args = start(client, "embed");
+    } else {
+        return td_client_fail(error, TENSORD_INVALID_ARGUMENT,
+                              "with no call and no keep, the vectors would be lost");
+    }
+    add_model(&args, given.model, given.timeout_ms, given.cache_salt);
+    add_prompts(&args, "inputs", inputs, count);
+    add_string(&args, "prompt_name", given.prompt_name);
+    add_int(&args, "dimensions", given.dimensions, 0);
+    if (given.has_normalize) {
+        td_pack_bool(td_pack_key(&args, "normalize"), given.normalize);
+    }
+    add_bool(&args, "truncate", given.truncate, false);
+    add_string(&args, "keep", given.keep);
+    return given.keep ? td_tensor_send(call, client, (td_text){0}, error)
+                      : td_client_send(call, client, error);
+}
+
+tensord_status tensord_rerank(tensord_call **call, tensord_client *client, tensord_prompt query,
+                              const tensord_prompt *documents, size_t count,
+                              const tensord_rerank_options *options, tensord_error *error)
+{
+    tensord_rerank_options given = TENSORD_RERANK_DEFAULTS;
+
+    *call = NULL;
+    TD_CLIENT_TRY(copy_options(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(check_length(query, error));
+    TD_CLIENT_TRY(check_lengths(documents, count, error));
+
+    td_record args = start(client, "rerank");
+    add_model(&args, given.model, given.timeout_ms, given.cache_salt);
+    add_prompt(&args, "query", query);
+    add_prompts(&args, "documents", documents, count);
+    add_int(&args, "top_n", given.top_n, 0);
+    add_bool(&args, "raw_scores", given.raw_scores, false);
+    add_bool(&args, "truncate", given.truncate, false);
+    return td_client_send(call, client, error);
 }
 
 static tensord_status send_load(tensord_call **call, tensord_client *client, const char *source,

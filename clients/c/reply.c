@@ -200,11 +200,38 @@ static const tensord_tensor *decode_tensor_list(size_t *count, decoder *from, co
     return *count > 0 ? decode_tensors(from, list->via.array.ptr, *count) : NULL;
 }
 
+static const tensord_ranked *decode_ranking(size_t *count, decoder *from)
+{
+    const msgpack_object *list = td_value_at(from->fields, "results");
+    tensord_ranked *ranking = list ? allocate(from, length_of(list), sizeof *ranking) : NULL;
+
+    for (*count = 0; ranking && *count < length_of(list); ++*count) {
+        const msgpack_object *item = item_at(list, *count);
+        ranking[*count] = (tensord_ranked){
+            .index = (size_t)int_or(td_value_at(item, "index"), 0),
+            .score = (float)real_or(td_value_at(item, "score"), NAN),
+        };
+    }
+    return ranking;
+}
+
+static const size_t *decode_indices(size_t *count, decoder *from, const char *key)
+{
+    const msgpack_object *list = td_value_at(from->fields, key);
+    size_t *indices = list ? allocate(from, length_of(list), sizeof *indices) : NULL;
+
+    for (*count = 0; indices && *count < length_of(list); ++*count) {
+        indices[*count] = (size_t)int_or(item_at(list, *count), 0);
+    }
+    return indices;
+}
+
 static bool decode(td_reply *reply)
 {
     const msgpack_object *fields = reply->value;
     const msgpack_object *seed = td_value_at(fields, "seed");
     const msgpack_object *logits = td_value_at(fields, "logits");
+    const msgpack_object *embeddings = td_value_at(fields, "embeddings");
     const size_t count = length_of(td_value_at(fields, "tokens"));
     decoder from = {.fields = fields, .zone = &reply->zone};
     tensord_result *result = &reply->result;
@@ -231,6 +258,9 @@ static bool decode(td_reply *reply)
     result->outputs = decode_tensor_list(&result->output_count, &from, "outputs");
     result->hidden_states = decode_tensor_list(&result->hidden_state_count, &from, "hidden_states");
     result->logits = logits ? decode_tensors(&from, logits, 1) : NULL;
+    result->embeddings = embeddings ? decode_tensors(&from, embeddings, 1) : NULL;
+    result->ranking = decode_ranking(&result->ranking_count, &from);
+    result->truncated = decode_indices(&result->truncated_count, &from, "truncated");
     return !from.failed;
 }
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 static const char *const retryable[] = {
-    "generate", "score", "tokenize", "detokenize", "ping", "info", "describe",
+    "generate", "score", "embed", "rerank", "tokenize", "detokenize", "ping", "info", "describe",
 };
 static const char *const per_token[] = {"tokens", "logprobs", "top_logprobs"};
 

@@ -396,6 +396,51 @@ TENSORD_API tensord_status tensord_share(void **memory, tensord_client *client, 
                                          tensord_error *error);
 TENSORD_API void tensord_unshare(tensord_client *client, void *memory); // accepts NULL
 
+// ---- Embedding and reranking ----
+
+typedef struct {
+    size_t size;
+    const char *model;
+    int64_t timeout_ms;
+    const char *cache_salt;
+    const char
+        *prompt_name;   // one of the checkpoint's prompts, such as "query"; NULL is its default
+    int64_t dimensions; // 0 is all
+    bool has_normalize; // without it, the checkpoint decides
+    bool normalize;
+    bool truncate;    // else an input that is too long fails the call
+    const char *keep; // a name for the vectors, which then stay on the device
+} tensord_embed_options;
+
+typedef struct {
+    size_t size;
+    const char *model;
+    int64_t timeout_ms;
+    const char *cache_salt;
+    bool raw_scores;
+    bool truncate;
+    int64_t top_n; // 0 is all
+} tensord_rerank_options;
+
+// clang-format off
+#define TENSORD_EMBED_DEFAULTS \
+    {sizeof(tensord_embed_options), NULL, 0, NULL, NULL, 0, false, false, false, NULL}
+#define TENSORD_RERANK_DEFAULTS {sizeof(tensord_rerank_options), NULL, 0, NULL, false, false, 0}
+// clang-format on
+
+// A vector for each input, in the result's `embeddings`. With `keep` it is a tensor call, and
+// `call` may be NULL.
+TENSORD_API tensord_status tensord_embed(tensord_call **call, tensord_client *client,
+                                         const tensord_prompt *inputs, size_t count,
+                                         const tensord_embed_options *options,
+                                         tensord_error *error);
+
+// Scores each document against the query, in the result's `ranking`. All are text.
+TENSORD_API tensord_status tensord_rerank(tensord_call **call, tensord_client *client,
+                                          tensord_prompt query, const tensord_prompt *documents,
+                                          size_t count, const tensord_rerank_options *options,
+                                          tensord_error *error);
+
 // ---- Results ----
 
 // [start, end) in Unicode code points.
@@ -403,6 +448,11 @@ typedef struct {
     uint32_t start;
     uint32_t end;
 } tensord_offset;
+
+typedef struct {
+    size_t index; // of the document
+    float score;
+} tensord_ranked;
 
 // A result or a chunk. What it does not hold is NULL or 0.
 typedef struct {
@@ -416,7 +466,7 @@ typedef struct {
     const tensord_token_value *top_logprobs; // [token_count, top_count]; id -1 where there is none
     size_t top_count;
     const char *finish_reason;     // generate: "eos", "stop" or "length"
-    size_t prompt_tokens;          // generate
+    size_t prompt_tokens;          // generate, embed, rerank
     uint64_t seed;                 // generate
     double total;                  // score
     size_t count;                  // score: of the values in `total`
@@ -429,7 +479,12 @@ typedef struct {
     const int32_t *rank;     // score: [token_count]; 1 is best, and 0 for a token that has none
     const float *entropy;    // score: [token_count], in nats; NaN for a token that has none
     const float *variance;   // score: likewise
-    const char *fingerprint; // score, generate: of the model. Scores of two do not compare
+    const char *fingerprint; // of the model. The scores or vectors of two do not compare
+    const tensord_tensor *embeddings; // embed: f32 [inputs, width]. It has no data if it was kept
+    const tensord_ranked *ranking;    // rerank: best first
+    size_t ranking_count;
+    const size_t *truncated; // embed, rerank: the indices of those that were cut, in order
+    size_t truncated_count;
 } tensord_result;
 
 // Waits for the next chunk of a call that streams. It lives until the call's next tensord_next.
