@@ -9,6 +9,8 @@ set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
 has_library() { pkg-config --exists "$@" 2>/dev/null; }
+# shellcheck disable=SC2086 # both may be several words
+has_header() { echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS-} -E - >/dev/null 2>&1; }
 
 # Prints the packages that a group lacks. Of "a|b", apt installs the first that it offers.
 list_missing() {
@@ -26,6 +28,9 @@ list_missing() {
         has_library libxxhash || echo libxxhash-dev
         has_library libcurl || echo libcurl4-openssl-dev
         has_library libcrypto || echo libssl-dev
+        has_library libarchive || echo libarchive-dev
+        has_library zlib || echo zlib1g-dev
+        has_header csv.h || echo libcsv-dev
         has_library openblas || echo libopenblas-dev
         if has apt-get && [ ! -e /etc/ssl/certs/ca-certificates.crt ]; then
             echo ca-certificates
@@ -34,8 +39,7 @@ list_missing() {
     test)
         has_library check || echo check
         has systemd-socket-activate || echo systemd
-        for program in bzip2 jq lz4 zstd; do has $program || echo $program; done
-        has xz || echo xz-utils
+        for program in jq lz4 zstd; do has $program || echo $program; done
         ;;
     venv)
         python3 -c 'import ensurepip, venv' 2>/dev/null || echo python3-venv

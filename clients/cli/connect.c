@@ -40,3 +40,21 @@ const tensord_value *td_find_model(const tensord_value *info, const char *name)
     }
     return NULL;
 }
+
+const tensord_value *td_find_model_for(const tensord_value *info, const char *name,
+                                       const char *task)
+{
+    const tensord_value *models = tensord_value_find(info, "models");
+
+    for (size_t i = 0; !name && i < tensord_value_count(models); i++) {
+        const tensord_value *model = tensord_value_at(models, i);
+        const tensord_value *tasks = tensord_value_find(model, "tasks");
+
+        for (size_t j = 0; j < tensord_value_count(tasks); j++) {
+            if (td_text_equals(td_text_of(tensord_value_at(tasks, j)), task)) {
+                return model;
+            }
+        }
+    }
+    return td_find_model(info, name);
+}

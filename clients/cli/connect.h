@@ -27,4 +27,8 @@ tensord_status td_connect(tensord_client **client, const tensord_connect_options
 // The entry of that name in info's models. For NULL it is the first language model. NULL if none.
 const tensord_value *td_find_model(const tensord_value *info, const char *name);
 
+// The same, but for NULL it is the first model that can do the task, such as "embed".
+const tensord_value *td_find_model_for(const tensord_value *info, const char *name,
+                                       const char *task);
+
 #endif

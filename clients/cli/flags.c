@@ -149,6 +149,12 @@ bool td_flags_parse(const char **operand, int *status, const td_syntax *syntax, 
         }
     }
 
+    for (; syntax->operands && optind < argc; optind++) {
+        if (!push(syntax->operands, argv[optind])) {
+            td_report("out of memory");
+            return false;
+        }
+    }
     const int allowed = syntax->usage ? 1 : 0;
     if (argc - optind > allowed) {
         td_report("%s takes %s, so '%s' is one too many%s", argv[0],

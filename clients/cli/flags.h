@@ -30,7 +30,8 @@ typedef struct {
     const char *about;
     const td_flag *flags;
     size_t flag_count;
-    td_strings *given; // may be NULL. It gets each flag's name, and then its value or NULL
+    td_strings *given;    // may be NULL. It gets each flag's name, and then its value or NULL
+    td_strings *operands; // if not NULL, the command takes any number, and they are added to it
 } td_syntax;
 
 // Returns true if the command should run, with its operand or NULL. Otherwise it has printed the

@@ -2,11 +2,11 @@
 #include "clients/cli/input.h"
 
 #include <errno.h>
-#include <iconv.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "clients/cli/encoding.h"
 #include "clients/cli/output.h"
 #include "proto/core/utf8.h"
 
@@ -44,29 +44,29 @@ td_status td_input_bytes(td_buffer *text, const char *path, td_error *error)
     return status;
 }
 
-static td_status convert_utf16(td_buffer *text, const char *name, td_error *error)
+// Drops a byte-order mark, and converts from the encoding that it names.
+static td_status convert(td_buffer *text, const char *name, td_error *error)
 {
-    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    const char *encoding = td_marked_encoding(td_text_in(text));
     td_buffer converted = {0};
-    char *in = text->data;
-    size_t in_left = text->size;
-    bool valid = (intptr_t)converter != -1;
+    td_decoder decoder;
 
-    while (valid && in_left > 0) {
-        char block[1 << 12];
-        char *out = block;
-        size_t out_left = sizeof block;
-        valid = iconv(converter, &in, &in_left, &out, &out_left) != (size_t)-1 || errno == E2BIG;
-        td_buffer_append(&converted, block, sizeof block - out_left);
+    if (!encoding) {
+        return TD_OK;
     }
-    if ((intptr_t)converter != -1) {
-        iconv_close(converter);
-    }
-    td_buffer_free(text);
-    *text = converted;
-    if (!valid) {
+    TD_TRY(td_decoder_open(&decoder, encoding, error));
+    td_decode(&converted, &decoder, td_text_in(text), true);
+    td_decoder_close(&decoder);
+
+    const td_text plain = td_without_marks(td_text_in(&converted));
+    text->size = 0;
+    td_buffer_append(text, plain.data, plain.size);
+    text->failed |= converted.failed;
+    td_buffer_free(&converted);
+    if (td_utf8_valid_prefix(text->data, text->size) < text->size) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "%s starts as UTF-16 but cannot be read as that; save it as UTF-8", name);
+                       "%s starts as %s but cannot be read as that; save it again as UTF-8", name,
+                       encoding);
     }
     return text->failed ? td_fail_memory(error) : TD_OK;
 }
@@ -88,7 +88,7 @@ static td_status check_utf8(const td_buffer *text, const char *name, td_error *e
                    name, td_count_text(line).text, (unsigned char)text->data[valid]);
 }
 
-static void tidy_line_endings(td_buffer *text)
+void td_tidy_line_endings(td_buffer *text)
 {
     size_t size = 0;
 
@@ -124,18 +124,10 @@ td_status td_input_read(td_buffer *text, td_input input, td_error *error)
 
 td_status td_input_decode(td_buffer *text, const char *name, bool tidy, td_error *error)
 {
-    const td_text start = {text->data, text->size};
-
-    if (td_starts_with(start, td_text_from("\xFF\xFE")) ||
-        td_starts_with(start, td_text_from("\xFE\xFF"))) {
-        TD_TRY(convert_utf16(text, name, error));
-    } else if (td_starts_with(start, td_text_from("\uFEFF"))) {
-        text->size -= strlen("\uFEFF");
-        memmove(text->data, text->data + strlen("\uFEFF"), text->size);
-    }
+    TD_TRY(convert(text, name, error));
     TD_TRY(check_utf8(text, name, error));
     if (tidy) {
-        tidy_line_endings(text);
+        td_tidy_line_endings(text);
     }
     return TD_OK;
 }

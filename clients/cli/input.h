@@ -12,7 +12,7 @@ typedef struct {
     bool tidy;
 } td_input;
 
-// Fills `text` with UTF-8. A byte-order mark is dropped, and UTF-16 that has one is converted. With
+// Fills `text` with UTF-8. A byte-order mark is dropped, and names any other encoding. With
 // neither argument nor file it reads standard input, unless that is a terminal. The caller frees
 // the buffer even after a failure.
 td_status td_input_read(td_buffer *text, td_input input, td_error *error);
@@ -20,5 +20,8 @@ td_status td_input_read(td_buffer *text, td_input input, td_error *error);
 // The two halves of that. A NULL path is standard input, and `name` is for messages.
 td_status td_input_bytes(td_buffer *text, const char *path, td_error *error);
 td_status td_input_decode(td_buffer *text, const char *name, bool tidy, td_error *error);
+
+// What `tidy` does.
+void td_tidy_line_endings(td_buffer *text);
 
 #endif

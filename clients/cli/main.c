@@ -15,7 +15,7 @@ static const struct {
 } commands[] = {
     {"pull", td_pull_command, "Download a model into the Hugging Face cache"},
     {"generate", td_generate_command, "Continue a prompt, streaming the text"},
-    {"score", td_score_command, "Score the lines of a text file or of JSON Lines"},
+    {"score", td_score_command, "Score each document of a corpus"},
     {"tokenize", td_tokenize_command, "Print the token ids of a text"},
     {"op", td_op_command, "Run a tensor op on .npy and .safetensors files"},
     {"info", td_info_command, "Show the daemon's devices, models, limits and counters"},

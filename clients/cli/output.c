@@ -54,6 +54,17 @@ td_text td_text_from(const char *string)
     return (td_text){string, strlen(string)};
 }
 
+td_text td_text_in(const td_buffer *buffer)
+{
+    return (td_text){buffer->data ? buffer->data : "", buffer->size};
+}
+
+td_text td_text_after(td_text text, size_t size)
+{
+    size = TD_MIN(size, text.size);
+    return (td_text){text.data + size, text.size - size};
+}
+
 bool td_starts_with(td_text text, td_text prefix)
 {
     return prefix.size == 0 ||
@@ -63,6 +74,11 @@ bool td_starts_with(td_text text, td_text prefix)
 bool td_is_one_of(char byte, const char *bytes)
 {
     return byte != '\0' && strchr(bytes, byte);
+}
+
+const char *td_plural(int64_t count)
+{
+    return count == 1 ? "" : "s";
 }
 
 static json_t *to_json(const tensord_value *value);

@@ -21,8 +21,12 @@ int td_report_failure(const tensord_error *error);
 // A string or bytes; empty for any other value.
 td_text td_text_of(const tensord_value *value);
 td_text td_text_from(const char *string);
+td_text td_text_in(const td_buffer *buffer);
+td_text td_text_after(td_text text, size_t size); // empty if it is shorter
 bool td_starts_with(td_text text, td_text prefix);
 bool td_is_one_of(char byte, const char *bytes); // false for NUL
+
+const char *td_plural(int64_t count); // "s", or ""
 
 // Each prints one line of JSON on stdout, with controls escaped, and returns the status to exit
 // with. A NULL document is a failure.

@@ -15,7 +15,7 @@ CUDA ?= $(if $(NVCC),1,0)
 MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 ENGINE_PACKAGES := jansson libpcre2-8 libutf8proc libxxhash
 DAEMON_PACKAGES := libuv libmicrohttpd $(MSGPACK) $(ENGINE_PACKAGES)
-CLI_PACKAGES := $(MSGPACK) jansson libcurl libcrypto
+CLI_PACKAGES := $(MSGPACK) jansson libcurl libcrypto libarchive zlib
 PACKAGES := $(sort $(DAEMON_PACKAGES) $(CLI_PACKAGES) openblas)
 libs = $(shell pkg-config --libs $(1))
 
@@ -51,7 +51,8 @@ ENGINE_OBJECTS := $(call objects,engine/*.c engine/*/*.c engine/model/*/*.c engi
     kernels/step/*.c kernels/ops/*.c kernels/ops/*/*.c kernels/cpu/*.c kernels/cpu/*/*.c)
 SERVER_OBJECTS := $(call objects,server/*.c server/*/*.c server/*/*/*.c server/http/routes/*/*.c)
 CLIENT_OBJECTS := $(call objects,clients/c/*.c)
-CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c engine/model/checkpoint/names.c \
+CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c clients/cli/*/*/*.c \
+    engine/model/checkpoint/names.c \
     $(filter-out engine/model/arch/unet%,$(wildcard engine/model/arch/*.c)))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl
@@ -105,8 +106,9 @@ DAEMON_ARCHIVES := $(addprefix $(BUILD)/obj/,server.a engine.a proto.a)
 $(BUILD)/tensord: $(BUILD)/obj/server/main.c.o $(DAEMON_ARCHIVES)
 	$(call link,$(call libs,$(DAEMON_PACKAGES)) $(ENGINE_LIBS))
 
+# libcsv has no pkg-config file.
 $(BUILD)/tensorctl: $(CLI_OBJECTS) $(BUILD)/libtensord.a
-	$(call link,$(call libs,$(CLI_PACKAGES)) -lm)
+	$(call link,$(call libs,$(CLI_PACKAGES)) -lcsv -lm)
 
 $(BUILD)/$(SONAME): $(CLIENT_OBJECTS) $(BUILD)/obj/proto.a
 	$(call link,-shared -Xlinker -soname=$(SONAME) $(call libs,$(MSGPACK)) -lm)

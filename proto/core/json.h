@@ -16,10 +16,4 @@ td_status td_json_parse(json_t **value, td_text text, size_t flags, json_error_t
 // integer beyond 64 bits becomes a real.
 td_status td_json_parse_python(json_t **value, td_text text, size_t flags, json_error_t *cause);
 
-// For a reader that passes the text on, and looks at only a part of it. NaN, the infinities and
-// numbers past a double become 0. Half of a surrogate pair becomes the character with the four
-// hexadecimal digits `stand_in`. The columns in `cause` are those of `text`.
-td_status td_json_parse_masked(json_t **value, td_text text, size_t flags, const char *stand_in,
-                               json_error_t *cause);
-
 #endif

@@ -2,10 +2,14 @@
 #include "proto/core/json_cursor.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
+#include "proto/core/json_string.h"
 #include "proto/core/utf8.h"
+
+#define MOST_DEPTH 2048 // as in Jansson
 
 bool td_cursor_enter(td_json_cursor *cursor, char opening)
 {
@@ -159,6 +163,114 @@ bool td_cursor_real(double *real, td_json_cursor *cursor)
         exponent < 0 ? (double)digits / pow(10, -exponent) : (double)digits * pow(10, exponent);
     *real = is_negative ? -size : size;
     return isfinite(size);
+}
+
+// ---- Checking a value ----
+
+static bool check_string(td_json_cursor *cursor, bool *is_loose)
+{
+    if (!td_cursor_take(cursor, '"')) {
+        return false;
+    }
+    for (;;) {
+        cursor->at += td_json_plain_size((td_text){cursor->at, (size_t)(cursor->end - cursor->at)});
+
+        const char *at = cursor->at;
+        if (at == cursor->end || (uint8_t)*at < ' ') {
+            return false;
+        }
+        if (*at != '\\') {
+            cursor->at++;
+            if (*at == '"') {
+                return true;
+            }
+        } else if (take_escape(cursor) < 0) {
+            cursor->at = at;
+            if (take_code_unit(cursor) < 0) {
+                return false;
+            }
+            *is_loose = true;
+        }
+    }
+}
+
+static bool take_word(td_json_cursor *cursor, const char *word)
+{
+    const size_t size = strlen(word);
+    const bool is_next =
+        (size_t)(cursor->end - cursor->at) >= size && memcmp(cursor->at, word, size) == 0;
+
+    cursor->at += is_next ? size : 0;
+    return is_next;
+}
+
+static bool skip_digits(td_json_cursor *cursor)
+{
+    const char *start = cursor->at;
+
+    while (cursor->at < cursor->end && isdigit((uint8_t)*cursor->at)) {
+        cursor->at++;
+    }
+    return cursor->at > start;
+}
+
+static bool check_number(td_json_cursor *cursor, bool *is_loose)
+{
+    const char *start = cursor->at;
+    const bool is_negative = take_word(cursor, "-");
+
+    if (take_word(cursor, "Infinity") || (!is_negative && take_word(cursor, "NaN"))) {
+        *is_loose = true;
+        return true;
+    }
+    if ((!take_word(cursor, "0") && !skip_digits(cursor)) ||
+        (take_word(cursor, ".") && !skip_digits(cursor))) {
+        return false;
+    }
+    const bool has_exponent = take_word(cursor, "e") || take_word(cursor, "E");
+    if (has_exponent && !take_word(cursor, "+")) {
+        take_word(cursor, "-");
+    }
+    if (has_exponent && !skip_digits(cursor)) {
+        return false;
+    }
+    if (has_exponent || cursor->at - start > DBL_MAX_10_EXP) {
+        *is_loose |= !td_cursor_real(&(double){0}, &(td_json_cursor){start, .end = cursor->at});
+    }
+    return true;
+}
+
+static bool check_value(td_json_cursor *cursor, bool *is_loose, int depth)
+{
+    const int first = td_cursor_peek(cursor);
+
+    if (first == '"') {
+        return check_string(cursor, is_loose);
+    }
+    if (first != '{' && first != '[') {
+        return take_word(cursor, "null") || take_word(cursor, "true") ||
+               take_word(cursor, "false") || check_number(cursor, is_loose);
+    }
+    for (bool has_item = td_cursor_enter(cursor, (char)first); has_item;
+         has_item = td_cursor_next(cursor, first == '{' ? '}' : ']')) {
+        if (depth == MOST_DEPTH ||
+            (first == '{' && !(check_string(cursor, is_loose) && td_cursor_take(cursor, ':'))) ||
+            !check_value(cursor, is_loose, depth + 1)) {
+            return false;
+        }
+    }
+    return !cursor->has_failed;
+}
+
+bool td_cursor_value(td_text *value, bool *is_loose, td_json_cursor *cursor)
+{
+    td_cursor_peek(cursor);
+
+    const char *start = cursor->at;
+    const bool is_valid = check_value(cursor, is_loose, 0);
+
+    *value = (td_text){start, (size_t)(cursor->at - start)};
+    return is_valid;
 }
 
 void td_cursor_skip(td_json_cursor *cursor)

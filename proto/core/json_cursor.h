@@ -46,6 +46,11 @@ bool td_cursor_count(int32_t *count, td_json_cursor *cursor, int32_t most);
 // by a power of ten, because the last bit of a score decides between spellings that are as good.
 bool td_cursor_real(double *real, td_json_cursor *cursor);
 
+// Takes a valid value, or stops at its first mistake. Bytes past ASCII are not checked. It also
+// takes what Python writes and Jansson refuses, and then sets `is_loose`: NaN, the infinities, a
+// number past a double, and half of a surrogate pair.
+bool td_cursor_value(td_text *value, bool *is_loose, td_json_cursor *cursor);
+
 // Passes over a value, without checking it.
 void td_cursor_skip(td_json_cursor *cursor);
 

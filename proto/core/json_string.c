@@ -3,6 +3,37 @@
 
 #include "proto/core/utf8.h"
 
+#define EACH_BYTE(byte) ((uint64_t)(byte)*0x0101010101010101)
+
+static bool is_plain(unsigned char byte)
+{
+    return byte >= ' ' && byte < 0x7F && byte != '"' && byte != '\\';
+}
+
+// A byte that is not plain sets a high bit: its own, or by the borrow or the carry of a sum.
+static bool is_plain_word(const char *bytes)
+{
+    uint64_t word;
+
+    memcpy(&word, bytes, sizeof word);
+    return ((word | (word + EACH_BYTE(1)) | (word - EACH_BYTE(' ')) |
+             ((word ^ EACH_BYTE('"')) - EACH_BYTE(1)) | ((word ^ EACH_BYTE('\\')) - EACH_BYTE(1))) &
+            EACH_BYTE(0x80)) == 0;
+}
+
+size_t td_json_plain_size(td_text text)
+{
+    size_t at = 0;
+
+    while (text.size - at >= sizeof(uint64_t) && is_plain_word(text.data + at)) {
+        at += sizeof(uint64_t);
+    }
+    while (at < text.size && is_plain((unsigned char)text.data[at])) {
+        at++;
+    }
+    return at;
+}
+
 // No control character takes four bytes, and so none needs a surrogate pair.
 static void write_escape(td_buffer *out, const char *character, size_t length)
 {
@@ -27,8 +58,8 @@ static void write_inside(td_buffer *out, td_text text, bool escapes_all_controls
         const unsigned char first = (unsigned char)*character;
         const bool is_required = first < ' ' || first == '"' || first == '\\';
 
-        length = 1;
-        if (first < 0x7F && !is_required) {
+        if (is_plain(first)) {
+            length = td_json_plain_size((td_text){character, text.size - at});
             continue;
         }
         const bool is_valid = td_utf8_next(character, text.size - at, &length) == TD_UTF8_VALID;

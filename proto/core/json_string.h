@@ -4,6 +4,10 @@
 
 #include "proto/core/buffer.h"
 
+// The number of leading bytes that stand for themselves in any string: printable ASCII, but for the
+// quote and the backslash.
+size_t td_json_plain_size(td_text text);
+
 // The inside of a string. Whatever could end a line or drive a terminal is escaped.
 void td_write_escaped(td_buffer *out, td_text text);
 void td_write_string(td_buffer *out, td_text text); // with its quotes

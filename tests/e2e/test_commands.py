@@ -50,7 +50,7 @@ class Machine:
         self.log.touch()
         for tool in ["grep", "env"]:
             (folder / tool).symlink_to(shutil.which(tool))
-        for tool in ["cc", "c++", "systemd-socket-activate", "bzip2", "jq", "lz4", "xz", "zstd"]:
+        for tool in ["cc", "c++", "systemd-socket-activate", "jq", "lz4", "zstd"]:
             self.add(tool, "")
         self.add("id", f"echo {user_id}")
         self.add("pkg-config", "case $2 in libuv | msgpack*) exit 1 ;; esac")

@@ -81,6 +81,7 @@ def test_a_run_that_was_killed(daemon, out, number):
     [
         ("jsonl", CORPUS),
         ("lines", 'a "café"\r\n\nb\\\tc\n'.encode()),
+        ("csv", b'text,id\n"a,\nb",1\ncd,2\n'),
         ("lines", "é🙂\nb\n".encode("utf-16")),
     ],
 )
@@ -93,7 +94,7 @@ def test_a_pipe_that_broke_anywhere(out, form, content):
         return out.read_bytes()
 
     whole = score(content)
-    for size in range(1, len(content)):
+    for size in range(len("text,id") if form == "csv" else 1, len(content)):
         out.unlink()
         score(content[:size])
         assert score(content) == whole, size

@@ -322,9 +322,9 @@ def test_colours_follow_surprisal_and_controls_stay_text():
     ("args", "input", "status", "message"),
     [
         (["No such file"], b"", 2, "use --text"),
-        (["/"], b"", 2, "is a folder"),
+        (["--encoding=morse"], b"", 2, "no encoding 'morse'"),
         (["--stats=rank,mean"], b"", 2, "not 'mean'"),
-        (["--format=csv"], b"", 2, "not 'csv'"),
+        (["--format=xml"], b"", 2, "not 'xml'"),
         (["--format=lines", "--field=a"], b"", 2, "for JSON Lines"),
         (["--color", "--per-token"], b"", 2, "in place of JSON"),
         (["--in-flight=0"], b"", 2, "1 to"),

@@ -1,29 +1,43 @@
-// A line of a corpus: the text to score, and the record that the output keeps of it.
+// An item of a corpus: the text for the model, and the record that the output keeps of it.
 #ifndef TD_CLI_CORPUS_DOCUMENT_H
 #define TD_CLI_CORPUS_DOCUMENT_H
 
-#include <jansson.h>
+#include "proto/core/base.h"
+#include "proto/core/list.h"
 
-#include "clients/cli/corpus/options.h"
-#include "proto/core/buffer.h"
-#include "proto/core/status.h"
+typedef enum {
+    TD_FROM_LINE,
+    TD_FROM_JSON,
+    TD_FROM_ROW,
+    TD_FROM_FILE, // a whole one, or --text
+} td_origin;
 
-// It owns its memory, and may be moved.
 typedef struct {
-    int64_t line;
-    uint64_t position; // in the input, after it
-    char *problem;     // why it cannot be scored, or NULL
-    bool is_loose;     // its record is not strict JSON
+    td_link link;
+    td_origin origin;
+    const char *file;    // NULL unless the corpus has several
+    int64_t line;        // where it starts in that
+    uint64_t position;   // about how many of the corpus's stored bytes end with it
+    const char *problem; // why the model cannot be given it, or NULL
+    bool is_new_kind;    // the first release took such a record for a bad line
     td_text text;
     td_text context;
-    td_buffer fields; // its record in JSON, up to where one more field would start; or empty
-    json_t *record;   // holds `text` and `context`, or else
-    td_buffer copy;   // this holds `text`, or the line if it has no `fields`
+    td_text messages; // in JSON, in place of `text`; or empty
+    td_text tools;    // in JSON; or empty
+    td_text fields;   // its record in JSON, up to where one more field would start; or empty
+    td_text input;    // what was read, if that gave no `fields`
 } td_document;
 
-// For a line of valid UTF-8. It fails with the line's problem, and may have set `fields` even so.
-td_status td_document_read(td_document *document, td_text line, const td_corpus_options *options,
-                           td_error *problem);
-void td_document_free(td_document *document);
+// One block with all that the draft points to, for td_free. NULL if memory is short.
+td_document *td_document_copy(const td_document *draft);
+
+size_t td_document_size(const td_document *document); // of its texts
+
+static inline td_document *td_document_of(td_link *link)
+{
+    return TD_CONTAINER_OF(link, td_document, link);
+}
+
+void td_documents_free(td_link *list); // leaves it empty
 
 #endif

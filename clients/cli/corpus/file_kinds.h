@@ -1,29 +1,32 @@
-// Refuses the inputs that the corpus reader does not read, and writes a command that scores them.
-// The command reads the same file, or the same pipe, and repeats the user's flags.
+// Tells from a file's first bytes, and from its name, whether it is text, and if not what it is.
 #ifndef TD_CLI_CORPUS_FILE_KINDS_H
 #define TD_CLI_CORPUS_FILE_KINDS_H
 
 #include "clients/cli/corpus/options.h"
-#include "proto/core/buffer.h"
-#include "proto/core/status.h"
 
 #define TD_SIGNATURE_SIZE 512 // the bytes at the start that can tell a kind of file
 
-// Each refusal is a message without the input's name. `command` stays empty where none is known.
+typedef enum {
+    TD_FILE_TEXT,
+    TD_FILE_GZIP,
+    TD_FILE_COMPRESSED, // in another way
+    TD_FILE_ARCHIVE,
+    TD_FILE_UNREADABLE,
+} td_file_class;
 
-// For the first bytes as they are stored: archives, compressed files, Parquet, other encodings.
-td_status td_refuse_binary(td_buffer *command, td_text start, const td_corpus_options *options,
-                           td_error *error);
+typedef struct {
+    td_file_class class;
+    const char *what;      // an unreadable one is
+    const char *converter; // a command that turns it into JSON Lines, or NULL
+} td_file_kind;
 
-// For decoded text, from the first line that is not blank: tables, and JSON in other layouts.
-td_status td_refuse_layout(td_buffer *command, td_text start, bool is_utf16,
-                           const td_corpus_options *options, td_error *error);
+// `start` is the whole file, its first line, or at least TD_SIGNATURE_SIZE bytes.
+td_file_kind td_file_kind_of(td_text start, td_text name, const td_corpus_options *options);
 
-td_status td_refuse_folder(td_buffer *command, const td_corpus_options *options, td_error *error);
+// `extensions` is a list such as "csv tsv".
+bool td_has_extension(td_text name, const char *extensions);
 
-bool td_is_named_as_json(td_text path);
-
-// Whether a line begins as a JSON object with a key does.
-bool td_starts_as_record(td_text line);
+// The name of what a compressed file holds.
+td_text td_uncompressed_name(td_text name);
 
 #endif

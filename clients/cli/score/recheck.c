@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "clients/cli/output.h"
+#include "proto/core/alloc.h"
 #include "proto/wire/message.h"
 
 #define FIRST_RECORDS 16
@@ -16,7 +17,7 @@ static double rounding_of(td_text dtype)
     return td_text_equals(dtype, "f32") ? 1e-3 : td_text_equals(dtype, "f16") ? 0.05 : 0.75;
 }
 
-td_recheck td_recheck_start(td_score_queue *queue, const tensord_value *model)
+td_recheck td_recheck_start(td_queue *queue, const tensord_value *model)
 {
     return (td_recheck){
         .queue = queue,
@@ -26,7 +27,7 @@ td_recheck td_recheck_start(td_score_queue *queue, const tensord_value *model)
 
 void td_recheck_free(td_recheck *recheck)
 {
-    td_document_free(&recheck->last);
+    td_free(recheck->last);
 }
 
 static td_status compare(const td_recheck *recheck, const tensord_result *result, td_error *error)
@@ -51,28 +52,31 @@ td_status td_recheck_finish(td_recheck *recheck, td_error *error)
 {
     const tensord_result *result;
     tensord_error failure;
+    td_document *last = recheck->last;
 
-    if (recheck->last.line == 0) {
+    recheck->last = NULL;
+    if (!last) {
         return TD_OK;
     }
-    td_score_queue_push(recheck->queue, recheck->last);
-    recheck->last = (td_document){0};
+    if (!td_queue_push(recheck->queue, last)) {
+        return td_fail_memory(error);
+    }
 
-    const td_status status = td_score_queue_wait(&result, recheck->queue, &failure)
+    const td_status status = td_queue_wait(&result, recheck->queue, &failure)
                                  ? td_fail(error, TD_INTERNAL, "%s", failure.message)
                                  : compare(recheck, result, error);
-    td_score_queue_pop(recheck->queue);
+    td_queue_pop(recheck->queue);
     return status;
 }
 
-td_status td_recheck_add(td_recheck *recheck, td_document document, td_score_totals stored,
+td_status td_recheck_add(td_recheck *recheck, td_document *document, td_score_totals stored,
                          int64_t line, td_error *error)
 {
-    if (document.problem || stored.count == 0 || !isfinite(stored.total)) {
-        td_document_free(&document);
+    if (document->problem || stored.count == 0 || !isfinite(stored.total)) {
+        td_free(document);
         return TD_OK;
     }
-    td_document_free(&recheck->last);
+    td_free(recheck->last);
     recheck->last = document;
     recheck->stored = stored;
     recheck->stored_at = line;

@@ -1,5 +1,5 @@
-// Opens, checks and extends the output of `tensorctl score`.
-#include "clients/cli/score/output_file.h"
+// Opens, checks and extends a file of records.
+#include "clients/cli/bulk/output_file.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,22 +10,27 @@
 
 #include "clients/cli/output.h"
 
-static td_status cannot(const char *verb, const td_score_file *file, td_error *error)
+static td_status cannot(const char *verb, const td_output_file *file, td_error *error)
 {
     return td_fail(error, TD_INTERNAL, "cannot %s %s: %s", verb, file->name, strerror(errno));
 }
 
-td_status td_score_file_open(td_score_file *file, const char *path, td_error *error)
+td_status td_output_open(td_output_file *file, const char *path, const char *verb, td_error *error)
 {
     struct stat found;
 
     if (!path) {
-        *file = (td_score_file){
+        *file = (td_output_file){
             .name = "the output", .stream = stdout, .is_terminal = isatty(STDOUT_FILENO)};
         return TD_OK;
     }
     const bool is_regular = stat(path, &found) != 0 || S_ISREG(found.st_mode);
-    *file = (td_score_file){.name = path, .stream = fopen(path, is_regular ? "a+e" : "we")};
+    *file = (td_output_file){
+        .name = path,
+        .verb = verb,
+        .stream = fopen(path, is_regular ? "a+e" : "we"),
+        .most_lines = INT64_MAX,
+    };
     if (!file->stream) {
         return cannot("write", file, error);
     }
@@ -43,31 +48,20 @@ td_status td_score_file_open(td_score_file *file, const char *path, td_error *er
     return TD_OK;
 }
 
-td_status td_score_file_refuse(const td_score_file *file, td_error *error)
+td_status td_refuse_to_resume(const char *name, td_error *error)
 {
     const td_error reason = *error;
 
     return td_fail(error, TD_INVALID_ARGUMENT,
                    "cannot resume %.300s: %s. It is unchanged; name another --output, or remove it",
-                   file->name, reason.message);
+                   name, reason.message);
 }
 
-static td_status refuse(const td_score_file *file, const char *reason, td_error *error)
+static td_status refuse(const td_output_file *file, const char *reason, td_error *error)
 {
     td_error_set(error, TD_INVALID_ARGUMENT, "its line %s %s",
                  td_count_text(file->kept_lines + 1).text, reason);
-    return td_score_file_refuse(file, error);
-}
-
-static td_text text_in(const td_buffer *buffer)
-{
-    return (td_text){buffer->data, buffer->size};
-}
-
-static td_text after(td_text text, size_t size)
-{
-    size = TD_MIN(size, text.size);
-    return (td_text){text.data + size, text.size - size};
+    return td_refuse_to_resume(file->name, error);
 }
 
 // Whether the line starts with the head, or is a start of it.
@@ -89,13 +83,13 @@ static td_status compare_head(td_stored *stored, size_t *head_size, td_text line
     td_buffer head = {0};
 
     td_record_head(&head, document, style);
-    if (!head.failed && agrees(line, text_in(&head))) {
+    if (!head.failed && agrees(line, td_text_in(&head))) {
         *stored = TD_STORED_BY_MODEL;
     } else if (!head.failed) {
         td_buffer_truncate(&head, 0);
         td_record_first_head(&head, document, style);
-        if (!head.failed && agrees(line, text_in(&head)) &&
-            !has_fingerprint(after(line, head.size))) {
+        if (!head.failed && agrees(line, td_text_in(&head)) &&
+            !has_fingerprint(td_text_after(line, head.size))) {
             *stored = TD_STORED_UNCHECKED;
         }
     }
@@ -113,61 +107,68 @@ static bool is_at_end(FILE *stream)
 }
 
 // When a pipe breaks within a line, that line's start becomes a bad line or a shorter text.
-static bool had_its_input_cut(td_text fields, td_text tail, const td_document *document,
-                              const td_record_style *style)
+static bool had_its_input_cut(td_text fields, td_text tail, const td_document *document)
 {
     const size_t closing = strlen("\", ");
 
-    return style->has_lines &&
-           (td_record_is_bad_line(tail, document->line) ||
-            (!document->record && fields.size > closing && fields.size < document->fields.size &&
+    return document->origin != TD_FROM_FILE &&
+           (td_record_is_bad_line(tail, document) ||
+            (document->origin != TD_FROM_JSON && fields.size > closing &&
+             fields.size < document->fields.size &&
              memcmp(fields.data, document->fields.data, fields.size - closing) == 0));
 }
 
-// For a line whose head is not the document's. Returns NULL if it is to be written again.
-static const char *why_not(td_score_file *file, td_text line, const td_document *document,
-                           const td_record_style *style)
+static td_status refuse_as_other(const td_output_file *file, const char *what, td_error *error)
+{
+    char reason[128];
+
+    snprintf(reason, sizeof reason, "was %s with another model%s", file->verb, what);
+    return refuse(file, reason, error);
+}
+
+// For a line whose head is not the document's. It fails unless the line is to be written again.
+static td_status check_other_line(td_output_file *file, td_text line, const td_document *document,
+                                  const td_record_style *style, td_error *error)
 {
     const char *stamp = memmem(line.data, line.size, style->stamp.data, style->stamp.size);
-    const bool is_other_record =
-        document->fields.size == 0 || !agrees(line, text_in(&document->fields));
+    const bool is_other_record = document->fields.size == 0 || !agrees(line, document->fields);
 
-    if (is_other_record && (document->record || document->problem) &&
+    if (is_other_record && (document->origin == TD_FROM_JSON || document->problem) &&
         td_starts_with(line, td_text_from("{\"text\": \"{\\\""))) {
-        return "holds JSON that was scored as plain text, which only --format lines continues";
+        return refuse(file, "holds JSON as plain text, which only --format lines continues", error);
     }
     if (!stamp) {
-        return is_other_record ? "does not belong to this input"
-                               : "was scored with another model or other options";
+        return is_other_record ? refuse(file, "does not belong to this input", error)
+                               : refuse_as_other(file, " or other options", error);
     }
 
     const td_text fields = {line.data, (size_t)(stamp - line.data)};
-    td_text tail = after(line, fields.size + style->stamp.size);
+    td_text tail = td_text_after(line, fields.size + style->stamp.size);
     if (has_fingerprint(tail)) {
-        if (!agrees(tail, text_in(&style->fingerprint))) {
-            return "was scored with another model, whose weights, config, tokenizer or context "
-                   "differ";
+        if (!agrees(tail, td_text_in(&style->fingerprint))) {
+            return refuse_as_other(file, ", whose weights, config, tokenizer or context differ",
+                                   error);
         }
-        tail = after(tail, style->fingerprint.size);
+        tail = td_text_after(tail, style->fingerprint.size);
     }
-    return had_its_input_cut(fields, tail, document, style) && is_at_end(file->stream)
-               ? NULL
-               : "does not belong to this input";
+    return had_its_input_cut(fields, tail, document) && is_at_end(file->stream)
+               ? TD_OK
+               : refuse(file, "does not belong to this input", error);
 }
 
-td_status td_score_file_match(td_stored *stored, td_score_totals *record, td_score_file *file,
-                              const td_document *document, const td_record_style *style,
-                              td_error *error)
+td_status td_output_match(td_stored *stored, td_text *tail, td_output_file *file,
+                          const td_document *document, const td_record_style *style,
+                          td_error *error)
 {
     const ssize_t size = getline(&file->line, &file->line_capacity, file->stream);
     size_t head_size;
 
     *stored = TD_STORED_NOTHING;
-    *record = (td_score_totals){0};
     if (ferror(file->stream) || (size < 0 && !feof(file->stream))) {
         return cannot("read", file, error);
     }
-    if (size < 0) {
+    if (size < 0 ||
+        (file->kept_lines == file->most_lines && strstr(file->line, TD_SETTINGS_OPENING))) {
         return TD_OK;
     }
     if (!document) {
@@ -177,14 +178,14 @@ td_status td_score_file_match(td_stored *stored, td_score_totals *record, td_sco
     const td_text line = {file->line, (size_t)size};
     TD_TRY(compare_head(stored, &head_size, line, document, style, error));
     if (*stored == TD_STORED_NOTHING) {
-        const char *reason = why_not(file, line, document, style);
-        return reason ? refuse(file, reason, error) : TD_OK;
+        return check_other_line(file, line, document, style, error);
     }
     if (line.data[line.size - 1] != '\n') {
         *stored = TD_STORED_NOTHING;
         return TD_OK;
     }
-    if (!td_record_add_totals(record, after(line, head_size))) {
+    *tail = td_text_after(line, head_size);
+    if (!td_record_is_whole(*tail)) {
         return refuse(file, "is damaged", error);
     }
     file->kept += size;
@@ -192,7 +193,7 @@ td_status td_score_file_match(td_stored *stored, td_score_totals *record, td_sco
     return TD_OK;
 }
 
-td_status td_score_file_continue(td_score_file *file, td_error *error)
+td_status td_output_continue(td_output_file *file, td_error *error)
 {
     const bool has_extra_line = ftello(file->stream) != file->kept;
 
@@ -204,8 +205,8 @@ td_status td_score_file_continue(td_score_file *file, td_error *error)
     return TD_OK;
 }
 
-td_status td_score_file_write(td_score_file *file, const td_buffer *bytes, bool is_json,
-                              td_error *error)
+td_status td_output_write(td_output_file *file, const td_buffer *bytes, bool is_json,
+                          td_error *error)
 {
     if (bytes->failed) {
         return td_fail_memory(error);
@@ -218,12 +219,12 @@ td_status td_score_file_write(td_score_file *file, const td_buffer *bytes, bool 
     return failed ? cannot("write", file, error) : TD_OK;
 }
 
-td_status td_score_file_flush(td_score_file *file, td_error *error)
+td_status td_output_flush(td_output_file *file, td_error *error)
 {
     return !file->is_resuming && fflush(file->stream) != 0 ? cannot("write", file, error) : TD_OK;
 }
 
-td_status td_score_file_close(td_score_file *file, td_error *error)
+td_status td_output_close(td_output_file *file, td_error *error)
 {
     free(file->line); // getline's
     if (!file->stream || (file->stream == stdout ? fflush(stdout) : fclose(file->stream)) == 0) {
