@@ -17,6 +17,7 @@ from tests.bench import (
     pacing,
     protocols,
     rows,
+    schemas,
     scoring,
 )
 from tests.bench.report import Report
@@ -29,6 +30,7 @@ ON_RANDOM_WEIGHTS: dict[str, Callable[[Report], None]] = {
     "families": families.families,
     "heads": gpt2_shapes.heads,
     "sizes": gpt2_shapes.sizes,
+    "schemas": schemas.schemas,
 }
 ON_GPU: dict[str, Suite] = {
     "start": decoding.start,
