@@ -33,6 +33,7 @@ td_weight td_weight_layout(const td_recipe *recipe)
     return (td_weight){
         .rows = recipe->kind == TD_WEIGHT_MATRIX ? td_padded(recipe->rows) : recipe->rows,
         .columns = td_padded(recipe->columns),
+        .format = recipe->format,
     };
 }
 
@@ -41,22 +42,45 @@ td_dtype td_weight_dtype(const td_recipe *recipe, td_dtype dtype)
     return recipe->kind == TD_WEIGHT_MATRIX ? dtype : TD_F32;
 }
 
+static int rows_of_a_line(td_weight_format format)
+{
+    return format == TD_PLAIN ? 1 : TD_TILE_FEATURES;
+}
+
+static size_t line_bytes(td_weight_format format, td_dtype dtype, int columns)
+{
+    return format == TD_PLAIN ? columns * td_dtype_size(dtype)
+                              : td_tile_bytes(format, td_padded(columns));
+}
+
 size_t td_weight_bytes(const td_recipe *recipe, td_dtype dtype)
 {
     const td_weight layout = td_weight_layout(recipe);
 
-    return (size_t)layout.rows * layout.columns * td_dtype_size(td_weight_dtype(recipe, dtype));
+    return (size_t)(layout.rows / rows_of_a_line(layout.format)) *
+           line_bytes(layout.format, td_weight_dtype(recipe, dtype), layout.columns);
+}
+
+int td_piece_lines(const td_piece *piece)
+{
+    return TD_DIVIDE_UP(piece->rows, rows_of_a_line(piece->format));
+}
+
+size_t td_piece_line_bytes(const td_piece *piece)
+{
+    return line_bytes(piece->format, piece->dtype, piece->columns);
 }
 
 size_t td_piece_pitch(const td_piece *piece, const td_weight *weight)
 {
-    return weight->columns * td_dtype_size(piece->dtype);
+    return line_bytes(piece->format, piece->dtype, weight->columns);
 }
 
 void *td_piece_place(const td_piece *piece, const td_weight *weight)
 {
-    return (char *)weight->data + piece->top * td_piece_pitch(piece, weight) +
-           piece->left * td_dtype_size(piece->dtype);
+    return (char *)weight->data +
+           (size_t)(piece->top / rows_of_a_line(piece->format)) * td_piece_pitch(piece, weight) +
+           line_bytes(piece->format, piece->dtype, piece->left);
 }
 
 // ---- Making a piece ----
@@ -85,12 +109,45 @@ static td_status read_block(char *out, stored_block block, td_error *error)
     return TD_OK;
 }
 
-static void convert(const td_piece *piece, char *out, size_t pitch, const char *in,
-                    stored_block block)
+// Some rows of a piece that is being made: `first`, and every `step`-th after it.
+typedef struct {
+    const td_piece *piece;
+    char *out;
+    size_t pitch;
+    size_t first;
+    size_t step;
+} made_rows;
+
+static char *place_of(made_rows made, size_t row, size_t left)
+{
+    const td_piece *piece = made.piece;
+
+    return made.out + (made.first + row * made.step) / rows_of_a_line(piece->format) * made.pitch +
+           line_bytes(piece->format, piece->dtype, (int)left);
+}
+
+static td_quantized_row quantized_place_of(made_rows made, size_t row, size_t left)
+{
+    return (td_quantized_row){made.piece->format, place_of(made, row, left),
+                              (int)((made.first + row * made.step) % TD_TILE_FEATURES)};
+}
+
+// `values` has room for its padding.
+static void put_values(const td_vector_kernels *vector, made_rows made, size_t row, size_t left,
+                       float *values, size_t count)
+{
+    if (made.piece->format == TD_PLAIN) {
+        vector->narrow(place_of(made, row, left), values, made.piece->dtype, count);
+        return;
+    }
+    memset(values + count, 0, (td_padded((int)count) - count) * sizeof(float));
+    vector->quantize(quantized_place_of(made, row, left), values, td_padded((int)count));
+}
+
+static void convert(made_rows made, const char *in, stored_block block)
 {
     const td_vector_kernels *vector = td_best_vector_kernels();
     const size_t from_size = td_dtype_size(block.dtype);
-    const size_t to_size = td_dtype_size(piece->dtype);
     float line[16 * TD_PADDING];
 
     for (size_t row = 0; row < block.rows; row++) {
@@ -98,21 +155,19 @@ static void convert(const td_piece *piece, char *out, size_t pitch, const char *
             const size_t count = TD_MIN(block.columns - left, TD_COUNT(line));
 
             vector->widen(line, in + (row * block.columns + left) * from_size, block.dtype, count);
-            for (size_t i = 0; piece->recipe->adds_one && i < count; i++) {
+            for (size_t i = 0; made.piece->recipe->adds_one && i < count; i++) {
                 line[i] += 1;
             }
-            vector->narrow(out + row * pitch + left * to_size, line, piece->dtype, count);
+            put_values(vector, made, row, left, line, count);
         }
     }
 }
 
 // A square at a time, which stays in the cache.
-static void convert_transposed(const td_piece *piece, char *out, size_t pitch, const char *in,
-                               stored_block block)
+static void convert_transposed(made_rows made, const char *in, stored_block block)
 {
     const td_vector_kernels *vector = td_best_vector_kernels();
     const size_t from_size = td_dtype_size(block.dtype);
-    const size_t to_size = td_dtype_size(piece->dtype);
     float square[TD_PADDING][TD_PADDING] = {0};
     float line[TD_PADDING];
 
@@ -129,29 +184,30 @@ static void convert_transposed(const td_piece *piece, char *out, size_t pitch, c
                 for (size_t i = 0; i < TD_PADDING; i++) {
                     line[i] = square[i][j];
                 }
-                vector->narrow(out + (left + j) * pitch + top * to_size, line, piece->dtype, rows);
+                put_values(vector, made, left + j, top, line, rows);
             }
         }
     }
 }
 
-static td_status make_block(const td_piece *piece, char *out, size_t pitch, stored_block block,
-                            char *scratch, td_error *error)
+static td_status make_block(made_rows made, stored_block block, char *scratch, td_error *error)
 {
+    const td_piece *piece = made.piece;
     const td_recipe *recipe = piece->recipe;
     const size_t row_bytes = block.columns * td_dtype_size(block.dtype);
-    const bool is_copy = !recipe->transposed && !recipe->adds_one && block.dtype == piece->dtype;
+    const bool is_copy = !recipe->transposed && !recipe->adds_one && block.dtype == piece->dtype &&
+                         piece->format == TD_PLAIN;
 
-    if (is_copy && pitch == row_bytes) {
-        return read_block(out, block, error);
+    if (is_copy && made.step * made.pitch == row_bytes) {
+        return read_block(place_of(made, 0, 0), block, error);
     }
     TD_TRY(read_block(scratch, block, error));
     if (!is_copy) {
-        (recipe->transposed ? convert_transposed : convert)(piece, out, pitch, scratch, block);
+        (recipe->transposed ? convert_transposed : convert)(made, scratch, block);
         return TD_OK;
     }
     for (size_t row = 0; row < block.rows; row++) {
-        memcpy(out + row * pitch, scratch + row * row_bytes, row_bytes);
+        memcpy(place_of(made, row, 0), scratch + row * row_bytes, row_bytes);
     }
     return TD_OK;
 }
@@ -211,7 +267,7 @@ static td_status make_runs(const td_piece *piece, char *out, size_t pitch, char 
             block.dtype = block.tensor->header->dtype;
             block.top = run.first;
             block.rows = TD_MIN(run.count, TD_DIVIDE_UP(count - done, step));
-            TD_TRY(make_block(piece, out + done * pitch, step * pitch, block, scratch, error));
+            TD_TRY(make_block((made_rows){piece, out, pitch, done, step}, block, scratch, error));
         }
     }
     return TD_OK;
@@ -226,6 +282,10 @@ td_status td_piece_make(const td_piece *piece, void *out, size_t pitch, void *sc
         memcpy(out, recipe->values + piece->left, piece->columns * sizeof(float));
         return TD_OK;
     }
+    // Blocks hold some of the padding.
+    for (int line = 0; piece->format != TD_PLAIN && line < td_piece_lines(piece); line++) {
+        memset((char *)out + line * pitch, 0, td_piece_line_bytes(piece));
+    }
     if (!recipe->transposed) {
         return make_runs(piece, out, pitch, scratch, error);
     }
@@ -233,7 +293,7 @@ td_status td_piece_make(const td_piece *piece, void *out, size_t pitch, void *sc
     const td_stored_tensor *tensor = recipe->parts[0].tensor;
     const stored_block block = {tensor,         tensor->header->dtype, piece->left, piece->top,
                                 piece->columns, piece->rows,           recipe->rows};
-    return make_block(piece, out, pitch, block, scratch, error);
+    return make_block((made_rows){piece, out, pitch, 0, 1}, block, scratch, error);
 }
 
 // ---- All pieces ----
@@ -247,16 +307,17 @@ typedef struct {
 } piece_list;
 
 // Pieces take whole stored rows where they can, since those are one read. Their edges within a
-// weight's row are at multiples of TD_PADDING.
+// weight's row are at multiples of TD_PADDING, and they cut no line.
 static td_status add_pieces(piece_list *list, td_piece piece, td_error *error)
 {
     const td_recipe *recipe = piece.recipe;
     const bool transposed = recipe->transposed;
     const int width = transposed ? recipe->rows : recipe->columns;
-    const int widest = PIECE_ELEMENTS / (transposed ? MIN_TRANSPOSED_ROWS : 1);
+    const int line = rows_of_a_line(piece.format);
+    const int widest = PIECE_ELEMENTS / (transposed ? MIN_TRANSPOSED_ROWS : line);
     const int across = td_padded(TD_DIVIDE_UP(width, TD_DIVIDE_UP(width, widest)));
     const int down = PIECE_ELEMENTS / across;
-    const int rows = transposed ? across : down;
+    const int rows = transposed ? across : down - down % line;
     const int columns = transposed ? down - down % TD_PADDING : across;
 
     for (piece.left = 0; piece.left < recipe->columns; piece.left += columns) {
@@ -286,7 +347,8 @@ td_status td_for_each_piece(const td_recipe *recipes, size_t count, td_dtype dty
     td_status status = TD_OK;
 
     for (size_t i = 0; i < count && status == TD_OK; i++) {
-        const td_piece first = {&recipes[i], i, .dtype = td_weight_dtype(&recipes[i], dtype)};
+        const td_piece first = {&recipes[i], i, .dtype = td_weight_dtype(&recipes[i], dtype),
+                                .format = recipes[i].format};
 
         status = add_pieces(&list, first, error);
     }

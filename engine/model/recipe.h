@@ -2,7 +2,7 @@
 // piece, so a back end only says where a piece goes.
 //
 // A piece is a rectangle of the weight, made from runs of stored rows. Rows that already have the
-// right type are only copied. Any others are widened to f32, changed, and narrowed.
+// right type are only copied. Any others are widened to f32, changed, and narrowed or quantized.
 #ifndef TD_MODEL_RECIPE_H
 #define TD_MODEL_RECIPE_H
 
@@ -40,6 +40,7 @@ typedef struct {
     bool adds_one;   // to every element
     td_arrangement arrangement;
     int head_size; // for TD_BY_HEAD
+    td_weight_format format;
 
     td_part parts[TD_MAX_PARTS];
     int part_count;
@@ -69,17 +70,22 @@ typedef struct {
     const td_recipe *recipe;
     size_t weight; // the recipe's index
     td_dtype dtype;
+    td_weight_format format;
     int top;
     int left;
     int rows;
     int columns;
 } td_piece;
 
-// Where a piece goes in the weight that a back end holds, and the bytes from row to row there.
+// A piece is made as lines of bytes. A line is a row, or in a quantized matrix a tile.
+int td_piece_lines(const td_piece *piece);
+size_t td_piece_line_bytes(const td_piece *piece);
+
+// Where a piece goes in the weight that a back end holds, and the bytes from line to line there.
 void *td_piece_place(const td_piece *piece, const td_weight *weight);
 size_t td_piece_pitch(const td_piece *piece, const td_weight *weight);
 
-// Writes the piece's rows `pitch` bytes apart. `scratch` is the reader's.
+// Writes the piece's lines `pitch` bytes apart. `scratch` is the reader's.
 td_status td_piece_make(const td_piece *piece, void *out, size_t pitch, void *scratch,
                         td_error *error);
 

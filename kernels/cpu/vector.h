@@ -1,10 +1,11 @@
 // The CPU's inner loops, compiled once for each instruction set and chosen at run time.
 //
-// Stored values are f32, f16 or bf16, and all arithmetic is f32. No pointer need be aligned.
+// Stored values are f32, f16 or bf16, and their arithmetic is f32. No pointer need be aligned
+// beyond its elements.
 #ifndef TD_CPU_VECTOR_H
 #define TD_CPU_VECTOR_H
 
-#include "kernels/step/model.h"
+#include "kernels/step/quantized.h"
 
 // out[row, feature] = the dot product of x[row] and weights[feature].
 typedef struct {
@@ -16,7 +17,25 @@ typedef struct {
     int rows;
     int features; // a multiple of 4
     int depth;    // a multiple of 16
+    td_weight_format format;
 } td_product;
+
+// Where a row of a quantized matrix is written, from the start of some group on.
+typedef struct {
+    td_weight_format format;
+    char *blocks;
+    int feature; // the row's place in its tile
+} td_quantized_row;
+
+#define TD_MAX_LEVELS 256
+#define TD_LEVELS_PER_SCALE 16
+
+// Values that are quantized already, each as scale * level + offset.
+typedef struct {
+    int32_t levels[TD_MAX_LEVELS];
+    float scales[TD_MAX_LEVELS / TD_LEVELS_PER_SCALE];
+    float offsets[TD_MAX_LEVELS / TD_LEVELS_PER_SCALE];
+} td_levels;
 
 // The most columns of the weights that multiply_packed holds in its scratch at once.
 #define TD_PACKED_DEPTH 256
@@ -66,6 +85,18 @@ typedef struct {
 
     // `count` is a multiple of 16.
     void (*activate)(float *x, td_activation activation, size_t count);
+
+    // `count` is whole groups. The first takes TD_INT4_32 and TD_INT8_64. The second takes any
+    // format that can hold these levels and offsets, and whose groups each have one scale.
+    void (*quantize)(td_quantized_row out, const float *values, int count);
+    void (*repack)(td_quantized_row out, const td_levels *in, int count);
+    void (*dequantize)(float *out, td_weight matrix, int row);
+
+    // The product of a quantized matrix takes any number of rows, which round_inputs has prepared
+    // for its format in the room of `depth` floats each. The features are a multiple of 32. A row's
+    // result does not depend on the others.
+    void (*round_inputs)(float *out, const float *x, td_weight_format format, int depth);
+    void (*multiply_quantized)(const td_product *product);
 } td_vector_kernels;
 
 // Every set in this build, fastest first, and then NULL. The last is supported everywhere.

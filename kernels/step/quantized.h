@@ -23,10 +23,6 @@
 
 #include "kernels/step/model.h"
 
-#ifdef __CUDACC__
-#include <cuda_fp16.h>
-#endif
-
 // These are always inlined, so that the caller's format and instruction set shape their loops.
 #define TD_SHARED_INLINE __attribute__((always_inline)) TD_SHARED
 
@@ -96,7 +92,10 @@ TD_SHARED_INLINE int td_code_shift(td_weight_format format, int index)
 TD_SHARED_INLINE float td_widen_scale(uint16_t scale)
 {
 #ifdef __CUDA_ARCH__
-    return __half2float(__ushort_as_half(scale));
+    float wide;
+
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(scale));
+    return wide;
 #else
     return td_f16_to_float(scale);
 #endif
@@ -105,7 +104,10 @@ TD_SHARED_INLINE float td_widen_scale(uint16_t scale)
 TD_SHARED_INLINE uint16_t td_narrow_scale(float scale)
 {
 #ifdef __CUDA_ARCH__
-    return __half_as_ushort(__float2half_rn(scale));
+    uint16_t narrow;
+
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow) : "f"(scale));
+    return narrow;
 #else
     return td_float_to_f16(scale);
 #endif

@@ -43,8 +43,8 @@ START_TEST(both_products)
         for (int rows = 1; rows <= ROWS; rows++) {
             float out[ROWS][FEATURES];
             float packed[ROWS][FEATURES];
-            td_product product = {out[0],    FEATURES, inputs[0], stored,
-                                  dtypes[d], rows,     FEATURES,  DEPTH};
+            td_product product = {out[0], FEATURES, inputs[0], stored,  dtypes[d],
+                                  rows,   FEATURES, DEPTH,     TD_PLAIN};
             int wrong = 0;
 
             for (int i = 0; i < ROWS * FEATURES; i++) {

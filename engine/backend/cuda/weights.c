@@ -20,14 +20,14 @@ static td_status upload_piece(void *context, const td_piece *piece, int reader, 
     const td_cuda_device *device = self->runner->device;
     const td_weight *weight = &self->runner->weights[piece->weight];
     const size_t index = 2 * (size_t)reader + self->pieces[reader]++ % 2;
-    const size_t row_bytes = piece->columns * td_dtype_size(piece->dtype);
+    const size_t line_bytes = td_piece_line_bytes(piece);
     char *buffer = (char *)device->staging + index * TD_MAX_PIECE_BYTES;
 
     TD_CUDA_TRY(cudaSetDevice(device->ordinal));
     TD_CUDA_TRY(cudaEventSynchronize(self->copied[index]));
-    TD_TRY(td_piece_make(piece, buffer, row_bytes, scratch, error));
+    TD_TRY(td_piece_make(piece, buffer, line_bytes, scratch, error));
     TD_CUDA_TRY(cudaMemcpy2DAsync(td_piece_place(piece, weight), td_piece_pitch(piece, weight),
-                                  buffer, row_bytes, row_bytes, (size_t)piece->rows,
+                                  buffer, line_bytes, line_bytes, (size_t)td_piece_lines(piece),
                                   cudaMemcpyHostToDevice, device->loading.stream));
     TD_CUDA_TRY(cudaEventRecord(self->copied[index], device->loading.stream));
     return TD_OK;

@@ -10,10 +10,31 @@
 // A block is a multiple of this, so that half of a gated one is still whole vectors.
 #define FEATURE_UNIT 32
 
-td_kernel_choice td_cpu_product_choice(const td_cpu_state *state, int rows)
+td_kernel_choice td_cpu_product_choice(const td_cpu_state *state, const td_step_op *op, int rows)
 {
+    if (state->weights[op->matrix].format != TD_PLAIN) {
+        return (td_kernel_choice){"quantized", false, INT32_MAX};
+    }
     return (td_kernel_choice){td_cpu_packs(state, rows) ? "packed" : "vector", false,
                               rows < TD_CPU_PACKED_ROWS ? TD_CPU_PACKED_ROWS - 1 : INT32_MAX};
+}
+
+static const char *row_of(const td_weight *matrix, td_dtype dtype, int row)
+{
+    return (const char *)matrix->data +
+           (matrix->format == TD_PLAIN ? (size_t)row * matrix->columns * td_dtype_size(dtype)
+                                       : td_block_start(matrix->format, matrix->columns, row, 0));
+}
+
+void td_cpu_read_row(float *out, const td_cpu_state *state, const td_weight *matrix, int row)
+{
+    const td_dtype dtype = state->shape.dtype;
+
+    if (matrix->format == TD_PLAIN) {
+        state->vector->widen(out, row_of(matrix, dtype, row), dtype, (size_t)matrix->columns);
+    } else {
+        state->vector->dequantize(out, *matrix, row);
+    }
 }
 
 // ---- Sinks ----
@@ -89,6 +110,18 @@ typedef struct {
     int blocks;
 } linear_job;
 
+static void round_row(const void *context, int row, int member)
+{
+    const linear_job *job = context;
+    const td_cpu_state *state = job->call->state;
+    const td_weight *matrix = &state->weights[job->call->op->matrix];
+    const size_t start = (size_t)row * matrix->columns;
+
+    (void)member;
+    state->vector->round_inputs(state->rounded + start, job->x + start, matrix->format,
+                                matrix->columns);
+}
+
 static void run_block(const void *context, int block, int member)
 {
     const linear_job *job = context;
@@ -101,13 +134,13 @@ static void run_block(const void *context, int block, int member)
     const td_product product = {
         .out = is_head ? state->logits + first : scratch + (size_t)count * TD_PACKED_DEPTH,
         .out_stride = (size_t)(is_head ? matrix->rows : count),
-        .x = job->x,
-        .weights = (const char *)matrix->data +
-                   (size_t)first * matrix->columns * td_dtype_size(state->shape.dtype),
+        .x = matrix->format == TD_PLAIN ? job->x : state->rounded,
+        .weights = row_of(matrix, state->shape.dtype, first),
         .dtype = state->shape.dtype,
         .rows = job->rows,
         .features = count,
         .depth = matrix->columns,
+        .format = matrix->format,
     };
 
     td_cpu_multiply(state, &product, scratch);
@@ -132,5 +165,8 @@ void td_cpu_linear(const td_cpu_call *call, int rows)
     const linear_job job = {call, sources[call->op->source], rows, units,
                             TD_MIN(members * each, units)};
 
+    if (state->weights[call->op->matrix].format != TD_PLAIN) {
+        td_team_run(state->team, rows, round_row, &job);
+    }
     td_team_run(state->team, job.blocks, run_block, &job);
 }

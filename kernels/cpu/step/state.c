@@ -25,6 +25,13 @@ static size_t scratch_floats(const td_model_shape *shape, td_capacity capacity, 
     return TD_MAX(TD_MAX(linear, attention), sampling);
 }
 
+static int deepest_product(const td_model_shape *shape, const td_step_arrays *needs)
+{
+    const int inner = TD_MAX(td_attended_width(shape), td_padded(shape->hidden_width));
+
+    return TD_MAX(td_padded(shape->width), needs->has_layers ? inner : 0);
+}
+
 size_t td_cpu_lay_out(td_cpu_state *state, char *block, int outputs)
 {
     const td_model_shape *shape = &state->shape;
@@ -42,6 +49,7 @@ size_t td_cpu_lay_out(td_cpu_state *state, char *block, int outputs)
     state->query = take(&memory, td_query_width(shape), needs->has_layers ? column : 0);
     state->attended = take(&memory, td_attended_width(shape), needs->has_layers ? column : 0);
     state->hidden = take(&memory, td_padded(shape->hidden_width), needs->has_layers ? column : 0);
+    state->rounded = take(&memory, deepest_product(shape, needs), column);
     state->logits = take(&memory, TD_MIN(outputs, TD_CPU_HEAD_ROWS),
                          td_padded(shape->vocabulary) * sizeof(float));
     state->scratch =

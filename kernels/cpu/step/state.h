@@ -35,6 +35,7 @@ typedef struct {
     float *query;
     float *attended;
     float *hidden;
+    float *rounded; // the source of a quantized product, as round_inputs gives it
     float *logits;  // [TD_CPU_HEAD_ROWS, vocabulary]
     float *scratch; // [members of the team, scratch_floats]
     size_t scratch_floats;
@@ -71,7 +72,9 @@ static inline bool td_cpu_packs(const td_cpu_state *state, int rows)
 static inline void td_cpu_multiply(const td_cpu_state *state, const td_product *product,
                                    float *scratch)
 {
-    if (td_cpu_packs(state, product->rows)) {
+    if (product->format != TD_PLAIN) {
+        state->vector->multiply_quantized(product);
+    } else if (td_cpu_packs(state, product->rows)) {
         state->vector->multiply_packed(product, scratch);
     } else {
         state->vector->multiply(product);

@@ -18,12 +18,11 @@ static void embed_row(const void *context, int index, int member)
     const float *position = op->has_positions
                                 ? (float *)state->weights[op->positions].data + row.position * width
                                 : NULL;
-    const size_t token_offset = token * width * td_dtype_size(state->shape.dtype);
     float *out = state->residual + index * width;
 
     (void)member;
     td_record_page(state->slots, &state->shape, row);
-    state->vector->widen(out, (char *)tokens->data + token_offset, state->shape.dtype, width);
+    td_cpu_read_row(out, state, tokens, token);
     for (size_t i = 0; i < width; i++) {
         out[i] = out[i] * op->scale + (position ? position[i] : 0);
     }
@@ -101,7 +100,7 @@ td_kernel_choice td_cpu_choice(const td_cpu_state *state, const td_step_op *op, 
                                   INT32_MAX};
     }
 
-    td_kernel_choice choice = td_cpu_product_choice(state, rows);
+    td_kernel_choice choice = td_cpu_product_choice(state, op, rows);
     choice.norms_first = op->source == TD_FROM_RESIDUAL;
     return choice;
 }

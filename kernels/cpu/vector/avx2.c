@@ -8,8 +8,10 @@
 #define LANES 8
 #define BLOCK_ROWS 3
 #define TILE_ROWS 6
+#define QUANTIZED_ROWS 4
 
 typedef __m256 vec;
+typedef int32_t ints __attribute__((vector_size(sizeof(vec))));
 
 // Every processor with AVX2 and FMA has F16C.
 static bool is_supported(void)
@@ -20,6 +22,13 @@ static bool is_supported(void)
 TARGET static inline vec multiply_add(vec a, vec b, vec c)
 {
     return _mm256_fmadd_ps(a, b, c);
+}
+
+TARGET static inline ints add_pair_products(ints a, ints b, ints sum)
+{
+    sum += (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    __asm__("" : "+x"(sum)); // or the compiler puts off the additions, and spills the products
+    return sum;
 }
 
 TARGET static inline vec load_f16(const void *in)

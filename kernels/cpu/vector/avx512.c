@@ -4,21 +4,30 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define TARGET __attribute__((target("avx512f")))
+#define TARGET __attribute__((target("avx512f,avx512bw")))
 #define LANES 16
 #define BLOCK_ROWS 4
 #define TILE_ROWS 8
+#define QUANTIZED_ROWS 8
 
 typedef __m512 vec;
+typedef int32_t ints __attribute__((vector_size(sizeof(vec))));
 
 static bool is_supported(void)
 {
-    return __builtin_cpu_supports("avx512f");
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw");
 }
 
 TARGET static inline vec multiply_add(vec a, vec b, vec c)
 {
     return _mm512_fmadd_ps(a, b, c);
+}
+
+TARGET static inline ints add_pair_products(ints a, ints b, ints sum)
+{
+    sum += (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    __asm__("" : "+v"(sum)); // or the compiler puts off the additions, and spills the products
+    return sum;
 }
 
 TARGET static inline vec load_f16(const void *in)

@@ -1,9 +1,11 @@
 // Loads and stores of one vector. The file of an instruction set first defines:
 //
-//   TARGET      the attribute that enables its instructions
-//   LANES, vec  the vector of floats
-//   BLOCK_ROWS  how many rows of dot products, of 4 features each, it has registers for
-//   TILE_ROWS   how many rows of sums, of 2 vectors each, it has registers for
+//   TARGET             the attribute that enables its instructions
+//   LANES, vec, ints   the vector of floats, and that of 32-bit integers
+//   BLOCK_ROWS         how many rows of dot products, of 4 features each, it has registers for
+//   TILE_ROWS          how many rows of sums, of 2 vectors each, it has registers for
+//   QUANTIZED_ROWS     how many rows of sums, of 16 features each, beside the unpacking of codes
+//   add_pair_products  takes each lane as two 16-bit integers, and adds their two products to a sum
 //   multiply_add, load_f16, load_bf16, store_f16, sum_lanes, transpose, is_supported
 #ifndef TD_CPU_VECTOR_LANES_H
 #define TD_CPU_VECTOR_LANES_H
@@ -11,7 +13,7 @@
 #include "kernels/cpu/vector.h"
 
 #define INLINE TARGET __attribute__((always_inline)) static inline
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 
 // Calls `function` with the dtype as a constant, so that each gets a loop of its own.
 #define FOR_DTYPE(dtype, function, ...)                                                            \

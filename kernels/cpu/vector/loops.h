@@ -2,13 +2,12 @@
 #include <math.h>
 
 #include "kernels/cpu/vector/products.h"
+#include "kernels/cpu/vector/quantized.h"
 #include "kernels/step/sampling.h"
 
-typedef int32_t bits __attribute__((vector_size(sizeof(vec))));
-
-INLINE vec choose(bits mask, vec chosen, vec otherwise)
+INLINE vec choose(ints mask, vec chosen, vec otherwise)
 {
-    return (vec)((mask & (bits)chosen) | (~mask & (bits)otherwise));
+    return (vec)((mask & (ints)chosen) | (~mask & (ints)otherwise));
 }
 
 // The last `count` < LANES values of an array, and then `filler`.
@@ -83,17 +82,17 @@ TARGET static float maximum(const float *x, size_t count)
 }
 
 // Without their signs, floats are ordered as their bits are, with NaN above infinity.
-INLINE bits larger_magnitude(bits best, vec value)
+INLINE ints larger_magnitude(ints best, vec value)
 {
-    const bits magnitude = (bits)value & 0x7FFFFFFF;
+    const ints magnitude = (ints)value & 0x7FFFFFFF;
 
-    return (bits)choose(magnitude > best, (vec)magnitude, (vec)best);
+    return (ints)choose(magnitude > best, (vec)magnitude, (vec)best);
 }
 
 INLINE float largest_magnitude_as(td_dtype dtype, const void *x, size_t count)
 {
     const size_t whole = count - count % LANES;
-    bits best = larger_magnitude((bits){0}, load_stored_tail(dtype, x, whole, count - whole));
+    ints best = larger_magnitude((ints){0}, load_stored_tail(dtype, x, whole, count - whole));
     int32_t result = 0;
 
     for (size_t i = 0; i < whole; i += LANES) {
@@ -164,7 +163,7 @@ INLINE vec power_of_two(vec x)
                                   6.9314718e-1f,
                                   1};
     const vec rounder = splat(0x1.8p23f);
-    const bits normal = x >= splat(-125);
+    const ints normal = x >= splat(-125);
     const vec held = choose(normal, choose(x < splat(127), x, splat(127)), splat(0));
     const vec shifted = held + rounder;
     const vec fraction = held - (shifted - rounder);
@@ -174,7 +173,7 @@ INLINE vec power_of_two(vec x)
     for (size_t i = 1; i < TD_COUNT(terms); i++) {
         series = multiply_add(series, fraction, splat(terms[i]));
     }
-    return (vec)(normal & ((bits)series + ((bits)shifted - (bits)rounder) * (1 << 23)));
+    return (vec)(normal & ((ints)series + ((ints)shifted - (ints)rounder) * (1 << 23)));
 }
 
 TARGET static float exponentiate(float *out, const float *x, float shift, float scale, size_t count)
@@ -231,5 +230,6 @@ TARGET static void activate(float *x, td_activation activation, size_t count)
 #define VECTOR_KERNELS(name)                                                                       \
     {                                                                                              \
         name, is_supported, multiply, multiply_packed, mix, widen, narrow, maximum,                \
-            largest_magnitude, add_squares, sum_squares, exponentiate, activate                    \
+            largest_magnitude, add_squares, sum_squares, exponentiate, activate, quantize, repack, \
+            dequantize, round_inputs, multiply_quantized                                           \
     }

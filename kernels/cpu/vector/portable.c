@@ -5,8 +5,10 @@
 #define LANES 4
 #define BLOCK_ROWS 3
 #define TILE_ROWS 4
+#define QUANTIZED_ROWS 2
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(sizeof(vec))));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint16_t half_words __attribute__((vector_size(2 * LANES)));
 
@@ -18,6 +20,12 @@ static bool is_supported(void)
 static inline vec multiply_add(vec a, vec b, vec c)
 {
     return a * b + c;
+}
+
+static inline ints add_pair_products(ints a, ints b, ints sum)
+{
+    return sum + ((ints)((words)a << 16) >> 16) * ((ints)((words)b << 16) >> 16) +
+           (a >> 16) * (b >> 16);
 }
 
 static inline words load_halves(const void *in)
