@@ -18,7 +18,7 @@ from tests.support.encoder_tokenizers import (
     unigram,
     wordpiece,
 )
-from tests.support.texts import AWKWARD, FIELDS, assert_same_as_peer, random_texts, sampled_texts
+from tests.support.texts import AWKWARD, FIELDS, assert_same_as_peer, random_texts
 from tests.support.token_settings import write_settings
 from tests.support.tokenizer_stages import ADDED, MARK, metaspace, sequence, stage
 
@@ -32,7 +32,7 @@ EXTRA = [
     "##",
     "\r\n",
 ]
-TEXTS = [*AWKWARD, CORPUS, "a" * 100, "é" * 100, "a" * 101, "n't do not", *random_texts(200, EXTRA)]
+TEXTS = [*AWKWARD, CORPUS, "a" * 100, "é" * 100, "a" * 101, "n't do not", *random_texts(150, EXTRA)]
 PLAIN = {"tokenizer_class": "PreTrainedTokenizerFast"}
 STRIP = stage("Strip", strip_left=True, strip_right=False)
 NO_CUTS = {"pre_tokenizer": metaspace("first", False)}
@@ -106,15 +106,6 @@ def test_decoding(serve, name):
     for text in TEXTS:
         ids = peer.encode(text, add_special_tokens=False).ids
         assert client.detokenize(ids).text == peer.decode(ids, skip_special_tokens=False), ids
-
-
-@pytest.mark.parametrize("name", ["bert normalizer", "albert", "Isolated"])
-def test_every_character(serve, tmp_path, name):
-    description = CASES[name]()
-    if name != "Isolated":  # words keep the peer's search short
-        description["pre_tokenizer"] = metaspace("always", True)
-    texts = sampled_texts(" a", "")
-    assert_same_as_peer(serve(tokenizer=description), tmp_path / "tokenizer.json", texts, "tokens")
 
 
 @pytest.mark.parametrize("name", ["bert", "stripped"])

@@ -13,6 +13,8 @@ import numpy as np
 import safetensors.numpy as safetensors_numpy
 
 from tests.jinja import cases
+from tests.support import encoder_tokenizers as encoders
+from tests.support import token_settings
 from tests.support.bpe import END_TOKEN, added_token, byte_level, describe_tokenizer, spell
 from tests.support.checkpoints import make_checkpoint
 from tests.support.families import FLAGGED
@@ -108,21 +110,53 @@ def _older_files() -> dict[str, Any]:
     }
 
 
+def _encoder_files() -> Iterator[dict[str, Any]]:
+    letters = ["a", "b", "ab", "aab", "é", "'", "1"]
+    tokens = [*encoders.BERT_TOKENS, *letters, *(f"##{each}" for each in letters)]
+    pieces = [*encoders.XLM_TOKENS, *letters, "▁", "▁a", "<0x73>"]
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    scores = [[piece, -0.25 * index] for index, piece in enumerate(pieces)]
+    wordpiece = encoders.wordpiece()["model"] | {"vocab": vocabulary}
+    unigram = encoders.unigram()["model"] | {"vocab": scores, "byte_fallback": True}
+    table = encoders.PRECOMPILED | {"precompiled_charsmap": encoders.character_table({"é": "ab"})}
+    normalizers = [{"type": name} for name in ("Nmt", "Lowercase", "StripAccents", "Strip")]
+    others = {
+        "normalizer": {"type": "Sequence", "normalizers": normalizers},
+        "pre_tokenizer": {"type": "Punctuation", "behavior": "Contiguous"},
+        "post_processor": token_settings.template(2, "A", 3),
+    }
+    keys = {"do_lower_case": False, "model_max_length": 8, "truncation_side": "left"}
+
+    yield {"tokenizer.json": encoders.BERT | {"model": wordpiece}}
+    yield {"tokenizer.json": others | {"model": unigram}}
+    yield {
+        "tokenizer.json": encoders.XLM | {"model": unigram, "normalizer": table},
+        "tokenizer_config.json": {"tokenizer_class": "XLMRobertaTokenizer"},
+    }
+    yield {
+        "vocab.txt": "\n".join(tokens).encode(),
+        "tokenizer_config.json": {"tokenizer_class": "BertTokenizer", **keys},
+        "sentence_bert_config.json": {"do_lower_case": True},
+    }
+
+
 def tokenizer() -> Iterator[bytes]:
     trimmed = byte_level(trim_offsets=True, add_prefix_space=True)
-    template = {"type": "TemplateProcessing", "single": [{"Sequence": {"id": "A"}}]}
+    bare = {"type": "TemplateProcessing", "single": [{"Sequence": {"id": "A"}}]}
     steps = {"type": "Sequence", "pretokenizers": [byte_level(use_regex=False)]}
     small = [
         _small_tokenizer(),
         _small_tokenizer(added_tokens=[]),
         _small_tokenizer(pre_tokenizer=trimmed, post_processor=trimmed),
-        _small_tokenizer(pre_tokenizer=steps, post_processor=template),
+        _small_tokenizer(pre_tokenizer=steps, post_processor=bare),
         *(_small_tokenizer(**stages) for stages in BYTE_LEVEL.values()),
         *(_small_tokenizer(**stages) for stages in SENTENCEPIECE.values()),
     ]
     texts = ["aaab  baa's 1é\n", "a  <a> <a  <b  ba aba<é", "é <a>" + END_TOKEN, " \u2003<a a"]
     for files in [*({"tokenizer.json": each} for each in small), _older_files()]:
         yield msgpack.packb([files, texts, ["b b", "é\n"]])
+    for files in _encoder_files():
+        yield msgpack.packb([files, [*texts, "\x01İA\u0301 你[SEP]s", "é\u0323\r\nb"]])
     yield msgpack.packb(
         [{"tokenizer.json": b"\xef\xbb\xbf" + json.dumps(small[0]).encode()}, texts]
     )

@@ -25,6 +25,8 @@ _OPS = (
     "proto/wire/tensor.c",
 )
 
+_TOKENIZER_PARTS = ("", "files/", "normalize/", "split/", "subword/", "template/")
+
 TARGETS = {
     "connection": Target(call_seeds.connection, ("server/rpc/*.c", "server/params/*.c", *_OPS)),
     "http": Target(
@@ -44,7 +46,11 @@ TARGETS = {
         ("engine/model/arch/unet.c", "kernels/ops/shapes/unet_layers.c"),
         max_size=8192,
     ),
-    "tokenizer": Target(file_seeds.tokenizer, ("engine/text/*.c",), max_size=8192),
+    "tokenizer": Target(
+        file_seeds.tokenizer,
+        tuple(f"engine/text/{part}*.c" for part in _TOKENIZER_PARTS),
+        max_size=8192,
+    ),
 }
 
 # A string without white space, an escape or a conversion is more likely a key than a message.

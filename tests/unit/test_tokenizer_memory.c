@@ -13,18 +13,26 @@
     "\"normalizer\": {\"type\": \"Sequence\", \"normalizers\": ["                                  \
     "{\"type\": \"Prepend\", \"prepend\": \"▁\"},"                                               \
     "{\"type\": \"Replace\", \"pattern\": {\"String\": \" \"}, \"content\": \"▁\"}]}"
+#define WORDPIECE                                                                                  \
+    "{\"unk_token\": \"ᄒ\", \"continuing_subword_prefix\": \"\", \"max_input_chars_per_word\": " \
+    "9999999, \"vocab\": {\"ᄒ\": 0, \"ᅡ\": 1, \"ᆫ\": 2}}"
+#define UNIGRAM "{\"unk_id\": 0, \"vocab\": [[\"?\", 0], [\"▁\", -1]]}"
 
 static const struct {
     const char *stages;
-    const char *unit; // of the text
+    const char *unit;  // of the text
+    const char *model; // or NULL for BPE
 } cases[] = {
-    {"\"pre_tokenizer\": {\"type\": \"ByteLevel\"}", "a"},
-    {"\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": true}", "a!"},
-    {"\"pre_tokenizer\": {\"type\": \"Metaspace\", \"replacement\": \"▁\", \"split\": false}", " "},
-    {"\"normalizer\": {\"type\": \"NFC\"}", "\xF0\x9D\x85\xA0"},
-    {"\"normalizer\": {\"type\": \"NFKD\"}", "\xEF\xB7\xBA"},
-    {MARKED, " "},
-    {MARKED, " !"},
+    {"\"pre_tokenizer\": {\"type\": \"ByteLevel\"}", "a", NULL},
+    {"\"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": true}", "a!", NULL},
+    {"\"pre_tokenizer\": {\"type\": \"Metaspace\", \"replacement\": \"▁\", \"split\": false}", " ",
+     NULL},
+    {"\"normalizer\": {\"type\": \"NFC\"}", "\xF0\x9D\x85\xA0", NULL},
+    {"\"normalizer\": {\"type\": \"NFKD\"}", "\xEF\xB7\xBA", NULL},
+    {MARKED, " ", NULL},
+    {MARKED, " !", NULL},
+    {"\"normalizer\": {\"type\": \"BertNormalizer\"}", "한", WORDPIECE},
+    {MARKED, " ", UNIGRAM},
 };
 
 static uint64_t peak(void)
@@ -36,22 +44,33 @@ static uint64_t peak(void)
 }
 
 // Every byte is a token of its own, but for the a's, which are one long word.
-static td_tokenizer *load(const char *stages)
+static void write_bpe(FILE *file, bool is_byte_level)
+{
+    fprintf(file,
+            "{\"merges\": [\"a a\"], \"unk_token\": \"?\", \"byte_fallback\": %s, \"vocab\": {",
+            is_byte_level ? "false" : "true");
+    for (int byte = 0; byte < 256; byte++) {
+        fprintf(file, "\"<0x%02X>\": %d, ", byte, byte);
+    }
+    fputs("\"a\": 256, \"aa\": 257, \"?\": 258}}", file);
+}
+
+static td_tokenizer *load(const char *stages, const char *model)
 {
     FILE *file = fopen("tokenizer.json", "w");
-    const bool is_byte_level = strstr(stages, "ByteLevel");
     td_tokenizer *tokenizer;
     td_error error;
 
     ck_assert_ptr_nonnull(file);
     fprintf(file,
-            "{%s, \"added_tokens\": [{\"content\": \"!\", \"normalized\": false}], \"model\": {"
-            "\"merges\": [\"a a\"], \"unk_token\": \"?\", \"byte_fallback\": %s, \"vocab\": {",
-            stages, is_byte_level ? "false" : "true");
-    for (int byte = 0; byte < 256; byte++) {
-        fprintf(file, "\"<0x%02X>\": %d, ", byte, byte);
+            "{%s, \"added_tokens\": [{\"content\": \"!\", \"normalized\": false}], \"model\": ",
+            stages);
+    if (model) {
+        fputs(model, file);
+    } else {
+        write_bpe(file, strstr(stages, "ByteLevel"));
     }
-    fputs("\"a\": 256, \"aa\": 257, \"?\": 258}}}", file);
+    fputs("}", file);
     fclose(file);
     ck_assert_msg(td_tokenizer_load(&tokenizer, ".", NULL, &error) == TD_OK, "%s", error.message);
     return tokenizer;
@@ -60,7 +79,7 @@ static td_tokenizer *load(const char *stages)
 // Each test is a process of its own, and so has its own peak.
 START_TEST(the_bound_holds)
 {
-    td_tokenizer *tokenizer = load(cases[_i].stages);
+    td_tokenizer *tokenizer = load(cases[_i].stages, cases[_i].model);
     const size_t unit_size = strlen(cases[_i].unit);
     const size_t size = REPEATS * unit_size;
     char *text = td_alloc(size, 1);

@@ -79,6 +79,27 @@ static void check_decoding(const td_tokenizer *tokenizer, const td_encoding *enc
     td_free(broken.text);
 }
 
+// A text, and a pair of it with a part of itself, must fit any limit that holds the template.
+static void check_inputs(const td_tokenizer *tokenizer, td_tokens text)
+{
+    const td_tokens part = {text.ids, text.count / 3};
+    const size_t most = TD_MIN(td_tokenizer_max_length(tokenizer), text.count);
+    td_model_input input;
+    td_error error;
+
+    for (int is_pair = 0; is_pair < 2; is_pair++) {
+        if (td_tokenizer_input(&input, tokenizer, text, is_pair ? &part : NULL, most, &error) ==
+            TD_OK) {
+            int32_t *ids = td_alloc(input.count, sizeof *ids);
+
+            td_model_input_write(ids, &input);
+            td_free(ids);
+            REQUIRE(input.second_type_start <= input.count && input.count <= most);
+            REQUIRE(input.cut_count == 0 || input.count == most);
+        }
+    }
+}
+
 static void check_text(const td_tokenizer *tokenizer, td_text text, td_texts stops, bool special)
 {
     td_encode_options options = {
@@ -94,6 +115,7 @@ static void check_text(const td_tokenizer *tokenizer, td_text text, td_texts sto
     REQUIRE(fuzz_is_utf8(text));
     check_offsets(&first, text);
     check_decoding(tokenizer, &first, stops);
+    check_inputs(tokenizer, (td_tokens){first.ids, first.count});
 
     // The second time takes the short cut for words that were seen before.
     options.offsets = false;
