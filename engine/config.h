@@ -12,7 +12,8 @@ typedef struct {
 // For the model of this name, whenever it is loaded.
 typedef struct {
     const char *name;
-    int max_context; // 0 is no cap
+    int max_context;           // 0 is no cap
+    const char *chat_template; // a source, or NULL
 } td_model_settings;
 
 typedef struct {
@@ -32,7 +33,8 @@ typedef struct {
     uint64_t kv_wait_ms; // for a call to start, while its device admits none; 0 is for ever
     bool deterministic;  // a row's results depend on nothing else in its step
     bool no_prefix_cache;
-    int step_tokens; // the token budget of one step; 0 chooses
+    int step_tokens;           // the token budget of one step; 0 chooses
+    const char *chat_template; // a source that replaces each checkpoint's, or NULL
     td_tensor_limits tensors;
     uint64_t conv_workspace; // bytes that a GPU's convolutions may use
 

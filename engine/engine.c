@@ -3,6 +3,7 @@
 
 #include "engine/catalog/catalog.h"
 #include "engine/decode/stops.h"
+#include "engine/model/chat.h"
 #include "engine/pool/plan_lines.h"
 #include "proto/core/alloc.h"
 
@@ -128,6 +129,9 @@ static td_status submit_tensor_job(td_engine *engine, td_job *job, td_error *err
 
 static td_model_task task_of(const td_job *job)
 {
+    if (job->kind == TD_JOB_CHAT || job->conversation.messages.data) {
+        return TD_TASK_CHAT;
+    }
     switch (job->kind) {
     case TD_JOB_GENERATE:
         return TD_TASK_GENERATE;
@@ -159,6 +163,9 @@ static td_status submit_task(td_engine *engine, td_task *task, td_error *error)
     }
     task->model = &task->served->model;
     task->job->fingerprint = task->model->fingerprint;
+    if (task->job->kind == TD_JOB_CHAT) {
+        td_fill_chat_defaults(&task->job->generate, task->model->chat);
+    }
 
     const td_status status = td_pool_submit(&engine->pool, task, error);
     if (status != TD_OK) {

@@ -67,10 +67,11 @@ typedef struct {
     int context;                // 0 only in a U-Net, which takes neither text nor ids
     bool is_short_of_kv_memory; // the context is only what the KV cache holds
     int vocabulary;
-    int embedding_width;      // 0 unless it embeds
-    int32_t bos_token;        // -1 if there is none
-    int32_t eos_token;        // -1 if there is none
-    const char *text_refusal; // why the model takes no text, or NULL if it does
+    int embedding_width;       // 0 unless it embeds
+    int32_t bos_token;         // -1 if there is none
+    int32_t eos_token;         // -1 if there is none
+    const char *text_refusal;  // why the model takes no text, or NULL if it does
+    const char *chat_template; // its source, or NULL if the model cannot chat
 } td_model_info;
 
 // A line of a model's plan on one device: the kernel that runs an op, for a range of rows. Every

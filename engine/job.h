@@ -217,9 +217,10 @@ typedef struct {
 bool td_next_reply_part(td_reply_part *part, td_reply_cursor *cursor, const td_result *result);
 
 typedef struct {
-    td_text name;        // with no data, the last part of `source`
-    td_text source;      // as in td_model_source, and within the config's load_folders
-    int64_t max_context; // 0 to INT32_MAX; 0 is no cap
+    td_text name;          // with no data, the last part of `source`
+    td_text source;        // as in td_model_source, and within the config's load_folders
+    int64_t max_context;   // 0 to INT32_MAX; 0 is no cap
+    td_text chat_template; // a file within those folders, or a template itself; or no data
 } td_load;
 
 typedef struct {

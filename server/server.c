@@ -203,6 +203,7 @@ static td_status open_engine(driver *self, td_error *error)
         .kv_memory = options->kv_memory,
         .result_memory = options->limits.max_result_memory,
         .max_context = (int)options->max_context,
+        .chat_template = options->chat_template,
         .threads = (int)options->threads,
         .max_batch = (int)options->max_batch,
         .no_prefix_cache = !options->prefix_cache,

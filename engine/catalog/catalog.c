@@ -128,6 +128,7 @@ td_status td_catalog_examine(td_catalog *catalog, const td_engine_config *config
     for (size_t i = 0; i < catalog->snapshot->count; i++) {
         TD_TRY(
             td_model_examine(&catalog->snapshot->models[i]->model, config->dtype, readers, error));
+        TD_TRY(td_loader_open_chat(&catalog->loader, &catalog->snapshot->models[i]->model, error));
     }
     return check_settings(catalog, config, error);
 }

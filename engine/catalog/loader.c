@@ -2,6 +2,8 @@
 #include "engine/catalog/loader.h"
 
 #include "engine/backend/cpu/host.h"
+#include "engine/files/file.h"
+#include "engine/model/chat.h"
 #include "engine/model/open.h"
 #include "proto/core/alloc.h"
 
@@ -42,6 +44,35 @@ static td_status open_model(td_model *model, const td_load *load, td_dtype dtype
     return status;
 }
 
+td_status td_loader_open_chat(const td_loader *loader, td_model *model, td_error *error)
+{
+    const td_pool *pool = loader->pool;
+    const char *source = loader->chat_template;
+
+    for (size_t i = 0; i < pool->model_settings_count; i++) {
+        const td_model_settings *settings = &pool->model_settings[i];
+
+        if (settings->chat_template && strcmp(settings->name, model->name) == 0) {
+            source = settings->chat_template;
+        }
+    }
+    return td_model_open_chat(model, (td_text){source, source ? strlen(source) : 0}, error);
+}
+
+static td_status open_asked_chat(td_model *model, td_text asked, td_error *error)
+{
+    td_text source;
+
+    if (td_require_task(model, TD_TASK_GENERATE, error) != TD_OK ||
+        td_template_resolve(&source, asked, error) != TD_OK) {
+        return td_error_prefix(error, "chat_template");
+    }
+
+    const td_status status = td_model_open_chat(model, source, error);
+    td_file_free(source);
+    return status;
+}
+
 static td_status load(td_loader *loader, td_task *task, td_error *error)
 {
     const td_readers readers = {spare_threads(loader->pool), &task->cancelled};
@@ -53,6 +84,9 @@ static td_status load(td_loader *loader, td_task *task, td_error *error)
     TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, error));
     TD_TRY(td_pool_check_room(loader->pool, td_weight_bytes_of(&task->served, 1), error));
     TD_TRY(td_model_examine(&task->served->model, loader->dtype, readers, error));
+    TD_TRY(task->job->load.chat_template.data
+               ? open_asked_chat(&task->served->model, task->job->load.chat_template, error)
+               : td_loader_open_chat(loader, &task->served->model, error));
     task->served->max_context = (int)task->job->load.max_context;
     if (task->served->max_context > 0 && td_require_language(&task->served->model, error)) {
         return td_error_prefix(error, "max_context");
@@ -106,6 +140,7 @@ td_status td_loader_init(td_loader *loader, td_pool *pool, const td_tensor_servi
                          const td_engine_config *config, td_error *error)
 {
     *loader = (td_loader){.pool = pool, .tensors = tensors, .dtype = config->dtype};
+    loader->chat_template = config->chat_template;
     td_inbox_init(&loader->inbox, false);
     return td_allowed_paths_init(&loader->allowed, config->load_folders, config->load_folder_count,
                                  error);

@@ -8,6 +8,7 @@
 typedef struct {
     td_pool *pool;
     const td_tensor_service *tensors;
+    const char *chat_template; // as in the config
     td_dtype dtype;
     td_allowed_paths allowed;
     td_inbox inbox;
@@ -32,5 +33,8 @@ td_text td_load_name(const td_load *load);
 
 // Takes a model that has no users off the devices, and frees it.
 void td_served_free(td_served *served, td_pool *pool);
+
+// Gives a model that has been examined the chat template that the config has for it, or its own.
+td_status td_loader_open_chat(const td_loader *loader, td_model *model, td_error *error);
 
 #endif

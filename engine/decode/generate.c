@@ -271,4 +271,10 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
     return charge_long_text(task) == TD_OK && result->finish_reason == TD_FINISH_LENGTH;
 }
 
-const td_task_kind td_generate_kind = {input_size, prepare, next_sequence, fill_slot, accept};
+static void release(td_task *task)
+{
+    td_free(task->generate.biases);
+}
+
+const td_task_kind td_generate_kind = {input_size, prepare, next_sequence,
+                                       fill_slot,  accept,  release};

@@ -1,11 +1,14 @@
 // The score job. A text longer than the context is run in overlapping windows, each of which
 // scores only the tokens that no earlier one did.
+#include "engine/chat/inputs.h"
 #include "engine/decode/prompt.h"
 #include "proto/core/alloc.h"
 
 static size_t input_size(const td_job *job)
 {
-    return td_prompt_size(&job->score.prompt) + td_prompt_size(&job->score.context);
+    return job->conversation.messages.data
+               ? TD_NEVER_QUICK
+               : td_prompt_size(&job->score.prompt) + td_prompt_size(&job->score.context);
 }
 
 // If so, what the template puts before a text goes before all of it, and is not part of the result.
@@ -114,6 +117,15 @@ static td_status reserve_result(td_task *task, td_error *error)
     return call->stats && !task->stats ? td_fail_memory(error) : TD_OK;
 }
 
+static size_t tokens_before_result(const td_task *task)
+{
+    const bool *is_scored = task->score.is_scored;
+
+    return is_scored
+               ? (size_t)((const bool *)memchr(is_scored, true, task->input_count) - is_scored)
+               : task->input_count - task->result.count;
+}
+
 static td_status prepare(td_task *task, td_error *error)
 {
     const td_score *call = &task->job->score;
@@ -133,11 +145,12 @@ static td_status prepare(td_task *task, td_error *error)
                        td_count_text(call->stride).text, model->name,
                        td_count_text((int64_t)window).text);
     }
-    TD_TRY(read_input(task, error));
+    TD_TRY(task->job->conversation.messages.data ? td_read_scored_conversation(task, error)
+                                                 : read_input(task, error));
     TD_TRY(reserve_result(task, error));
 
-    const size_t before = task->input_count - task->result.count;
-    task->result.unscored = before == 0 && task->result.count > 0;
+    const size_t before = tokens_before_result(task);
+    task->score.scored = task->result.unscored = before == 0 && task->result.count > 0;
     task->score.stride = call->stride > 0 ? (size_t)call->stride : window / 2;
     task->score.next = TD_MAX(before, 1);
     if (task->score.next < task->input_count) {
@@ -181,8 +194,13 @@ static void fill_slot(const td_task *task, td_slot slot)
 
 static bool accept(td_task *task, const td_step_results *results, size_t output)
 {
-    const size_t index = task->score.next++ - (task->input_count - task->result.count);
+    const size_t position = task->score.next++;
 
+    if (task->score.is_scored && !task->score.is_scored[position]) {
+        return true;
+    }
+
+    const size_t index = task->score.scored++;
     td_task_set_logprobs(task, index, results, output);
     if (task->stats) {
         const td_spread spread = results->stats[output];
@@ -192,4 +210,9 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
     return true;
 }
 
-const td_task_kind td_score_kind = {input_size, prepare, next_sequence, fill_slot, accept};
+static void release(td_task *task)
+{
+    td_free(task->score.is_scored);
+}
+
+const td_task_kind td_score_kind = {input_size, prepare, next_sequence, fill_slot, accept, release};

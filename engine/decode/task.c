@@ -12,6 +12,7 @@ td_task *td_task_new(td_job *job, td_result_budget *budget)
         [TD_JOB_TOKENIZE] = &td_tokenize_kind,
         [TD_JOB_DETOKENIZE] = &td_detokenize_kind,
         [TD_JOB_GENERATE] = &td_generate_kind,
+        [TD_JOB_CHAT] = &td_chat_kind,
         [TD_JOB_SCORE] = &td_score_kind,
         [TD_JOB_LOAD] = NULL,
         [TD_JOB_UNLOAD] = NULL,
@@ -36,8 +37,8 @@ td_task *td_task_new(td_job *job, td_result_budget *budget)
 
 void td_task_free(td_task *task)
 {
-    if (task->kind == &td_generate_kind) {
-        td_free(task->generate.biases);
+    if (task->kind && task->kind->release) {
+        task->kind->release(task);
     }
     if (task->constraint) {
         td_matcher_free(&task->constraint->matcher);

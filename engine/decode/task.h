@@ -30,6 +30,9 @@ typedef struct {
     bool is_in_slot; // the slot has the matcher's mask, though perhaps for a shorter length
 } td_constraint;
 
+// An input_size that always goes to a text thread.
+#define TD_NEVER_QUICK SIZE_MAX
+
 // What differs between kinds of job. One that needs no device has only the first two.
 typedef struct {
     // Bytes of input, to tell whether `prepare` is quick.
@@ -47,11 +50,15 @@ typedef struct {
     // Takes the sequence's next output from a step. Returns false if it wants no more, or has set
     // the task's error.
     bool (*accept)(td_task *task, const td_step_results *results, size_t output);
+
+    // Frees what the kind keeps in the task's union. It may be NULL.
+    void (*release)(td_task *task);
 } td_task_kind;
 
 extern const td_task_kind td_tokenize_kind;
 extern const td_task_kind td_detokenize_kind;
 extern const td_task_kind td_generate_kind;
+extern const td_task_kind td_chat_kind;
 extern const td_task_kind td_score_kind;
 
 struct td_task {
@@ -105,12 +112,15 @@ struct td_task {
             td_sampling sampling;
             td_candidate *biases;
             td_text_stream stream;
-            size_t charged_text; // bytes
+            size_t charged_text;        // bytes
+            struct td_chat_reply *chat; // NULL unless it is a chat
         } generate;
         struct {
             size_t stride;
-            size_t begin; // of the window, in `input`
-            size_t next;  // the token of `input` to score next
+            size_t begin;    // of the window, in `input`
+            size_t next;     // the token of `input` to score next
+            size_t scored;   // tokens so far, with any first one that cannot be
+            bool *is_scored; // for each of `input`. If NULL, its last tokens are the result
         } score;
     };
 };

@@ -1,10 +1,11 @@
 // The two kinds of job that only convert between text and ids.
+#include "engine/chat/inputs.h"
 #include "engine/decode/prompt.h"
 #include "proto/core/alloc.h"
 
 static size_t tokenize_size(const td_job *job)
 {
-    return job->tokenize.text.size;
+    return job->conversation.messages.data ? TD_NEVER_QUICK : job->tokenize.text.size;
 }
 
 static td_status tokenize(td_task *task, td_error *error)
@@ -18,6 +19,9 @@ static td_status tokenize(td_task *task, td_error *error)
     };
     td_encoding encoding;
 
+    if (task->job->conversation.messages.data) {
+        return td_tokenize_conversation(task, error);
+    }
     TD_TRY(td_prompt_encode_text(&encoding, task, call->text, "text", options, error));
     task->result.tokens = task->tokens = encoding.ids;
     task->result.offsets = task->offsets = encoding.offsets;

@@ -71,6 +71,7 @@ td_model_info td_model_describe(const td_model *model)
         .bos_token = model->start_token,
         .eos_token = model->end_token_count > 0 ? model->end_tokens[0] : -1,
         .text_refusal = model->tokenizer ? NULL : model->text_refusal.message,
+        .chat_template = model->chat_template,
     };
 
     for (size_t i = 0; i < model->weight_count; i++) {

@@ -77,6 +77,10 @@ typedef struct {
     int32_t *silent_tokens; // ids below shape.sampled_vocabulary that have no text
     size_t silent_count;
     struct td_grammar_cache *grammars; // if it generates text. It changes, under a lock of its own
+
+    struct td_model_chat *chat; // NULL if it cannot chat
+    const char *chat_template;  // the source of its usual one
+    td_error chat_refusal;      // why one that generates cannot chat
 } td_model;
 
 // Shortens a longer context, before the model is on any device. Long texts are then scored in other

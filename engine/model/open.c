@@ -6,6 +6,7 @@
 #include "engine/model/arch/families.h"
 #include "engine/model/arch/unet.h"
 #include "engine/model/binding.h"
+#include "engine/model/chat.h"
 #include "engine/model/precision.h"
 #include "engine/model/vocabulary.h"
 #include "engine/text/grammar/grammar.h"
@@ -117,6 +118,7 @@ td_status td_model_release_files(td_model *model, td_error *error)
 
 void td_model_close(td_model *model)
 {
+    td_model_chat_free(model->chat);
     if (model->tokenizer) {
         td_grammar_cache_free(model->grammars);
         td_tokenizer_free(model->tokenizer);

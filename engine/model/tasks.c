@@ -18,7 +18,8 @@ uint32_t td_model_tasks(const td_model *model)
     if (model->shape.vector_width > 0) {
         return any | 1u << (model->embedder.reranks ? TD_TASK_RERANK : TD_TASK_EMBED);
     }
-    return any | 1u << TD_TASK_GENERATE | 1u << TD_TASK_SCORE;
+    return any | 1u << TD_TASK_GENERATE | 1u << TD_TASK_SCORE |
+           (model->chat ? 1u << TD_TASK_CHAT : 0);
 }
 
 td_task_list td_list_tasks(const td_model *model)
@@ -42,6 +43,10 @@ td_task_list td_list_tasks(const td_model *model)
 td_status td_require_task(const td_model *model, td_model_task task, td_error *error)
 {
     TD_TRY(td_require_language(model, error));
+    if (task == TD_TASK_CHAT && model->chat_refusal.status != TD_OK) {
+        return td_fail(error, TD_UNSUPPORTED, "%s cannot chat: %s", model->name,
+                       model->chat_refusal.message);
+    }
     if (!(td_model_tasks(model) >> task & 1)) {
         return td_fail(error, TD_UNSUPPORTED, "%s cannot %s; it can %s", model->name,
                        td_task_names[task], td_list_tasks(model).text);

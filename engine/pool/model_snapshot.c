@@ -83,6 +83,9 @@ static td_status find_default(td_served **found, const td_model_snapshot *snapsh
         return td_fail(error, TD_NOT_FOUND,
                        "no language model is loaded. Start tensord with --model, or call load");
     }
+    if (task == TD_TASK_CHAT && first->chat_refusal.status != TD_OK) {
+        return td_require_task(first, task, error);
+    }
     return td_fail(error, TD_NOT_FOUND,
                    "no model that is loaded can %s; %s can %s. Start tensord with another "
                    "--model, or call load",

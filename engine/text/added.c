@@ -66,6 +66,14 @@ static bool touches_word(td_text text, size_t start, size_t end)
            (end < text.size && td_is_word_character(td_character_at(text.data + end).code));
 }
 
+static bool may_be_special(const td_encode_options *options, const td_segment *segment,
+                           size_t start, size_t end)
+{
+    return options->special &&
+           !(options->is_plain && options->is_plain(options->context, td_origin(segment, start),
+                                                    td_origin(segment, end - 1) + 1));
+}
+
 // Emits the token at `start`, if it may stand there, after passing on the text before it. `done`
 // is the end of the previous token, which may have absorbed space beyond `start`.
 static td_status take_token(size_t *done, td_stage_run *run, const td_segment *segment,
@@ -74,7 +82,7 @@ static td_status take_token(size_t *done, td_stage_run *run, const td_segment *s
     const td_text text = segment->text;
     size_t end = start + token->size;
 
-    if ((token->special && !run->encoder->options.special) ||
+    if ((token->special && !may_be_special(&run->encoder->options, segment, start, end)) ||
         (token->single_word && touches_word(text, start, end))) {
         return TD_OK;
     }

@@ -21,6 +21,11 @@ typedef struct {
     bool suffix;  // and those after it
     bool offsets;
     const atomic_bool *cancelled; // or NULL. Once it is set, a long text fails with TD_CANCELLED
+
+    // If set, a special token at the bytes [start, end) is plain characters where this says so. It
+    // needs `offsets`.
+    bool (*is_plain)(const void *context, size_t start, size_t end);
+    const void *context;
 } td_encode_options;
 
 typedef struct {

@@ -10,6 +10,7 @@
 struct td_tokenizer {
     td_pipeline pipeline;
     json_t *json; // which the stages' settings point into
+    json_t *named_tokens;
     int32_t start_token;
     int32_t end_token;
     size_t max_length;
@@ -30,6 +31,7 @@ static td_status read_added_tokens(td_tokenizer *tokenizer, const td_tokenizer_s
     if (status == TD_OK) {
         status = td_settings_apply_template(settings, tokenizer->json, ids, error);
     }
+    tokenizer->named_tokens = json_incref(settings->named_tokens);
     tokenizer->start_token = td_settings_named_id(settings, ids, "bos_token");
     tokenizer->end_token = td_settings_named_id(settings, ids, "eos_token");
     json_decref(ids);
@@ -109,6 +111,7 @@ void td_tokenizer_free(td_tokenizer *tokenizer)
     if (tokenizer) {
         td_pipeline_free(&tokenizer->pipeline);
         json_decref(tokenizer->json);
+        json_decref(tokenizer->named_tokens);
         td_free(tokenizer);
     }
 }
@@ -204,6 +207,11 @@ int32_t td_tokenizer_start_token(const td_tokenizer *tokenizer)
 int32_t td_tokenizer_end_token(const td_tokenizer *tokenizer)
 {
     return tokenizer->end_token;
+}
+
+const json_t *td_tokenizer_named_tokens(const td_tokenizer *tokenizer)
+{
+    return tokenizer->named_tokens;
 }
 
 const td_decoding *td_tokenizer_decoding(const td_tokenizer *tokenizer)

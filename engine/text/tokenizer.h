@@ -44,6 +44,9 @@ td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer);
 int32_t td_tokenizer_start_token(const td_tokenizer *tokenizer);
 int32_t td_tokenizer_end_token(const td_tokenizer *tokenizer);
 
+// An object with the text of bos_token and of each other token that the settings name.
+const json_t *td_tokenizer_named_tokens(const td_tokenizer *tokenizer);
+
 // For a td_text_stream.
 const td_decoding *td_tokenizer_decoding(const td_tokenizer *tokenizer);
 

@@ -6,6 +6,10 @@
 
 #include "proto/core/status.h"
 
+// Where a checkpoint may keep its chat templates.
+#define TD_CHAT_TEMPLATE_FILE "chat_template.jinja"
+#define TD_TOOL_TEMPLATE_FILE "additional_chat_templates/tool_use.jinja"
+
 // Whether `id` has the form NAME or OWNER/NAME.
 bool td_hub_is_id(const char *id);
 

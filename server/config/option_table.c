@@ -7,6 +7,7 @@
 #include <uv.h>
 
 #include "proto/wire/frame.h"
+#include "server/config/text_file.h"
 
 #define DIGITS "0123456789"
 
@@ -197,6 +198,23 @@ static td_status add_http_address(td_options *options, const td_option *option, 
                           value, error);
 }
 
+// It is read now, since a later load may read only within --allow-load.
+static td_status set_chat_template(td_options *options, const td_option *option, const char *value,
+                                   td_error *error)
+{
+    char *text;
+
+    (void)option;
+    TD_TRY(td_text_file_read(&text, value, &options->arena, error));
+    options->chat_template = text;
+    return *text ? TD_OK : td_fail(error, TD_INVALID_ARGUMENT, "%s: the file is empty", value);
+}
+
+static void copy_chat_template(td_model_settings *settings, const td_options *read)
+{
+    settings->chat_template = read->chat_template;
+}
+
 static void copy_max_context(td_model_settings *settings, const td_options *read)
 {
     settings->max_context = (int)read->max_context;
@@ -207,9 +225,11 @@ td_status td_option_set_for_model(td_options *options, const td_option *option, 
 {
     td_model_settings settings = {
         .name = td_arena_string(&options->arena, (td_text){model, strlen(model)})};
-    td_options read = {0};
+    td_options read = {.arena = options->arena};
+    const td_status status = option->set(&read, option, value, error);
 
-    TD_TRY(option->set(&read, option, value, error));
+    options->arena = read.arena;
+    TD_TRY(status);
     option->copy_for_model(&settings, &read);
     options->model_settings = extended(&options->arena, options->model_settings,
                                        options->model_settings_count++, &settings, sizeof settings);
@@ -251,6 +271,8 @@ const td_option td_option_table[] = {
     {FIELD(max_context), AUTO_COUNT(INT32_MAX), .fallback = "auto",
      .copy_for_model = copy_max_context,
      .help = "caps every model's context; auto is its own, or what the KV cache holds"},
+    {"chat_template", "FILE", .set = set_chat_template, .copy_for_model = copy_chat_template,
+     .help = "a Jinja template that replaces every checkpoint's"},
     {FIELD(prefix_cache), SWITCH, .fallback = "on",
      .help = "whether one user's calls that begin with the same tokens share the work"},
     {FIELD(threads), AUTO_COUNT(1024), .fallback = "auto", .help = "threads of the CPU device"},

@@ -58,6 +58,7 @@ typedef struct {
     bool deterministic;
     uint64_t kv_memory;
     uint64_t max_context;
+    const char *chat_template; // the text of that file
     bool prefix_cache;
     uint64_t threads;
     uint64_t max_batch;

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "proto/core/json_cursor.h"
 #include "proto/core/json_string.h"
 #include "proto/core/utf8.h"
 #include "proto/wire/message.h"
@@ -109,9 +110,20 @@ td_status td_json_text(td_text *json, const msgpack_object *value, td_arena *are
     return failed ? error->status : TD_OK;
 }
 
+// A client that has no JSON library sends a list or an object as text.
 td_status td_read_json(const td_argument *argument, td_error *error)
 {
-    if (td_json_text(argument->field, argument->value, argument->reading->arena, error) != TD_OK) {
+    td_text *json = argument->field;
+
+    if (td_value_text(json, argument->value)) {
+        const int first =
+            td_cursor_peek(&(td_json_cursor){json->data, json->data + json->size, false});
+
+        if (first == '[' || first == '{') {
+            return TD_OK;
+        }
+    }
+    if (td_json_text(json, argument->value, argument->reading->arena, error) != TD_OK) {
         return td_error_prefix(error, "%s", argument->param->name);
     }
     return TD_OK;

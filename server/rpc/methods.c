@@ -7,6 +7,8 @@
 #include "server/rpc/results.h"
 #include "server/rpc/tensor_methods.h"
 
+#define MAX_TOKENS_HELP "the most tokens to generate"
+#define TOP_K_HELP "keep this many of the likeliest tokens; 0 keeps all"
 #define TOP_LOGPROBS_HELP "also return this many of the likeliest tokens at each position"
 
 static const td_param auth_params[] = {
@@ -27,6 +29,8 @@ static const td_param load_params[] = {
                   .help = "a checkpoint folder or a pulled hub id, within --allow-load"),
     TD_PARAM_INT(td_load, max_context, .min = 0, .max = INT32_MAX,
                  .help = "caps its context; 0 sets no cap beyond the daemon's"),
+    TD_PARAM_TEXT(td_load, chat_template,
+                  .help = "replaces the checkpoint's: a file within --allow-load, or the template"),
 };
 
 static const td_param unload_params[] = {
@@ -34,7 +38,7 @@ static const td_param unload_params[] = {
 };
 
 static const td_param tokenize_params[] = {
-    TD_PARAM_TEXT(td_tokenize, text, .required = true, .help = "UTF-8 text"),
+    TD_PARAM_TEXT(td_tokenize, text, .help = "UTF-8 text, unless there are messages"),
     TD_PARAM_BOOL(td_tokenize, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(td_tokenize, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
@@ -42,9 +46,18 @@ static const td_param tokenize_params[] = {
 static const td_param generate_params[] = {
     TD_PARAM_PROMPT(td_generate, prompt, .help = "what to continue; else the start token"),
     TD_PARAM_INT(td_generate, max_tokens, .min = 0, .max = TD_NO_MAX, .fallback = 128,
-                 .help = "the most tokens to generate"),
-    TD_PARAM_INT(td_generate, top_k, .min = 0, .max = TD_NO_MAX,
-                 .help = "keep this many of the likeliest tokens; 0 keeps all"),
+                 .help = MAX_TOKENS_HELP),
+    TD_PARAM_INT(td_generate, top_k, .min = 0, .max = TD_NO_MAX, .help = TOP_K_HELP),
+};
+
+static const td_param chat_params[] = {
+    TD_PARAM_INT(td_generate, max_tokens, .min = 0, .max = TD_NO_MAX, .fallback = TD_UNTIL_THE_END,
+                 .help = MAX_TOKENS_HELP),
+    TD_PARAM_INT(td_generate, top_k, .min = 0, .max = TD_NO_MAX, .fallback = TD_MODEL_DEFAULT,
+                 .help = TOP_K_HELP),
+};
+
+static const td_param reply_params[] = {
     TD_PARAM_TOKEN_VALUES(td_generate, logit_bias, .max_items = TD_MAX_LOGIT_BIASES,
                           .help = "[id, value] pairs to add to the logits; -inf bans an id"),
     TD_PARAM_SEED(td_generate, seed, .help = "repeats an earlier sample; else one is chosen"),
@@ -55,7 +68,7 @@ static const td_param generate_params[] = {
 };
 
 static const td_param score_params[] = {
-    TD_PARAM_PROMPT(td_score, prompt, .required = true, .help = "what to score"),
+    TD_PARAM_PROMPT(td_score, prompt, .help = "what to score, unless there are messages"),
     TD_PARAM_PROMPT(td_score, context, .help = "precedes the prompt, and is not scored"),
     TD_PARAM_BOOL(td_score, bos, .help = "put the start token before both"),
     TD_PARAM_INT(td_score, stride, .min = 0, .max = TD_NO_MAX,
@@ -67,6 +80,50 @@ static const td_param score_params[] = {
     TD_PARAM_BOOL(td_score, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(td_score, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
+
+// `text` is the name of the argument that messages take the place of. `unfit` is that of one which
+// was given and needs the text, or NULL.
+static td_status check_input(const td_conversation *given, const char *text, bool has_text,
+                             const char *unfit, td_error *error)
+{
+    const char *lacks_messages = given->tools.data                    ? "tools"
+                                 : given->chat_template_kwargs.data   ? "chat_template_kwargs"
+                                 : given->add_generation_prompt.given ? "add_generation_prompt"
+                                                                      : NULL;
+
+    if (given->messages.data) {
+        return has_text || unfit
+                   ? td_fail(error, TD_INVALID_ARGUMENT, "%s cannot be used with messages",
+                             has_text ? text : unfit)
+                   : TD_OK;
+    }
+    if (!has_text) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s is required, or else messages", text);
+    }
+    return lacks_messages ? td_fail(error, TD_INVALID_ARGUMENT, "%s needs messages, in place of %s",
+                                    lacks_messages, text)
+                          : TD_OK;
+}
+
+static td_status check_tokenize(td_request *request, td_error *error)
+{
+    const td_job *job = &request->spec.job;
+
+    return check_input(&job->conversation, "text", job->tokenize.text.data != NULL,
+                       job->tokenize.special ? NULL : "special", error);
+}
+
+static td_status check_score(td_request *request, td_error *error)
+{
+    const td_score *call = &request->spec.job.score;
+    const char *unfit = call->context.form != TD_PROMPT_NONE ? "context"
+                        : call->bos                          ? "bos"
+                        : !call->special                     ? "special"
+                                                             : NULL;
+
+    return check_input(&request->spec.job.conversation, "prompt",
+                       call->prompt.form != TD_PROMPT_NONE, unfit, error);
+}
 
 static td_status answer_ping(td_buffer *out, const td_request *request, td_error *error)
 {
@@ -117,10 +174,30 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
 #define GENERATE_TABLE(rows) TD_TABLE(rows, offsetof(td_request, spec.job.generate))
 #define TAKES_GENERATE {{TD_JOB_TABLE,                           \
                          GENERATE_TABLE(generate_params),        \
+                         GENERATE_TABLE(reply_params),           \
                          GENERATE_TABLE(td_continuation_params), \
                          GENERATE_TABLE(td_sampling_params),     \
                          GENERATE_TABLE(td_constraint_params),   \
                          TD_CALL_TABLE}}
+#define CONVERSATION_TABLE(rows) TD_TABLE(rows, offsetof(td_request, spec.job.conversation))
+#define TAKES_CHAT {{TD_JOB_TABLE,                                \
+                     CONVERSATION_TABLE(td_conversation_params),  \
+                     CONVERSATION_TABLE(td_tool_choice_params),   \
+                     GENERATE_TABLE(chat_params),                 \
+                     GENERATE_TABLE(reply_params),                \
+                     GENERATE_TABLE(td_chat_sampling_params),     \
+                     GENERATE_TABLE(td_sampling_params),          \
+                     GENERATE_TABLE(td_constraint_params),        \
+                     TD_CALL_TABLE}}
+#define TAKES_TOKENIZE {{TD_JOB_TABLE,                                                        \
+                         TD_TABLE(tokenize_params, offsetof(td_request, spec.job.tokenize)), \
+                         CONVERSATION_TABLE(td_conversation_params),                         \
+                         CONVERSATION_TABLE(td_generation_prompt_params),                    \
+                         TD_CALL_TABLE}}
+#define TAKES_SCORE {{TD_JOB_TABLE,                                                  \
+                      TD_TABLE(score_params, offsetof(td_request, spec.job.score)), \
+                      CONVERSATION_TABLE(td_conversation_params),                   \
+                      TD_CALL_TABLE}}
 // clang-format on
 
 static const td_method methods[] = {
@@ -136,13 +213,14 @@ static const td_method methods[] = {
     {"load", "serves another model", TAKES_CHANGE(load_params, load), .job = TD_JOB_LOAD},
     {"unload", "stops serving a model, and frees its memory", TAKES_CHANGE(unload_params, unload),
      .job = TD_JOB_UNLOAD},
-    {"tokenize", "turns text into token ids", TAKES_JOB(tokenize_params, tokenize),
-     .job = TD_JOB_TOKENIZE},
+    {"tokenize", "turns text or a conversation into token ids", TAKES_TOKENIZE,
+     .job = TD_JOB_TOKENIZE, .fill_job = check_tokenize},
     {"detokenize", "turns token ids into text", TAKES_JOB(td_detokenize_params, detokenize),
      .job = TD_JOB_DETOKENIZE},
     {"generate", "continues a prompt", TAKES_GENERATE, .job = TD_JOB_GENERATE},
-    {"score", "the log-probability of each token of a prompt", TAKES_JOB(score_params, score),
-     .job = TD_JOB_SCORE},
+    {"chat", "gives the assistant's next turn in a conversation", TAKES_CHAT, .job = TD_JOB_CHAT},
+    {"score", "the log-probability of each token of a prompt", TAKES_SCORE, .job = TD_JOB_SCORE,
+     .fill_job = check_score},
 };
 
 static size_t method_count(void)

@@ -33,12 +33,13 @@ static void send_chunk(td_call *call)
 {
     td_connection *connection = connection_of(call);
     const td_job *job = &call->spec.job;
+    td_reply_cursor ahead = call->sent_reply;
+    td_reply_part part;
 
-    if (job->result.count > call->sent_tokens || job->result.text.size > call->sent_text) {
+    if (job->result.count > call->sent_tokens || td_next_reply_part(&part, &ahead, &job->result)) {
         td_pack_chunk(td_connection_output(connection), call->spec.id, job, call->sent_tokens,
-                      call->sent_text);
+                      &call->sent_reply);
         call->sent_tokens = job->result.count;
-        call->sent_text = job->result.text.size;
         td_connection_commit(connection);
     }
 }
@@ -148,7 +149,8 @@ void td_reply_to_call(td_call *call)
     const td_job *job = &call->spec.job;
     const bool has_failed = job->finished && job->error.status != TD_OK;
 
-    if (job->kind == TD_JOB_GENERATE && job->generate.stream && !has_failed) {
+    if ((job->kind == TD_JOB_GENERATE || job->kind == TD_JOB_CHAT) && job->generate.stream &&
+        !has_failed) {
         send_chunk(call);
     }
     if (call->is_overdue) {

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "server/rpc/chat_results.h"
+
 const char *const td_stat_names[] = {
     [TD_STAT_RANK] = "rank",
     [TD_STAT_ENTROPY] = "entropy",
@@ -80,14 +82,11 @@ static void pack_stat(td_buffer *out, const td_result *result, td_stat stat)
     }
 }
 
-// The fields that chunks and the response share.
-static void pack_generated(td_record *fields, const td_job *job, size_t first, size_t first_byte)
+// The fields that chunks and the response share, besides the text.
+static void pack_generated(td_record *fields, const td_job *job, size_t first)
 {
     const td_result *result = &job->result;
-    const size_t size = result->text.size - first_byte;
 
-    td_pack_text(td_pack_key(fields, "text"),
-                 (td_text){size > 0 ? result->text.data + first_byte : "", size});
     pack_tokens(td_pack_key(fields, "tokens"), result, first);
     if (job->generate.logprobs || job->generate.top_logprobs > 0) {
         pack_logprobs(td_pack_key(fields, "logprobs"), result, first);
@@ -95,7 +94,7 @@ static void pack_generated(td_record *fields, const td_job *job, size_t first, s
     if (job->generate.top_logprobs > 0) {
         pack_top_logprobs(td_pack_key(fields, "top_logprobs"), result, first);
     }
-    if (first == 0 && first_byte == 0) {
+    if (first == 0) {
         td_pack_string(td_pack_key(fields, "fingerprint"), job->fingerprint.text);
     }
 }
@@ -109,10 +108,14 @@ static void pack_generate(td_record *fields, const td_job *job)
         [TD_FINISH_TOOL_CALLS] = "tool_calls",
     };
 
-    pack_generated(fields, job, 0, 0);
+    td_pack_text(td_pack_key(fields, "text"), job->result.text);
+    pack_generated(fields, job, 0);
     td_pack_string(td_pack_key(fields, "finish_reason"), reasons[job->result.finish_reason]);
     td_pack_uint(td_pack_key(fields, "prompt_tokens"), job->result.prompt_tokens);
     td_pack_uint(td_pack_key(fields, "seed"), job->result.seed);
+    if (job->kind == TD_JOB_CHAT) {
+        td_pack_chat_result(fields, &job->result);
+    }
 }
 
 static void pack_score(td_record *fields, const td_job *job)
@@ -266,6 +269,9 @@ void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
         fields = td_pack_record(out);
         pack_tokens(td_pack_key(&fields, "tokens"), &job->result, 0);
         pack_offsets(td_pack_key(&fields, "offsets"), &job->result);
+        if (job->conversation.messages.data) {
+            td_pack_text(td_pack_key(&fields, "text"), job->result.text);
+        }
         break;
     case TD_JOB_DETOKENIZE:
         fields = td_pack_record(out);
@@ -316,13 +322,14 @@ void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
 }
 
 void td_pack_chunk(td_buffer *out, uint64_t id, const td_job *job, size_t sent_tokens,
-                   size_t sent_text)
+                   td_reply_cursor *sent_reply)
 {
     td_pack_notification(out, "chunk");
 
     td_record fields = td_pack_record(out);
     td_pack_uint(td_pack_key(&fields, "id"), id);
-    pack_generated(&fields, job, sent_tokens, sent_text);
+    td_pack_new_parts(&fields, &job->result, sent_reply);
+    pack_generated(&fields, job, sent_tokens);
 }
 
 size_t td_result_min_size(const td_job *job, const td_payload *spans)
@@ -333,7 +340,8 @@ size_t td_result_min_size(const td_job *job, const td_payload *spans)
     const size_t values =
         (result->logprobs ? 5 : 0) + (result->stats ? 1 : 0) + 7 * result->top_count;
     const size_t scored = result->count - TD_MIN(result->unscored, result->count);
-    size_t size = result->text.size + result->count * (id + offset) + scored * values;
+    size_t size = result->text.size + result->reasoning.size + result->count * (id + offset) +
+                  scored * values;
 
     for (size_t i = 0; i < result->output_count; i++) {
         size += is_inline(result, i, spans) ? result->outputs[i].size : 0;

@@ -18,9 +18,9 @@ typedef struct {
 void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
                     const td_block_sender *sender);
 
-// A chunk notification with what a generate job has produced past the given counts.
+// A chunk notification with what a job has generated past the count and the cursor, which it moves.
 void td_pack_chunk(td_buffer *out, uint64_t id, const td_job *job, size_t sent_tokens,
-                   size_t sent_text);
+                   td_reply_cursor *sent_reply);
 
 // The fewest bytes that the packed result can take, and how many of those lie in blocks.
 size_t td_result_min_size(const td_job *job, const td_payload *spans);

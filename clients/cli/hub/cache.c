@@ -256,8 +256,12 @@ td_status td_cache_link(const char *folder, const td_hub_file *file, td_error *e
 {
     const td_path place = td_cache_snapshot(folder, file->commit, file->name);
     const td_path scratch = scratch_path(folder);
+    td_path blob = path_of("../../blobs/%s", file->digest);
 
-    if (symlink(path_of("../../blobs/%s", file->digest).text, scratch.text) == 0) {
+    for (const char *slash = file->name; (slash = strchr(slash + 1, '/'));) {
+        blob = path_of("../%s", blob.text);
+    }
+    if (symlink(blob.text, scratch.text) == 0) {
         return move_into_place(scratch.text, &place, error);
     }
     if (errno == EPERM || errno == EOPNOTSUPP) {

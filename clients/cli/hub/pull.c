@@ -142,7 +142,8 @@ static td_status fetch_tokenizer_versions(const td_pull *job, td_error *error)
 static td_status fetch_model(const td_pull *job, td_error *error)
 {
     static const char *const settings[] = {"generation_config.json", "special_tokens_map.json",
-                                           "added_tokens.json", NULL};
+                                           "added_tokens.json",      TD_CHAT_TEMPLATE_FILE,
+                                           TD_TOOL_TEMPLATE_FILE,    NULL};
     static const char *const older_tokenizer[] = {"vocab.json", "merges.txt", "vocab.txt", NULL};
     bool exists;
 

@@ -26,4 +26,7 @@ td_status td_fingerprint_of(td_fingerprint *fingerprint, const td_fingerprint_pa
 // For a model whose context has been cut.
 void td_fingerprint_add_context(td_fingerprint *fingerprint, int context);
 
+// For one whose chat template has been replaced.
+void td_fingerprint_add_template(td_fingerprint *fingerprint, td_text source);
+
 #endif

@@ -1,6 +1,8 @@
 // Lists and digests a checkpoint's configs and tokenizer files.
 #include "engine/model/checkpoint/setting_files.h"
 
+#include "proto/core/hub.h"
+
 // A file that another replaces does not count: one download has it and the next does not.
 static const struct {
     const char *name;
@@ -15,6 +17,8 @@ static const struct {
     {"tokenizer_config.json", NULL},
     {"special_tokens_map.json", NULL},
     {"added_tokens.json", NULL},
+    {TD_CHAT_TEMPLATE_FILE, NULL},
+    {TD_TOOL_TEMPLATE_FILE, NULL},
 };
 
 // Returns false if memory is short.
