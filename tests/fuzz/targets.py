@@ -54,7 +54,7 @@ TARGETS = {
 }
 
 # A string without white space, an escape or a conversion is more likely a key than a message.
-_WORD = re.compile(r"[^\s\\%]{1,40}")
+_WORD = re.compile(r"[^\s\\%\x80-\U0010ffff]{1,40}")
 _STRING = re.compile(r"""^#include.*|//.*|'(?:\\.|[^'])'|"((?:\\.|[^"\\])*)\"""", re.MULTILINE)
 
 # The rows of our tables turn a name into a string.
