@@ -8,7 +8,7 @@ LIMITS = {"steps": 1_000_000, "memory": 4 << 20, "output": 1 << 20}
 STEPS = "it takes more than 1,000,000 steps"
 MEMORY = "its values take more than 4 MiB"
 OUTPUT = "it writes more than 1 MiB"
-DEPTH = "it nests more than 500 levels deep"
+DEPTH = "it nests more than (150|500) levels deep"
 
 
 def repeating(times, start, step, end=""):

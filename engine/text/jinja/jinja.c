@@ -9,18 +9,23 @@
 
 #define MAX_BYTES INT32_MAX // a value counts its bytes and items in 32 bits
 
+// A level of the parser takes more stack than one of the interpreter. Neither needs 512 KiB in all.
+#define MAX_PARSING_DEPTH 150
+#define MAX_RENDERING_DEPTH 500
+
 struct td_jinja {
     jinja_heap heap;
     const jinja_node *first;
     json_t *variables; // from names to numbers
 };
 
-static jinja_run new_run(td_jinja_limits limits, td_error *error)
+static jinja_run new_run(td_jinja_limits limits, int max_depth, td_error *error)
 {
     return (jinja_run){
         .max_steps = limits.steps ? limits.steps : TD_JINJA_DEFAULT_STEPS,
         .max_height = limits.memory ? TD_MIN(limits.memory, MAX_BYTES) : TD_JINJA_DEFAULT_MEMORY,
         .max_size = limits.output ? TD_MIN(limits.output, MAX_BYTES) : TD_JINJA_DEFAULT_OUTPUT,
+        .max_depth = max_depth,
         .line = 1,
         .error = error,
     };
@@ -50,7 +55,7 @@ static td_status compile(jinja_run *run, td_jinja *compiled, td_text source)
 
 td_status td_jinja_compile(td_jinja **compiled, td_text source, td_error *error)
 {
-    jinja_run run = new_run((td_jinja_limits){0}, error);
+    jinja_run run = new_run((td_jinja_limits){0}, MAX_PARSING_DEPTH, error);
 
     *compiled = NULL;
     if (source.size > TD_JINJA_MAX_SOURCE) {
@@ -224,7 +229,7 @@ static td_status render(jinja_run *run, const td_jinja *compiled, const td_jinja
 td_status td_jinja_render(const td_jinja *compiled, const td_jinja_input *input,
                           td_jinja_output *output, td_error *error)
 {
-    jinja_run run = new_run(input->limits, error);
+    jinja_run run = new_run(input->limits, MAX_RENDERING_DEPTH, error);
 
     run.now = input->now;
     run.cancelled = input->cancelled;

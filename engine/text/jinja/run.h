@@ -34,6 +34,7 @@ typedef struct {
     uint64_t steps;
     uint64_t max_steps;
     int depth;
+    int max_depth;
     int line;
     time_t now;
     const atomic_bool *cancelled;
@@ -69,14 +70,12 @@ static inline void jinja_spend_bytes(jinja_run *run, size_t bytes)
     jinja_spend(run, 1 + bytes / 16);
 }
 
-#define JINJA_MAX_DEPTH 500
-
 // Every recursion goes through these two.
 static inline void jinja_descend(jinja_run *run)
 {
     jinja_spend(run, 1);
-    if (++run->depth > JINJA_MAX_DEPTH) {
-        jinja_stop(run, TD_TOO_LARGE, "it nests more than %d levels deep", JINJA_MAX_DEPTH);
+    if (++run->depth > run->max_depth) {
+        jinja_stop(run, TD_TOO_LARGE, "it nests more than %d levels deep", run->max_depth);
     }
 }
 
