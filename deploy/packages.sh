@@ -60,6 +60,9 @@ list_missing() {
         has haproxy || [ -x /usr/sbin/haproxy ] || echo haproxy
         has openssl || echo openssl
         ;;
+    page)
+        has chromium || has chromium-browser || echo chromium
+        ;;
     install)
         has python3 || echo python3
         ;;

@@ -7,6 +7,7 @@
 
 #include "server/config/config_file.h"
 #include "server/config/option_table.h"
+#include "server/config/origin.h"
 #include "server/config/text_file.h"
 
 // The models that max_models leaves room for by default, where clients may load some.
@@ -246,6 +247,18 @@ static td_status choose_max_models(td_options *options, td_error *error)
     return TD_OK;
 }
 
+static td_status check_origins(const td_options *options, td_error *error)
+{
+    for (size_t i = 0; i < options->origin_count && !options->token_file; i++) {
+        if (strcmp(options->origins[i], TD_ANY_ORIGIN) == 0) {
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "--allow-origin '*' would let every web site use this daemon; add "
+                           "--token-file, or name the origins");
+        }
+    }
+    return TD_OK;
+}
+
 td_status td_options_read(td_options *options, int argc, char *const *argv, td_error *error)
 {
     option_reader reader = {.options = options};
@@ -262,6 +275,7 @@ td_status td_options_read(td_options *options, int argc, char *const *argv, td_e
         TD_TRY(read_file(&reader, options->config, error));
     }
     TD_TRY(read_defaults(&reader, error));
+    TD_TRY(check_origins(options, error));
     return choose_max_models(options, error);
 }
 

@@ -7,6 +7,7 @@
 #include <uv.h>
 
 #include "proto/wire/frame.h"
+#include "server/config/origin.h"
 #include "server/config/text_file.h"
 
 #define DIGITS "0123456789"
@@ -172,6 +173,19 @@ static td_status add_load_folder(td_options *options, const td_option *option, c
     return folder && options->load_folders ? TD_OK : td_fail_memory(error);
 }
 
+static td_status add_origin(td_options *options, const td_option *option, const char *value,
+                            td_error *error)
+{
+    td_text text;
+
+    (void)option;
+    TD_TRY(td_origin_parse(&text, value, error));
+    const char *origin = td_arena_string(&options->arena, text);
+    options->origins = extended(&options->arena, options->origins, options->origin_count++, &origin,
+                                sizeof origin);
+    return origin && options->origins ? TD_OK : td_fail_memory(error);
+}
+
 static td_status append_address(td_address **list, size_t *count, td_arena *arena,
                                 const char *value, td_error *error)
 {
@@ -255,7 +269,9 @@ const td_option td_option_table[] = {
     {"listen", "ADDRESS", .set = add_address, .repeats = true,
      .help = "unix:PATH or tcp:HOST:PORT; else $XDG_RUNTIME_DIR/tensord.sock"},
     {"http", "ADDRESS", .set = add_http_address, .repeats = true,
-     .help = "serves the OpenAI API, /health and /metrics there, as on tcp:127.0.0.1:8000"},
+     .help = "serves the OpenAI API, a page, /health and /metrics, as on tcp:127.0.0.1:8000"},
+    {"allow_origin", "ORIGIN", .set = add_origin, .repeats = true,
+     .help = "lets the web pages of an origin, such as http://localhost:3000, call HTTP"},
     {FIELD(token_file), STRING("PATH"),
      .help = "holds the tokens that clients must show, one a line; needed for TCP beyond loopback"},
     {FIELD(config), STRING("PATH"), .help = "a file of key = value lines"},

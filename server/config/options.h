@@ -50,6 +50,8 @@ typedef struct {
     bool address_is_default;
     td_address *http_addresses;
     size_t http_address_count;
+    const char **origins; // of the web pages that may call HTTP
+    size_t origin_count;
     const char *token_file;
     const char *config;
 

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "proto/wire/message.h"
+#include "server/config/origin.h"
 #include "server/http/write.h"
 #include "server/net/identity.h"
 
@@ -26,20 +28,68 @@ bool td_is_fixed_host(const char *host)
            inet_pton(is_ipv6 ? AF_INET6 : AF_INET, name, &address) == 1;
 }
 
-td_status td_check_not_from_page(const td_peer *peer, td_error *error)
+const char *td_allowed_origin(const td_peer *peer, const td_options *options)
 {
-    const char *site = td_header(peer, "Sec-Fetch-Site"); // "none" for an address that was typed
-    const char *host = td_header(peer, MHD_HTTP_HEADER_HOST);
+    const char *origin = options->origin_count > 0 ? td_header(peer, MHD_HTTP_HEADER_ORIGIN) : NULL;
 
-    if (td_header(peer, MHD_HTTP_HEADER_ORIGIN) || (site && strcmp(site, "none") != 0)) {
-        return td_fail(error, TD_UNAUTHENTICATED,
-                       "web pages may not use this daemon; the request has an Origin or a "
-                       "Sec-Fetch-Site header");
+    for (size_t i = 0; origin && i < options->origin_count; i++) {
+        if (strcmp(options->origins[i], TD_ANY_ORIGIN) == 0) {
+            return TD_ANY_ORIGIN;
+        }
+        if (strcasecmp(options->origins[i], origin) == 0) {
+            return origin;
+        }
     }
-    if (!peer->http->needs_auth && peer->is_tcp && host && !td_is_fixed_host(host)) {
+    return NULL;
+}
+
+bool td_is_preflight(const td_peer *peer, const char *method, const td_options *options)
+{
+    return strcmp(method, MHD_HTTP_METHOD_OPTIONS) == 0 && td_allowed_origin(peer, options) &&
+           td_header(peer, "Access-Control-Request-Method");
+}
+
+static bool has_value(const char *header, const char *value)
+{
+    return header && strcasecmp(header, value) == 0;
+}
+
+// Behind a proxy with TLS, the built-in page's scheme is https.
+static bool names_host(const char *origin, const char *host)
+{
+    return (strncmp(origin, "http://", 7) == 0 && has_value(host, origin + 7)) ||
+           (strncmp(origin, "https://", 8) == 0 && has_value(host, origin + 8));
+}
+
+td_status td_check_origin(const td_peer *peer, const td_options *options, bool is_for_page,
+                          td_error *error)
+{
+    const char *origin = td_header(peer, MHD_HTTP_HEADER_ORIGIN);
+    const char *site = td_header(peer, "Sec-Fetch-Site");
+    const char *host = td_header(peer, MHD_HTTP_HEADER_HOST);
+    const bool is_same_origin = has_value(site, "same-origin");
+    const bool is_other_site = site && !is_same_origin && !has_value(site, "none"); // none: typed
+    const bool is_allowed = td_allowed_origin(peer, options) != NULL;
+
+    if (origin && !is_allowed && (is_other_site || !names_host(origin, host))) {
         return td_fail(error, TD_UNAUTHENTICATED,
-                       "without --token-file, Host must be localhost or an IP address, so that web "
-                       "pages cannot use this daemon");
+                       "web pages of the origin '%.*s' may not use this daemon; name it with "
+                       "--allow-origin",
+                       TD_QUOTED(td_text_of(origin)));
+    }
+    // Any site may link to the built-in page.
+    if (!origin && is_other_site &&
+        !(is_for_page && has_value(td_header(peer, "Sec-Fetch-Dest"), "document"))) {
+        return td_fail(error, TD_UNAUTHENTICATED,
+                       "a web page of another site may use this daemon only with CORS, and only if "
+                       "--allow-origin names its origin");
+    }
+    // A browser reaches a Unix socket through a proxy.
+    const bool checks_host = peer->is_tcp || is_same_origin || (origin && !is_allowed);
+    if (!peer->http->needs_auth && checks_host && host && !td_is_fixed_host(host)) {
+        return td_fail(error, TD_UNAUTHENTICATED,
+                       "without --token-file, Host must be localhost or an IP address, so that "
+                       "other web pages cannot use this daemon");
     }
     return TD_OK;
 }

@@ -38,8 +38,9 @@ static uint64_t declared_size(const td_peer *peer)
 static td_status check_access(td_http_request *request, td_error *error)
 {
     td_peer *peer = request->peer;
+    const bool is_for_page = request->route && request->route->page_policy;
 
-    if (td_check_not_from_page(peer, error) != TD_OK) {
+    if (td_check_origin(peer, request->server->options, is_for_page, error) != TD_OK) {
         request->http_status = MHD_HTTP_FORBIDDEN;
         return error->status;
     }
@@ -90,8 +91,12 @@ static td_status admit(td_http_request *request, const char *path, const char *m
                        td_error *error)
 {
     td_text rest = {0};
-    const td_status found = td_route_at(&request->route, &rest, path, error);
+    td_status found = td_route_at(&request->route, &rest, path, error);
 
+    if (td_is_preflight(request->peer, method, request->server->options)) {
+        request->route = &td_preflight_route;
+        found = TD_OK;
+    }
     if (check_access(request, error) != TD_OK) {
         td_log_as(TD_LOG_WARNING, "refused %s: %s", request->peer->name.text, error->message);
         return error->status;

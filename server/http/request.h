@@ -25,6 +25,7 @@ typedef struct {
     const char *method;
     const char *path;         // if it ends with a slash, the name of a model follows
     const char *content_type; // else JSON
+    const char *page_policy;  // the Content-Security-Policy of a file of the built-in page
     bool needs_no_token;
     td_model_task task; // what td_http_find_model needs a model for
     size_t state_size;

@@ -5,6 +5,7 @@
 
 #include "proto/wire/message.h"
 #include "server/http/calls.h"
+#include "server/http/page/page.h"
 #include "server/http/routes/generation/chat.h"
 #include "server/http/routes/generation/completion.h"
 #include "server/http/routes/generation/responses.h"
@@ -88,6 +89,15 @@ static td_written write_one_model(td_buffer *out, td_http_request *request)
     return TD_WROTE_ALL;
 }
 
+static td_written write_preflight(td_buffer *out, td_http_request *request)
+{
+    (void)request;
+    td_write(out, "{}\n");
+    return TD_WROTE_ALL;
+}
+
+const td_route td_preflight_route = {"OPTIONS", .needs_no_token = true, .write = write_preflight};
+
 static const td_route *const routes[] = {
     &td_chat_route,
     &td_responses_route,
@@ -117,7 +127,7 @@ static td_status refuse_path(const char *path, td_error *error)
         used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "",
                                  routes[i]->path);
     }
-    return td_fail(error, TD_NOT_FOUND, "there is no route '%.*s'; there are %s",
+    return td_fail(error, TD_NOT_FOUND, "there is no route '%.*s'; there are /, %s",
                    TD_QUOTED(td_text_of(path)), known);
 }
 
@@ -133,5 +143,6 @@ td_status td_route_at(const td_route **route, td_text *rest, const char *path, t
             return TD_OK;
         }
     }
-    return refuse_path(path, error);
+    *route = td_page_route_at(path);
+    return *route ? TD_OK : refuse_path(path, error);
 }
