@@ -17,6 +17,7 @@ from ._errors import Error, OpError, TensorsLost, Unavailable
 from ._forward import Forward, ForwardOptions
 from ._options import CallOptions, GenerateOptions, Prompt, ScoreOptions
 from ._results import Chunk, Detokenized, Generation, Info, Score, Tokenized
+from ._vectors import Embeddings, EmbedOptions, Ranked, Reranking, RerankOptions
 from ._words import Word
 
 __version__ = "0.1.0"
@@ -31,6 +32,8 @@ __all__ = [
     "Chunk",
     "Client",
     "Detokenized",
+    "EmbedOptions",
+    "Embeddings",
     "Error",
     "Forward",
     "ForwardOptions",
@@ -40,6 +43,9 @@ __all__ = [
     "OpError",
     "Pending",
     "Prompt",
+    "Ranked",
+    "RerankOptions",
+    "Reranking",
     "Score",
     "ScoreOptions",
     "Stream",

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from ._address import Dialer
 from ._array import AsyncArray
 from ._async_calls import AsyncPending, AsyncStream
 from ._async_connection import AsyncConnection
-from ._async_score_many import AsyncScoresMany
+from ._async_many import AsyncManyCalls
 from ._forward import Forward, ForwardOptions, start_forward, suppress_restart
 from ._options import CallOptions, GenerateOptions, Prompt, ScoreOptions, generate_args
 from ._reconnect import RECONNECT_TIMEOUT, RETRIES, WaitSettings
@@ -19,13 +19,22 @@ from ._results import Detokenized, Generation, Info, Score, Tokenized
 from ._session import Call
 from ._tensors import Tensors
 from ._tls import TlsTrust
+from ._vectors import (
+    Embeddings,
+    EmbedOptions,
+    Inputs,
+    Reranking,
+    RerankOptions,
+    Vectors,
+    start_kept_embed,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import Unpack
 
 
-class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
+class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
     """`Client` for asyncio. `await` it, or enter it with `async with`, to connect.
 
     Any number of tasks on one event loop may share it. Cancelling a task cancels its call. Ops only
@@ -164,6 +173,35 @@ class AsyncClient(Tensors[AsyncArray], AsyncScoresMany):
     async def score(self, prompt: Prompt, **options: Unpack[ScoreOptions]) -> Score:
         """The log-probability of each token of `prompt`."""
         return Score.from_wire(await self.call("score", prompt=prompt, **options))
+
+    @overload
+    async def embed(
+        self, inputs: Inputs, *, keep: Literal[False] = False, **options: Unpack[EmbedOptions]
+    ) -> Embeddings[Vectors]: ...
+
+    @overload
+    async def embed(
+        self, inputs: Inputs, *, keep: Literal[True], **options: Unpack[EmbedOptions]
+    ) -> Embeddings[AsyncArray]: ...
+
+    async def embed(
+        self, inputs: Inputs, *, keep: bool = False, **options: Unpack[EmbedOptions]
+    ) -> Embeddings[Any]:
+        """A vector for each of `inputs`, which are texts or lists of ids. For a corpus, there is
+        `embed_many`. With keep=True the vectors stay on the device, as an array that ops take.
+        """
+        if not keep:
+            return Embeddings.from_wire(await self.call("embed", inputs=inputs, **options))
+        call, kept = start_kept_embed(self, inputs, options)
+        return Embeddings.from_wire((await self._wait(call)).outcome(), kept)
+
+    async def rerank(
+        self, query: str, documents: Iterable[str], **options: Unpack[RerankOptions]
+    ) -> Reranking:
+        """Scores how well each of `documents` answers `query`, and gives the best first."""
+        return Reranking.from_wire(
+            await self.call("rerank", query=query, documents=documents, **options)
+        )
 
     @overload
     async def forward(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ._address import Dialer
@@ -11,20 +11,29 @@ from ._array import Array
 from ._calls import Pending, Stream
 from ._connection import Connection
 from ._forward import Forward, ForwardOptions, start_forward, suppress_restart
+from ._many import ManyCalls
 from ._options import CallOptions, GenerateOptions, Prompt, ScoreOptions, generate_args
 from ._reconnect import RECONNECT_TIMEOUT, RETRIES, WaitSettings
 from ._results import Detokenized, Generation, Info, Score, Tokenized
-from ._score_many import ScoresMany
 from ._session import Call
 from ._tensors import Tensors
 from ._tls import TlsTrust
+from ._vectors import (
+    Embeddings,
+    EmbedOptions,
+    Inputs,
+    Reranking,
+    RerankOptions,
+    Vectors,
+    start_kept_embed,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
     from typing_extensions import Unpack
 
 
-class Client(Tensors[Array], ScoresMany):
+class Client(Tensors[Array], ManyCalls):
     """A connection to a daemon, which is made again if it ends.
 
     `address` is "unix:PATH", "tcp:HOST:PORT" or "tls:HOST:PORT". It defaults to TENSORD_ADDRESS,
@@ -162,6 +171,33 @@ class Client(Tensors[Array], ScoresMany):
     def score(self, prompt: Prompt, **options: Unpack[ScoreOptions]) -> Score:
         """The log-probability of each token of `prompt`."""
         return Score.from_wire(self.call("score", prompt=prompt, **options))
+
+    @overload
+    def embed(
+        self, inputs: Inputs, *, keep: Literal[False] = False, **options: Unpack[EmbedOptions]
+    ) -> Embeddings[Vectors]: ...
+
+    @overload
+    def embed(
+        self, inputs: Inputs, *, keep: Literal[True], **options: Unpack[EmbedOptions]
+    ) -> Embeddings[Array]: ...
+
+    def embed(
+        self, inputs: Inputs, *, keep: bool = False, **options: Unpack[EmbedOptions]
+    ) -> Embeddings[Any]:
+        """A vector for each of `inputs`, which are texts or lists of ids. For a corpus, there is
+        `embed_many`. With keep=True the vectors stay on the device, as an array that ops take.
+        """
+        if not keep:
+            return Embeddings.from_wire(self.call("embed", inputs=inputs, **options))
+        call, kept = start_kept_embed(self, inputs, options)
+        return Embeddings.from_wire(self._wait(call).outcome(), kept)
+
+    def rerank(
+        self, query: str, documents: Iterable[str], **options: Unpack[RerankOptions]
+    ) -> Reranking:
+        """Scores how well each of `documents` answers `query`, and gives the best first."""
+        return Reranking.from_wire(self.call("rerank", query=query, documents=documents, **options))
 
     @overload
     def forward(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from ._base_array import A
-from ._errors import Error, OpError, TensorsLost
+from ._errors import OpError, TensorsLost
 from ._kept_tensor import KeptTensor, TensorCall
 from ._options import CallOptions, Prompt
 from ._session import SHUTDOWN_CODES, Call
@@ -41,17 +41,6 @@ class Forward(Generic[T]):
         return Forward(arrays[:count], arrays[count] if len(arrays) > count else None)
 
 
-class _ForwardCall(TensorCall):
-    """Lists its results as an op does, which is where an array looks for its shape."""
-
-    __slots__ = ()
-
-    def finish(self, error: Error | None, value: Any = None) -> None:
-        if error is None:
-            value = {"outputs": [*value["hidden_states"], value["logits"]]}
-        super().finish(error, value)
-
-
 def _layer_list(layers: Any) -> list[int]:
     if layers is None:
         return [-1]
@@ -81,7 +70,9 @@ def start_forward(
     has_logits = options.get("logits") not in (None, "none")
     names = [transfers.new_name() for _ in range(len(layers) + has_logits)]
 
-    call = _ForwardCall("forward", [], transfers)
+    call = TensorCall(
+        "forward", [], transfers, lambda reply: [*reply["hidden_states"], reply["logits"]]
+    )
     arrays = [client._array(KeptTensor(name, call, index)) for index, name in enumerate(names)]
     args = {**options, "prompt": prompt, "layers": layers, "keep": names}
     transfers.run(transfers.send(call, "forward", args), call)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ._errors import Error, OpError, Unavailable
@@ -15,6 +16,7 @@ from ._transfer import Transfers
 MASK_OPERATORS = "the operators &, | and ~"  # labels their calls
 MOST_UNRAISED = 64
 
+_OUTPUTS = operator.itemgetter("outputs")
 _clock = itertools.count(1)  # orders in-place changes and the raising of errors
 
 
@@ -44,10 +46,17 @@ def _explain_mask(error: Error) -> Error:
 class TensorCall(Call):
     """A call that blames its failure on the first op that failed."""
 
-    __slots__ = ("_op", "_sources", "replaced", "transfers")
+    __slots__ = ("_op", "_sources", "outputs_of", "replaced", "transfers")
 
-    def __init__(self, op: str, sources: list[Call], transfers: Transfers) -> None:
+    def __init__(
+        self,
+        op: str,
+        sources: list[Call],
+        transfers: Transfers,
+        outputs_of: Callable[[Any], Sequence[Any]] = _OUTPUTS,
+    ) -> None:
         super().__init__()
+        self.outputs_of = outputs_of  # finds the tensors in its result
         self.transfers = transfers  # of the connection that keeps its results
         # Until it succeeds: by output, the value that this replaces in an array, and since when.
         self.replaced: dict[int, tuple[KeptTensor, int]] | None = None
@@ -111,7 +120,7 @@ class KeptTensor:
     def layout_if_known(self) -> Layout | None:
         call = self.call
         if self.known_layout is None and call is not None and call.done and call.error is None:
-            self.known_layout = Layout.from_wire(call.value["outputs"][self.index])
+            self.known_layout = Layout.from_wire(call.outputs_of(call.value)[self.index])
         return self.known_layout
 
     def learn_layout(self, ended: Call) -> Layout:

@@ -14,8 +14,10 @@ from ._replay import Replay, with_seed
 REQUEST, RESPONSE, NOTIFICATION = 0, 1, 2
 ID_COUNT = 1 << 32
 
-# The methods that change nothing in the daemon, and read nothing that a connection keeps.
-REPEATABLE = frozenset(["ping", "info", "describe", "tokenize", "detokenize", "generate", "score"])
+# Without `keep`, these change nothing in the daemon, and read nothing that a connection keeps.
+REPEATABLE = frozenset(
+    ["ping", "info", "describe", "tokenize", "detokenize", "generate", "score", "embed", "rerank"]
+)
 STATELESS = REPEATABLE | {"auth", "cancel", "load", "unload"}
 SHUTDOWN_CODES = frozenset(
     ["shutting_down", "device_error"]
@@ -36,13 +38,13 @@ class Call:
     """What has arrived for one request."""
 
     __slots__ = (
-        *("chunks", "done", "error", "id", "is_cancelled", "is_cut_off", "method", "retry"),
+        *("chunks", "done", "error", "id", "is_cancelled", "is_cut_off", "may_keep", "retry"),
         *("value", "watchers"),
     )
 
     def __init__(self, streams: bool = False) -> None:
         self.id = -1  # until it is sent
-        self.method = ""
+        self.may_keep = False  # it uses, or leaves, something that the connection keeps
         self.retry: Retry | None = None
         self.is_cancelled = False
         self.is_cut_off = False  # its error is the connection's, and not its own
@@ -133,15 +135,14 @@ class Session:
             pass
         message: bytes = self._packer.pack((REQUEST, id, method, (args,) if args else ()))
         call.id = self._last_id = id
-        call.method = method
+        call.may_keep = method not in STATELESS or args.get("keep") is not None
         self._calls[id] = call
-        if method not in STATELESS:
-            self._may_keep = True
+        self._may_keep |= call.may_keep
         return message
 
     def repeatable_request(self, call: Call, method: str, args: Mapping[str, Any]) -> bytes:
         """Like `request`, but where the method allows, the call outlives its connection."""
-        if method not in REPEATABLE or not self._retries:
+        if method not in REPEATABLE or args.get("keep") is not None or not self._retries:
             return self.request(call, method, args)
         replay = None if call.chunks is None else Replay()
         message = self.request(call, method, args if replay is None else with_seed(args))
@@ -234,7 +235,7 @@ class Session:
         loss = lost_with(cause)
         for call in [call for id, call in self._calls.items() if id not in self.held]:
             if is_drop:
-                self._hold_or_end(call, cause if call.method in STATELESS else loss)
+                self._hold_or_end(call, loss if call.may_keep else cause)
             else:
                 call.is_cut_off = True
                 self._end(call, cause)
@@ -246,7 +247,7 @@ class Session:
     def release_held(self) -> list[bytes]:
         """The requests to send on a new connection."""
         held, self.held = self.held, {}
-        self._may_keep |= any(self._calls[id].method not in STATELESS for id in held)
+        self._may_keep |= any(self._calls[id].may_keep for id in held)
         return list(held.values())
 
     def fail_held(self, error: Error) -> None:

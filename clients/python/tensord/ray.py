@@ -1,4 +1,4 @@
-"""A Ray Data stage that scores a dataset with the daemon on each node. It needs tensord[ray]."""
+"""Ray Data stages that score or embed a dataset with each node's daemon. They need tensord[ray]."""
 
 from __future__ import annotations
 
@@ -14,20 +14,20 @@ import pyarrow as pa
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ._call_queue import BAD_DOCUMENT, require_same_model
 from ._client import Client
 from ._errors import Error, Unavailable
 from ._options import ScoreOptions
 from ._reconnect import RECONNECT_TIMEOUT
 from ._results import Score
-from ._score_queue import require_same_model
+from ._vectors import EmbedOptions, Vectors
 
 if TYPE_CHECKING:
     from ray.data import Dataset
     from typing_extensions import Unpack
 
-__all__ = ["score"]
+__all__ = ["embed", "score"]
 
-BAD_ROW = ("invalid_argument", "too_large")  # the codes of a failure that leaves other rows alone
 CONNECT_PAUSE = 0.25  # seconds
 
 TOTALS = {"count": pa.int64(), "total": pa.float64(), "perplexity": pa.float64()}
@@ -55,11 +55,30 @@ def score(
     `client_args` go to the `Client` of each task, and `ray_args` to `Dataset.map_batches`.
     """
     fields = _fields(per_token, options)
-    context = ray.get_runtime_context()
-    models = _first_models(context.get_node_id(), context.get_job_id())
-    stage = _Stage(column, context_column, into, fields, dict(client_args or {}), options, models)
+    stage = _Scoring(column, into, dict(client_args or {}), context_column, fields, options)
     return dataset.map_batches(
         stage.tensord_score, batch_format="pyarrow", batch_size=batch_size, **(ray_args or {})
+    )
+
+
+def embed(
+    dataset: Dataset,
+    column: str = "text",
+    *,
+    into: str = "embedding",
+    batch_size: int = 16384,
+    client_args: Mapping[str, Any] | None = None,
+    ray_args: Mapping[str, Any] | None = None,
+    **options: Unpack[EmbedOptions],
+) -> Dataset:
+    """Adds the column `into`, with the vector of the text or the token ids in `column`.
+
+    A row that cannot be embedded has null there, and the reason in the column `into` + "_error".
+    The rest is as in `score`.
+    """
+    stage = _Embedding(column, into, dict(client_args or {}), options)
+    return dataset.map_batches(
+        stage.tensord_embed, batch_format="pyarrow", batch_size=batch_size, **(ray_args or {})
     )
 
 
@@ -94,36 +113,40 @@ def _first_models(node: str, job: str) -> Any:
     return ray.remote(_FirstModels).options(num_cpus=0, scheduling_strategy=here).remote()
 
 
+def _job_models() -> Any:
+    context = ray.get_runtime_context()
+    return _first_models(context.get_node_id(), context.get_job_id())
+
+
+def _reason(error: Error) -> str:
+    """Raises what is not the fault of one row."""
+    if error.code not in BAD_DOCUMENT:
+        raise error
+    return error.message
+
+
 @dataclass(frozen=True)
 class _Stage:
+    """Ray names a stage after the method that it is given."""
+
     column: str
-    context_column: str | None
     into: str
-    fields: dict[str, pa.DataType]
     client_args: dict[str, Any]
-    options: ScoreOptions
-    first_models: Any
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    first_models: Any = field(default_factory=_job_models, kw_only=True)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex, kw_only=True)
 
-    def tensord_score(self, batch: pa.Table) -> pa.Table:
-        """Ray names the stage after this method."""
-        self._check_columns(batch.column_names)
-        with self._connect() as client:
-            # This also keeps a bad option from being blamed on every row.
-            found = client.score([0], **self.options).fingerprint
-            fingerprint = ray.get(self.first_models.offer.remote(self.id, found))
-            require_same_model(fingerprint, found)
-            scores = client.score_many(self._documents(batch), return_errors=True, **self.options)
-            records = [self._record(each, fingerprint) for each in scores]
-        record_type = pa.struct(self.fields | {"error": pa.string()})
-        return batch.append_column(self.into, pa.array(records, record_type))
+    def _agree_on(self, method: str, fingerprint: str) -> None:
+        first = ray.get(self.first_models.offer.remote(self.id, fingerprint))
+        require_same_model(method, first, fingerprint)
 
-    def _check_columns(self, names: list[str]) -> None:
-        for name in (self.column, self.context_column):
+    def _check_columns(self, batch: pa.Table, read: list[str | None], added: list[str]) -> None:
+        names = batch.column_names
+        for name in read:
             if name is not None and name not in names:
                 raise ValueError(f"the dataset has no column {name!r}, only {names}")
-        if self.into in names:
-            raise ValueError(f"the dataset has a column {self.into!r}; name another with into=")
+        for name in added:
+            if name in names:
+                raise ValueError(f"the dataset has a column {name!r}; name another with into=")
 
     def _connect(self) -> Client:
         """A task may begin while its node's daemon is restarting."""
@@ -136,15 +159,56 @@ class _Stage:
                     raise Unavailable(f"on {socket.gethostname()}, {error.message}") from None
             time.sleep(CONNECT_PAUSE)
 
+
+@dataclass(frozen=True)
+class _Scoring(_Stage):
+    context_column: str | None
+    fields: dict[str, pa.DataType]
+    options: ScoreOptions
+
+    def tensord_score(self, batch: pa.Table) -> pa.Table:
+        self._check_columns(batch, [self.column, self.context_column], [self.into])
+        with self._connect() as client:
+            # This also keeps a bad option from being blamed on every row.
+            fingerprint = client.score([0], **self.options).fingerprint
+            self._agree_on("score", fingerprint)
+            scores = client.score_many(self._documents(batch), return_errors=True, **self.options)
+            records = [self._record(each, fingerprint) for each in scores]
+        record_type = pa.struct(self.fields | {"error": pa.string()})
+        return batch.append_column(self.into, pa.array(records, record_type))
+
     def _documents(self, batch: pa.Table) -> list[dict[str, Any]]:
         columns = {"prompt": self.column, "context": self.context_column}
         table = pa.table({key: batch[name] for key, name in columns.items() if name is not None})
         return list(table.to_pylist())
 
     def _record(self, outcome: Score | Error, fingerprint: str) -> dict[str, Any]:
-        if isinstance(outcome, Score):
-            require_same_model(fingerprint, outcome.fingerprint)
-            return {name: getattr(outcome, name) for name in self.fields}
-        if outcome.code in BAD_ROW:
-            return {"error": outcome.message}
-        raise outcome
+        if isinstance(outcome, Error):
+            return {"error": _reason(outcome)}
+        require_same_model("score", fingerprint, outcome.fingerprint)
+        return {name: getattr(outcome, name) for name in self.fields}
+
+
+@dataclass(frozen=True)
+class _Embedding(_Stage):
+    options: EmbedOptions
+
+    def tensord_embed(self, batch: pa.Table) -> pa.Table:
+        error_column = f"{self.into}_error"
+        self._check_columns(batch, [self.column], [self.into, error_column])
+        with self._connect() as client:
+            trial = client.embed([[0]], **self.options)
+            self._agree_on("embed", trial.fingerprint)
+            outcomes = client.embed_many(
+                batch[self.column].to_pylist(),
+                return_errors=True,
+                fingerprint=trial.fingerprint,
+                **self.options,
+            )
+            vectors: list[Vectors | None] = []
+            reasons: list[str | None] = []
+            for each in outcomes:
+                vectors.append(None if isinstance(each, Error) else each)
+                reasons.append(_reason(each) if isinstance(each, Error) else None)
+        batch = batch.append_column(self.into, pa.array(vectors, pa.list_(pa.float32())))
+        return batch.append_column(error_column, pa.array(reasons, pa.string()))

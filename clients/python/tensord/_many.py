@@ -1,16 +1,19 @@
-"""The blocking client's `score_many`."""
+"""The blocking client's `score_many` and `embed_many`."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Generator, Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
+from ._call_queue import CallQueue, R, is_busy, require_many
 from ._connection import Connection
+from ._embed_queue import BATCH_SIZE, MAX_BATCHES, EmbedQueue
 from ._errors import Error
-from ._options import ScoreOptions
+from ._options import Prompt, ScoreOptions
 from ._results import Score
-from ._score_queue import MAX_CALLS, Document, ScoreQueue, is_busy, require_many
+from ._score_queue import MAX_CALLS, Document, ScoreQueue
+from ._vectors import EmbedOptions, Vectors
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -18,8 +21,8 @@ if TYPE_CHECKING:
 Documents: TypeAlias = Iterable[Document]
 
 
-class ScoresMany:
-    """The part of `Client` that scores corpora."""
+class ManyCalls:
+    """The part of `Client` that scores and embeds corpora."""
 
     _connection: Connection
 
@@ -58,13 +61,56 @@ class ScoresMany:
         stays away always raises, and so does a change of model. "busy" is retried. Closing the
         generator cancels its calls.
         """
-        require_many(documents)
+        require_many("score", documents)
         queue = ScoreQueue(self._connection, options, max_calls)
-        return self._scores(documents, queue, return_errors)
+        return self._outcomes(documents, queue, return_errors)
 
-    def _scores(
-        self, documents: Documents, queue: ScoreQueue, return_errors: bool
-    ) -> Generator[Score | Error, None, None]:
+    @overload
+    def embed_many(
+        self,
+        documents: Iterable[Prompt],
+        *,
+        return_errors: Literal[False] = False,
+        batch_size: int = BATCH_SIZE,
+        max_calls: int = MAX_BATCHES,
+        fingerprint: str | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> Generator[Vectors, None, None]: ...
+
+    @overload
+    def embed_many(
+        self,
+        documents: Iterable[Prompt],
+        *,
+        return_errors: bool,
+        batch_size: int = BATCH_SIZE,
+        max_calls: int = MAX_BATCHES,
+        fingerprint: str | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> Generator[Vectors | Error, None, None]: ...
+
+    def embed_many(
+        self,
+        documents: Iterable[Prompt],
+        *,
+        return_errors: bool = False,
+        batch_size: int = BATCH_SIZE,
+        max_calls: int = MAX_BATCHES,
+        fingerprint: str | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> Generator[Vectors | Error, None, None]:
+        """Yields the vector of each document, in order, as `score_many` yields scores.
+
+        It reads at most `max_calls` batches of `batch_size` ahead. With `fingerprint`, it raises
+        unless the model has that one, as when vectors are added to earlier ones.
+        """
+        require_many("embed", documents)
+        queue = EmbedQueue(self._connection, options, max_calls, batch_size, fingerprint)
+        return self._outcomes(documents, queue, return_errors)
+
+    def _outcomes(
+        self, documents: Iterable[Any], queue: CallQueue[R], return_errors: bool
+    ) -> Generator[R | Error, None, None]:
         source = iter(documents)
         ending: Exception | None = None  # of the source; raised after the results before it
         try:
@@ -74,18 +120,19 @@ class ScoresMany:
                         document = next(source)
                     except Exception as error:
                         ending = error
+                        queue.flush()
                     else:
                         queue.push(document)
                 if not queue:
                     break
                 self._wait_for_first(queue)
-                yield queue.pop(return_errors)
+                yield from queue.pop(return_errors)
         finally:
             queue.close()
         if ending is not None and not isinstance(ending, StopIteration):
             raise ending
 
-    def _wait_for_first(self, queue: ScoreQueue) -> None:
+    def _wait_for_first(self, queue: CallQueue[R]) -> None:
         while True:
             self._connection.wait(first := queue.first())
             if not is_busy(first):

@@ -1,16 +1,19 @@
-"""The asyncio client's `score_many`."""
+"""The asyncio client's `score_many` and `embed_many`."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterable, Iterable
-from typing import TYPE_CHECKING, Literal, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from ._async_connection import AsyncConnection
+from ._call_queue import CallQueue, R, is_busy, require_many
+from ._embed_queue import BATCH_SIZE, MAX_BATCHES, EmbedQueue
 from ._errors import Error
-from ._options import ScoreOptions
+from ._options import Prompt, ScoreOptions
 from ._results import Score
-from ._score_queue import MAX_CALLS, Document, ScoreQueue, is_busy, require_many
+from ._score_queue import MAX_CALLS, Document, ScoreQueue
+from ._vectors import EmbedOptions, Vectors
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -21,21 +24,21 @@ Documents: TypeAlias = Iterable[Document] | AsyncIterable[Document]
 class _AsyncView:
     """An iterable for `async for`. Unlike an asynchronous generator, it needs no closing."""
 
-    def __init__(self, documents: Iterable[Document]) -> None:
+    def __init__(self, documents: Iterable[Any]) -> None:
         self._source = iter(documents)
 
     def __aiter__(self) -> _AsyncView:
         return self
 
-    async def __anext__(self) -> Document:
+    async def __anext__(self) -> Any:
         try:
             return next(self._source)
         except StopIteration:
             raise StopAsyncIteration from None
 
 
-class AsyncScoresMany:
-    """The part of `AsyncClient` that scores corpora."""
+class AsyncManyCalls:
+    """The part of `AsyncClient` that scores and embeds corpora."""
 
     @property
     def _connection(self) -> AsyncConnection:
@@ -70,15 +73,56 @@ class AsyncScoresMany:
         **options: Unpack[ScoreOptions],
     ) -> AsyncGenerator[Score | Error, None]:
         """As `Client.score_many`, for `async for`. `aclose` cancels its calls."""
-        require_many(documents)
+        require_many("score", documents)
         queue = ScoreQueue(self._connection, options, max_calls)
-        source = documents if isinstance(documents, AsyncIterable) else _AsyncView(documents)
-        return self._scores(source, queue, return_errors)
+        return self._outcomes(documents, queue, return_errors)
 
-    async def _scores(
-        self, documents: AsyncIterable[Document], queue: ScoreQueue, return_errors: bool
-    ) -> AsyncGenerator[Score | Error, None]:
-        source = aiter(documents)
+    @overload
+    def embed_many(
+        self,
+        documents: Iterable[Prompt] | AsyncIterable[Prompt],
+        *,
+        return_errors: Literal[False] = False,
+        batch_size: int = BATCH_SIZE,
+        max_calls: int = MAX_BATCHES,
+        fingerprint: str | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> AsyncGenerator[Vectors, None]: ...
+
+    @overload
+    def embed_many(
+        self,
+        documents: Iterable[Prompt] | AsyncIterable[Prompt],
+        *,
+        return_errors: bool,
+        batch_size: int = BATCH_SIZE,
+        max_calls: int = MAX_BATCHES,
+        fingerprint: str | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> AsyncGenerator[Vectors | Error, None]: ...
+
+    def embed_many(
+        self,
+        documents: Iterable[Prompt] | AsyncIterable[Prompt],
+        *,
+        return_errors: bool = False,
+        batch_size: int = BATCH_SIZE,
+        max_calls: int = MAX_BATCHES,
+        fingerprint: str | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> AsyncGenerator[Vectors | Error, None]:
+        """As `Client.embed_many`, for `async for`. `aclose` cancels its calls."""
+        require_many("embed", documents)
+        queue = EmbedQueue(self._connection, options, max_calls, batch_size, fingerprint)
+        return self._outcomes(documents, queue, return_errors)
+
+    async def _outcomes(
+        self,
+        documents: Iterable[Any] | AsyncIterable[Any],
+        queue: CallQueue[R],
+        return_errors: bool,
+    ) -> AsyncGenerator[R | Error, None]:
+        source = aiter(documents if isinstance(documents, AsyncIterable) else _AsyncView(documents))
         ending: Exception | None = None
         try:
             while True:
@@ -87,18 +131,20 @@ class AsyncScoresMany:
                         document = await anext(source)
                     except Exception as error:
                         ending = error
+                        queue.flush()
                     else:
                         queue.push(document)
                 if not queue:
                     break
                 await self._wait_for_first(queue)
-                yield queue.pop(return_errors)
+                for outcome in queue.pop(return_errors):
+                    yield outcome
         finally:
             queue.close()
         if ending is not None and not isinstance(ending, StopAsyncIteration):
             raise ending
 
-    async def _wait_for_first(self, queue: ScoreQueue) -> None:
+    async def _wait_for_first(self, queue: CallQueue[R]) -> None:
         while True:
             await self._connection.wait(first := queue.first())
             if not is_busy(first):
