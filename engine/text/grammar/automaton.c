@@ -25,6 +25,7 @@ struct td_stack_facts {
     uint32_t round; // in which it was last looked at
     td_expr limit;  // the length that it is within, or TD_NEVER
     td_counts rest; // the characters until that ends
+    uint32_t likeness;
 };
 
 // Whether it is final, and then its readings.
@@ -94,17 +95,47 @@ static struct td_stack_facts facts_of(const td_automaton *automaton, frame top)
     };
 }
 
+// The count that stands for all those that cannot reach a bound within `margin` more.
+static uint32_t typical_count(uint32_t count, const td_expr_node *bounds, uint64_t margin)
+{
+    if (count < bounds->min) {
+        return count + margin < bounds->min ? 0 : count;
+    }
+    return count + margin < bounds->max ? bounds->min : count;
+}
+
+// Within a length, what fits depends on every count. So only the length itself is typical there.
+static frame likeness_of(const td_automaton *automaton, frame top, td_expr limit)
+{
+    const td_expr_node *node = td_expr_at(automaton->all, limit == TD_NEVER ? top.expr : limit);
+
+    if (node->kind == TD_EXPR_REPEAT) {
+        top.count = typical_count(top.count, node, automaton->horizon);
+    } else if (limit != TD_NEVER && top.length > node->min) {
+        const uint64_t owed = automaton->all->facts[node->first].most_owed;
+
+        top.length = typical_count(top.length, node, automaton->horizon + owed);
+    }
+    top.below = top.below == BOTTOM ? BOTTOM : automaton->facts[top.below].likeness;
+    return top;
+}
+
 static uint32_t push(td_automaton *automaton, frame top)
 {
-    const uint32_t count = automaton->stacks.count;
-    const bool has_room = td_reserve(&automaton->facts, &automaton->fact_capacity, count + 1,
-                                     sizeof *automaton->facts);
+    const uint32_t fresh = automaton->stacks.count;
+    const bool has_room =
+        automaton->status == TD_OK && td_reserve(&automaton->facts, &automaton->fact_capacity,
+                                                 fresh + 1, sizeof *automaton->facts);
     const uint32_t stack = has_room ? td_intern(&automaton->stacks, &top, sizeof top) : TD_NO_ID;
 
     if (stack == TD_NO_ID) {
-        automaton->status = TD_OUT_OF_MEMORY;
-    } else if (stack == count) {
+        automaton->status = automaton->status == TD_OK ? TD_OUT_OF_MEMORY : automaton->status;
+    } else if (stack == fresh) {
         automaton->facts[stack] = facts_of(automaton, top);
+
+        const frame like = likeness_of(automaton, top, automaton->facts[stack].limit);
+        const uint32_t likeness = memcmp(&like, &top, sizeof top) ? push(automaton, like) : stack;
+        automaton->facts[stack].likeness = likeness;
     }
     return stack;
 }
@@ -344,6 +375,20 @@ td_match_state td_automaton_adopt(td_automaton *automaton, const td_automaton *o
     }
     td_free(copies);
     return add_state(automaton, &list, count);
+}
+
+td_match_state td_state_likeness(td_automaton *automaton, td_match_state state)
+{
+    const size_t count = td_reading_count(automaton, state);
+    state_list list;
+    bool differs = false;
+
+    list.is_final = td_state_is_final(automaton, state);
+    for (size_t i = 0; i < count; i++) {
+        list.stacks[i] = automaton->facts[stack_at(automaton, state, i)].likeness;
+        differs |= list.stacks[i] != stack_at(automaton, state, i);
+    }
+    return differs ? add_state(automaton, &list, count) : state;
 }
 
 // The step is the same for every byte that the same readings take.

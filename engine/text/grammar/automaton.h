@@ -23,9 +23,11 @@ typedef struct {
     uint32_t *mask;             // a matcher may leave one here, which the automaton frees
 } td_state_row;
 
-// It starts zeroed, but for its expressions. Once it has failed, every new step leads to TD_DEAD.
+// It starts zeroed, but for its first two members. Once it has failed, every new step is dead.
 typedef struct {
     const td_expressions *all;
+    uint32_t horizon; // the most bytes of a token
+
     td_status status;
     uint64_t work; // so far, in stacks that were looked at
     size_t mask_bytes;
@@ -56,6 +58,10 @@ td_match_state td_automaton_start(td_automaton *automaton);
 // The same state as one of another automaton, for the same expressions.
 td_match_state td_automaton_adopt(td_automaton *automaton, const td_automaton *other,
                                   td_match_state state);
+
+// A state that takes the same texts of up to `horizon` bytes, and so has the same mask. States that
+// differ only in counts that are far from their bounds have the same one.
+td_match_state td_state_likeness(td_automaton *automaton, td_match_state state);
 
 // Works out a step that is not known yet. This may move the rows.
 td_match_state td_automaton_learn(td_automaton *automaton, td_match_state state, uint8_t byte);

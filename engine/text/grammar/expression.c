@@ -44,24 +44,35 @@ bool td_expr_spend(td_expr_builder *builder, size_t work)
     return !td_expr_failed(builder);
 }
 
-static td_counts count_characters(const td_expr_facts *facts, const td_expr_node *node)
+static td_expr_facts facts_of(const td_expr_facts *facts, const td_expr_node *node)
 {
-    switch (node->kind) {
-    case TD_EXPR_CHARACTER:
-        return (td_counts){1, 1};
-    case TD_EXPR_THEN:
-        return td_add_counts(facts[node->first].characters, facts[node->second].characters);
-    case TD_EXPR_EITHER: {
-        const td_counts first = facts[node->first].characters;
-        const td_counts second = facts[node->second].characters;
+    if (node->kind != TD_EXPR_THEN && node->kind != TD_EXPR_EITHER &&
+        node->kind != TD_EXPR_REPEAT) {
+        const uint32_t own = node->kind == TD_EXPR_CHARACTER;
 
-        return (td_counts){TD_MIN(first.least, second.least), TD_MAX(first.most, second.most)};
+        return (td_expr_facts){.characters = {own, own}, .most_owed = own};
     }
-    case TD_EXPR_REPEAT:
-        return td_repeat_counts(facts[node->first].characters, node->min, node->max);
-    default:
-        return (td_counts){0, 0};
+
+    const td_expr_facts first = facts[node->first];
+    if (node->kind == TD_EXPR_REPEAT) {
+        return (td_expr_facts){
+            .characters = td_repeat_counts(first.characters, node->min, node->max),
+            .most_owed = td_saturate((uint64_t)first.most_owed * TD_MAX(node->min, 1)),
+        };
     }
+
+    const td_expr_facts second = facts[node->second];
+    if (node->kind == TD_EXPR_THEN) {
+        return (td_expr_facts){
+            .characters = td_add_counts(first.characters, second.characters),
+            .most_owed = td_saturate((uint64_t)first.most_owed + second.most_owed),
+        };
+    }
+    return (td_expr_facts){
+        .characters.least = TD_MIN(first.characters.least, second.characters.least),
+        .characters.most = TD_MAX(first.characters.most, second.characters.most),
+        .most_owed = TD_MAX(first.most_owed, second.most_owed),
+    };
 }
 
 static td_expr make(td_expr_builder *builder, td_expr_node node)
@@ -80,7 +91,7 @@ static td_expr make(td_expr_builder *builder, td_expr_node node)
         return td_expr_fail_memory(builder);
     }
     if (expr == fresh) {
-        all->facts[expr] = (td_expr_facts){.characters = count_characters(all->facts, &node)};
+        all->facts[expr] = facts_of(all->facts, &node);
     }
     return expr;
 }

@@ -58,7 +58,8 @@ typedef struct {
 
 typedef struct {
     td_counts characters;
-    bool is_possible; // it matches some text. Known for all once they are finished
+    uint32_t most_owed; // a bound on the characters that any start of it can still require
+    bool is_possible;   // it matches some text. Known for all once they are finished
 } td_expr_facts;
 
 typedef struct {

@@ -41,6 +41,7 @@ td_shared_automaton *td_grammar_hold_automaton(td_grammar *grammar)
             return NULL;
         }
         grammar->current->automaton.all = &grammar->expressions;
+        grammar->current->automaton.horizon = grammar->tokens->depth;
         grammar->current->holders = 1;
     }
     grammar->current->holders++;

@@ -89,7 +89,7 @@ static void start_draft(td_matcher *matcher, uint64_t work_limit)
 {
     td_automaton *automaton = automaton_of(matcher);
     const td_token_table *tokens = matcher->grammar->tokens;
-    td_match_state state = after_plain(automaton, matcher->state);
+    td_match_state state = after_plain(automaton, matcher->likeness);
     size_t characters = 0;
 
     while (state != TD_DEAD && state != TD_MIXED && ++characters < TD_MAX_PLAIN_CHARACTERS) {
@@ -102,7 +102,7 @@ static void start_draft(td_matcher *matcher, uint64_t work_limit)
     memcpy(matcher->draft, tokens->plain + characters * tokens->mask_words, mask_bytes(matcher));
     matcher->trie = state == TD_MIXED ? &tokens->all : &tokens->unusual;
     matcher->next_node = matcher->visited = 0;
-    matcher->path[0] = matcher->state;
+    matcher->path[0] = matcher->likeness;
 }
 
 // ---- The mask ----
@@ -144,8 +144,8 @@ static void add_special_tokens(td_matcher *matcher)
     const td_automaton *automaton = automaton_of(matcher);
     const td_token_table *tokens = matcher->grammar->tokens;
 
-    for (size_t i = 0; i < td_reading_count(automaton, matcher->state); i++) {
-        const td_expr_node *node = td_reading_at(automaton, matcher->state, i);
+    for (size_t i = 0; i < td_reading_count(automaton, matcher->likeness); i++) {
+        const td_expr_node *node = td_reading_at(automaton, matcher->likeness, i);
         const int32_t id =
             (int32_t)node->first == TD_NO_TOKEN ? tokens->no_token : (int32_t)node->first;
 
@@ -172,7 +172,7 @@ static void keep_draft(td_matcher *matcher)
     uint32_t *another = td_alloc_raw(mask_bytes(matcher), 1);
 
     if (another) {
-        automaton->rows[matcher->state].mask = matcher->draft;
+        automaton->rows[matcher->likeness].mask = matcher->draft;
         automaton->mask_bytes += mask_bytes(matcher);
         matcher->draft = another;
     }
@@ -182,7 +182,7 @@ static void take_turn(td_matcher *matcher)
 {
     td_automaton *automaton = automaton_of(matcher);
 
-    matcher->mask = automaton->rows[matcher->state].mask;
+    matcher->mask = automaton->rows[matcher->likeness].mask;
     if (!matcher->mask && !matcher->trie) {
         start_draft(matcher, automaton->work + TURN_NODES / NODES_PER_WORK);
     }
@@ -203,15 +203,21 @@ static void take_turn(td_matcher *matcher)
 
 static void arrive(td_matcher *matcher, td_match_state state)
 {
-    const td_automaton *automaton = automaton_of(matcher);
+    td_automaton *automaton = automaton_of(matcher);
 
-    matcher->state = state;
-    matcher->mask = NULL;
-    matcher->trie = NULL;
-    if (automaton->status == TD_OK) {
-        matcher->may_end = td_state_is_final(automaton, state);
-        matcher->must_end = matcher->may_end && td_reading_count(automaton, state) == 0;
+    if (automaton->status != TD_OK) {
+        return;
     }
+
+    const td_match_state likeness = td_state_likeness(automaton, state);
+    if (likeness != matcher->likeness) {
+        matcher->mask = NULL;
+        matcher->trie = NULL;
+    }
+    matcher->state = state;
+    matcher->likeness = likeness;
+    matcher->may_end = td_state_is_final(automaton, state);
+    matcher->must_end = matcher->may_end && td_reading_count(automaton, state) == 0;
 }
 
 // To the grammar's current automaton: at the start, or in the state that it has in another.
@@ -225,6 +231,7 @@ static td_status move_on(td_matcher *matcher, td_error *error)
     }
     matcher->shared = current;
     matcher->bytes = matcher->own_bytes;
+    matcher->likeness = TD_UNKNOWN;
     arrive(matcher, old ? td_automaton_adopt(&current->automaton, &old->automaton, matcher->state)
                         : td_automaton_start(&current->automaton));
     td_automaton_release(old);
@@ -235,8 +242,9 @@ static td_status move_on(td_matcher *matcher, td_error *error)
 static td_status begin(td_matcher *matcher, td_error *error)
 {
     const td_automaton *automaton = automaton_of(matcher);
+    const bool is_walking = matcher->trie && !matcher->mask;
 
-    if (automaton->status != TD_OK || (!matcher->trie && td_automaton_is_full(automaton))) {
+    if (automaton->status != TD_OK || (!is_walking && td_automaton_is_full(automaton))) {
         TD_TRY(move_on(matcher, error));
     }
     matcher->bytes -= td_automaton_bytes(automaton_of(matcher));
@@ -308,11 +316,7 @@ td_status td_matcher_accept(td_matcher *matcher, int32_t id, td_error *error)
     pthread_mutex_lock(&matcher->grammar->lock);
     td_status status = begin(matcher, error);
     if (status == TD_OK) {
-        const td_match_state next = after_token(matcher, id);
-
-        if (next != matcher->state) {
-            arrive(matcher, next);
-        }
+        arrive(matcher, after_token(matcher, id));
         status = end(matcher, error);
     }
     pthread_mutex_unlock(&matcher->grammar->lock);

@@ -20,8 +20,9 @@ typedef struct {
     td_shared_automaton *shared;
     size_t own_bytes; // of `bytes`, those outside the automaton
     td_match_state state;
-    uint32_t *draft;     // the mask that is being made
-    const td_trie *trie; // that is being walked for it, or NULL
+    td_match_state likeness; // of that, which the mask is made for
+    uint32_t *draft;         // the mask that is being made
+    const td_trie *trie;     // that is being walked for it, or NULL
     uint32_t next_node;
     uint32_t visited;
     td_match_state path[TD_MAX_TRIE_DEPTH + 1]; // the state before the node at each depth
@@ -35,7 +36,7 @@ void td_matcher_free(td_matcher *matcher);
 // Works on the mask, for some tens of microseconds.
 td_status td_matcher_work(td_matcher *matcher, td_error *error);
 
-// Moves past a token that the mask has. If that leads to the same state, the mask stays.
+// Moves past a token that the mask has. Where the next mask is the same, it stays.
 td_status td_matcher_accept(td_matcher *matcher, int32_t id, td_error *error);
 
 #endif

@@ -70,6 +70,7 @@ static size_t survey(td_token_table *table, entry *entries)
                 start = start << 8 | (i < piece.size ? (unsigned char)piece.data[i] : 0);
             }
             entries[count++] = (entry){start, piece.data, id, (uint8_t)piece.size, characters > 0};
+            table->depth = TD_MAX(table->depth, (uint32_t)piece.size);
             if (characters > 0) {
                 td_mask_add(table->plain + characters * words, id);
             }

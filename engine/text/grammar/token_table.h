@@ -31,6 +31,7 @@ typedef struct {
     const td_tokenizer *tokenizer;
     int32_t no_token; // the first id past the vocabulary. A mask has a bit for it, to be ignored
     size_t mask_words;
+    uint32_t depth; // of the tries
 
     // Neither has the special tokens, nor those that end a reply.
     td_trie all;

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-// Of references and `allOf`, for one value. Only a circle needs more.
+// Of references and `allOf`, for one value.
 #define MAX_CHAIN 64
 
 static void append(td_conjunction *all, const td_schema_document *document, const json_t *schema)
@@ -35,7 +35,8 @@ static void conjoin(td_conjunction *all, const td_schema_document *document, con
         return;
     }
     if (chain == MAX_CHAIN) {
-        td_schema_refuse(document, schema, TD_INVALID_ARGUMENT, "$ref leads in a circle");
+        td_schema_refuse(document, schema, TD_INVALID_ARGUMENT,
+                         "$ref leads in a circle, or through more than %d schemas", MAX_CHAIN);
         return;
     }
     if (td_schema_check(document, schema)) {
