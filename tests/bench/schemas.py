@@ -1,6 +1,7 @@
 """What a constraint adds to a step, to the first token, and to the steps of other calls."""
 
 import itertools
+import json
 import random
 import statistics
 from typing import Any
@@ -11,8 +12,8 @@ from tests.bench.report import Report
 from tests.bench.settings import chosen, listed, serve
 from tests.bench.shapes import Shape
 from tests.bench.streams import REPLY_TOKENS, Timing, time_batch
-from tests.bench.vocabulary import write_realistic_tokenizer
 from tests.support.daemon import Daemon
+from tests.support.large_vocabulary import describe, make_tokens
 from tests.support.load import wait_for_idle
 from tests.support.wire import Wire, request
 
@@ -90,7 +91,7 @@ def step_beside(daemon: Daemon, wire: Wire, is_constrained: bool) -> float:
     """Of a plain call. Each mask of the others takes a walk over most of the vocabulary."""
     with Wire(daemon.address) as others:
         for id, prompt in enumerate(prompts(NEIGHBOURS)):
-            regex = f"[^q]{{{100_000 + id}}}" if is_constrained else None
+            regex = f"([^q]{{90}}){{{80 + id}}}" if is_constrained else None
             settings = {"max_tokens": 6000, "ignore_eos": True, "regex": regex}
             others.send(request(id, "generate", prompt=prompt, **settings))
         seconds = step(wire, 1)
@@ -101,7 +102,8 @@ def step_beside(daemon: Daemon, wire: Wire, is_constrained: bool) -> float:
 def schemas(report: Report) -> None:
     for name, shape in chosen(SHAPES).items():
         with random_model(name, shape) as folder:
-            write_realistic_tokenizer(folder / "tokenizer.json", shape.vocabulary)
+            tokenizer = describe(make_tokens(shape.vocabulary - 1))
+            (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
             with serve(folder) as daemon, Wire(daemon.address) as wire:
                 report.describe(daemon)
                 time_steps(wire, report)

@@ -1,6 +1,7 @@
 // Stands between the engine and each back end's table. A daemon may use only one kind of device.
 #include "engine/backend/lane.h"
 #include "tests/faults/illegal_access.h"
+#include "tests/faults/overlap.h"
 #include "tests/faults/points.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names.
@@ -189,8 +190,8 @@ static td_status open_device(const td_backend *inner, const td_backend *outer, t
 
 static td_status open_cpu(td_device **device, int ordinal, int threads, td_error *error)
 {
-    return open_device(&__real_td_cpu_backend, &__wrap_td_cpu_backend, device, ordinal, threads,
-                       error);
+    return open_device(td_overlapping(&__real_td_cpu_backend), &__wrap_td_cpu_backend, device,
+                       ordinal, threads, error);
 }
 
 #if TD_WITH_CUDA
@@ -213,7 +214,7 @@ static td_backend wrap(td_backend backend)
 
 __attribute__((constructor)) static void wrap_backends(void)
 {
-    __wrap_td_cpu_backend = wrap(__real_td_cpu_backend);
+    __wrap_td_cpu_backend = wrap(*td_overlapping(&__real_td_cpu_backend));
     __wrap_td_cpu_backend.open = open_cpu;
 #if TD_WITH_CUDA
     __wrap_td_cuda_backend = wrap(__real_td_cuda_backend);
