@@ -31,6 +31,7 @@ list_missing() {
         has_library libarchive || echo libarchive-dev
         has_library zlib || echo zlib1g-dev
         has_header csv.h || echo libcsv-dev
+        has_library ncursesw || echo libncurses-dev
         has_library openblas || echo libopenblas-dev
         if has apt-get && [ ! -e /etc/ssl/certs/ca-certificates.crt ]; then
             echo ca-certificates

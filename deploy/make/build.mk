@@ -106,9 +106,9 @@ DAEMON_ARCHIVES := $(addprefix $(BUILD)/obj/,server.a engine.a proto.a)
 $(BUILD)/tensord: $(BUILD)/obj/server/main.c.o $(DAEMON_ARCHIVES)
 	$(call link,$(call libs,$(DAEMON_PACKAGES)) $(ENGINE_LIBS))
 
-# libcsv has no pkg-config file.
+# libcsv has no pkg-config file, and that of ncurses would set feature macros for every source.
 $(BUILD)/tensorctl: $(CLI_OBJECTS) $(BUILD)/libtensord.a
-	$(call link,$(call libs,$(CLI_PACKAGES)) -lcsv -lm)
+	$(call link,$(call libs,$(CLI_PACKAGES) ncursesw) -lcsv -lm)
 
 $(BUILD)/$(SONAME): $(CLIENT_OBJECTS) $(BUILD)/obj/proto.a
 	$(call link,-shared -Xlinker -soname=$(SONAME) $(call libs,$(MSGPACK)) -lm)

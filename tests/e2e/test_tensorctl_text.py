@@ -7,12 +7,12 @@ import pytest
 
 from tests.support.corpus import failure, made_up_score, tensorctl
 from tests.support.mock_daemon import GENERATION, MockDaemon, chunk
-from tests.support.terminal import ROW, Terminal
+from tests.support.terminal import Terminal
 
 CONTROLS = "\x1b]0;title\x07\x1b[31m\r\x08\x7f\x9b\u202e\u2066\u2028"
 NAME = f"é{CONTROLS}\nforged"
 UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\udc80-\udcff]")
-OWN_SEQUENCES = re.compile(r"\r?\x1b\[(K|\?7[hl]|\?25[hl]|\?1049[hl])|\r(?=\n)")
+OWN_SEQUENCES = re.compile(r"\r?\x1b\[(K|\?7[hl])|\r(?=\n)")
 PATIENT = "--timeout-ms=0"
 TOP = f"top -n1 -i0.01 {PATIENT}"
 
@@ -56,14 +56,14 @@ def shown_by(*args, script=hostile, status=0):
 
 
 def checked(shown):
-    text = OWN_SEQUENCES.sub("", ROW.sub(r"\n\2", shown))
+    text = OWN_SEQUENCES.sub("", shown)
     assert not UNSAFE.search(text) and "\nforged" not in text, text
     return text
 
 
 @pytest.mark.parametrize(
     "command",
-    ["generate a", "info", "op", "op op --help", TOP, "bench -c1 -n1"],
+    ["generate a", "info", "info --all", "list", "op", "op op --help", TOP, "bench -c1 -n1"],
 )
 def test_results(command):
     assert "é\ufffd]0;title\ufffd" in shown_by(*command.split())
@@ -96,7 +96,7 @@ def test_the_errors_that_bench_counts():
 def test_the_full_screen():
     with MockDaemon(hostile) as peer, Terminal(peer.address, "top", "-i3600", PATIENT) as terminal:
         terminal.wait_for_picture(lambda picture: "weights" in picture)
-        assert "models é\ufffd]0;title" in checked(terminal.shown)
+        assert "models é\ufffd]0;title" in checked(terminal.picture)
 
 
 def test_bytes_that_are_not_utf8():

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import pty
-import re
 import select
 import signal
 import subprocess
 import termios
 from collections.abc import Callable
 
-from tests.support.daemon import BUILD, PATIENCE, environment, wait_until
+import pyte
 
-ROW = re.compile(r"\x1b\[(\d+);1H\x1b\[2K([^\x1b]*)")
+from tests.support.daemon import BUILD, PATIENCE, environment, wait_until
 
 
 class Terminal:
@@ -22,11 +21,11 @@ class Terminal:
     """
 
     def __init__(
-        self, address: str, *args: object, rows: int = 24, columns: int = 80, term: str = "xterm"
+        self, address: str, *args: object, rows: int = 24, columns: int = 80, term: str = "screen"
     ) -> None:
         self._ours, self._theirs = pty.openpty()
         self._shown = b""
-        self._rows = rows
+        self._size = (columns, rows)
         termios.tcsetwinsize(self._theirs, (rows, columns))
         self.first_modes = self.modes
         self.process = subprocess.Popen(
@@ -54,13 +53,10 @@ class Terminal:
 
     @property
     def picture(self) -> str:
-        """The last picture that a full-screen view drew at this height."""
-        lines: list[str] = []
-        whole: list[str] = []
-        for row, text in ROW.findall(self.shown):
-            lines = [*lines[: int(row) - 1], text]
-            whole = lines if len(lines) == self._rows else whole
-        return "\n".join(whole)
+        """What a terminal of this size shows now, without the spaces at the ends."""
+        screen = pyte.Screen(*self._size)
+        pyte.Stream(screen).feed(self.shown)
+        return "\n".join(line.rstrip() for line in screen.display).rstrip()
 
     def wait_for_picture(self, accepts: Callable[[str], object]) -> str:
         def look() -> str:
@@ -85,7 +81,7 @@ class Terminal:
         """Forgets what was drawn at the old size."""
         self._read()
         self._shown = b""
-        self._rows = rows
+        self._size = (columns, rows)
         termios.tcsetwinsize(self._theirs, (rows, columns))
         self.process.send_signal(signal.SIGWINCH)
 

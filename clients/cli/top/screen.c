@@ -1,6 +1,7 @@
-// Borrows the terminal, draws on it, and gives it back.
+// Draws with ncurses, and gives the terminal back whatever ends or stops the process.
 #include "clients/cli/top/screen.h"
 
+#include <curses.h>
 #include <errno.h>
 #include <locale.h>
 #include <poll.h>
@@ -13,15 +14,10 @@
 #include <sys/signalfd.h>
 #include <termios.h>
 #include <unistd.h>
-#include <wchar.h>
 
 #include "clients/cli/commands.h"
 #include "clients/cli/output.h"
 #include "proto/core/alloc.h"
-
-#define ENTER "\033[?1049h\033[?25l" // the alternate screen, with no cursor
-#define LEAVE "\033[?25h\033[?1049l"
-#define CLEAR_ROW "\033[%d;1H\033[2K"
 
 struct td_screen {
     td_screen_printer *paint;
@@ -31,35 +27,26 @@ struct td_screen {
     int signal_queue;
     int closing;
 
-    pthread_mutex_t lock; // for what follows, and for stdout
-    struct termios former_modes;
+    pthread_mutex_t lock; // for what follows, and for ncurses
+    SCREEN *terminal;
     json_t *document;
 };
 
 // ---- Drawing ----
 
-static void print_clipped(td_text line, int columns)
+// A line that is too long wraps, and the next one is written over its rest.
+static void draw_rows(const char *text)
 {
-    while (line.size > 0) {
-        const td_character next = td_take_character(&line);
-        const int width = wcwidth((wchar_t)next.code);
-        if ((columns -= next.is_plain && width >= 0 ? width : 1) < 0) {
-            return;
-        }
-        fwrite(next.shown.data, 1, next.shown.size, stdout);
-    }
-}
-
-static void print_rows(const char *text, int rows, int columns)
-{
-    for (int row = 1; row <= rows; row++) {
+    for (int row = 0; row < LINES; row++) {
         td_text line = {text, strcspn(text, "\n")};
+
         text += line.size + (text[line.size] == '\n');
-        if (row == rows && row > 1 && *text) {
+        if (row + 1 == LINES && row > 0 && *text) {
             line = td_text_from("(more in a larger window)");
         }
-        printf(CLEAR_ROW, row);
-        print_clipped(line, columns);
+        move(row, 0);
+        clrtobot();
+        addnstr(line.data, (int)line.size);
     }
 }
 
@@ -70,18 +57,20 @@ static void draw(const td_screen *self)
     char *text = NULL;
     size_t size;
 
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || !window.ws_row || !window.ws_col) {
-        window = (struct winsize){.ws_row = 24, .ws_col = 80};
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 &&
+        is_term_resized(window.ws_row, window.ws_col)) {
+        resize_term(window.ws_row, window.ws_col);
+        clearok(curscr, true);
     }
     FILE *page = self->document ? open_memstream(&text, &size) : NULL;
     if (page) {
-        self->paint(page, self->document, window.ws_col);
+        self->paint(page, self->document, COLS);
         if (fclose(page) == 0 && text) {
-            print_rows(text, window.ws_row, window.ws_col);
+            draw_rows(text);
         }
         free(text);
     }
-    fflush(stdout);
+    refresh();
 }
 
 // ---- The terminal ----
@@ -93,24 +82,27 @@ static void wait_for_foreground(void)
     tcdrain(STDOUT_FILENO);
 }
 
-static void enter(td_screen *self)
+// ncurses's handlers would hide the signal that ended us, and cover only some, so ours replace
+// them. A terminal that this system does not know is most likely a newer kind of xterm.
+static SCREEN *start_curses(void)
 {
-    tcgetattr(STDOUT_FILENO, &self->former_modes);
+    static const int handled[] = {SIGINT, SIGTERM, SIGTSTP, SIGWINCH};
+    struct sigaction before[TD_COUNT(handled)];
 
-    struct termios modes = self->former_modes;
-    modes.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
-    modes.c_cc[VMIN] = 1;
-    modes.c_cc[VTIME] = 0;
-    tcsetattr(STDOUT_FILENO, TCSANOW, &modes);
-    fputs(ENTER, stdout);
-    draw(self);
-}
-
-static void leave(const td_screen *self)
-{
-    fputs(LEAVE, stdout);
-    fflush(stdout);
-    tcsetattr(STDOUT_FILENO, TCSANOW, &self->former_modes);
+    for (size_t i = 0; i < TD_COUNT(handled); i++) {
+        sigaction(handled[i], NULL, &before[i]);
+    }
+    SCREEN *terminal = newterm(NULL, stdout, stdin);
+    terminal = terminal ? terminal : newterm("xterm", stdout, stdin);
+    for (size_t i = 0; i < TD_COUNT(handled); i++) {
+        sigaction(handled[i], &before[i], NULL);
+    }
+    if (terminal) {
+        cbreak();
+        curs_set(0);
+        typeahead(-1);
+    }
+    return terminal;
 }
 
 // ---- The screen's thread ----
@@ -128,16 +120,16 @@ static void take_signal(td_screen *self)
         draw(self);
         return;
     }
-    leave(self);
+    endwin();
     pthread_sigmask(SIG_SETMASK, &self->former_mask, NULL);
     raise((int)taken.ssi_signo);
     wait_for_foreground();
     pthread_sigmask(SIG_BLOCK, &self->signals, NULL);
-    enter(self);
+    draw(self);
 }
 
 // The keys end when the terminal hangs up.
-static void take_keys(const td_screen *self)
+static void take_keys(void)
 {
     char keys[64];
     const ssize_t count = read(STDIN_FILENO, keys, sizeof keys);
@@ -146,7 +138,7 @@ static void take_keys(const td_screen *self)
         return;
     }
     if (count <= 0 || memchr(keys, 'q', (size_t)count) || memchr(keys, 'Q', (size_t)count)) {
-        leave(self);
+        endwin();
         _exit(count > 0 ? TD_EXIT_OK : TD_EXIT_FAILED);
     }
 }
@@ -168,7 +160,7 @@ static void *attend(void *argument)
         if (watched[1].revents) {
             take_signal(self);
         } else if (watched[2].revents) {
-            take_keys(self);
+            take_keys();
         }
         pthread_mutex_unlock(&self->lock);
     }
@@ -190,6 +182,10 @@ static void choose_signals(sigset_t *signals)
 
 static void destroy(td_screen *self)
 {
+    if (self->terminal) {
+        endwin();
+        delscreen(self->terminal);
+    }
     pthread_sigmask(SIG_SETMASK, &self->former_mask, NULL);
     pthread_mutex_destroy(&self->lock);
     if (self->signal_queue >= 0) {
@@ -204,14 +200,12 @@ static void destroy(td_screen *self)
 
 td_status td_screen_open(td_screen **screen, td_screen_printer *paint, td_error *error)
 {
-    static char picture[1 << 16]; // so that one write holds a whole one, and nothing flickers
     td_screen *self = TD_NEW(td_screen, 1);
 
     if (!self) {
         return td_fail_memory(error);
     }
-    setvbuf(stdout, picture, _IOFBF, sizeof picture);
-    setlocale(LC_CTYPE, "C.UTF-8"); // for wcwidth
+    setlocale(LC_CTYPE, "C.UTF-8"); // as the view is UTF-8
     wait_for_foreground();
 
     self->paint = paint;
@@ -221,18 +215,18 @@ td_status td_screen_open(td_screen **screen, td_screen_printer *paint, td_error 
     self->signal_queue = signalfd(-1, &self->signals, SFD_CLOEXEC | SFD_NONBLOCK);
     self->closing = eventfd(0, EFD_CLOEXEC);
 
-    pthread_mutex_lock(&self->lock);
     const bool has_queues = self->signal_queue >= 0 && self->closing >= 0;
-    const int cause = has_queues ? pthread_create(&self->thread, NULL, attend, self) : errno;
-    const bool has_thread = has_queues && cause == 0;
-    if (has_thread) {
-        enter(self);
-    }
-    pthread_mutex_unlock(&self->lock);
+    int cause = has_queues ? 0 : errno;
 
-    if (!has_thread) {
+    if (cause == 0) {
+        self->terminal = start_curses();
+        cause = self->terminal ? pthread_create(&self->thread, NULL, attend, self) : ENOTSUP;
+    }
+    if (cause != 0) {
         destroy(self);
-        return td_fail(error, TD_INTERNAL, "cannot watch the terminal: %s", strerror(cause));
+        return td_fail(error, TD_INTERNAL,
+                       "cannot fill the terminal: %s. With --count, reports follow one another",
+                       strerror(cause));
     }
     *screen = self;
     return TD_OK;
@@ -251,6 +245,5 @@ void td_screen_close(td_screen *screen)
 {
     eventfd_write(screen->closing, 1);
     pthread_join(screen->thread, NULL);
-    leave(screen);
     destroy(screen);
 }
