@@ -7,6 +7,7 @@ from pathlib import Path
 from tests.bench import (
     calls,
     cholesky,
+    corpora,
     cpu,
     decoding,
     determinism,
@@ -39,6 +40,7 @@ ON_GPU: dict[str, Suite] = {
     "context": decoding.context,
     "deterministic": determinism.deterministic,
     "score": scoring.score,
+    "corpus": corpora.corpus,
     "rows": rows.rows,
     "cholesky": cholesky.cholesky,
     **matrix.SUITES,
