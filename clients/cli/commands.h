@@ -14,9 +14,12 @@ enum {
 int td_pull_command(int argc, char **argv);
 int td_generate_command(int argc, char **argv);
 int td_score_command(int argc, char **argv);
+int td_embed_command(int argc, char **argv);
+int td_rerank_command(int argc, char **argv);
 int td_tokenize_command(int argc, char **argv);
 int td_op_command(int argc, char **argv);
 int td_info_command(int argc, char **argv);
+int td_list_command(int argc, char **argv);
 int td_top_command(int argc, char **argv);
 int td_bench_command(int argc, char **argv);
 int td_load_command(int argc, char **argv);

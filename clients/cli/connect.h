@@ -14,7 +14,7 @@
 
 // The flags of every command that calls a model, filling any method's options.
 #define TD_MODEL_FLAGS(options)                                                                    \
-    {"model", "NAME", "The model (default: the daemon's first)", 'm', .string = &(options).model}, \
+    {"model", "NAME", "The model (default: the first that can do this)", 'm', .string = &(options).model}, \
     {"cache-salt", "TEXT", "Share cached prefixes only with calls that have this salt",            \
      .string = &(options).cache_salt}
 // clang-format on

@@ -117,6 +117,26 @@ static bool take(const td_syntax *syntax, int code, char **argv)
     return false;
 }
 
+static bool take_operands(const char **operand, const td_syntax *syntax, int argc, char **argv)
+{
+    const bool takes_one = syntax->operands ? syntax->takes_first : syntax->usage != NULL;
+
+    *operand = takes_one && optind < argc ? argv[optind++] : NULL;
+    if (optind < argc && !syntax->operands) {
+        td_report("%s takes %s, so '%s' is one too many%s", argv[0],
+                  takes_one ? "one argument" : "no argument", argv[optind],
+                  takes_one ? ". Put text with spaces in quotes" : "");
+        return false;
+    }
+    for (; optind < argc; optind++) {
+        if (!push(syntax->operands, argv[optind])) {
+            td_report("out of memory");
+            return false;
+        }
+    }
+    return true;
+}
+
 bool td_flags_parse(const char **operand, int *status, const td_syntax *syntax, int argc,
                     char **argv)
 {
@@ -149,19 +169,5 @@ bool td_flags_parse(const char **operand, int *status, const td_syntax *syntax, 
         }
     }
 
-    for (; syntax->operands && optind < argc; optind++) {
-        if (!push(syntax->operands, argv[optind])) {
-            td_report("out of memory");
-            return false;
-        }
-    }
-    const int allowed = syntax->usage ? 1 : 0;
-    if (argc - optind > allowed) {
-        td_report("%s takes %s, so '%s' is one too many%s", argv[0],
-                  allowed ? "one argument" : "no argument", argv[optind + allowed],
-                  allowed ? ". Put text with spaces in quotes" : "");
-        return false;
-    }
-    *operand = optind < argc ? argv[optind] : NULL;
-    return true;
+    return take_operands(operand, syntax, argc, argv);
 }

@@ -32,6 +32,7 @@ typedef struct {
     size_t flag_count;
     td_strings *given;    // may be NULL. It gets each flag's name, and then its value or NULL
     td_strings *operands; // if not NULL, the command takes any number, and they are added to it
+    bool takes_first;     // but the first is the one `operand`
 } td_syntax;
 
 // Returns true if the command should run, with its operand or NULL. Otherwise it has printed the

@@ -35,7 +35,7 @@ static const uint64_t powers_of_ten[] = {
     tens "0" tens "1" tens "2" tens "3" tens "4" tens "5" tens "6" tens "7" tens "8" tens "9"
 
 // Writes exactly `count` digits, two at a time.
-static char *put_digits(char *at, uint64_t number, size_t count)
+static inline char *put_digits(char *at, uint64_t number, size_t count)
 {
     static const char pairs[] = TEN_PAIRS("0") TEN_PAIRS("1") TEN_PAIRS("2") TEN_PAIRS("3")
         TEN_PAIRS("4") TEN_PAIRS("5") TEN_PAIRS("6") TEN_PAIRS("7") TEN_PAIRS("8") TEN_PAIRS("9");
@@ -65,10 +65,40 @@ char *td_json_put_count(char *at, uint64_t count)
     return put_digits(at, count, digits_in(count));
 }
 
+static char *without_last_zeros(char *end)
+{
+    while (end[-1] == '0' && end[-2] != '.') {
+        end--;
+    }
+    return end;
+}
+
+// Nearly all values of a vector lie here. Their sizes are random, so this takes no branch on one.
+static char *put_fraction(char *at, double value)
+{
+    const double size = fabs(value);
+    const size_t zeros = (size_t)(size < 1e-1) + (size < 1e-2) + (size < 1e-3) + (size < 1e-4);
+    const uint32_t digits =
+        (uint32_t)(size * (double)(int64_t)powers_of_ten[SIGNIFICANT + zeros] + 0.5);
+
+    if (digits >= powers_of_ten[SIGNIFICANT]) {
+        return NULL;
+    }
+    *at = '-';
+    at = (char *)memcpy(at + (value < 0), "0.0000", sizeof "0.0000") + strlen("0.") + zeros;
+    at = put_digits(at, digits / 100000000, 1);
+    at = put_digits(at, digits / 10000 % 10000, 4);
+    return without_last_zeros(put_digits(at, digits % 10000, 4));
+}
+
 char *td_json_put_real(char *at, double value)
 {
     const double size = fabs(value);
+    char *end = size >= 1e-5 && size < 1 ? put_fraction(at, value) : NULL;
 
+    if (end) {
+        return end;
+    }
     if (!isfinite(value) || size == 0) {
         return stpcpy(at, size == 0 ? "0.0" : "null");
     }
@@ -88,11 +118,7 @@ char *td_json_put_real(char *at, double value)
     *at = '-';
     at = td_json_put_count(at + (value < 0), whole + carries);
     *at++ = '.';
-    at = put_digits(at, carries ? 0 : fraction, decimals);
-    while (at[-1] == '0' && at[-2] != '.') {
-        at--;
-    }
-    return at;
+    return without_last_zeros(put_digits(at, carries ? 0 : fraction, decimals));
 }
 
 void td_json_count(td_buffer *out, uint64_t count)

@@ -106,7 +106,7 @@ int td_unload_command(int argc, char **argv)
         return status;
     }
     if (!name) {
-        td_report("unload needs a model's name. 'tensorctl info' lists them");
+        td_report("unload needs a model's name. 'tensorctl list' lists them");
         return TD_EXIT_USAGE;
     }
     return change(&connection, &(tensord_load_options){.name = name}, NULL);

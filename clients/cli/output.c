@@ -81,8 +81,6 @@ const char *td_plural(int64_t count)
     return count == 1 ? "" : "s";
 }
 
-static json_t *to_json(const tensord_value *value);
-
 static json_t *container_to_json(const tensord_value *value)
 {
     const bool is_map = tensord_value_kind(value) == TENSORD_MAP;
@@ -90,7 +88,7 @@ static json_t *container_to_json(const tensord_value *value)
 
     for (size_t i = 0; container && i < tensord_value_count(value); i++) {
         const tensord_value *key = tensord_value_key(value, i);
-        json_t *item = to_json(tensord_value_at(value, i));
+        json_t *item = td_json_of(tensord_value_at(value, i));
         if (is_map ? json_object_setn_new(container, tensord_value_data(key),
                                           tensord_value_count(key), item)
                    : json_array_append_new(container, item)) {
@@ -101,7 +99,7 @@ static json_t *container_to_json(const tensord_value *value)
     return container;
 }
 
-static json_t *to_json(const tensord_value *value)
+json_t *td_json_of(const tensord_value *value)
 {
     switch (tensord_value_kind(value)) {
     case TENSORD_BOOL:
@@ -124,7 +122,7 @@ static json_t *to_json(const tensord_value *value)
 
 int td_print_json(const tensord_value *value)
 {
-    json_t *json = to_json(value);
+    json_t *json = td_json_of(value);
     const int status = td_print_document(json);
 
     json_decref(json);

@@ -28,6 +28,8 @@ bool td_is_one_of(char byte, const char *bytes); // false for NUL
 
 const char *td_plural(int64_t count); // "s", or ""
 
+json_t *td_json_of(const tensord_value *value); // NULL if it has no JSON form, or memory is short
+
 // Each prints one line of JSON on stdout, with controls escaped, and returns the status to exit
 // with. A NULL document is a failure.
 int td_print_json(const tensord_value *value);

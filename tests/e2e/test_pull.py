@@ -3,14 +3,17 @@
 import json
 import os
 import pty
+import shutil
 import stat
 import subprocess
 import threading
+import time
 from contextlib import closing, suppress
 
 import pytest
 
 from tests.support.checkpoints import make_checkpoint
+from tests.support.corpus import tensorctl
 from tests.support.daemon import BUILD, PATIENCE, failed_start, wait_until
 from tests.support.families import FLAGGED
 from tests.support.mock_hub import MODEL, OLD_NAME, MockHub, digest
@@ -168,6 +171,74 @@ def test_a_cached_model_outlives_its_hub(pull, hub):
 def test_offline_without_a_copy(pull, hub):
     assert "HF_HUB_OFFLINE" in pull(HF_HUB_OFFLINE="True", status=1)
     assert hub.requests == []
+
+
+def test_the_offline_switch_of_transformers(pull, hub):
+    assert "TRANSFORMERS_OFFLINE is set" in pull(TRANSFORMERS_OFFLINE=1, status=1)
+    assert hub.requests == []
+    pull(TRANSFORMERS_OFFLINE=1, HF_HUB_OFFLINE=0)
+
+
+def test_no_token_is_sent_where_that_is_disabled(pull, hub):
+    hub.token = "secret"
+    messages = pull(HF_TOKEN="secret", HF_HUB_DISABLE_IMPLICIT_TOKEN=1, status=1)
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in messages
+    assert [request.authorization for request in hub.requests] == [None]
+
+
+@pytest.mark.parametrize("header", [{"Retry-After": "1"}, {"RateLimit": '"resolvers";r=0;t=0'}])
+def test_it_waits_as_long_as_the_hub_asks(pull, hub, header):
+    times = []
+
+    def refuse(exchange):
+        times.append(time.monotonic())
+        exchange.answer(429, header)
+
+    def answer(exchange):
+        times.append(time.monotonic())
+        exchange.answer(200, body=hub.files[WEIGHTS])
+
+    hub.faults[WEIGHTS] = [refuse, answer]
+    assert "waiting 1 s, as asked" in pull() and times[1] - times[0] >= 1
+
+
+@pytest.mark.parametrize(
+    ("status", "headers", "message"),
+    [
+        (429, {"Retry-After": "7200"}, "It asks for a wait of 7,200 s"),
+        (403, {"X-Error-Message": "Accept the licence\x1b"}, "HTTP 403: Accept the licence\ufffd"),
+    ],
+)
+def test_what_the_hub_says_is_passed_on(pull, hub, status, headers, message):
+    hub.faults[WEIGHTS] = [lambda exchange: exchange.answer(status, headers)]
+    assert message in pull(status=1) and len(ranges(hub)) == 1
+
+
+def test_list_has_what_is_served_and_what_could_be(pull, hub, start_daemon, tiny_checkpoint):
+    def listed(address, *flags, **options):
+        env = {"HF_HUB_CACHE": str(pull.cache)}
+        return tensorctl(address, "list", *flags, env=env, **options)[0].decode()
+
+    nobody = f"unix:{pull.cache}/none"
+    assert listed(nobody, "-a", nobody, status=1) == ""
+    pull()
+    for name, broken in {"no-weights": WEIGHTS, "other-family": "config.json"}.items():
+        copy = shutil.copytree(pull.folder, pull.cache / f"models--acme--{name}")
+        (copy / "snapshots" / hub.commit / broken).unlink()
+    (copy / "snapshots" / hub.commit / "config.json").write_text('{"model_type": "t5"}')
+    assert json.loads(listed(nobody, "--json")) == [
+        {"name": MODEL, "state": "pulled", "architecture": "gpt2"}
+    ]
+
+    headings, served, pulled = listed(start_daemon("--model", tiny_checkpoint).address).splitlines()
+    assert served.split()[:3] == ["tiny", "served", "gpt2"] and pulled.split()[:2] == [
+        MODEL,
+        "pulled",
+    ]
+    assert served[headings.index("source") :] == str(tiny_checkpoint)
+
+    by_id = start_daemon("--model", MODEL, env={"HF_HUB_CACHE": str(pull.cache)})
+    assert [row["state"] for row in json.loads(listed(by_id.address, "--json"))] == ["served"]
 
 
 def test_a_new_commit_fetches_only_what_changed(pull, hub):

@@ -144,7 +144,8 @@ def test_info(run, client, daemon):
     output, _ = run("info")
     assert output.startswith(f"address: {daemon.address}\nversion: {client.info().version}\n")
     assert "\nmodels:\n  - name: tiny\n    source: " in output
-    assert "\n  max_message_size: 1 GiB\n" in output
+    assert output.count("\n") < 24 and "\n    tasks: generate, " in output
+    assert "\n  max_message_size: 1 GiB\n" in run("info", "--all")[0]
     assert json.loads(run("info", "--json")[0])["models"] == client.info().models
 
 

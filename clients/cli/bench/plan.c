@@ -195,7 +195,7 @@ static int fit(json_t **report, td_bench_plan *plan, const tensord_value *info, 
 
     workload->vocabulary = tensord_value_integer(tensord_value_find(model, "vocabulary"));
     if (!model && workload->options.model) {
-        td_report("the daemon has no model '%s'. 'tensorctl info' lists them",
+        td_report("the daemon has no model '%s'. 'tensorctl list' lists them",
                   workload->options.model);
         return TD_EXIT_FAILED;
     }

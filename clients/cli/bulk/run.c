@@ -1,6 +1,7 @@
 // Moves documents from the corpus, through the daemon, to the output.
 #include "clients/cli/bulk/run.h"
 
+#include <malloc.h>
 #include <signal.h>
 
 #include "clients/cli/commands.h"
@@ -13,7 +14,8 @@
 #define MOST_IN_FLIGHT 1000000
 #define REQUEST_OVERHEAD 256          // bytes of a request besides its strings
 #define BATCH_SIZE ((size_t)64 << 10) // about a GPU's step
-#define FEWEST_BATCHES 4              // in flight, so that the daemon always has the next
+#define KEPT_MEMORY (32 << 20)
+#define FEWEST_BATCHES 4 // in flight, so that the daemon always has the next
 
 static tensord_client *interruptible;
 static volatile sig_atomic_t is_interrupted;
@@ -273,6 +275,7 @@ static td_status write_batch(td_run *run, const td_batch *batch, const tensord_r
 {
     td_buffer_truncate(&run->lines, 0);
     TD_TRY(write_records(run, batch, result, refusal, error));
+    run->tokens += result && run->task->has_batches ? (int64_t)result->prompt_tokens : 0;
     if (run->task->commit) {
         TD_TRY(run->task->commit(run, error));
     }
@@ -441,6 +444,11 @@ static td_status open_corpus(td_run *run, td_error *error)
 int td_run_corpus(td_run *run)
 {
     td_error error;
+
+    // Else malloc hands each large reply's pages back, and the faults take a third of the time.
+    mallopt(M_MMAP_THRESHOLD, KEPT_MEMORY);
+    mallopt(M_TRIM_THRESHOLD, KEPT_MEMORY);
+
     int status = open_corpus(run, &error) ? fail(run, &error) : connect_and_work(run);
 
     if (td_output_close(&run->file, &error) && status != TD_EXIT_FAILED) {

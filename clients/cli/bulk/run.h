@@ -94,7 +94,7 @@ struct td_run {
     double flushed;
     int64_t good; // documents, with those that the output held already
     int64_t bad;
-    int64_t tokens; // of this run alone; the task counts them
+    int64_t tokens; // of this run alone. A task without batches counts them
 };
 
 // Checks the settings, reports what goes wrong, and returns the status to exit with.

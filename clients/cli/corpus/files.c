@@ -114,7 +114,7 @@ td_status td_corpus_files_list(td_corpus_files *files, const td_corpus_options *
         struct stat file;
 
         if ((path ? stat(path, &file) : fstat(STDIN_FILENO, &file)) != 0) {
-            const bool may_be_text = errno == ENOENT && strcmp(options->command, "rerank") != 0;
+            const bool may_be_text = errno == ENOENT && !options->operand;
 
             return td_fail(error, TD_NOT_FOUND, "cannot read %.600s: %s%s",
                            path ? path : "standard input", strerror(errno),

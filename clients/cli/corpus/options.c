@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "clients/cli/encoding.h"
+#include "clients/cli/output.h"
 #include "proto/core/alloc.h"
 #include "proto/core/utf8.h"
 #include "proto/wire/message.h"
@@ -52,8 +53,8 @@ static const char *conflict(const td_corpus_options *options)
     if (td_utf8_valid_prefix(options->into, strlen(options->into)) < strlen(options->into)) {
         return "--into is not UTF-8";
     }
-    if (may_be_plain &&
-        (strcmp(options->into, "text") == 0 || strcmp(options->into, "sha256") == 0)) {
+    if (may_be_plain && (td_is_added_field(options, td_text_from("text")) ||
+                         td_is_added_field(options, td_text_from("sha256")))) {
         return "--into cannot be 'text' or 'sha256', which name the document";
     }
     return NULL;

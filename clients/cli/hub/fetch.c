@@ -6,18 +6,33 @@
 
 #include "clients/cli/hub/cache.h"
 #include "clients/cli/input.h"
+#include "clients/cli/output.h"
 #include "proto/core/json.h"
 
 #define TRIES 4 // in a row that bring no new byte
 #define FIRST_PAUSE_US 250000U
+#define LONGEST_WAIT 600 // seconds
 
 // After the failure of try number `tries`, whether to make another. It pauses first.
-static bool should_retry(td_status status, int tries)
+static bool should_retry(td_status status, int tries, const td_pull *job, td_error *error)
 {
-    if (status != TD_BUSY || tries >= TRIES) {
+    if (status != TD_BUSY) {
         return false;
     }
-    usleep(FIRST_PAUSE_US << (tries - 1));
+    const int64_t asked = td_hub_wait_asked(job->hub);
+
+    if (asked > 0 && (asked > LONGEST_WAIT || tries >= TRIES)) {
+        const td_error cause = *error;
+        td_error_set(error, status, "%s. It asks for a wait of %s s", cause.message,
+                     td_count_text(asked).text);
+    }
+    if (asked > LONGEST_WAIT || tries >= TRIES) {
+        return false;
+    }
+    if (asked > 0 && !job->is_quiet) {
+        td_report("waiting %d s, as asked: %s", (int)asked, error->message);
+    }
+    usleep(asked > 0 ? (useconds_t)asked * 1000000 : FIRST_PAUSE_US << (tries - 1));
     return true;
 }
 
@@ -29,7 +44,7 @@ td_status td_pull_look_up(td_hub_file *file, const td_pull *job, const char *rev
 
     do {
         status = td_hub_look_up(file, job->hub, revision, name, false, error);
-    } while (should_retry(status, ++tries));
+    } while (should_retry(status, ++tries, job, error));
     return status;
 }
 
@@ -55,7 +70,7 @@ static td_status fill(const td_pull *job, const td_hub_file *file, int partial,
             most = size_of(partial);
             tries = 0;
         }
-    } while (should_retry(status, ++tries));
+    } while (should_retry(status, ++tries, job, error));
     return status;
 }
 
@@ -188,7 +203,7 @@ td_status td_pull_read_header(json_t **header, const td_pull *job, const char *n
     do {
         td_buffer_truncate(&text, 0);
         status = td_hub_read_header(&text, job->hub, job->commit, name, error);
-    } while (should_retry(status, ++tries));
+    } while (should_retry(status, ++tries, job, error));
 
     if (status == TD_OK) {
         status = parse(header, &text, "its header", error);

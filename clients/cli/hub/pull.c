@@ -2,13 +2,14 @@
 //
 // All come from one commit. The weights come last and the ref after them, so that neither the
 // daemon nor a later pull takes an unfinished model for a whole one.
+#include "clients/cli/hub/pull.h"
+
 #include <jansson.h>
 #include <string.h>
 
 #include "clients/cli/commands.h"
 #include "clients/cli/flags.h"
 #include "clients/cli/hub/cache.h"
-#include "clients/cli/hub/fetch.h"
 #include "clients/cli/output.h"
 #include "engine/model/arch/support.h"
 #include "proto/core/alloc.h"
@@ -192,6 +193,14 @@ static td_status find_commit(td_pull *job, bool is_cached, td_error *error)
     return TD_OK;
 }
 
+bool td_pull_is_cached(td_pull *job)
+{
+    td_error ignored;
+
+    return td_cache_check_folder(job->folder, &ignored) == TD_OK &&
+           td_cache_read_ref(job->commit, job->folder) && fetch_model(job, &ignored) == TD_OK;
+}
+
 static td_status run(td_pull *job, td_error *error)
 {
     if (job->is_for_service && td_hub_is_id(job->id)) {
@@ -201,13 +210,12 @@ static td_status run(td_pull *job, td_error *error)
     TD_TRY(td_cache_check_folder(job->folder, error));
 
     char cached_commit[sizeof job->commit];
-    const bool is_cached = !job->is_forced && td_cache_read_ref(job->commit, job->folder) &&
-                           fetch_model(job, error) == TD_OK;
-    if (td_hub_switch("HF_HUB_OFFLINE")) {
-        return is_cached ? TD_OK
-                         : td_fail(error, TD_NOT_FOUND,
-                                   "%s has to be downloaded into %s, but HF_HUB_OFFLINE is set",
-                                   job->id, job->folder);
+    const bool is_cached = !job->is_forced && td_pull_is_cached(job);
+    if (td_hub_offline_switch()) {
+        return is_cached
+                   ? TD_OK
+                   : td_fail(error, TD_NOT_FOUND, "%s has to be downloaded into %s, but %s is set",
+                             job->id, job->folder, td_hub_offline_switch());
     }
     memcpy(cached_commit, job->commit, sizeof cached_commit);
     if (find_commit(job, is_cached, error) != TD_OK) {

@@ -17,6 +17,7 @@
 #define CACHED_TIMEOUT 3
 #define LONGEST_TIMEOUT 86400
 #define MAX_REDIRECTS 10L
+#define NO_TOKEN "HF_HUB_DISABLE_IMPLICIT_TOKEN"
 #define BLANKS " \t\r\n"
 
 struct td_hub {
@@ -46,6 +47,12 @@ bool td_hub_switch(const char *name)
     const char *value = either(variable(name), "");
     return strcmp(value, "1") == 0 || strcasecmp(value, "true") == 0 ||
            strcasecmp(value, "yes") == 0 || strcasecmp(value, "on") == 0;
+}
+
+const char *td_hub_offline_switch(void)
+{
+    const char *name = variable("HF_HUB_OFFLINE") ? "HF_HUB_OFFLINE" : "TRANSFORMERS_OFFLINE";
+    return td_hub_switch(name) ? name : NULL;
 }
 
 static long timeout_from(const char *name, long fallback)
@@ -118,7 +125,9 @@ td_status td_hub_open(td_hub **hub, const char *id, td_error *error)
         td_hub_close(made);
         return td_fail_memory(error);
     }
-    find_token(made);
+    if (!td_hub_switch(NO_TOKEN)) {
+        find_token(made);
+    }
     *hub = made;
     return TD_OK;
 }
@@ -185,23 +194,63 @@ static long http_status(const td_hub *hub)
     return status;
 }
 
+// Of the last response. It is empty if that has none.
+static const char *last_header(const td_hub *hub, const char *name)
+{
+    struct curl_header *header;
+
+    return curl_easy_header(hub->curl, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK
+               ? header->value
+               : "";
+}
+
+// The hub's own header reads: "resolvers";r=0;t=55
+int64_t td_hub_wait_asked(const td_hub *hub)
+{
+    const char *limit = strstr(last_header(hub, "RateLimit"), "r=0");
+    const char *reset = limit ? strstr(limit, "t=") : NULL;
+    curl_off_t seconds = 0;
+
+    if (http_status(hub) == 429 && reset) {
+        return TD_MAX(TD_MIN(strtoll(reset + strlen("t="), NULL, 10), INT32_MAX), 0) + 1;
+    }
+    curl_easy_getinfo(hub->curl, CURLINFO_RETRY_AFTER, &seconds);
+    return http_status(hub) >= 400 ? TD_MAX(seconds, 0) : 0;
+}
+
+static const char *token_advice(const td_hub *hub)
+{
+    return hub->token[0]             ? "that the token in HF_TOKEN or the saved one may read it"
+           : td_hub_switch(NO_TOKEN) ? "if it is right, unset " NO_TOKEN
+                                     : "if it is right, set HF_TOKEN";
+}
+
+static td_status explain_status(const td_hub *hub, long status, td_error *error)
+{
+    const char *message = last_header(hub, "X-Error-Message");
+    const bool may_pass = status == 408 || status == 429 || status >= 500;
+    char answer[400];
+
+    snprintf(answer, sizeof answer, "HTTP %ld%s%s", status, message[0] ? ": " : "", message);
+    if (status == 401 || status == 403) {
+        return td_fail(error, TD_UNAUTHENTICATED,
+                       "%s has no model %s, or it is private or gated (%s). Check the id, and %s",
+                       hub->endpoint, hub->id, answer, token_advice(hub));
+    }
+    if (status == 429) {
+        return td_fail(error, TD_BUSY, "%s has had too many requests (%s)%s", hub->endpoint, answer,
+                       hub->token[0] ? "" : ", and allows more with a token in HF_TOKEN");
+    }
+    return td_fail(error, may_pass ? TD_BUSY : TD_NOT_FOUND, "%s answered with %s", hub->endpoint,
+                   answer);
+}
+
 static td_status explain(const td_hub *hub, CURLcode outcome, td_error *error)
 {
     const char *reason = hub->failure[0] ? hub->failure : curl_easy_strerror(outcome);
-    const long status = http_status(hub);
 
-    if (status == 401 || status == 403) {
-        return td_fail(error, TD_UNAUTHENTICATED,
-                       "%s has no model %s, or it is private or gated (HTTP %ld). Check the id, "
-                       "and %s",
-                       hub->endpoint, hub->id, status,
-                       hub->token[0] ? "that the token in HF_TOKEN or the saved one may read it"
-                                     : "if it is right, set HF_TOKEN");
-    }
-    if (status >= 400) {
-        const bool may_pass = status == 408 || status == 429 || status >= 500;
-        return td_fail(error, may_pass ? TD_BUSY : TD_NOT_FOUND, "%s answered with HTTP %ld",
-                       hub->endpoint, status);
+    if (http_status(hub) >= 400) {
+        return explain_status(hub, http_status(hub), error);
     }
     switch (outcome) {
     case CURLE_COULDNT_RESOLVE_PROXY:

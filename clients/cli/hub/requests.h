@@ -23,11 +23,17 @@ typedef struct {
 // Whether a switch such as HF_HUB_OFFLINE is on.
 bool td_hub_switch(const char *variable);
 
+// The variable that forbids all requests, or NULL.
+const char *td_hub_offline_switch(void);
+
 // For the model `id`, which must outlive it. It sends nothing yet.
 td_status td_hub_open(td_hub **hub, const char *id, td_error *error);
 void td_hub_close(td_hub *hub); // accepts NULL
 
 // The requests fail with TD_BUSY when another try may succeed.
+
+// After such a failure: the seconds that the hub asked us to wait first, or 0.
+int64_t td_hub_wait_asked(const td_hub *hub);
 
 // Asks about a file. With `has_cached_copy`, a silent hub by default gets only a few seconds.
 td_status td_hub_look_up(td_hub_file *file, td_hub *hub, const char *revision, const char *name,

@@ -1,6 +1,6 @@
 // The models' plans as tables: the kernel that runs each op, by the rows of a step.
-#ifndef TD_CLI_PLAN_TABLE_H
-#define TD_CLI_PLAN_TABLE_H
+#ifndef TD_CLI_INFO_PLAN_TABLE_H
+#define TD_CLI_INFO_PLAN_TABLE_H
 
 #include "clients/c/tensord.h"
 

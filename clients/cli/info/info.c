@@ -5,9 +5,17 @@
 #include "clients/cli/commands.h"
 #include "clients/cli/connect.h"
 #include "clients/cli/flags.h"
+#include "clients/cli/info/plan_table.h"
 #include "clients/cli/output.h"
-#include "clients/cli/plan_table.h"
 #include "proto/core/status.h"
+#include "proto/wire/message.h"
+
+// What is shown without --all, at any depth.
+static const char *const main_keys[] = {
+    "version",       "devices",   "models",    "stats",       "name",       "description",
+    "weight_memory", "kv_memory", "source",    "fingerprint", "tasks",      "dtype",
+    "quantization",  "context",   "uptime_ms", "connections", "open_calls", "calls",
+};
 
 static bool mentions(td_text key, const char *word)
 {
@@ -40,30 +48,66 @@ static void print_scalar(const tensord_value *value, td_text key)
     default:
         fputs("none", stdout);
     }
-    putchar('\n');
 }
 
-// Prints a map or a list in the manner of YAML. `is_item` starts it on a list's dash.
-static void print_container(const tensord_value *container, int indent, bool is_item)
+static bool is_container(const tensord_value *value)
+{
+    return tensord_value_kind(value) == TENSORD_MAP || tensord_value_kind(value) == TENSORD_LIST;
+}
+
+static bool takes_lines(const tensord_value *value)
+{
+    return is_container(value) && tensord_value_count(value) > 0 &&
+           (tensord_value_kind(value) == TENSORD_MAP || is_container(tensord_value_at(value, 0)));
+}
+
+static void print_on_one_line(const tensord_value *value, td_text key)
+{
+    if (tensord_value_kind(value) != TENSORD_LIST || tensord_value_count(value) == 0) {
+        print_scalar(value, key);
+        return;
+    }
+    for (size_t i = 0; i < tensord_value_count(value); i++) {
+        fputs(i > 0 ? ", " : "", stdout);
+        print_scalar(tensord_value_at(value, i), key);
+    }
+}
+
+static bool is_main(td_text key, const tensord_value *value)
+{
+    for (size_t i = 0; value && i < TD_COUNT(main_keys); i++) {
+        if (td_text_equals(key, main_keys[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+// Prints a map or a list in the manner of YAML. `follows_dash` starts it on a list's dash.
+static void print_container(const tensord_value *container, int indent, bool follows_dash, bool all)
 {
     const bool is_map = tensord_value_kind(container) == TENSORD_MAP;
 
     for (size_t i = 0; i < tensord_value_count(container); i++) {
         const tensord_value *value = tensord_value_at(container, i);
-        const tensord_kind kind = tensord_value_kind(value);
         const td_text key = td_text_of(tensord_value_key(container, i));
-        const bool nests =
-            (kind == TENSORD_MAP || kind == TENSORD_LIST) && tensord_value_count(value) > 0;
+        const bool nests = takes_lines(value);
 
-        printf("%*s", is_item && i == 0 ? 0 : indent, "");
+        if (is_map && !all && !is_main(key, value)) {
+            continue;
+        }
+        printf("%*s", follows_dash ? 0 : indent, "");
+        follows_dash = false;
         td_print_label(stdout, key);
         fputs(!is_map ? "- " : nests ? ":\n" : ": ", stdout);
         if (nests) {
-            print_container(value, indent + 2, !is_map);
+            print_container(value, indent + 2, !is_map, all);
         } else {
-            print_scalar(value, key);
+            print_on_one_line(value, key);
+            putchar('\n');
         }
     }
+    fputs(follows_dash ? "\n" : "", stdout);
 }
 
 int td_info_command(int argc, char **argv)
@@ -71,13 +115,15 @@ int td_info_command(int argc, char **argv)
     tensord_connect_options connection = TENSORD_CONNECT_DEFAULTS;
     bool json = false;
     bool plan = false;
+    bool all = false;
     const td_flag flags[] = {
+        {"all", NULL, "Show every limit, counter and detail too", .on = &all},
         {"plan", NULL, "Show the kernel that runs each op of each model", .on = &plan},
         {"json", NULL, "Print JSON, for programs", .on = &json},
         TD_CONNECT_FLAGS(connection),
     };
     const td_syntax syntax = {
-        .about = "Shows the daemon's version, devices, models, limits and counters.",
+        .about = "Shows the daemon's version, devices and models, and how busy it is.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };
@@ -102,7 +148,7 @@ int td_info_command(int argc, char **argv)
         fputs("address: ", stdout);
         td_print_label(stdout, td_text_from(tensord_address(client)));
         putchar('\n');
-        print_container(result->value, 0, false);
+        print_container(result->value, 0, false, all);
         status = TD_EXIT_OK;
     }
     tensord_close(client);

@@ -1,5 +1,5 @@
 // Prints a table for each model and device.
-#include "clients/cli/plan_table.h"
+#include "clients/cli/info/plan_table.h"
 
 #include "clients/cli/output.h"
 
