@@ -3,6 +3,7 @@
 
 #include "engine/catalog/catalog.h"
 #include "engine/decode/stops.h"
+#include "engine/embed/keeping.h"
 #include "engine/model/chat.h"
 #include "engine/pool/plan_lines.h"
 #include "proto/core/alloc.h"
@@ -127,6 +128,20 @@ static td_status submit_tensor_job(td_engine *engine, td_job *job, td_error *err
     return status;
 }
 
+static td_status start_task(td_engine *engine, td_task *task, td_error *error)
+{
+    td_job *job = task->job;
+
+    if (task->kind->split) {
+        TD_TRY(task->kind->split(task, error));
+    }
+    if (job->kind == TD_JOB_EMBED && job->embed.keep.data) {
+        TD_TRY(td_keeping_new(job, error));
+        TD_TRY(submit_tensor_job(engine, &job->keeping->put, error));
+    }
+    return td_router_submit(&engine->pool.router, task, error);
+}
+
 static td_model_task task_of(const td_job *job)
 {
     if (job->kind == TD_JOB_CHAT || job->conversation.messages.data) {
@@ -167,7 +182,7 @@ static td_status submit_task(td_engine *engine, td_task *task, td_error *error)
         td_fill_chat_defaults(&task->job->generate, task->model->chat);
     }
 
-    const td_status status = td_pool_submit(&engine->pool, task, error);
+    const td_status status = start_task(engine, task, error);
     if (status != TD_OK) {
         td_catalog_release(&engine->catalog, task->served);
     }
@@ -199,14 +214,17 @@ bool td_engine_cancel(td_engine *engine, td_job *job)
     if (job->tensor_task) {
         return td_tensor_cancel(job->tensor_task);
     }
+    if (job->keeping && job->keeping->has_vectors) {
+        return td_tensor_cancel(job->keeping->put.tensor_task);
+    }
     if (job->kind == TD_JOB_UNLOAD) {
         return false;
     }
-    job->task->cancelled = true;
     if (job->kind == TD_JOB_LOAD) {
+        job->task->cancelled = true;
         td_catalog_cancel_load(&engine->catalog, job->task);
     } else {
-        td_pool_cancel(&engine->pool, job->task);
+        td_router_cancel(&engine->pool.router, job->task);
     }
     return true;
 }
@@ -220,8 +238,8 @@ void td_engine_pause(td_engine *engine, td_job *job, bool paused)
 {
     if (job->tensor_task) {
         td_tensor_pause(job->tensor_task, paused);
-    } else if (atomic_exchange(&job->task->paused, paused) != paused) {
-        td_exchange_remind(&engine->pool.exchange, job->task);
+    } else {
+        td_router_pause(&engine->pool.router, job->task, paused);
     }
 }
 
@@ -252,13 +270,24 @@ static td_job *next_tensor_job(td_engine *engine)
     return job;
 }
 
-td_job *td_engine_next(td_engine *engine)
+static td_job *next_job(td_engine *engine)
 {
     engine->tensors_first = !engine->tensors_first;
 
     td_job *job = engine->tensors_first ? next_tensor_job(engine) : NULL;
     job = job ? job : next_model_job(engine);
     return job ? job : next_tensor_job(engine);
+}
+
+td_job *td_engine_next(td_engine *engine)
+{
+    for (td_job *job; (job = next_job(engine));) {
+        job = job->keeping ? td_keeping_advance(job) : job;
+        if (job) {
+            return job;
+        }
+    }
+    return NULL;
 }
 
 bool td_engine_await(td_engine *engine, int microseconds)
@@ -268,6 +297,10 @@ bool td_engine_await(td_engine *engine, int microseconds)
 
 void td_job_release(td_job *job)
 {
+    if (job->keeping) {
+        td_keeping_free(job->keeping);
+        job->keeping = NULL;
+    }
     if (job->tensor_task) {
         td_tensor_task_free(job->tensor_task);
         job->tensor_task = NULL;

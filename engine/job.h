@@ -305,6 +305,7 @@ typedef struct {
     // The engine's own.
     struct td_task *task;
     struct td_tensor_task *tensor_task;
+    struct td_keeping *keeping;         // of an embed that keeps its vectors
     struct td_model_snapshot *snapshot; // the models that a tensor job can name
 } td_job;
 

@@ -94,6 +94,7 @@ typedef struct {
     td_shape shape;
     td_host_bytes bytes; // with no data, a whole tensor is zeros
     uint64_t offset;
+    const td_error *failure; // the engine's own: what was to give the bytes has failed
 } td_put;
 
 // One output.

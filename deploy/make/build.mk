@@ -52,7 +52,7 @@ ENGINE_OBJECTS := $(call objects,engine/*.c engine/*/*.c engine/model/*/*.c engi
 SERVER_OBJECTS := $(call objects,server/*.c server/*/*.c server/*/*/*.c server/http/routes/*/*.c)
 CLIENT_OBJECTS := $(call objects,clients/c/*.c)
 CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c clients/cli/*/*/*.c \
-    engine/model/checkpoint/names.c \
+    engine/model/checkpoint/names.c engine/model/checkpoint/module_files.c \
     $(filter-out engine/model/arch/unet%,$(wildcard engine/model/arch/*.c)))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl
@@ -72,6 +72,7 @@ all: $(BUILD)/tensord $(BUILD)/tensorctl $(BUILD)/libtensord.a $(BUILD)/$(SONAME
     $(BUILD)/libtensord.so $(BUILD)/tensord.pc
 
 # These let the compiler vectorize the ops' loops, and change no result.
+$(BUILD)/obj/engine/embed/% \
 $(foreach folder,ops images step triangular,$(BUILD)/obj/kernels/cpu/$(folder)/%): private TD_CFLAGS += \
     -fopenmp-simd -fno-math-errno -fno-trapping-math
 

@@ -240,4 +240,11 @@ static void release(td_task *task)
     td_generate_kind.release(task);
 }
 
-const td_task_kind td_chat_kind = {input_size, prepare, next_sequence, fill_slot, accept, release};
+const td_task_kind td_chat_kind = {
+    .input_size = input_size,
+    .prepare = prepare,
+    .next_sequence = next_sequence,
+    .fill_slot = fill_slot,
+    .accept = accept,
+    .release = release,
+};

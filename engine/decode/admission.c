@@ -41,6 +41,7 @@ void td_model_queue_close(td_model_queue *queue)
     td_kv_view_close(&queue->view);
     td_free(queue->page_tables);
     td_free(queue->free_slots);
+    td_free(queue->packing.entries);
 }
 
 // ---- Pages ----
@@ -197,6 +198,7 @@ void td_admission_remove(td_admission *admission, td_sequence *sequence)
     td_list_remove(&sequence->link);
     take_pages_back(admission, sequence);
     admission->scoring -= sequence->scores;
+    admission->running -= sequence->texts && sequence->planned > 0;
     if (sequence->slot >= 0) {
         queue->free_slots[queue->free_slot_count++] = sequence->slot;
         sequence->slot = -1;

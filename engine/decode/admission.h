@@ -8,6 +8,22 @@
 
 #include "engine/decode/page_table.h"
 
+// The input of a model that pools.
+typedef struct {
+    const int32_t *ids;
+    int count;
+    int second_type_start; // tokens from here on have type 1
+    int first_pooled;
+} td_packed_text;
+
+// What packing.h keeps for an encoder.
+typedef struct {
+    td_packed_entry *entries; // of the step that was planned last; NULL in any other model
+    int rows;
+    int32_t padding_token; // as in td_embedder
+    bool bulk_first;       // in the next step
+} td_packing;
+
 // One model's slots and pages, and the sequences that wait for them.
 typedef struct {
     td_capacity capacity;
@@ -25,6 +41,7 @@ typedef struct {
     // The scheduler's own.
     uint64_t round;     // the last in which it was offered a step
     bool replies_first; // in its next prefill
+    td_packing packing;
 } td_model_queue;
 
 // Positions [0, end) of one token sequence, to be run. The caller owns it.
@@ -35,6 +52,7 @@ typedef struct {
     // Each token after the known ones is the output before it, which the caller adds here after the
     // commit. A preemption raises `known` and `first_output` past what has been run.
     const int32_t *tokens;
+    const td_packed_text *texts; // in their place, for an encoder: each position is a whole text
     int known;
     int first_output; // each position from here on yields an output
     int end;          // at least 1, and within both the context and the model's pages
@@ -74,7 +92,7 @@ typedef struct {
     bool is_dry;                   // a sequence that has a slot lacks pages
     const td_sequence *giving_way; // must end its runs in flight, to be preempted
 
-    int running; // sequences that hold pages
+    int running; // sequences that hold pages, or are an encoder's and have begun
     int scoring; // sequences that score, admitted or not
     uint64_t preemptions;
 } td_admission;

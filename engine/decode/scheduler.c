@@ -1,6 +1,8 @@
 // Decides what each step runs: decodes first, then prefill chunks, within one token budget.
 #include "engine/decode/scheduler.h"
 
+#include "engine/decode/packing.h"
+
 void td_scheduler_init(td_scheduler *scheduler)
 {
     *scheduler = (td_scheduler){.allowance = TD_UNPACED};
@@ -184,7 +186,9 @@ static bool plan_step(td_scheduler *scheduler, td_batch *batch, td_model_queue *
     }
 
     const int decodes = batch->step.size.rows;
-    if (scheduler->allowance != TD_STREAMS_ALONE) {
+    if (queue->packing.entries) {
+        td_pack_step(&scheduler->admission, batch, scheduler->allowance);
+    } else if (scheduler->allowance != TD_STREAMS_ALONE) {
         add_prefill(scheduler, batch, decodes + TD_MIN(rows - decodes, scheduler->allowance));
     }
     round->has_streams |= streams;
@@ -213,6 +217,7 @@ bool td_scheduler_plan(td_scheduler *scheduler, td_batch *batch)
 {
     batch->run_count = 0;
     batch->step.size = (td_step_size){0};
+    batch->step.packed = NULL;
     td_admission_provide_pages(&scheduler->admission);
     if (!continue_round(scheduler, batch)) {
         const bool anyone_streams = scheduler->paces && has_stream(scheduler, NULL);

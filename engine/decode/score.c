@@ -215,4 +215,11 @@ static void release(td_task *task)
     td_free(task->score.is_scored);
 }
 
-const td_task_kind td_score_kind = {input_size, prepare, next_sequence, fill_slot, accept, release};
+const td_task_kind td_score_kind = {
+    .input_size = input_size,
+    .prepare = prepare,
+    .next_sequence = next_sequence,
+    .fill_slot = fill_slot,
+    .accept = accept,
+    .release = release,
+};

@@ -6,6 +6,21 @@
 
 _Static_assert(TD_MAX_TOP_LOGPROBS <= TD_TOP_STRIDE, "a step must hold every candidate asked for");
 
+static void start(td_task *task, td_job *job, const td_task_kind *kind, td_result_budget *budget)
+{
+    task->job = job;
+    task->budget = budget;
+    task->kind = kind;
+    task->paused = job->paused;
+    task->token_at = td_microseconds();
+    task->sequence.client = job->client;
+    task->sequence.scope = (td_prefix_scope){job->identity, job->cache_salt};
+    td_list_init(&task->text_link);
+    td_list_init(&task->inbox_link);
+    td_list_init(&task->news_link);
+    td_list_init(&task->mask_link);
+}
+
 td_task *td_task_new(td_job *job, td_result_budget *budget)
 {
     static const td_task_kind *const kinds[] = {
@@ -14,28 +29,20 @@ td_task *td_task_new(td_job *job, td_result_budget *budget)
         [TD_JOB_GENERATE] = &td_generate_kind,
         [TD_JOB_CHAT] = &td_chat_kind,
         [TD_JOB_SCORE] = &td_score_kind,
+        [TD_JOB_EMBED] = &td_embed_kind,
+        [TD_JOB_RERANK] = &td_rerank_kind,
         [TD_JOB_LOAD] = NULL,
         [TD_JOB_UNLOAD] = NULL,
     };
     td_task *task = TD_NEW(td_task, 1);
 
     if (task) {
-        task->job = job;
-        task->budget = budget;
-        task->kind = kinds[job->kind];
-        task->paused = job->paused;
-        task->token_at = td_microseconds();
-        task->sequence.client = job->client;
-        task->sequence.scope = (td_prefix_scope){job->identity, job->cache_salt};
-        td_list_init(&task->text_link);
-        td_list_init(&task->inbox_link);
-        td_list_init(&task->news_link);
-        td_list_init(&task->mask_link);
+        start(task, job, kinds[job->kind], budget);
     }
     return task;
 }
 
-void td_task_free(td_task *task)
+static void release(td_task *task)
 {
     if (task->kind && task->kind->release) {
         task->kind->release(task);
@@ -51,8 +58,55 @@ void td_task_free(td_task *task)
     td_free(task->logprobs);
     td_free(task->top);
     td_free(task->stats);
+    td_free(task->vectors);
+    td_free(task->truncated);
+    td_free(task->texts);
     task->budget->used -= task->charged;
+}
+
+void td_task_free(td_task *task)
+{
+    for (size_t i = 0; i < task->part_count; i++) {
+        release(&task->parts[i]);
+    }
+    release(task);
+    td_free(task->parts);
     td_free(task);
+}
+
+td_status td_task_add_parts(td_task *task, const td_task_kind *kind, size_t count, td_error *error)
+{
+    task->parts = TD_NEW(td_task, count);
+    if (!task->parts) {
+        return td_fail_memory(error);
+    }
+    task->open_parts = task->part_count = count;
+    for (td_task *part = task->parts; part < task->parts + count; part++) {
+        start(part, task->job, kind, task->budget);
+        part->whole = task;
+        part->served = task->served;
+        part->model = task->model;
+    }
+    return TD_OK;
+}
+
+td_task *td_task_end_part(td_task *part)
+{
+    td_task *whole = part->whole;
+    td_task *const end = whole->parts + whole->part_count;
+
+    for (td_task *later = part + 1; part->error.status != TD_OK && later < end; later++) {
+        later->cancelled = true;
+    }
+    if (--whole->open_parts > 0) {
+        return NULL;
+    }
+    for (part = whole->parts; part < end && whole->error.status == TD_OK; part++) {
+        if (part->error.status != TD_OK) {
+            whole->error = part->error;
+        }
+    }
+    return whole;
 }
 
 td_status td_task_charge(td_task *task, uint64_t bytes, td_error *error)

@@ -53,6 +53,10 @@ typedef struct {
 
     // Frees what the kind keeps in the task's union. It may be NULL.
     void (*release)(td_task *task);
+
+    // If set, it comes first, on the owner's thread, and may give the task parts. Each of those is
+    // then prepared, on any thread, before the task itself is.
+    td_status (*split)(td_task *task, td_error *error);
 } td_task_kind;
 
 extern const td_task_kind td_tokenize_kind;
@@ -60,6 +64,8 @@ extern const td_task_kind td_detokenize_kind;
 extern const td_task_kind td_generate_kind;
 extern const td_task_kind td_chat_kind;
 extern const td_task_kind td_score_kind;
+extern const td_task_kind td_embed_kind;
+extern const td_task_kind td_rerank_kind;
 
 struct td_task {
     td_job *job;
@@ -67,6 +73,13 @@ struct td_task {
     struct td_served *served;
     const td_model *model;        // the served one
     struct td_instance *instance; // on the device that the task was routed to
+
+    // A part is a task of the same job, which the owner never sees.
+    td_task *whole; // NULL unless this is a part
+    td_task *parts;
+    size_t part_count;
+    _Atomic size_t open_parts;
+    bool runs_in_parts; // once it is prepared, they go to the devices in its place
 
     atomic_bool cancelled;
     atomic_bool paused;
@@ -106,6 +119,10 @@ struct td_task {
     float *logprobs;
     td_token_value *top;
     td_token_stats *stats;
+    float *vectors;
+    bool *truncated;
+
+    td_packed_text *texts; // embed, rerank: each input, whose ids lie in a part's `input`
 
     union {
         struct {
@@ -122,6 +139,13 @@ struct td_task {
             size_t scored;   // tokens so far, with any first one that cannot be
             bool *is_scored; // for each of `input`. If NULL, its last tokens are the result
         } score;
+        struct {
+            size_t first; // this and the next two count the call's inputs
+            size_t next;
+            size_t end;
+            size_t capacity; // of `input`
+            int unpooled;    // leading tokens of each text
+        } inputs;
     };
 };
 
@@ -132,6 +156,13 @@ static inline td_task *td_task_of(td_sequence *sequence)
 
 td_task *td_task_new(td_job *job, td_result_budget *budget);
 void td_task_free(td_task *task);
+
+td_status td_task_add_parts(td_task *task, const td_task_kind *kind, size_t count, td_error *error);
+
+// Ends a part's preparing, or its running. If it has failed, the later parts are cancelled. After
+// the last part, this returns the whole task, with the error of the first that failed; and else
+// NULL.
+td_task *td_task_end_part(td_task *part);
 
 // Counts `bytes` against the budget until they are refunded or the task is freed, or refuses them.
 td_status td_task_charge(td_task *task, uint64_t bytes, td_error *error);

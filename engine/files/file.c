@@ -210,7 +210,7 @@ static td_status parse_object(json_t **object, td_text bytes, size_t flags, td_e
     json_t *value;
 
     TD_TRY(td_file_text(&text, bytes, error));
-    if (td_json_parse_python(&value, text, flags, &cause) == TD_OUT_OF_MEMORY) {
+    if (td_json_parse_python(&value, text, flags & ~TD_JSON_LIST_TOO, &cause) == TD_OUT_OF_MEMORY) {
         return td_fail_memory(error);
     }
     if (!value) {
@@ -219,7 +219,7 @@ static td_status parse_object(json_t **object, td_text bytes, size_t flags, td_e
                        cut ? "the file is cut short" : "invalid JSON", cause.line, cause.column,
                        cause.text);
     }
-    if (!json_is_object(value)) {
+    if (!json_is_object(value) && !(json_is_array(value) && flags & TD_JSON_LIST_TOO)) {
         json_decref(value);
         return td_fail(error, TD_INVALID_ARGUMENT, "it does not hold a JSON object");
     }

@@ -39,6 +39,9 @@ void td_file_free(td_text bytes);
 // The text in a file's bytes, without a UTF-8 byte-order mark. It refuses UTF-16 and empty files.
 td_status td_file_text(td_text *text, td_text bytes, td_error *error);
 
+// A flag beside Jansson's: the file may hold a list.
+#define TD_JSON_LIST_TOO ((size_t)1 << 31)
+
 // Reads a file that holds a JSON object, as td_json_parse_python does with `flags`. The caller owns
 // it.
 td_status td_file_read_json(json_t **object, const char *folder, const char *name, size_t flags,

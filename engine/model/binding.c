@@ -23,9 +23,12 @@ static const td_stored_tensor *find_tensor(const td_model *model, const char *na
     return tensor;
 }
 
-// The name under which the checkpoint has a head, or NULL.
+// The name under which the checkpoint has a head, or NULL. A model that pools has no use for one.
 static const char *stored_head(const td_model *model)
 {
+    if (model->shape.vector_width > 0) {
+        return NULL;
+    }
     for (size_t i = 0; i < TD_COUNT(model->naming.heads) && model->naming.heads[i]; i++) {
         if (find_tensor(model, model->naming.heads[i])) {
             return model->naming.heads[i];
@@ -70,6 +73,8 @@ static td_status bind(td_recipe *recipe, const td_model *model, td_error *error)
 {
     for (td_part *part = recipe->parts; part < recipe->parts + recipe->part_count; part++) {
         part->tensor = find_tensor(model, part->name);
+        part->tensor =
+            part->tensor ? part->tensor : find_tensor(model, td_older_name(part->name).text);
         if (!part->tensor) {
             return td_shards_fail_missing(td_checkpoint_shards(model->checkpoint),
                                           model->stored_prefix.text, part->name, error);

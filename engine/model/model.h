@@ -36,8 +36,7 @@ typedef struct {
     bool normalizes;
     int width; // of an embedding, unless the call says. It may be less than the vector's
 
-    int max_length; // in tokens; 0 leaves it to the tokenizer
-    bool lowercases;
+    int max_length;  // in tokens; 0 leaves it to the tokenizer
     json_t *prompts; // an object of texts by name, or NULL
     td_text default_prompt;
     bool skips_prompt; // its rows are not pooled
@@ -86,6 +85,11 @@ typedef struct {
 // Shortens a longer context, before the model is on any device. Long texts are then scored in other
 // windows, so the fingerprint changes too.
 void td_model_limit_context(td_model *model, int context);
+
+static inline bool td_model_has_cache(const td_model *model)
+{
+    return !model->unet && !model->shape.is_encoder;
+}
 
 // Refuses a U-Net.
 td_status td_require_language(const td_model *model, td_error *error);

@@ -50,7 +50,8 @@ static td_status read_headers(td_model *model, td_dtype dtype, td_error *error)
     }
     model->shape.dtype = dtype == TD_DTYPE_NONE ? TD_BF16 : dtype;
     TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
-    TD_TRY(td_build_network(model, td_checkpoint_config(model->checkpoint), error));
+    TD_TRY(td_build_network(model, td_checkpoint_config(model->checkpoint),
+                            td_checkpoint_module_files(model->checkpoint), error));
     return td_bind_weights(model, error);
 }
 

@@ -23,6 +23,18 @@ static bool is_normed(const td_step_op *op)
            (op->kind == TD_STEP_LINEAR && op->source == TD_FROM_RESIDUAL);
 }
 
+// The norm that such an op's input has been through. In an encoder, that ended an earlier op.
+static const td_step_norm *norm_before(const td_step_op *op)
+{
+    if (op->norm.kind != TD_NO_NORM) {
+        return &op->norm;
+    }
+    while (op->post_norm.kind == TD_NO_NORM) {
+        op--;
+    }
+    return &op->post_norm;
+}
+
 // Unlike fmax, it keeps a NaN.
 static double larger(double a, double b)
 {
@@ -56,14 +68,15 @@ static td_status ask_for_squares(td_square_sums *squares, const td_recipe *matri
 static td_status add_op(td_bounds *bounds, const td_model *model, const td_step_op *op,
                         td_weight norm[2], td_error *error)
 {
-    const td_recipe recipes[] = {model->weights[op->norm.gain], model->weights[op->norm.bias]};
+    const td_recipe recipes[] = {model->weights[norm_before(op)->gain],
+                                 model->weights[norm_before(op)->bias]};
     const td_recipe *matrix = &model->weights[op->matrix];
     const float *gain = norm[0].data;
     const float *bias = norm[1].data;
     const double longest = sqrt(matrix->columns);
 
     memset(norm[1].data, 0, matrix->columns * sizeof(float));
-    TD_TRY(td_make_weights(norm, recipes, op->norm.kind == TD_LAYER_NORM ? 2 : 1, TD_F32,
+    TD_TRY(td_make_weights(norm, recipes, norm_before(op)->kind == TD_LAYER_NORM ? 2 : 1, TD_F32,
                            (td_readers){.threads = 1}, error));
     for (int i = 0; i < matrix->columns; i++) {
         bounds->normed = larger(bounds->normed, longest * fabsf(gain[i]) + fabsf(bias[i]));
@@ -147,7 +160,7 @@ static double bound_output(const td_bounds *bounds, const td_model *model, const
     const td_recipe *matrix = &model->weights[op->matrix];
     const double sum = squares_of(bounds, model, &matrix->parts[part])->sums[output];
 
-    return sqrt((op->norm.kind == TD_LAYER_NORM ? 2 : 1) * sum * matrix->columns) +
+    return sqrt((norm_before(op)->kind == TD_LAYER_NORM ? 2 : 1) * sum * matrix->columns) +
            (op->has_bias ? model->weights[op->bias].parts[part].tensor->largest : 0);
 }
 

@@ -124,6 +124,16 @@ static td_status survey_pieces(td_model *model, td_error *error)
     return TD_OK;
 }
 
+// As in sentence-transformers, the modules' limit wins over the tokenizer's.
+static void limit_input(td_model *model)
+{
+    const size_t stated = model->embedder.max_length > 0 ? (size_t)model->embedder.max_length
+                          : model->tokenizer             ? td_tokenizer_max_length(model->tokenizer)
+                                                         : SIZE_MAX;
+
+    model->shape.context = (int)TD_MIN((size_t)model->shape.context, TD_MAX(stated, 1));
+}
+
 td_status td_load_vocabulary(td_model *model, td_error *error)
 {
     const json_t *config = td_checkpoint_config(model->checkpoint);
@@ -143,6 +153,9 @@ td_status td_load_vocabulary(td_model *model, td_error *error)
     TD_TRY(find_end_tokens(model, configs, error));
 
     model->shape.sampled_vocabulary = model->shape.vocabulary;
+    if (model->shape.vector_width > 0) {
+        limit_input(model);
+    }
     if (model->tokenizer) {
         TD_TRY(survey_pieces(model, error));
     }

@@ -83,12 +83,15 @@ void td_exchange_report(td_exchange *exchange, const td_report *reports, size_t 
     for (size_t i = 0; i < count; i++) {
         td_task *task = reports[i].task;
 
-        task->published = task->result;
-        append_once(&exchange->news, &task->news_link);
         if (reports[i].finished) {
-            task->finished = true;
             task->inbox = NULL;
             td_list_remove(&task->inbox_link);
+        }
+        task = task->whole ? td_task_end_part(task) : task;
+        if (task) {
+            task->published = task->result;
+            task->finished = reports[i].finished;
+            append_once(&exchange->news, &task->news_link);
         }
     }
     pthread_mutex_unlock(&exchange->lock);

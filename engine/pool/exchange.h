@@ -38,7 +38,8 @@ void td_exchange_remind(td_exchange *exchange, td_task *task);
 // is 0. With TD_FOREVER, NULL means that the inbox is closed.
 td_task *td_exchange_receive(td_exchange *exchange, td_inbox *inbox, int64_t deadline);
 
-// A task's progress, or its end. Once a task is finished its holder must not touch it.
+// A task's progress, or its end; a part has only an end. Once a task is finished its holder must
+// not touch it.
 typedef struct {
     td_task *task;
     bool finished;

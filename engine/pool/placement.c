@@ -1,6 +1,7 @@
 // Sizes a device's KV pool, and gives each model that comes a view of it.
 #include "engine/pool/placement.h"
 
+#include "engine/decode/packing.h"
 #include "proto/core/alloc.h"
 
 // Of one model. It keeps the books of a tiny model in a huge pool small, and its cells in 32 bits.
@@ -11,15 +12,32 @@
 #define MAX_STEP_WORK 2.5e12
 #define MIN_HALVED_ROWS 1024
 
-static int default_rows(const td_backend *backend, const td_model *model)
-{
-    const double parameters = (double)td_model_describe(model).parameters;
-    int rows = backend->default_rows;
+// The same for an encoder's layers, and about two milliseconds. A query waits for two such steps.
+#define MAX_ENCODER_STEP_WORK 4e11
 
-    while (rows * parameters > MAX_STEP_WORK && rows / 2 >= MIN_HALVED_ROWS) {
+static int halved(int rows, double parameters, double most_work)
+{
+    while (rows * parameters > most_work && rows / 2 >= MIN_HALVED_ROWS) {
         rows /= 2;
     }
     return rows;
+}
+
+static int step_rows(const td_worker *worker, const td_model *model)
+{
+    const td_backend *backend = worker->device->backend;
+    const td_model_shape *shape = &model->shape;
+
+    if (worker->fixed_rows) {
+        return worker->capacity.rows;
+    }
+    if (shape->is_encoder) {
+        return halved(TD_MAX(backend->default_encoder_rows, backend->default_rows),
+                      2.0 * shape->layers * shape->width * (2 * shape->width + shape->hidden_width),
+                      MAX_ENCODER_STEP_WORK);
+    }
+    return halved(backend->default_rows, (double)td_model_describe(model).parameters,
+                  MAX_STEP_WORK);
 }
 
 // ---- The KV pool ----
@@ -60,7 +78,7 @@ td_status td_open_kv_pool(td_worker *worker, td_kv_demand demand, td_error *erro
 
 void td_close_unused_kv_pool(td_worker *worker)
 {
-    if (worker->language_models == 0 && worker->kv_memory > 0) {
+    if (worker->cache_users == 0 && worker->kv_memory > 0) {
         worker->device->backend->free_kv(worker->device, worker->kv_memory);
         worker->kv_memory = 0;
     }
@@ -104,22 +122,26 @@ static td_status load_language_model(td_instance *instance, td_worker *worker,
                                      td_error *error)
 {
     const td_backend *backend = worker->device->backend;
+    const bool is_encoder = model->shape.is_encoder;
+    const int rows = step_rows(worker, model);
     const td_capacity capacity = {
         .slots = worker->capacity.slots,
-        .pages = pages_for_model(worker, model),
-        .rows = worker->fixed_rows ? worker->capacity.rows : default_rows(backend, model),
+        .pages = is_encoder ? 0 : pages_for_model(worker, model),
+        .rows = is_encoder ? TD_MAX(rows, model->shape.context) : rows,
     };
 
     TD_TRY(backend->load(&instance->runner, worker->device, model, capacity, cancelled, error));
     instance->resident.view = backend->view(instance->runner);
-    worker->language_models++;
+    worker->cache_users += capacity.pages > 0;
 
     pthread_mutex_lock(&worker->kv_pool_lock);
     const td_status status =
         td_model_queue_open(&instance->queue, &worker->scheduler.admission, capacity,
                             model->shape.context, td_model_page_bytes(model), error);
     pthread_mutex_unlock(&worker->kv_pool_lock);
-    return status;
+    return status == TD_OK && is_encoder
+               ? td_packing_open(&instance->queue, rows, model->embedder.padding_token, error)
+               : status;
 }
 
 td_status td_instance_load(td_instance **loaded, td_worker *worker, const td_model *model,
@@ -144,7 +166,7 @@ void td_instance_unload(td_instance *instance, td_worker *worker)
         td_model_queue_close(&instance->queue);
         pthread_mutex_unlock(&worker->kv_pool_lock);
         worker->device->backend->unload(instance->runner);
-        worker->language_models--;
+        worker->cache_users -= instance->queue.capacity.pages > 0;
     }
     if (instance->unet) {
         worker->device->backend->unload_unet(instance->unet, worker->device);

@@ -1,7 +1,7 @@
 // Puts models on a worker's device, and takes them off, while it serves. One thread at a time may
 // call these.
 //
-// The device has a KV pool while it has any language model.
+// The device has a KV pool while it has any model that needs a cache.
 #ifndef TD_POOL_PLACEMENT_H
 #define TD_POOL_PLACEMENT_H
 

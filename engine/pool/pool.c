@@ -1,67 +1,12 @@
-// Starts the engine's threads, and routes each task to them.
+// Starts the engine's threads, and puts models on their devices.
 #include "engine/pool/pool.h"
 
 #include "engine/backend/cpu/host.h"
 #include "engine/pool/placement.h"
 #include "proto/core/alloc.h"
 
-// An input of this size is tokenized in less time than it takes to wake another thread.
-#define QUICK_INPUT 2048
-
 // Decoding is bound by memory, which fewer threads than this saturate.
 #define MAX_DEFAULT_THREADS 32
-
-// ---- Tasks ----
-
-static void route(td_pool *pool, td_task *task)
-{
-    size_t best = 0;
-
-    for (size_t i = 1; i < pool->worker_count; i++) {
-        best = pool->workers[i].load < pool->workers[best].load ? i : best;
-    }
-    task->instance = task->served->instances[best];
-    pool->workers[best].load++;
-    td_exchange_send(&pool->exchange, &pool->workers[best].inbox, task);
-}
-
-// On success the task is no longer the caller's.
-static td_status prepare_and_route(td_pool *pool, td_task *task, td_error *error)
-{
-    TD_TRY(task->kind->prepare(task, error));
-    if (task->longest_sequence > 0) {
-        route(pool, task);
-    } else {
-        td_exchange_finish(&pool->exchange, task);
-    }
-    return TD_OK;
-}
-
-static void work_on_text(void *context, td_task *task)
-{
-    td_pool *pool = context;
-
-    if (task->cancelled || prepare_and_route(pool, task, &task->error) != TD_OK) {
-        td_exchange_finish(&pool->exchange, task);
-    }
-}
-
-td_status td_pool_submit(td_pool *pool, td_task *task, td_error *error)
-{
-    if (task->kind->input_size(task->job) <= QUICK_INPUT) {
-        return prepare_and_route(pool, task, error);
-    }
-    return td_text_threads_send(&pool->text, task, error);
-}
-
-void td_pool_cancel(td_pool *pool, td_task *task)
-{
-    if (td_text_threads_withdraw(&pool->text, task)) {
-        td_exchange_finish(&pool->exchange, task);
-    } else {
-        td_exchange_remind(&pool->exchange, task);
-    }
-}
 
 // ---- Models ----
 
@@ -120,8 +65,9 @@ static td_status open_kv_pool(const td_pool *pool, td_worker *worker, td_served 
     for (size_t i = 0; i < count; i++) {
         const td_model *model = &models[i]->model;
 
-        demand.usable +=
-            model->unet ? 0 : td_usable_kv_bytes(worker, model, wanted_context(pool, models[i]));
+        demand.usable += !td_model_has_cache(model)
+                             ? 0
+                             : td_usable_kv_bytes(worker, model, wanted_context(pool, models[i]));
     }
     if (demand.usable == 0) {
         return TD_OK;
@@ -151,7 +97,7 @@ static td_status fit_context(const td_pool *pool, td_served *served, td_error *e
     td_model *model = &served->model;
     int context = wanted_context(pool, served);
 
-    for (size_t i = 0; !model->unet && i < pool->worker_count; i++) {
+    for (size_t i = 0; td_model_has_cache(model) && i < pool->worker_count; i++) {
         int held;
 
         if (td_kv_pool_context(&held, &pool->workers[i], model, error) != TD_OK) {
@@ -212,7 +158,7 @@ void td_pool_init(td_pool *pool, const td_engine_config *config)
     pool->model_settings = config->model_settings;
     pool->model_settings_count = config->model_settings_count;
     pool->expects_more_models = config->load_folder_count > 0 && config->max_models > 1;
-    td_text_threads_init(&pool->text, work_on_text, pool);
+    td_router_init(&pool->router, &pool->exchange);
 }
 
 td_status td_pool_start(td_pool *pool, const td_device_list *devices,
@@ -240,12 +186,12 @@ td_status td_pool_start(td_pool *pool, const td_device_list *devices,
         TD_TRY(td_worker_start(&pool->workers[pool->worker_count++], device, &pool->exchange,
                                config, error));
     }
-    return td_text_threads_start(&pool->text, error);
+    return td_router_start(&pool->router, pool->workers, pool->worker_count, error);
 }
 
 void td_pool_destroy(td_pool *pool)
 {
-    td_text_threads_destroy(&pool->text);
+    td_router_destroy(&pool->router);
     for (size_t i = 0; i < pool->worker_count; i++) {
         td_worker_stop(&pool->workers[i]);
     }

@@ -3,14 +3,14 @@
 #define TD_POOL_POOL_H
 
 #include "engine/pool/model_snapshot.h"
-#include "engine/pool/text_threads.h"
+#include "engine/pool/router.h"
 
 typedef struct {
     td_exchange exchange;
     td_worker *workers;
     size_t worker_count;
     int threads; // of a team on a device
-    td_text_threads text;
+    td_router router;
 
     // As in the config.
     uint64_t kv_memory;
@@ -37,12 +37,5 @@ td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, td_erro
 td_status td_pool_load(td_pool *pool, td_served *const *models, size_t count,
                        const atomic_bool *cancelled, td_error *error);
 void td_pool_unload(td_pool *pool, td_served *served);
-
-// A task that is quick to prepare is prepared here, and may be refused. A text thread prepares any
-// other. If it needs a device, it then goes to the least loaded one.
-td_status td_pool_submit(td_pool *pool, td_task *task, td_error *error);
-
-// Makes the task end soon, wherever it is.
-void td_pool_cancel(td_pool *pool, td_task *task);
 
 #endif

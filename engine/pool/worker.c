@@ -181,11 +181,12 @@ static td_status launch(td_worker *worker, td_step_in_flight *step)
     uint64_t prompt_tokens = 0;
 
     for (const td_run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
-        if (run->position == run->sequence->cached) {
+        if (!batch->step.packed && run->position == run->sequence->cached) {
             TD_TRY(fill_slot(worker, run->sequence));
         }
         prompt_tokens += run->position < run->sequence->known ? run->count : 0;
     }
+    prompt_tokens = batch->step.packed ? (uint64_t)batch->step.size.rows : prompt_tokens;
     step->launched_at = td_running_microseconds();
     step->has_prefill = prompt_tokens > 0;
     worker->timeout.prefills += step->has_prefill;
@@ -221,12 +222,12 @@ static bool is_finite(const td_step_results *results, size_t output, size_t top_
            (top_count == 0 || isfinite(results->top[output * TD_TOP_STRIDE + top_count - 1].value));
 }
 
-// Returns false if the task wants no more outputs.
+// Returns false if the task wants no more outputs. One that takes vectors checks them itself.
 static bool accept_output(td_task *task, const td_step_results *results, size_t output)
 {
     const td_model *model = task->model;
 
-    if (is_finite(results, output, task->result.top_count)) {
+    if (model->shape.vector_width > 0 || is_finite(results, output, task->result.top_count)) {
         return task->kind->accept(task, results, output);
     }
     td_fail_overflow(&task->error, model->shape.dtype);
@@ -265,7 +266,8 @@ static td_status finish_step(td_worker *worker)
         if (is_void) {
             td_sequence_repeat(run->sequence, run->position);
         }
-        if (wanted && run->position + run->count >= run->sequence->known) {
+        if (wanted && run->position + run->count >= run->sequence->known &&
+            task->model->shape.vector_width == 0) {
             time_token(&worker->gauges, task, now);
             generated++;
         }

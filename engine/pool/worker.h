@@ -58,7 +58,7 @@ typedef struct {
     // Of the models that are loaded.
     _Atomic uint64_t kv_memory;
     _Atomic uint64_t weight_memory;
-    size_t language_models;
+    size_t cache_users;
 
     // The scheduler is the thread's own, but for its pool: a load or an unload changes that too.
     td_scheduler scheduler;

@@ -140,6 +140,10 @@ static td_status check(td_session *session, const td_job *job, td_error *error)
 
     TD_TRY(td_find_resident(&resident, session->device, job->model, error));
     TD_TRY(td_require_language(resident->model, error));
+    if (resident->model->shape.vector_width > 0) {
+        return td_fail(error, TD_UNSUPPORTED, "%s gives no hidden states or logits; it can %s",
+                       resident->model->name, td_list_tasks(resident->model).text);
+    }
     session->work.call = (td_op_call){.model = &resident->view};
     TD_TRY(check_layers(&job->forward, resident->model, error));
     TD_TRY(read_prompt(&tokens, &session->work, resident->model, &job->forward, error));

@@ -37,6 +37,10 @@ static td_status prepare_put(td_session *session, const td_job *job, td_error *e
     td_work *work = &session->work;
     const td_put *put = &job->put;
 
+    if (put->failure) {
+        *error = *put->failure;
+        return error->status;
+    }
     TD_TRY(td_check_name(put->name, error));
     TD_TRY(td_work_reserve(work, 1, error));
     if (put->dtype == TD_DTYPE_NONE) {

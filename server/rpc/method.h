@@ -34,6 +34,12 @@ typedef struct {
     int descriptor; // passed with the message, or -1
 } td_request;
 
+// The most bytes of tensors in one reply.
+static inline uint64_t td_max_result_bytes(const td_request *request)
+{
+    return TD_MIN(request->server->options->limits.max_message_size, UINT32_MAX);
+}
+
 // A method is answered at once, or else runs a job in the engine.
 typedef struct {
     const char *name;

@@ -6,6 +6,7 @@
 #include "server/rpc/op_list.h"
 #include "server/rpc/results.h"
 #include "server/rpc/tensor_methods.h"
+#include "server/rpc/vector_methods.h"
 
 #define MAX_TOKENS_HELP "the most tokens to generate"
 #define TOP_K_HELP "keep this many of the likeliest tokens; 0 keeps all"
@@ -223,15 +224,28 @@ static const td_method methods[] = {
      .fill_job = check_score},
 };
 
+static const td_method_table own_methods = {methods, TD_COUNT(methods)};
+static const td_method_table *const tables[] = {&own_methods, &td_vector_methods,
+                                                &td_tensor_methods};
+
 static size_t method_count(void)
 {
-    return TD_COUNT(methods) + td_tensor_methods.count;
+    size_t count = 0;
+
+    for (size_t i = 0; i < TD_COUNT(tables); i++) {
+        count += tables[i]->count;
+    }
+    return count;
 }
 
 static const td_method *method_at(size_t index)
 {
-    return index < TD_COUNT(methods) ? &methods[index]
-                                     : &td_tensor_methods.rows[index - TD_COUNT(methods)];
+    const td_method_table *const *table = tables;
+
+    for (; index >= (*table)->count; table++) {
+        index -= (*table)->count;
+    }
+    return &(*table)->rows[index];
 }
 
 static td_status answer_describe(td_buffer *out, const td_request *request, td_error *error)

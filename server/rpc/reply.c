@@ -122,9 +122,10 @@ static td_status send_result(td_call *call, td_error *error)
     td_connection *connection = connection_of(call);
     const td_job *job = &call->spec.job;
     const size_t size = td_result_min_size(job, call->spec.spans);
+    const bool is_copied = td_is_tensor_job(job) || job->kind == TD_JOB_EMBED;
 
     TD_TRY(check_size(call, size, error));
-    if (size - td_result_block_bytes(job) >= (td_is_tensor_job(job) ? LARGE_COPY : LARGE_RESULT)) {
+    if (size - td_result_block_bytes(job) >= (is_copied ? LARGE_COPY : LARGE_RESULT)) {
         return start_packing(call, error);
     }
     pack_response(td_connection_output(connection), call,

@@ -115,7 +115,7 @@ static td_status fill_job(td_request *request, td_error *error)
     td_job *job = &request->spec.job;
 
     request->spec.spans = given->into.spans;
-    job->max_result_bytes = TD_MIN(request->server->options->limits.max_message_size, UINT32_MAX);
+    job->max_result_bytes = td_max_result_bytes(request);
     switch (job->kind) {
     case TD_JOB_PUT:
         return fill_put(&job->put, given, error);

@@ -198,7 +198,7 @@ def _encode(tensor: NDArray[Any], dtype: str) -> tuple[str, NDArray[Any]]:
     return dtype, np.asarray(tensor, {"F64": "<f8", "F32": "<f4", "F16": "<f2"}[dtype])
 
 
-def _write_safetensors(path: Path, tensors: Tensors, dtype: str, misalign: int) -> None:
+def write_safetensors(path: Path, tensors: Tensors, dtype: str, misalign: int = 0) -> None:
     # The safetensors package can neither take bf16 from numpy nor leave data unaligned.
     encoded = {name: _encode(tensor, dtype) for name, tensor in tensors.items()}
     entries: dict[str, Any] = {"__metadata__": {"format": "pt"}}
@@ -217,12 +217,12 @@ def _write_safetensors(path: Path, tensors: Tensors, dtype: str, misalign: int) 
 
 def _write_shards(folder: Path, tensors: Tensors, dtype: str, shards: int, misalign: int) -> None:
     if shards == 1:
-        _write_safetensors(folder / "model.safetensors", tensors, dtype, misalign)
+        write_safetensors(folder / "model.safetensors", tensors, dtype, misalign)
         return
     weight_map: dict[str, str] = {}
     for shard in range(shards):
         file = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
         part = dict(list(tensors.items())[shard::shards])
-        _write_safetensors(folder / file, part, dtype, misalign)
+        write_safetensors(folder / file, part, dtype, misalign)
         weight_map |= dict.fromkeys(part, file)
     write_json(folder / "model.safetensors.index.json", {"metadata": {}, "weight_map": weight_map})

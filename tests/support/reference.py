@@ -41,7 +41,9 @@ def log_softmax(x: Array) -> Array:
     return shifted - normalizer
 
 
-def _read_weights(folder: Path) -> dict[str, NDArray[Any]]:
+def read_weights(
+    folder: Path, prefix: str = r"(transformer|model|gpt_neox)\."
+) -> dict[str, NDArray[Any]]:
     """The floating-point tensors, named without a prefix, in types that hold them exactly."""
     types = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
     weights = {}
@@ -52,9 +54,7 @@ def _read_weights(folder: Path) -> dict[str, NDArray[Any]]:
                 values = np.frombuffer(tensor["data"], types[tensor["dtype"]])
                 if tensor["dtype"] == "BF16":
                     values = (values.astype(np.uint32) << 16).view(np.float32)
-                weights[re.sub(r"^(transformer|model|gpt_neox)\.", "", name)] = values.reshape(
-                    tensor["shape"]
-                )
+                weights[re.sub(f"^{prefix}", "", name)] = values.reshape(tensor["shape"])
     return weights
 
 
@@ -73,7 +73,7 @@ class Reference:
 
     def __init__(self, folder: Path | str) -> None:
         self.config = json.loads((Path(folder) / "config.json").read_text("utf-8-sig"))
-        self.weights = _read_weights(Path(folder))
+        self.weights = read_weights(Path(folder))
 
     def logprobs(self, ids: Sequence[int]) -> Array:
         """[len(ids), vocabulary], padding rows included."""

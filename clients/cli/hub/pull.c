@@ -67,16 +67,54 @@ static td_status refuse(const td_pull *job, td_error *error)
                    cause.message);
 }
 
+static td_status fetch_json(void *job, json_t **value, const char *name, td_error *error)
+{
+    bool exists;
+
+    *value = NULL;
+    TD_TRY(td_pull_fetch(&exists, job, name, error));
+    return exists ? td_pull_read_json(value, job, name, error) : TD_OK;
+}
+
+// The caller owns `files`, even after a failure.
+static td_status fetch_module_files(json_t **files, const td_pull *job, td_error *error)
+{
+    return td_read_module_files(files, (td_json_reader){fetch_json, (void *)job}, error);
+}
+
+static td_status fetch_module_weights(const td_pull *job, td_error *error)
+{
+    json_t *files;
+    td_module module;
+    td_status status = fetch_module_files(&files, job, error);
+
+    for (size_t i = 0; status == TD_OK && td_module_at(&module, files, i); i++) {
+        char name[NAME_MAX];
+
+        snprintf(name, sizeof name, "%s/" TD_HUB_WEIGHTS, module.folder);
+        status = td_module_has_weights(&module) ? td_pull_fetch_required(job, name, error) : TD_OK;
+    }
+    json_decref(files);
+    return status;
+}
+
 // The keys of `tensors` are their names. It is NULL while they are not known.
 static td_status check(const td_pull *job, json_t *tensors, td_error *error)
 {
     json_t *config = NULL;
+    json_t *modules;
 
     if (!is_checked(job)) {
         return TD_OK;
     }
+    if (fetch_module_files(&modules, job, error) != TD_OK) {
+        json_decref(modules);
+        return error->status;
+    }
+
     const bool is_served = td_pull_read_json(&config, job, TD_HUB_CONFIG, error) == TD_OK &&
-                           td_check_support(config, tensors, error) == TD_OK;
+                           td_check_support(config, modules, tensors, error) == TD_OK;
+    json_decref(modules);
     json_decref(config);
     return is_served ? TD_OK : refuse(job, error);
 }
@@ -158,6 +196,7 @@ static td_status fetch_model(const td_pull *job, td_error *error)
     }
 
     TD_TRY(check_single_file(job, error));
+    TD_TRY(fetch_module_weights(job, error));
     TD_TRY(td_pull_fetch(&exists, job, TD_HUB_WEIGHTS, error));
     if (exists) {
         return TD_OK;

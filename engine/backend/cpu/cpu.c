@@ -181,6 +181,7 @@ const td_backend td_cpu_backend = {
     .paces_steps = true,
     .default_slots = 64,
     .default_rows = 256,
+    .default_encoder_rows = 512,
     .default_kv_share = 0.25,
     .lane = &td_cpu_lane_backend,
     .open = open_device,

@@ -23,6 +23,11 @@ void td_build_fail(td_builder *builder, td_status status, const char *format, ..
     builder->status = td_fail(builder->error, status, "%s", message);
 }
 
+static const char *file_of(const td_builder *builder)
+{
+    return builder->file ? builder->file : "config.json";
+}
+
 const json_t *td_config_value(td_builder *builder, const char *key)
 {
     const json_t *value = json_object_get(builder->config, key);
@@ -39,7 +44,7 @@ const json_t *td_config_check(td_builder *builder, const char *key, const json_t
         return value;
     }
     const size_t size = json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY);
-    td_build_fail(builder, TD_INVALID_ARGUMENT, "config.json: %s is %s, expected %s", key,
+    td_build_fail(builder, TD_INVALID_ARGUMENT, "%s: %s is %s, expected %s", file_of(builder), key,
                   size < sizeof text ? text : "a long value", expected);
     return NULL;
 }
@@ -124,7 +129,7 @@ td_activation td_config_activation(td_builder *builder, const char *key, const c
 void td_config_refuse(td_builder *builder, const char *key, bool is_set)
 {
     if (is_set) {
-        td_build_fail(builder, TD_UNSUPPORTED, "config.json: %s is not supported", key);
+        td_build_fail(builder, TD_UNSUPPORTED, "%s: %s is not supported", file_of(builder), key);
     }
 }
 

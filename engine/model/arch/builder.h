@@ -14,6 +14,8 @@
 typedef struct {
     td_model *model;
     const json_t *config;
+    const char *file;           // that `config` is from; NULL is config.json
+    const json_t *module_files; // as td_read_module_files gives them
     td_status status;
     td_error *error;
 } td_builder;

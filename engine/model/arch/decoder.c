@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "engine/model/arch/pooling.h"
 #include "engine/model/arch/rotary.h"
 
 // ---- The families ----
@@ -510,6 +511,10 @@ void td_build_decoder(td_builder *builder, const td_decoder_family *family)
     td_step_op head = {.kind = TD_STEP_HEAD, .source = TD_FROM_RESIDUAL, .sink = TD_TO_LOGITS};
     net.scope[0] = '\0';
     head.norm = add_norm(&net, net.style->final_norm, shape->width);
-    head.matrix = td_add_head(builder, embed.matrix);
-    td_add_op(builder, head);
+    if (td_is_published_to_pool(builder)) {
+        td_add_decoder_pooling(builder, head.norm);
+    } else {
+        head.matrix = td_add_head(builder, embed.matrix);
+        td_add_op(builder, head);
+    }
 }

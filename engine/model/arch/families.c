@@ -2,27 +2,35 @@
 #include "engine/model/arch/families.h"
 
 #include "engine/model/arch/decoder.h"
+#include "engine/model/arch/encoder.h"
 #include "engine/model/arch/gpt2.h"
 #include "proto/core/alloc.h"
 
-td_status td_build_network(td_model *model, const json_t *config, td_error *error)
+td_status td_build_network(td_model *model, const json_t *config, const json_t *module_files,
+                           td_error *error)
 {
-    td_builder builder = {.model = model, .config = config, .error = error};
+    td_builder builder = {
+        .model = model, .config = config, .module_files = module_files, .error = error};
 
     // Checkpoints from before the key existed are all GPT-2.
     const char *model_type = td_config_string(&builder, "model_type", "gpt2");
     const td_decoder_family *decoder = td_find_decoder_family(model_type);
+    const td_encoder_family *encoder = td_find_encoder_family(model_type);
 
     td_config_refuse(&builder, "quantization_config",
                      td_config_value(&builder, "quantization_config"));
     if (decoder) {
         td_build_decoder(&builder, decoder);
+    } else if (encoder) {
+        td_build_encoder(&builder, encoder);
     } else if (strcmp(model_type, "gpt2") == 0) {
         td_build_gpt2(&builder);
     } else {
-        td_build_fail(&builder, TD_UNSUPPORTED,
-                      "config.json: model_type '%.200s' is not supported; %s and gpt2 are",
-                      model_type, td_decoder_model_types().text);
+        td_build_fail(
+            &builder, TD_UNSUPPORTED,
+            "config.json: model_type '%.200s' is not supported; %s, " TD_ENCODER_MODEL_TYPES
+            " and gpt2 are",
+            model_type, td_decoder_model_types().text);
     }
     return builder.status;
 }
@@ -37,6 +45,7 @@ void td_free_network(td_model *model)
     }
     td_free(model->weights);
     td_free(model->ops);
+    json_decref(model->embedder.prompts);
 }
 
 // ---- Stored names ----
@@ -55,8 +64,9 @@ static bool starts_with(const char *name, const char *start)
 // Older checkpoints store these. transformers computes them from the config instead, as we do.
 static bool is_buffer(const char *name)
 {
-    static const char *const endings[] = {".rotary_emb.inv_freq", ".rotary_emb.original_inv_freq",
-                                          ".attention.bias", ".attention.masked_bias"};
+    static const char *const endings[] = {
+        ".rotary_emb.inv_freq",   ".rotary_emb.original_inv_freq", ".attention.bias",
+        ".attention.masked_bias", "embeddings.position_ids",       "embeddings.token_type_ids"};
 
     for (size_t i = 0; i < TD_COUNT(endings); i++) {
         if (strcmp(name + strlen(name) - TD_MIN(strlen(name), strlen(endings[i])), endings[i]) ==
@@ -95,7 +105,10 @@ static td_status list_used(json_t *used, const td_model *model, td_error *error)
 
     for (size_t i = 0; i < model->weight_count; i++) {
         for (int j = 0; j < model->weights[i].part_count; j++) {
-            complete &= json_object_set(used, model->weights[i].parts[j].name, json_true()) == 0;
+            const char *name = model->weights[i].parts[j].name;
+
+            complete &= json_object_set(used, name, json_true()) == 0;
+            complete &= json_object_set(used, td_older_name(name).text, json_true()) == 0;
         }
     }
     for (size_t i = 0; i < TD_COUNT(model->naming.heads) && model->naming.heads[i]; i++) {

@@ -5,7 +5,8 @@
 #include "engine/model/model.h"
 
 // Gives a model its architecture, naming, shape, weights and ops. Free them even if this fails.
-td_status td_build_network(td_model *model, const json_t *config, td_error *error);
+td_status td_build_network(td_model *model, const json_t *config, const json_t *module_files,
+                           td_error *error);
 void td_free_network(td_model *model);
 
 // The keys of `names` are the plain names of the checkpoint's tensors.

@@ -28,11 +28,12 @@ static td_status check_tensors(td_model *model, json_t *tensors, json_t *plain_n
     return td_refuse_unused_tensors(model, plain_names, error);
 }
 
-td_status td_check_support(const json_t *config, json_t *tensors, td_error *error)
+td_status td_check_support(const json_t *config, const json_t *module_files, json_t *tensors,
+                           td_error *error)
 {
     td_model model = {0};
     json_t *plain_names = json_object();
-    td_status status = td_build_network(&model, config, error);
+    td_status status = td_build_network(&model, config, module_files, error);
 
     if (status == TD_OK) {
         status = check_tensors(&model, tensors, plain_names, error);

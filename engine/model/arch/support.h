@@ -3,11 +3,10 @@
 #ifndef TD_MODEL_SUPPORT_H
 #define TD_MODEL_SUPPORT_H
 
-#include <jansson.h>
+#include "engine/model/checkpoint/module_files.h"
 
-#include "proto/core/status.h"
-
-// The keys of `tensors` are the stored names. It may be NULL.
-td_status td_check_support(const json_t *config, json_t *tensors, td_error *error);
+// The keys of `tensors` are the stored names. It may be NULL, as may `module_files`.
+td_status td_check_support(const json_t *config, const json_t *module_files, json_t *tensors,
+                           td_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 // Opens a checkpoint folder, or says what the folder is instead and how to convert it.
 #include "engine/model/checkpoint/checkpoint.h"
 
+#include "engine/model/checkpoint/module_files.h"
 #include "engine/model/checkpoint/setting_files.h"
 #include "engine/model/checkpoint/source.h"
 #include "proto/core/hub.h"
@@ -106,6 +107,19 @@ static td_status open_weights(td_checkpoint *checkpoint, td_error *error)
                    folder);
 }
 
+static td_status open_module_weights(td_checkpoint *checkpoint, td_error *error)
+{
+    td_module module;
+
+    for (size_t i = 0; td_module_at(&module, checkpoint->settings.modules, i); i++) {
+        if (td_module_has_weights(&module)) {
+            TD_TRY(td_shards_add_module(&checkpoint->shards, checkpoint->folder, module.folder,
+                                        error));
+        }
+    }
+    return TD_OK;
+}
+
 static td_status open_files(td_checkpoint *checkpoint, td_error *error)
 {
     TD_TRY(refuse_adapter(checkpoint->folder, error));
@@ -114,6 +128,7 @@ static td_status open_files(td_checkpoint *checkpoint, td_error *error)
     TD_TRY(td_file_read_optional_json(&checkpoint->generation_config, checkpoint->folder,
                                       "generation_config.json", 0, error));
     TD_TRY(open_weights(checkpoint, error));
+    TD_TRY(open_module_weights(checkpoint, error));
     return refuse_adapter_tensors(&checkpoint->shards, error);
 }
 
@@ -174,4 +189,9 @@ const json_t *td_checkpoint_config(const td_checkpoint *checkpoint)
 const json_t *td_checkpoint_generation_config(const td_checkpoint *checkpoint)
 {
     return checkpoint->generation_config;
+}
+
+const json_t *td_checkpoint_module_files(const td_checkpoint *checkpoint)
+{
+    return checkpoint->settings.modules;
 }

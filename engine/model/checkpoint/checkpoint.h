@@ -21,6 +21,9 @@ const json_t *td_checkpoint_config(const td_checkpoint *checkpoint);
 // The object in generation_config.json, or NULL if there is no such file.
 const json_t *td_checkpoint_generation_config(const td_checkpoint *checkpoint);
 
+// As td_read_module_files gives them.
+const json_t *td_checkpoint_module_files(const td_checkpoint *checkpoint);
+
 // Call it once the tensors are scanned and the tokenizer is loaded. It fails if a config or a
 // tokenizer's file has changed since the checkpoint was opened.
 td_status td_checkpoint_fingerprint(td_fingerprint *fingerprint, const td_checkpoint *checkpoint,

@@ -74,3 +74,17 @@ td_status td_find_name_prefix(td_name_prefix *prefix, json_t *names, const char 
     }
     return TD_OK;
 }
+
+td_name_prefix td_older_name(const char *name)
+{
+    static const char norm[] = "LayerNorm.";
+    const char *found = strstr(name, norm);
+    const size_t kept = found ? (size_t)(found - name) + strlen(norm) : strlen(name);
+    td_name_prefix older;
+
+    snprintf(older.text, sizeof older.text, "%.*s%s", (int)kept, name,
+             !found                               ? ""
+             : strcmp(name + kept, "weight") == 0 ? "gamma"
+                                                  : "beta");
+    return older;
+}

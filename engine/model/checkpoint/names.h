@@ -19,4 +19,7 @@ typedef struct {
 td_status td_find_name_prefix(td_name_prefix *prefix, json_t *names, const char *usual,
                               const char *name, td_error *error);
 
+// The name as TensorFlow's checkpoints of BERT had it, where a LayerNorm has a gamma and a beta.
+td_name_prefix td_older_name(const char *name);
+
 #endif

@@ -1,6 +1,7 @@
 // Lists and digests a checkpoint's configs and tokenizer files.
 #include "engine/model/checkpoint/setting_files.h"
 
+#include "engine/model/checkpoint/module_files.h"
 #include "proto/core/hub.h"
 
 // A file that another replaces does not count: one download has it and the next does not.
@@ -51,6 +52,20 @@ static td_status list_files(json_t *names, const char *folder, td_error *error)
     return complete ? TD_OK : td_fail_memory(error);
 }
 
+static td_status read_json(void *folder, json_t **value, const char *name, td_error *error)
+{
+    return td_file_read_optional_json(value, folder, name, TD_JSON_LIST_TOO, error);
+}
+
+static td_status list_modules(td_setting_files *files, const char *folder, td_error *error)
+{
+    TD_TRY(
+        td_read_module_files(&files->modules, (td_json_reader){read_json, (void *)folder}, error));
+    return files->modules && json_object_update(files->names, files->modules) != 0
+               ? td_fail_memory(error)
+               : TD_OK;
+}
+
 td_status td_setting_files_digest(td_setting_files *files, const char *folder, td_error *error)
 {
     const char *name;
@@ -58,6 +73,7 @@ td_status td_setting_files_digest(td_setting_files *files, const char *folder, t
 
     files->names = json_object();
     TD_TRY(list_files(files->names, folder, error));
+    TD_TRY(list_modules(files, folder, error));
 
     td_fingerprint_part *next = files->parts =
         TD_NEW(td_fingerprint_part, json_object_size(files->names));
@@ -77,6 +93,7 @@ td_status td_setting_files_digest(td_setting_files *files, const char *folder, t
 void td_setting_files_free(td_setting_files *files)
 {
     json_decref(files->names);
+    json_decref(files->modules);
     td_free(files->parts);
 }
 

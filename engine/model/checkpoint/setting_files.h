@@ -1,5 +1,5 @@
-// The files of a checkpoint that its fingerprint covers besides the weights: the configs and the
-// tokenizer's.
+// The files of a checkpoint that its fingerprint covers besides the weights: the configs, the
+// tokenizer's and those of sentence-transformers' modules.
 #ifndef TD_MODEL_SETTING_FILES_H
 #define TD_MODEL_SETTING_FILES_H
 
@@ -9,6 +9,7 @@
 typedef struct {
     json_t *names;              // an object, whose keys are those that exist, in order
     td_fingerprint_part *parts; // one for each
+    json_t *modules;            // as td_read_module_files gives them
 } td_setting_files;
 
 // Free them even if this fails.

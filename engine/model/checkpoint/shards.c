@@ -1,6 +1,7 @@
 // Reads the headers of safetensors files, and decides which file supplies each tensor.
 #include "engine/model/checkpoint/shards.h"
 
+#include <limits.h>
 #include <stdio.h>
 
 // ---- Files ----
@@ -104,7 +105,9 @@ static td_status name_tensors(td_shards *shards, td_error *error)
 {
     shards->by_name = json_object();
     for (size_t i = 0; i < shards->tensor_count; i++) {
-        char *plain = td_format("%s", shards->tensors[i].header->name);
+        const td_stored_tensor *tensor = &shards->tensors[i];
+        char *plain = tensor->module ? td_format("%s/%s", tensor->module, tensor->header->name)
+                                     : td_format("%s", tensor->header->name);
 
         if (!plain) {
             return td_fail_memory(error);
@@ -145,7 +148,8 @@ static td_status take_tensors(td_shards *shards, const td_shard *shard, td_error
 
         if (!indexed || indexed == shard) {
             shards->tensors[shards->tensor_count++] = (td_stored_tensor){
-                header, &shard->file, .position = shard->data_position + header->offset};
+                header, &shard->file, .position = shard->data_position + header->offset,
+                .module = shard->module};
         } else if (!td_safetensors_find(&indexed->contents, header->name)) {
             return fail_misplaced(indexed, header->name, error);
         }
@@ -171,7 +175,7 @@ static td_status collect_tensors(td_shards *shards, td_error *error)
     for (size_t i = 1; i < shards->tensor_count; i++) {
         const td_stored_tensor *pair = &shards->tensors[i - 1];
 
-        if (strcmp(pair[0].header->name, pair[1].header->name) == 0) {
+        if (!pair[1].module && strcmp(pair[0].header->name, pair[1].header->name) == 0) {
             return td_fail(error, TD_INVALID_ARGUMENT,
                            "tensor '%.200s' is in both %s and %s, and " TD_INDEX_FILE
                            " does not say which to use",
@@ -217,6 +221,23 @@ td_status td_shards_open_file(td_shards *shards, const char *folder, const char 
                               td_error *error)
 {
     TD_TRY(add_shard(shards, folder, name, error));
+    return collect_tensors(shards, error);
+}
+
+td_status td_shards_add_module(td_shards *shards, const char *folder, const char *module,
+                               td_error *error)
+{
+    char name[NAME_MAX + sizeof "/" TD_WEIGHTS_FILE];
+
+    snprintf(name, sizeof name, "%s/" TD_WEIGHTS_FILE, module);
+    TD_TRY(add_shard(shards, folder, name, error));
+    shards->items[shards->count - 1].name = shards->items[shards->count - 1].module = module;
+
+    // The shards may have moved.
+    td_free(shards->tensors);
+    json_decref(shards->by_name);
+    shards->tensor_count = 0;
+    shards->by_name = NULL;
     return collect_tensors(shards, error);
 }
 

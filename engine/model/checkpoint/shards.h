@@ -15,7 +15,8 @@
 typedef struct {
     const td_safetensor *header;
     const td_file *file;
-    uint64_t position; // of its first byte
+    uint64_t position;  // of its first byte
+    const char *module; // as in td_shard
 
     // td_scan_tensors sets these.
     XXH128_canonical_t digest;
@@ -23,7 +24,8 @@ typedef struct {
 } td_stored_tensor;
 
 typedef struct {
-    const char *name; // borrowed from the index, if there is one
+    const char *name;   // borrowed from the index, if there is one
+    const char *module; // the folder of the module whose weights it has, or NULL
     td_file file;
     td_safetensors contents;
     uint64_t data_position;
@@ -46,6 +48,11 @@ td_status td_shards_open_file(td_shards *shards, const char *folder, const char 
                               td_error *error);
 td_status td_shards_open_indexed(td_shards *shards, const char *folder, td_error *error);
 void td_shards_close(td_shards *shards);
+
+// Adds the file in a module's folder, whose name is borrowed. The plain names of its tensors begin
+// with that name and a slash.
+td_status td_shards_add_module(td_shards *shards, const char *folder, const char *module,
+                               td_error *error);
 
 td_status td_shards_check_unchanged(const td_shards *shards, td_error *error);
 

@@ -39,7 +39,7 @@ void td_cpu_read_row(float *out, const td_cpu_state *state, const td_weight *mat
 
 // ---- Sinks ----
 
-static void add(float *restrict sum, const float *restrict addend, int count)
+void td_cpu_add(float *restrict sum, const float *restrict addend, int count)
 {
 #pragma omp simd
     for (int i = 0; i < count; i++) {
@@ -77,7 +77,7 @@ static void sink(const td_cpu_call *call, int row, int first, float *values, int
     const size_t at = (size_t)row * state->weights[op->matrix].rows + first;
 
     if (op->has_bias) {
-        add(values, (const float *)state->weights[op->bias].data + first, count);
+        td_cpu_add(values, (const float *)state->weights[op->bias].data + first, count);
     }
     switch (op->sink) {
     case TD_TO_QKV:
@@ -90,7 +90,7 @@ static void sink(const td_cpu_call *call, int row, int first, float *values, int
         store_hidden(call, row, first, values, count);
         break;
     case TD_TO_RESIDUAL:
-        add(state->residual + at, values, count);
+        td_cpu_add(state->residual + at, values, count);
         break;
     case TD_TO_BRANCH:
         memcpy(state->branch + at, values, count * sizeof(float));
@@ -153,7 +153,7 @@ void td_cpu_linear(const td_cpu_call *call, int rows)
 {
     const td_cpu_state *state = call->state;
     const float *const sources[] = {
-        [TD_FROM_RESIDUAL] = state->normed,
+        [TD_FROM_RESIDUAL] = call->op->norm.kind == TD_NO_NORM ? state->residual : state->normed,
         [TD_FROM_ATTENDED] = state->attended,
         [TD_FROM_HIDDEN] = state->hidden,
     };

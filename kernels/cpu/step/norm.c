@@ -12,6 +12,8 @@ typedef struct {
     const td_cpu_call *call;
     const td_step_entry *outputs;
     int count;
+    const td_step_norm *norm;
+    float *out;
 } row_job;
 
 void td_cpu_normalize(float *out, const float *x, int size, const td_step_norm *norm,
@@ -65,15 +67,23 @@ static void norm_rows(const void *context, int item, int member)
     for (int i = item * GRAIN; i < TD_MIN((item + 1) * GRAIN, job->count); i++) {
         const int row = job->outputs ? job->outputs[i].output : i;
 
-        td_cpu_normalize(state->normed + i * stride, state->residual + row * stride,
-                         state->shape.width, &job->call->op->norm, state->weights);
+        td_cpu_normalize(job->out + i * stride, state->residual + row * stride, state->shape.width,
+                         job->norm, state->weights);
     }
 }
 
 void td_cpu_norm_rows(const td_cpu_call *call, const td_step_entry *outputs, int count)
 {
     td_team_run(call->state->team, TD_DIVIDE_UP(count, GRAIN), norm_rows,
-                &(row_job){call, outputs, count});
+                &(row_job){call, outputs, count, &call->op->norm, call->state->normed});
+}
+
+void td_cpu_post_norm(const td_cpu_call *call)
+{
+    const int rows = call->step->size.rows;
+
+    td_team_run(call->state->team, TD_DIVIDE_UP(rows, GRAIN), norm_rows,
+                &(row_job){call, NULL, rows, &call->op->post_norm, call->state->residual});
 }
 
 static void add_branch(const void *context, int row, int member)

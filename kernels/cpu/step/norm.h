@@ -11,6 +11,7 @@ void td_cpu_normalize(float *out, const float *x, int size, const td_step_norm *
 // Row i of `normed` = the op's norm of the residual's row i, or of the row of outputs[i].
 void td_cpu_norm_rows(const td_cpu_call *call, const td_step_entry *outputs, int count);
 
+void td_cpu_post_norm(const td_cpu_call *call);
 void td_cpu_add_branch(const td_cpu_call *call);
 
 #endif

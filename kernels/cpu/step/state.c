@@ -20,9 +20,12 @@ static size_t scratch_floats(const td_model_shape *shape, td_capacity capacity, 
     const size_t attention =
         (size_t)TD_PAGE_POSITIONS * TD_PACKED_DEPTH +
         TD_CPU_QUERIES * ((size_t)td_padded(shape->context) + 2 * (size_t)td_head_stride(shape));
+    const size_t texts =
+        shape->is_encoder ? td_padded(shape->context) * (2 * (size_t)td_head_stride(shape) + 1) : 0;
     const size_t sampling = outputs > 0 ? 2 * (size_t)td_padded(shape->vocabulary) : 0;
 
-    return TD_MAX(TD_MAX(linear, attention), sampling);
+    return TD_MAX(TD_MAX(linear, attention + texts),
+                  TD_MAX(sampling, (size_t)td_padded(shape->pooled_width)));
 }
 
 static int deepest_product(const td_model_shape *shape, const td_step_arrays *needs)
@@ -50,13 +53,15 @@ size_t td_cpu_lay_out(td_cpu_state *state, char *block, int outputs)
     state->attended = take(&memory, td_attended_width(shape), needs->has_layers ? column : 0);
     state->hidden = take(&memory, td_padded(shape->hidden_width), needs->has_layers ? column : 0);
     state->rounded = take(&memory, deepest_product(shape, needs), column);
-    state->logits = take(&memory, TD_MIN(outputs, TD_CPU_HEAD_ROWS),
+    state->pooled = take(&memory, outputs, td_padded(shape->pooled_width) * sizeof(float));
+    state->logits = take(&memory, needs->has_logits ? TD_MIN(outputs, TD_CPU_HEAD_ROWS) : 0,
                          td_padded(shape->vocabulary) * sizeof(float));
     state->scratch =
         take(&memory, td_team_size(state->team), state->scratch_floats * sizeof(float));
     state->results.chosen = take(&memory, outputs, sizeof(td_candidate));
     state->results.top = take(&memory, outputs, TD_TOP_STRIDE * sizeof(td_candidate));
     state->results.stats = take(&memory, outputs, sizeof(td_spread));
+    state->results.vectors = take(&memory, outputs, shape->vector_width * sizeof(float));
     return memory.used;
 }
 

@@ -36,6 +36,7 @@ typedef struct {
     float *attended;
     float *hidden;
     float *rounded; // the source of a quantized product, as round_inputs gives it
+    float *pooled;
     float *logits;  // [TD_CPU_HEAD_ROWS, vocabulary]
     float *scratch; // [members of the team, scratch_floats]
     size_t scratch_floats;

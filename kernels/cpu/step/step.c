@@ -4,7 +4,9 @@
 #include "kernels/cpu/step/attention.h"
 #include "kernels/cpu/step/linear.h"
 #include "kernels/cpu/step/norm.h"
+#include "kernels/cpu/step/pool.h"
 #include "kernels/cpu/step/sample.h"
+#include "kernels/cpu/step/text_attention.h"
 
 static void embed_row(const void *context, int index, int member)
 {
@@ -25,6 +27,27 @@ static void embed_row(const void *context, int index, int member)
     td_cpu_read_row(out, state, tokens, token);
     for (size_t i = 0; i < width; i++) {
         out[i] = out[i] * op->scale + (position ? position[i] : 0);
+    }
+}
+
+static void add_table_row(float *out, const td_weight *table, int row)
+{
+    td_cpu_add(out, (const float *)table->data + (size_t)row * table->columns, table->columns);
+}
+
+static void embed_packed_row(const void *context, int index, int member)
+{
+    const td_cpu_call *call = context;
+    const td_weight *weights = call->state->weights;
+    const td_step_op *op = call->op;
+    const td_packed_entry *entry = &call->step->packed[index];
+    float *out = call->state->residual + (size_t)index * weights[op->matrix].columns;
+
+    (void)member;
+    td_cpu_read_row(out, call->state, &weights[op->matrix], entry->token);
+    add_table_row(out, &weights[op->positions], entry->position);
+    if (op->has_types) {
+        add_table_row(out, &weights[op->types], entry->type);
     }
 }
 
@@ -67,19 +90,20 @@ static void head(const td_cpu_call *call, float *logits)
 void td_cpu_run_step_op(const td_cpu_call *call, float *logits)
 {
     const int rows = call->step->size.rows;
+    const bool is_encoder = call->state->shape.is_encoder;
 
     switch (call->op->kind) {
     case TD_STEP_EMBED:
-        td_team_run(call->state->team, rows, embed_row, call);
+        td_team_run(call->state->team, rows, is_encoder ? embed_packed_row : embed_row, call);
         break;
     case TD_STEP_LINEAR:
-        if (call->op->source == TD_FROM_RESIDUAL) {
+        if (call->op->norm.kind != TD_NO_NORM) {
             td_cpu_norm_rows(call, NULL, rows);
         }
         td_cpu_linear(call, rows);
         break;
     case TD_STEP_ATTENTION:
-        td_cpu_attention(call);
+        (is_encoder ? td_cpu_text_attention : td_cpu_attention)(call);
         break;
     case TD_STEP_ADD_BRANCH:
         td_cpu_add_branch(call);
@@ -88,8 +112,14 @@ void td_cpu_run_step_op(const td_cpu_call *call, float *logits)
         head(call, logits);
         break;
     case TD_STEP_POOL:
-    case TD_STEP_DENSE:
+        td_cpu_pool_texts(call);
         break;
+    case TD_STEP_DENSE:
+        td_cpu_dense(call);
+        break;
+    }
+    if (call->op->post_norm.kind != TD_NO_NORM) {
+        td_cpu_post_norm(call);
     }
 }
 
@@ -101,6 +131,6 @@ td_kernel_choice td_cpu_choice(const td_cpu_state *state, const td_step_op *op, 
     }
 
     td_kernel_choice choice = td_cpu_product_choice(state, op, rows);
-    choice.norms_first = op->source == TD_FROM_RESIDUAL;
+    choice.norms_first = op->norm.kind != TD_NO_NORM;
     return choice;
 }

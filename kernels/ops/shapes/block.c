@@ -53,6 +53,11 @@ static td_status check_layer(const td_op_call *call, td_error *error)
     }
 
     const td_model_shape *shape = call->model->shape;
+    if (shape->vector_width > 0) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "%.*s only embeds or reranks, so its layers do not run alone",
+                       (int)attributes->model.size, attributes->model.data);
+    }
     if (attributes->layer < 0 || attributes->layer >= shape->layers) {
         return td_fail(error, TD_INVALID_ARGUMENT, "layer is %lld, expected 0 to %d",
                        (long long)attributes->layer, shape->layers - 1);
