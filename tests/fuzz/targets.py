@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.fuzz import call_seeds, file_seeds, http_seeds
+from tests.fuzz import call_seeds, file_seeds, grammar_seeds, http_seeds
 
 ROOT = Path(__file__).parents[2]
 
@@ -39,6 +39,9 @@ TARGETS = {
         file_seeds.config_file, ("server/config/*.c", "proto/wire/address.c"), max_size=2048
     ),
     "jinja": Target(file_seeds.jinja, ("engine/text/jinja/*.c",), max_size=2048),
+    "grammar": Target(
+        grammar_seeds.grammar, ("engine/text/grammar/*.c", "engine/text/grammar/schema/*.c")
+    ),
     "safetensors": Target(file_seeds.safetensors, ("proto/core/safetensors.h",)),
     "checkpoint": Target(file_seeds.checkpoint, ("engine/model/*.c",), max_size=16384),
     "unet": Target(
