@@ -8,6 +8,7 @@
 
 // In microseconds. counts[i] is of the waits above bound i - 1 and up to bound i.
 extern const int32_t td_latency_bounds[TD_LATENCY_BOUNDS];
+size_t td_latency_bucket(int64_t microseconds);
 
 typedef struct {
     uint64_t counts[TD_LATENCY_BOUNDS + 1];

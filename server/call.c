@@ -52,6 +52,7 @@ bool td_calls_collect(td_calls *calls)
             explain_stop(call);
         } else if (job->finished && job->error.status == TD_OK) {
             td_log_job(calls->engine, job);
+            td_count_job(&calls->counts, job, td_running_microseconds() - call->started_at);
         }
         if (call->caller) {
             call->caller->report(call);
@@ -266,7 +267,8 @@ td_status td_call_start(td_calls *calls, td_caller *caller, td_call_spec *spec, 
     if (!call) {
         return td_fail_memory(error);
     }
-    *call = (td_call){.spec = *spec, .set = calls, .caller = caller};
+    *call = (td_call){
+        .spec = *spec, .set = calls, .caller = caller, .started_at = td_running_microseconds()};
     const td_status status = submit(call, error);
     if (status != TD_OK) {
         td_free(call->deadline);

@@ -10,6 +10,7 @@
 #include "proto/wire/tensor.h"
 #include "server/config/options.h"
 #include "server/message_buffer.h"
+#include "server/method_counts.h"
 #include "server/timeout.h"
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     bool tensor_activity; // set when a tensor call starts or ends
 
     uint64_t ended;
+    td_method_counts counts;
     uint64_t errors[TD_STATUS_COUNT]; // that clients were sent. Whoever sends one counts it
 } td_calls;
 
@@ -66,6 +68,7 @@ struct td_call {
     td_link in_set;
     td_link in_caller;
     td_call *next_in_bucket;
+    int64_t started_at; // by td_running_microseconds
     td_timeout *deadline;
     td_status stopped; // why, if td_call_stop ended it
     bool is_overdue;   // its job's error is to be sent now, and the job will end unreported

@@ -14,14 +14,19 @@ static void add(_Atomic uint64_t *counter, uint64_t amount)
                           memory_order_relaxed);
 }
 
-void td_latency_add(td_latency_gauge *gauge, int64_t microseconds)
+size_t td_latency_bucket(int64_t microseconds)
 {
     size_t bucket = 0;
 
     while (bucket < TD_LATENCY_BOUNDS && microseconds > td_latency_bounds[bucket]) {
         bucket++;
     }
-    add(&gauge->counts[bucket], 1);
+    return bucket;
+}
+
+void td_latency_add(td_latency_gauge *gauge, int64_t microseconds)
+{
+    add(&gauge->counts[td_latency_bucket(microseconds)], 1);
     add(&gauge->sum, (uint64_t)microseconds);
 }
 

@@ -5,28 +5,12 @@ import shutil
 import subprocess
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.daemon import wait_until
 from tests.support.http import HTTP, Http
+from tests.support.metrics import scrape, total
 
 ODD_NAME = 'a"} 1 \\n {b="é'
-
-
-def scrape(web):
-    """Each sample's name, without the prefix, gives its labels and values."""
-    response = web.get("/metrics")
-    assert response.headers["Content-Type"].startswith("text/plain; version=0.0.4")
-    samples = {}
-    for family in text_string_to_metric_families(response.body.decode()):
-        for sample in family.samples:
-            name = sample.name.removeprefix("tensord_")
-            samples.setdefault(name, []).append((sample.labels, sample.value))
-    return samples
-
-
-def total(samples, name, **labels):
-    return sum(value for has, value in samples[name] if labels.items() <= has.items())
 
 
 def test_the_counts_are_those_of_the_work_done(start_daemon, tiny_checkpoint, device):
@@ -43,6 +27,9 @@ def test_the_counts_are_those_of_the_work_done(start_daemon, tiny_checkpoint, de
     assert [labels["worker"] for labels, _ in samples["queued_calls"]] == ["0", "1"]
     assert total(samples, "prompt_tokens_total") == 10
     assert total(samples, "calls_total") == 4
+    assert total(samples, "method_duration_seconds_count", method="generate") == 4
+    assert total(samples, "method_input_tokens_total", method="generate") == 10
+    assert total(samples, "method_output_tokens_total") == 35
     assert total(samples, "errors_total") == total(samples, "errors_total", code="not_found") == 1
     assert total(samples, "connections", protocol="http") == 1
     assert total(samples, "resident_memory_bytes") > total(samples, "weight_memory_bytes") > 0

@@ -1,6 +1,8 @@
 // /metrics, in Prometheus's text format. It reads only what the workers have published.
 #include "server/http/routes/metrics.h"
 
+#include <stdio.h>
+
 #include "proto/core/utf8.h"
 #include "server/http/write.h"
 #include "server/rpc/info.h"
@@ -9,12 +11,12 @@ typedef struct {
     const char *name;
     const char *type;
     const char *help;
-    size_t offset; // of a uint64_t in td_device_info, or of a histogram's td_latencies
-} device_metric;
+    size_t offset; // of a uint64_t, or of a histogram's td_latencies
+} metric;
 
 #define OF(member) offsetof(td_device_info, member)
 
-static const device_metric device_metrics[] = {
+static const metric device_metrics[] = {
     {"queued_calls", "gauge", "Calls that wait for KV memory.", OF(queued)},
     {"running_calls", "gauge", "Calls that hold KV memory.", OF(running)},
     {"steps_total", "counter", "Steps of a model.", OF(work.steps)},
@@ -31,13 +33,21 @@ static const device_metric device_metrics[] = {
     {"kv_memory_used_bytes", "gauge", "What calls hold of the KV cache.", OF(kv_memory_used)},
     {"tensor_memory_used_bytes", "gauge", "Tensors, graphs and running ops.",
      OF(tensors.memory_used)},
-};
-
-static const device_metric histograms[] = {
     {"time_to_first_token_seconds", "histogram", "From the start of a call to its first token.",
      OF(first_token)},
     {"time_between_tokens_seconds", "histogram", "From one token of a call to its next.",
      OF(token_gap)},
+};
+
+static const metric method_metrics[] = {
+    {"method_inputs_total", "counter", "Prompts, chats, texts or documents.",
+     offsetof(td_method_count, inputs)},
+    {"method_input_tokens_total", "counter", "Tokens of those inputs.",
+     offsetof(td_method_count, input_tokens)},
+    {"method_output_tokens_total", "counter", "Tokens of replies.",
+     offsetof(td_method_count, output_tokens)},
+    {"method_duration_seconds", "histogram", "From the start of a call to its success.",
+     offsetof(td_method_count, duration)},
 };
 
 static void write_heading(td_buffer *out, const char *name, const char *type, const char *help)
@@ -66,69 +76,86 @@ static void write_label(td_buffer *out, const char *name, const char *value)
     td_write(out, "\"");
 }
 
-// It leaves the labels open. Two workers may share a device.
-static void begin_sample(td_buffer *out, const char *name, const char *suffix, size_t worker,
-                         const td_device_info *device)
+typedef struct {
+    char text[64];
+} labels;
+
+// Two workers may share a device.
+static labels device_labels(size_t worker, const td_device_info *device)
 {
-    td_write_format(out, "tensord_%s%s{device=\"%s\",worker=\"%zu\"", name, suffix, device->name,
-                    worker);
+    labels result;
+
+    snprintf(result.text, sizeof result.text, "device=\"%s\",worker=\"%zu\"", device->name, worker);
+    return result;
 }
 
-static const void *member_of(const td_device_info *device, const device_metric *metric)
+static labels method_labels(size_t index)
 {
-    return (const char *)device + metric->offset;
+    labels result;
+
+    snprintf(result.text, sizeof result.text, "method=\"%s\"", td_counted_method_name(index));
+    return result;
 }
 
-static void write_histogram(td_buffer *out, const device_metric *metric, size_t worker,
-                            const td_device_info *device)
+// It leaves the labels open.
+static void begin_sample(td_buffer *out, const char *name, const char *suffix, labels of)
 {
-    const td_latencies *latencies = member_of(device, metric);
+    td_write_format(out, "tensord_%s%s{%s", name, suffix, of.text);
+}
+
+static void write_histogram(td_buffer *out, const char *name, labels of,
+                            const td_latencies *latencies)
+{
     unsigned long long count = 0;
 
     for (size_t i = 0; i < TD_COUNT(latencies->counts); i++) {
         count += latencies->counts[i];
-        begin_sample(out, metric->name, "_bucket", worker, device);
+        begin_sample(out, name, "_bucket", of);
         if (i < TD_LATENCY_BOUNDS) {
             td_write_format(out, ",le=\"%g\"} %llu\n", td_latency_bounds[i] / 1e6, count);
         } else {
             td_write_format(out, ",le=\"+Inf\"} %llu\n", count);
         }
     }
-    begin_sample(out, metric->name, "_sum", worker, device);
+    begin_sample(out, name, "_sum", of);
     td_write_format(out, "} %.6f\n", (double)latencies->sum / 1e6);
-    begin_sample(out, metric->name, "_count", worker, device);
+    begin_sample(out, name, "_count", of);
     td_write_format(out, "} %llu\n", count);
+}
+
+static void write_member(td_buffer *out, const metric *row, labels of, const void *owner)
+{
+    const void *member = (const char *)owner + row->offset;
+
+    if (strcmp(row->type, "histogram") == 0) {
+        write_histogram(out, row->name, of, member);
+    } else {
+        begin_sample(out, row->name, "", of);
+        td_write_format(out, "} %llu\n", (unsigned long long)*(const uint64_t *)member);
+    }
 }
 
 static void write_devices(td_buffer *out, td_engine *engine)
 {
     td_device_info device;
 
-    for (const device_metric *metric = device_metrics;
-         metric < device_metrics + TD_COUNT(device_metrics); metric++) {
-        write_heading(out, metric->name, metric->type, metric->help);
+    for (const metric *row = device_metrics; row < device_metrics + TD_COUNT(device_metrics);
+         row++) {
+        write_heading(out, row->name, row->type, row->help);
         for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
-            const uint64_t *value = member_of(&device, metric);
-            begin_sample(out, metric->name, "", i, &device);
-            td_write_format(out, "} %llu\n", (unsigned long long)*value);
+            write_member(out, row, device_labels(i, &device), &device);
         }
     }
     write_heading(out, "kv_use_ratio", "gauge", "The share of the KV cache that calls hold.");
     for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
-        begin_sample(out, "kv_use_ratio", "", i, &device);
+        begin_sample(out, "kv_use_ratio", "", device_labels(i, &device));
         td_write_format(out, "} %g\n",
                         (double)device.kv_memory_used / (double)TD_MAX(device.kv_memory, 1));
     }
     write_heading(out, "stalled_seconds", "gauge", "How long it has had work, and finished none.");
     for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
-        begin_sample(out, "stalled_seconds", "", i, &device);
+        begin_sample(out, "stalled_seconds", "", device_labels(i, &device));
         td_write_format(out, "} %.6f\n", (double)device.stalled_us / 1e6);
-    }
-    for (size_t kind = 0; kind < TD_COUNT(histograms); kind++) {
-        write_heading(out, histograms[kind].name, histograms[kind].type, histograms[kind].help);
-        for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
-            write_histogram(out, &histograms[kind], i, &device);
-        }
     }
 }
 
@@ -141,7 +168,7 @@ static void write_names(td_buffer *out, td_engine *engine)
     td_write(out, "tensord_build_info{version=\"" TD_VERSION "\"} 1\n");
     write_heading(out, "device_info", "gauge", "What each worker runs on.");
     for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
-        begin_sample(out, "device_info", "", i, &device);
+        begin_sample(out, "device_info", "", device_labels(i, &device));
         write_label(out, "description", device.description);
         td_write(out, "} 1\n");
     }
@@ -159,6 +186,24 @@ static void write_single(td_buffer *out, const char *name, const char *type, con
 {
     write_heading(out, name, type, help);
     td_write_format(out, "tensord_%s %llu\n", name, (unsigned long long)value);
+}
+
+static void write_methods(td_buffer *out, const td_method_counts *counts)
+{
+    for (const metric *row = method_metrics; row < method_metrics + TD_COUNT(method_metrics);
+         row++) {
+        write_heading(out, row->name, row->type, row->help);
+        for (size_t i = 0; i < TD_COUNT(counts->methods); i++) {
+            write_member(out, row, method_labels(i), &counts->methods[i]);
+        }
+    }
+    write_single(out, "reasoning_tokens_total", "counter", "Tokens of reasoning in chats.",
+                 counts->reasoning_tokens);
+    write_single(out, "tool_calls_total", "counter", "Calls of tools that models made.",
+                 counts->tool_calls);
+    write_single(out, "constrained_calls_total", "counter",
+                 "Replies under a schema, a regular expression or a choice.",
+                 counts->constrained_calls);
 }
 
 static void write_daemon(td_buffer *out, const td_server *server)
@@ -185,6 +230,7 @@ static td_written write_metrics(td_buffer *out, td_http_request *request)
 {
     write_names(out, request->server->calls.engine);
     write_devices(out, request->server->calls.engine);
+    write_methods(out, &request->server->calls.counts);
     write_daemon(out, request->server);
     return TD_WROTE_ALL;
 }
