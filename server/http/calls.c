@@ -26,7 +26,11 @@ td_status td_http_find_model(td_http_request *request, td_text name, td_error *e
     td_engine *engine = request->server->calls.engine;
     td_served *model;
 
-    TD_TRY(td_engine_hold(&model, engine, name_for(engine, name), request->route->task, error));
+    if (td_engine_hold(&model, engine, name_for(engine, name), request->route->task, error) !=
+        TD_OK) {
+        request->lacks_model = true;
+        return error->status;
+    }
     request->model = model;
     return TD_OK;
 }

@@ -151,7 +151,7 @@ td_text td_field_at_fault(td_http_request *request)
     if (request->fields.type != MSGPACK_OBJECT_MAP) {
         return (td_text){0};
     }
-    if (status == TD_NOT_FOUND) {
+    if (request->lacks_model) {
         return td_text_of("model");
     }
     if (starts_with(message, TD_UNKNOWN_ARGUMENT)) {

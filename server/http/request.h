@@ -76,6 +76,7 @@ struct td_http_request {
 
     td_caller caller;
     bool has_left;
+    bool lacks_model;        // none has that name, or it cannot do the route's task
     uint64_t receive_memory; // its parts of the totals
     uint64_t send_memory;
 

@@ -56,6 +56,16 @@ class Response:
             block[6:] if block == "data: [DONE]" else strict_json(block[6:]) for block in blocks
         ]
 
+    @property
+    def named_events(self):
+        """Those of a stream from /v1/responses, where each event's name is its type."""
+        assert (self.status, self.headers["Content-Type"]) == (200, "text/event-stream"), self.body
+        *blocks, rest = self.body.decode().split("\n\n")
+        parts = [re.fullmatch("event: (.*)\ndata: (.*)", block).groups() for block in blocks]
+        events = [strict_json(data) for _, data in parts]
+        assert (rest, [name for name, _ in parts]) == ("", [event["type"] for event in events])
+        return events
+
 
 class Http:
     """One connection to a daemon's first HTTP listener, or to `address`. It opens another when the

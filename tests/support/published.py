@@ -9,6 +9,8 @@ from tests.support.daemon import BUILD, ROOT
 GPT2 = "openai-community/gpt2"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PYTHIA = "EleutherAI/pythia-160m"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PROSE = (ROOT / "tests/real/prose.txt").read_text()
 PROMPTS = ["The lighthouse keeper climbed the stairs and", "In 1905, a young clerk", "def main():"]
 

@@ -129,10 +129,11 @@ static td_written write_info(td_buffer *out, td_http_request *request)
     td_write(out, "{");
     write_token(out, "bos_token", request->model, model.bos_token);
     write_token(out, "eos_token", request->model, model.eos_token);
-    td_write_format(out,
-                    "\"pad_token\":null,\"chat_template\":null,\"vocab_size\":%d,"
-                    "\"model_max_length\":%d}\n",
-                    model.vocabulary, model.context);
+    td_write(out, "\"pad_token\":null,\"chat_template\":");
+    td_write_string_or_null(out,
+                            model.chat_template ? td_text_of(model.chat_template) : (td_text){0});
+    td_write_format(out, ",\"vocab_size\":%d,\"model_max_length\":%d}\n", model.vocabulary,
+                    model.context);
     return TD_WROTE_ALL;
 }
 

@@ -182,7 +182,9 @@ void td_generation_advance(td_http_request *request, td_choice *choice)
     const td_result *result = &call->spec.job.result;
 
     self->usage.prompt_tokens += prompt->is_counted ? 0 : result->prompt_tokens;
-    self->usage.cached_tokens += prompt->is_counted ? 0 : result->cached_tokens;
+    self->usage.cached_tokens = prompt->is_counted
+                                    ? TD_MIN(self->usage.cached_tokens, result->cached_tokens)
+                                    : result->cached_tokens;
     self->usage.completion_tokens += result->count - call->sent_tokens;
     prompt->is_counted = true;
     choice->has_begun = true;

@@ -26,7 +26,7 @@ typedef struct {
 
 typedef struct {
     size_t prompt_tokens;
-    size_t cached_tokens;
+    size_t cached_tokens; // of a chat: the least of its choices', since they find each other's
     size_t completion_tokens;
     size_t reasoning_tokens; // of the choices that have finished
 } td_usage;
