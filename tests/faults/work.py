@@ -20,6 +20,11 @@ PROSE = "The cat sat on a doormat, a mat, and it's 42 °C there.<|endoftext|> "
 LONG_TOKEN = SMALL["vocab_size"] + 1  # its text has 1,000 bytes
 MANY_VALUES = 20_000  # a message with so many is parsed off the loop
 MANY_TOKENS = 2100  # so many are detokenized off the loop
+SCHEMA = {
+    "$defs": {"kind": {"oneOf": [{"enum": ["a", [1]]}, {"type": "number", "minimum": 0.5}]}},
+    "properties": {"kind": {"$ref": "#/$defs/kind"}, "day": {"format": "date"}},
+    "additionalProperties": True,
+}
 OVER_HTTP = {"http", "completions"}  # the scripts that do not use RPC
 
 
@@ -116,6 +121,11 @@ def scripts(models):
             call("generate", prompt=[1, 2], stop=["zz"], logit_bias=[[3, 1.0]], **sampling),
             call("generate", prompt=PROSE * 50, truncate="left", **sampling),
             call("generate", prompt="A", stream=True, top_logprobs=3, **sampling),
+        ],
+        "constrained": [
+            call("generate", prompt="A", json_schema=SCHEMA, **sampling),
+            call("generate", prompt="A", regex=r"(\D|[^a]b){9}", **sampling),
+            call("generate", prompt="A", choice=["yes", "no"], **sampling),
         ],
         "score": [
             call("score", prompt=PROSE, context=PROSE, stats=["entropy"], top_logprobs=2),

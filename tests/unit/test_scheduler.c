@@ -86,6 +86,37 @@ START_TEST(decodes_go_first_and_prefill_fills_the_budget)
 }
 END_TEST
 
+START_TEST(a_position_whose_mask_was_late_is_planned_again)
+{
+    td_batch *late = batch_in(&storage[0]);
+    td_batch *stale = batch_in(&storage[1]);
+    td_sequence masked;
+    td_sequence plain;
+
+    add(&masked, 0, 10, 3);
+    add(&plain, 1, 10, 9);
+    step();
+    td_scheduler_plan(&scheduler, late);
+    td_scheduler_plan(&scheduler, stale);
+    td_scheduler_commit(&scheduler, late, 0);
+    td_sequence_repeat(&masked, 10);
+
+    td_scheduler_plan(&scheduler, late);
+    ck_assert(late->runs[0].sequence == &masked && late->runs[0].position == 10);
+    td_scheduler_commit(&scheduler, stale, 0);
+    td_sequence_repeat(&masked, 11);
+    ck_assert_int_eq(masked.confirmed, 10);
+    td_scheduler_commit(&scheduler, late, 0);
+    ck_assert_int_eq(masked.confirmed, 11);
+
+    masked.awaits_mask = true;
+    ck_assert(step()->run_count == 1 && storage[0].runs[0].sequence == &plain);
+    masked.awaits_mask = false;
+    ck_assert_int_eq(step()->runs[0].position, 11);
+    ck_assert(td_sequence_is_done(&masked));
+}
+END_TEST
+
 START_TEST(a_flood_delays_another_client_by_one_admission)
 {
     td_sequence flood[5];
@@ -303,6 +334,7 @@ Suite *td_test_suite(void)
     tcase_add_checked_fixture(cases, set_up, tear_down);
     tcase_set_timeout(cases, 60);
     tcase_add_test(cases, decodes_go_first_and_prefill_fills_the_budget);
+    tcase_add_test(cases, a_position_whose_mask_was_late_is_planned_again);
     tcase_add_test(cases, a_flood_delays_another_client_by_one_admission);
     tcase_add_test(cases, small_calls_do_not_overtake_one_that_waits_for_pages);
     tcase_add_test(cases, nor_do_the_calls_of_another_model);
