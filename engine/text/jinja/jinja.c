@@ -9,7 +9,7 @@
 
 #define MAX_BYTES INT32_MAX // a value counts its bytes and items in 32 bits
 
-// A level of the parser takes more stack than one of the interpreter. Neither needs 512 KiB in all.
+// A level of the parser takes more stack than one of the interpreter. Neither needs 1 MiB in all.
 #define MAX_PARSING_DEPTH 150
 #define MAX_RENDERING_DEPTH 500
 

@@ -147,7 +147,7 @@ async function send(task, text) {
   setRunning(null);
   reply.showFigures(note);
 
-  if (note && !reply.content && !reply.reasoning) {
+  if (note && reply.isEmpty) {
     // Nothing came of it, so the text goes back to be sent again.
     nodes.forEach((node) => node.remove());
     $("text").value = text + $("text").value;

@@ -38,6 +38,10 @@ export class Reply {
     this.node.querySelector(".answer").append(element("span", "prompt", prompt));
   }
 
+  get isEmpty() {
+    return this.#count === 0 && !this.content;
+  }
+
   add({ content, reasoning, tokens }) {
     for (const { token, logprob } of tokens) {
       const bits = Math.max(-logprob / Math.LN2, 0);
