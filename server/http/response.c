@@ -99,8 +99,8 @@ static bool add_headers(struct MHD_Response *response, const td_http_request *re
     // As over RPC, each guess at the token costs a connection.
     const bool closes = request->error.status == TD_UNAUTHENTICATED || !request->peer->slot.user ||
                         request->server->phase != TD_SERVING;
-    const td_route *route = request->error.status == TD_OK ? request->route : NULL;
-    const bool is_preflight = route && strcmp(route->method, "OPTIONS") == 0;
+    const bool is_ok = request->error.status == TD_OK;
+    const bool is_preflight = is_ok && strcmp(request->route->method, "OPTIONS") == 0;
     const char *asked_headers =
         is_preflight ? td_header(request->peer, "Access-Control-Request-Headers") : NULL;
     const struct {
@@ -115,7 +115,7 @@ static bool add_headers(struct MHD_Response *response, const td_http_request *re
         {"WWW-Authenticate", status == MHD_HTTP_UNAUTHORIZED ? "Bearer" : NULL},
         {"Accept-Encoding", status == MHD_HTTP_UNSUPPORTED_MEDIA_TYPE ? "identity" : NULL},
         {"Allow", status == MHD_HTTP_METHOD_NOT_ALLOWED ? request->route->method : NULL},
-        {"Content-Security-Policy", route ? route->page_policy : NULL},
+        {"Content-Security-Policy", is_ok ? request->route->page_policy : NULL},
         {"Vary", request->server->options->origin_count > 0 ? "Origin" : NULL},
         {"Access-Control-Allow-Origin", td_allowed_origin(request->peer, request->server->options)},
         {"Access-Control-Allow-Methods", is_preflight ? "GET, POST" : NULL},

@@ -43,22 +43,23 @@ static jinja_value *find_in(jinja_run *run, const jinja_scope *scope, int variab
             return &it->value;
         }
     }
-    return scope->outer ? NULL : &scope->globals[variable];
+    return NULL;
 }
 
 static jinja_value look_up(jinja_run *run, const jinja_scope *scope, int variable)
 {
-    const jinja_value *value;
-
-    for (; !(value = find_in(run, scope, variable)); run->steps++) {
-        scope = scope->outer;
+    for (; scope->outer; scope = scope->outer, run->steps++) {
+        const jinja_value *value = find_in(run, scope, variable);
+        if (value) {
+            return *value;
+        }
     }
-    return *value;
+    return scope->globals[variable];
 }
 
 static void bind(jinja_run *run, jinja_scope *scope, int variable, jinja_value value)
 {
-    jinja_value *place = find_in(run, scope, variable);
+    jinja_value *place = scope->outer ? find_in(run, scope, variable) : &scope->globals[variable];
 
     if (!place) {
         binding *added = JINJA_NEW(run, binding, 1);
