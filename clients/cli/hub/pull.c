@@ -99,14 +99,11 @@ static td_status fetch_module_weights(const td_pull *job, td_error *error)
 }
 
 // The keys of `tensors` are their names. It is NULL while they are not known.
-static td_status check(const td_pull *job, json_t *tensors, td_error *error)
+static td_status check_support(const td_pull *job, json_t *tensors, td_error *error)
 {
     json_t *config = NULL;
     json_t *modules;
 
-    if (!is_checked(job)) {
-        return TD_OK;
-    }
     if (fetch_module_files(&modules, job, error) != TD_OK) {
         json_decref(modules);
         return error->status;
@@ -117,6 +114,11 @@ static td_status check(const td_pull *job, json_t *tensors, td_error *error)
     json_decref(modules);
     json_decref(config);
     return is_served ? TD_OK : refuse(job, error);
+}
+
+static td_status check(const td_pull *job, json_t *tensors, td_error *error)
+{
+    return is_checked(job) ? check_support(job, tensors, error) : TD_OK;
 }
 
 static td_status check_single_file(const td_pull *job, td_error *error)
@@ -232,12 +234,17 @@ static td_status find_commit(td_pull *job, bool is_cached, td_error *error)
     return TD_OK;
 }
 
-bool td_pull_is_cached(td_pull *job)
+static bool has_all_files(td_pull *job)
 {
     td_error ignored;
 
     return td_cache_check_folder(job->folder, &ignored) == TD_OK &&
            td_cache_read_ref(job->commit, job->folder) && fetch_model(job, &ignored) == TD_OK;
+}
+
+bool td_pull_is_servable(td_pull *job)
+{
+    return has_all_files(job) && check_support(job, NULL, &(td_error){0}) == TD_OK;
 }
 
 static td_status run(td_pull *job, td_error *error)
@@ -249,7 +256,7 @@ static td_status run(td_pull *job, td_error *error)
     TD_TRY(td_cache_check_folder(job->folder, error));
 
     char cached_commit[sizeof job->commit];
-    const bool is_cached = !job->is_forced && td_pull_is_cached(job);
+    const bool is_cached = !job->is_forced && has_all_files(job);
     if (td_hub_offline_switch()) {
         return is_cached
                    ? TD_OK

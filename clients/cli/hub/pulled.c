@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "clients/cli/hub/pull.h"
-#include "engine/model/arch/support.h"
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"
 
@@ -18,11 +17,8 @@ static json_t *config_of(const char *id)
     json_t *config = NULL;
     td_error ignored;
 
-    if (td_hub_folder(&job.folder, id, &ignored) == TD_OK && td_pull_is_cached(&job) &&
-        td_pull_read_json(&config, &job, TD_HUB_CONFIG, &ignored) == TD_OK &&
-        td_check_support(config, NULL, &ignored) != TD_OK) {
-        json_decref(config);
-        config = NULL;
+    if (td_hub_folder(&job.folder, id, &ignored) == TD_OK && td_pull_is_servable(&job)) {
+        td_pull_read_json(&config, &job, TD_HUB_CONFIG, &ignored);
     }
     td_free(job.folder);
     return config;
