@@ -2,6 +2,7 @@
 #ifndef TD_ENGINE_CONFIG_H
 #define TD_ENGINE_CONFIG_H
 
+#include "engine/quantize.h"
 #include "engine/tensor_job.h"
 
 typedef struct {
@@ -14,6 +15,7 @@ typedef struct {
     const char *name;
     int max_context;           // 0 is no cap
     const char *chat_template; // a source, or NULL
+    td_quantization quantize;
 } td_model_settings;
 
 typedef struct {
@@ -23,15 +25,16 @@ typedef struct {
     size_t model_settings_count;
     const char *const *load_folders; // all that a load job may read
     size_t load_folder_count;
-    size_t max_models;   // at least model_count
-    const char *devices; // "auto", "cpu", "cuda", or a list such as "cuda:0,cuda:1"
-    td_dtype dtype;      // TD_F32, TD_F16 or TD_BF16; TD_DTYPE_NONE is "auto"
-    uint64_t kv_memory;  // bytes on each device; 0 chooses
-    int max_context;     // caps every model's; 0 is no cap
-    int threads;         // of each CPU device; 0 chooses
-    int max_batch;       // calls that run at once on one model and device; 0 chooses
-    uint64_t kv_wait_ms; // for a call to start, while its device admits none; 0 is for ever
-    bool deterministic;  // a row's results depend on nothing else in its step
+    size_t max_models;        // at least model_count
+    const char *devices;      // "auto", "cpu", "cuda", or a list such as "cuda:0,cuda:1"
+    td_dtype dtype;           // TD_F32, TD_F16 or TD_BF16; TD_DTYPE_NONE is "auto"
+    td_quantization quantize; // for every decoder that has no setting of its own
+    uint64_t kv_memory;       // bytes on each device; 0 chooses
+    int max_context;          // caps every model's; 0 is no cap
+    int threads;              // of each CPU device; 0 chooses
+    int max_batch;            // calls that run at once on one model and device; 0 chooses
+    uint64_t kv_wait_ms;      // for a call to start, while its device admits none; 0 is for ever
+    bool deterministic;       // a row's results depend on nothing else in its step
     bool no_prefix_cache;
     int step_tokens;           // the token budget of one step; 0 chooses
     const char *chat_template; // a source that replaces each checkpoint's, or NULL

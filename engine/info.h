@@ -61,6 +61,7 @@ typedef struct {
     td_fingerprint fingerprint;
     uint32_t tasks; // a bit for each td_model_task that it can do
     td_dtype dtype;
+    const char *quantization;
     int64_t parameters;
     int layers;
     int width;

@@ -6,6 +6,7 @@
 #define TD_ENGINE_JOB_H
 
 #include "engine/chat_job.h"
+#include "engine/quantize.h"
 #include "engine/tensor_job.h"
 #include "proto/core/base.h"
 #include "proto/core/dtype.h"
@@ -221,6 +222,7 @@ typedef struct {
     td_text source;        // as in td_model_source, and within the config's load_folders
     int64_t max_context;   // 0 to INT32_MAX; 0 is no cap
     td_text chat_template; // a file within those folders, or a template itself; or no data
+    td_quantization quantize;
 } td_load;
 
 typedef struct {

@@ -202,6 +202,7 @@ static td_status open_engine(driver *self, td_error *error)
         .deterministic = options->deterministic,
         .kv_memory = options->kv_memory,
         .result_memory = options->limits.max_result_memory,
+        .quantize = options->quantize,
         .max_context = (int)options->max_context,
         .chat_template = options->chat_template,
         .threads = (int)options->threads,

@@ -67,6 +67,7 @@ static td_status add_at_start(td_catalog *catalog, td_served *served, td_model_s
                               td_dtype dtype, td_error *error)
 {
     TD_TRY(td_model_open(&served->model, source, dtype, error));
+    TD_TRY(td_pool_quantize(catalog->loader.pool, &served->model, TD_QUANTIZE_DEFAULT, error));
 
     const char *name = served->model.name;
     if (td_snapshot_named(catalog->snapshot, (td_text){name, strlen(name)})) {

@@ -82,6 +82,7 @@ static td_status load(td_loader *loader, td_task *task, td_error *error)
         return td_fail_memory(error);
     }
     TD_TRY(open_model(&task->served->model, &task->job->load, loader->dtype, error));
+    TD_TRY(td_pool_quantize(loader->pool, &task->served->model, task->job->load.quantize, error));
     TD_TRY(td_pool_check_room(loader->pool, td_weight_bytes_of(&task->served, 1), error));
     TD_TRY(td_model_examine(&task->served->model, loader->dtype, readers, error));
     TD_TRY(task->job->load.chat_template.data

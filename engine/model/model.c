@@ -27,6 +27,11 @@ td_model_view td_model_view_of(const td_model *model, const td_weight *weights)
     return (td_model_view){&model->shape, model->ops, model->op_count, .weights = weights};
 }
 
+static const char *quantization_of(const td_model *model)
+{
+    return td_quantization_names[TD_MAX(model->quantization, TD_QUANTIZE_NONE)];
+}
+
 static td_model_info describe_unet(const td_model *model)
 {
     const td_unet_layer *layers = model->unet->layers;
@@ -36,6 +41,7 @@ static td_model_info describe_unet(const td_model *model)
         .architecture = model->architecture,
         .fingerprint = model->fingerprint,
         .dtype = layers[0].weight.dtype,
+        .quantization = quantization_of(model),
         .layers = td_unet_layer_count(model->unet),
         .width = (int)TD_MIN(layers[0].weight.shape.dims[0], INT32_MAX),
         .bos_token = -1,
@@ -62,6 +68,7 @@ td_model_info td_model_describe(const td_model *model)
         .fingerprint = model->fingerprint,
         .tasks = td_model_tasks(model),
         .dtype = model->shape.dtype,
+        .quantization = quantization_of(model),
         .layers = model->shape.layers,
         .width = model->shape.width,
         .heads = model->shape.heads,

@@ -8,6 +8,7 @@
 #include "engine/model/binding.h"
 #include "engine/model/chat.h"
 #include "engine/model/precision.h"
+#include "engine/model/quantization.h"
 #include "engine/model/vocabulary.h"
 #include "engine/text/grammar/grammar.h"
 #include "proto/core/alloc.h"
@@ -39,6 +40,8 @@ static td_status examine_weights(td_model *model, td_bounds *bounds, td_dtype dt
             TD_TRY(td_check_finite(model->weights[i].parts[j].tensor, error));
         }
     }
+    td_choose_formats(model); // the head may be new
+    TD_TRY(td_check_quantizable(model, error));
     return td_choose_dtype(model, bounds, dtype, error);
 }
 
@@ -68,7 +71,11 @@ static td_status read_contents(td_model *model, td_dtype dtype, td_readers reade
     const td_status status = examine_weights(model, &bounds, dtype, readers, error);
     td_bounds_free(&bounds);
     TD_TRY(status);
-    return td_checkpoint_fingerprint(&model->fingerprint, model->checkpoint, error);
+    TD_TRY(td_checkpoint_fingerprint(&model->fingerprint, model->checkpoint, error));
+    if (model->quantization > TD_QUANTIZE_NONE) {
+        td_fingerprint_add(&model->fingerprint, td_quantization_names[model->quantization]);
+    }
+    return TD_OK;
 }
 
 td_status td_model_open(td_model *model, td_model_source source, td_dtype dtype, td_error *error)

@@ -2,6 +2,7 @@
 #include "engine/pool/pool.h"
 
 #include "engine/backend/cpu/host.h"
+#include "engine/model/quantization.h"
 #include "engine/pool/placement.h"
 #include "proto/core/alloc.h"
 
@@ -28,6 +29,26 @@ static int wanted_context(const td_pool *pool, const td_served *served)
     return capped(context, served->max_context);
 }
 
+td_status td_pool_quantize(const td_pool *pool, td_model *model, td_quantization asked,
+                           td_error *error)
+{
+    for (size_t i = 0; asked == TD_QUANTIZE_DEFAULT && i < pool->model_settings_count; i++) {
+        if (strcmp(pool->model_settings[i].name, model->name) == 0) {
+            asked = pool->model_settings[i].quantize;
+        }
+    }
+    if (td_can_quantize(model)) {
+        model->quantization = asked == TD_QUANTIZE_DEFAULT ? pool->quantize : asked;
+        td_choose_formats(model);
+    } else if (asked > TD_QUANTIZE_NONE) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "model %s: quantize is %s, but only decoders can be quantized, and this is "
+                       "a %s model",
+                       model->name, td_quantization_names[asked], model->architecture);
+    }
+    return TD_OK;
+}
+
 uint64_t td_weight_bytes_of(td_served *const *models, size_t count)
 {
     uint64_t bytes = 0;
@@ -49,7 +70,7 @@ td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, td_erro
         if (weight_bytes > room) {
             return td_fail(error, TD_OUT_OF_MEMORY,
                            "%s has no room for the weights: they take %s, and %s is free. Use a "
-                           "smaller model or a 16-bit --dtype, or free some memory",
+                           "smaller model, a 16-bit --dtype or --quantize, or free some memory",
                            device->name, td_bytes_text(weight_bytes).text,
                            td_bytes_text(room).text);
         }
@@ -112,6 +133,20 @@ static td_status fit_context(const td_pool *pool, td_served *served, td_error *e
     return TD_OK;
 }
 
+static td_status fit_formats(const td_pool *pool, td_model *model, td_error *error)
+{
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        if (!pool->workers[i].device->backend->computes_quantized &&
+            model->quantization > TD_QUANTIZE_NONE) {
+            td_error_set(error, TD_UNSUPPORTED,
+                         "this device does not compute with quantized weights. Leave out quantize, "
+                         "or use --device cpu");
+            return name_place(model, &pool->workers[i], error);
+        }
+    }
+    return TD_OK;
+}
+
 static td_status load_on_all(td_pool *pool, td_served *served, const atomic_bool *cancelled,
                              td_error *error)
 {
@@ -128,6 +163,9 @@ static td_status load_on_all(td_pool *pool, td_served *served, const atomic_bool
 td_status td_pool_load(td_pool *pool, td_served *const *models, size_t count,
                        const atomic_bool *cancelled, td_error *error)
 {
+    for (size_t i = 0; i < count; i++) {
+        TD_TRY(fit_formats(pool, &models[i]->model, error));
+    }
     for (size_t i = 0; i < pool->worker_count; i++) {
         TD_TRY(open_kv_pool(pool, &pool->workers[i], models, count, error));
     }
@@ -155,6 +193,7 @@ void td_pool_init(td_pool *pool, const td_engine_config *config)
     td_exchange_init(&pool->exchange, config->wake, config->wake_context);
     pool->kv_memory = config->kv_memory;
     pool->max_context = config->max_context;
+    pool->quantize = config->quantize;
     pool->model_settings = config->model_settings;
     pool->model_settings_count = config->model_settings_count;
     pool->expects_more_models = config->load_folder_count > 0 && config->max_models > 1;

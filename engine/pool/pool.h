@@ -15,6 +15,7 @@ typedef struct {
     // As in the config.
     uint64_t kv_memory;
     int max_context;
+    td_quantization quantize;
     const td_model_settings *model_settings;
     size_t model_settings_count;
 
@@ -27,6 +28,11 @@ void td_pool_init(td_pool *pool, const td_engine_config *config);
 td_status td_pool_start(td_pool *pool, const td_device_list *devices,
                         const td_engine_config *config, td_error *error);
 void td_pool_destroy(td_pool *pool);
+
+// Quantizes a model that has just been opened: as its load `asked`, or else as the config says for
+// its name, or else for all.
+td_status td_pool_quantize(const td_pool *pool, td_model *model, td_quantization asked,
+                           td_error *error);
 
 // Refuses weights that some device has no room for. The models need only be open.
 uint64_t td_weight_bytes_of(td_served *const *models, size_t count);

@@ -77,6 +77,11 @@ static td_status lay_out(td_session *session, td_kept *weight, const td_resident
                        "the device holds 1 + this gain, and not the stored values. Read those from "
                        "the checkpoint");
     }
+    if (held->format != TD_PLAIN) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "the device holds this matrix quantized, which no tensor can be. Load the "
+                       "model from a checkpoint that is not quantized, with quantize none");
+    }
     weight->tensor = (td_tensor){
         .dtype = td_weight_dtype(recipe, resident->model->shape.dtype),
         .shape = is_vector ? (td_shape){1, {recipe->columns}}

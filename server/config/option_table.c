@@ -124,6 +124,18 @@ static td_status set_dtype(td_options *options, const td_option *option, const c
     return TD_OK;
 }
 
+static td_status set_quantize(td_options *options, const td_option *option, const char *value,
+                              td_error *error)
+{
+    for (int i = TD_QUANTIZE_NONE; td_quantization_names[i]; i++) {
+        if (strcmp(value, td_quantization_names[i]) == 0) {
+            options->quantize = (td_quantization)i;
+            return TD_OK;
+        }
+    }
+    return td_fail(error, TD_INVALID_ARGUMENT, "'%s' is not one of %s", value, option->placeholder);
+}
+
 // A copy of a list with `item` at its end.
 static void *extended(td_arena *arena, const void *items, size_t count, const void *item,
                       size_t size)
@@ -234,6 +246,11 @@ static void copy_max_context(td_model_settings *settings, const td_options *read
     settings->max_context = (int)read->max_context;
 }
 
+static void copy_quantize(td_model_settings *settings, const td_options *read)
+{
+    settings->quantize = read->quantize;
+}
+
 td_status td_option_set_for_model(td_options *options, const td_option *option, const char *model,
                                   const char *value, td_error *error)
 {
@@ -280,6 +297,9 @@ const td_option td_option_table[] = {
      .help = "where models run; LIST is like cuda:0,cuda:1"},
     {"dtype", "auto|f32|f16|bf16", .set = set_dtype, .fallback = "auto",
      .help = "the type of the weights and the KV cache"},
+    {"quantize", "none|int8|int4", .set = set_quantize, .fallback = "none",
+     .copy_for_model = copy_quantize,
+     .help = "holds a decoder's matrices in 8 or 4 bits: faster and smaller, but less exact"},
     {FIELD(deterministic), SWITCH, .fallback = "off", .implied = "on",
      .help = "gives a call the same bits whatever else runs, and slows prompts; alone it means on"},
     {FIELD(kv_memory), AUTO_SIZE, .fallback = "auto",

@@ -57,6 +57,7 @@ typedef struct {
 
     const char *device;
     td_dtype dtype;
+    td_quantization quantize;
     bool deterministic;
     uint64_t kv_memory;
     uint64_t max_context;

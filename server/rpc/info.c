@@ -124,6 +124,7 @@ static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
         td_pack_string(td_pack_key(&fields, "fingerprint"), model.fingerprint.text);
         pack_tasks(td_pack_key(&fields, "tasks"), model.tasks);
         td_pack_string(td_pack_key(&fields, "dtype"), td_dtype_name(model.dtype));
+        td_pack_string(td_pack_key(&fields, "quantization"), model.quantization);
         td_pack_int(td_pack_key(&fields, "parameters"), model.parameters);
         td_pack_int(td_pack_key(&fields, "layers"), model.layers);
         td_pack_int(td_pack_key(&fields, "width"), model.width);

@@ -30,6 +30,8 @@ static const td_param load_params[] = {
                   .help = "a checkpoint folder or a pulled hub id, within --allow-load"),
     TD_PARAM_INT(td_load, max_context, .min = 0, .max = INT32_MAX,
                  .help = "caps its context; 0 sets no cap beyond the daemon's"),
+    TD_PARAM_CHOICE(td_load, quantize, .choices = td_quantization_names,
+                    .help = "the bits of its matrices; default is the daemon's setting"),
     TD_PARAM_TEXT(td_load, chat_template,
                   .help = "replaces the checkpoint's: a file within --allow-load, or the template"),
 };

@@ -55,7 +55,7 @@ static td_fingerprint fingerprint_of_bytes(const void *data, size_t size)
     return fingerprint;
 }
 
-static void add_word(td_fingerprint *fingerprint, const char *word)
+void td_fingerprint_add(td_fingerprint *fingerprint, const char *word)
 {
     char text[2 * sizeof fingerprint->text];
     const int size = snprintf(text, sizeof text, "%s %.32s", fingerprint->text, word);
@@ -68,12 +68,12 @@ void td_fingerprint_add_context(td_fingerprint *fingerprint, int context)
     char digits[16];
 
     snprintf(digits, sizeof digits, "%d", context);
-    add_word(fingerprint, digits);
+    td_fingerprint_add(fingerprint, digits);
 }
 
 void td_fingerprint_add_template(td_fingerprint *fingerprint, td_text source)
 {
-    add_word(fingerprint, fingerprint_of_bytes(source.data, source.size).text);
+    td_fingerprint_add(fingerprint, fingerprint_of_bytes(source.data, source.size).text);
 }
 
 td_status td_fingerprint_of(td_fingerprint *fingerprint, const td_fingerprint_part *settings,

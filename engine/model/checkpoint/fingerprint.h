@@ -23,6 +23,9 @@ td_fingerprint_part td_named_part(const char *name, td_text content);
 td_status td_fingerprint_of(td_fingerprint *fingerprint, const td_fingerprint_part *settings,
                             size_t setting_count, const td_shards *shards, td_error *error);
 
+// For a setting that changes what the model gives. The word has at most 32 bytes.
+void td_fingerprint_add(td_fingerprint *fingerprint, const char *word);
+
 // For a model whose context has been cut.
 void td_fingerprint_add_context(td_fingerprint *fingerprint, int context);
 
