@@ -194,10 +194,12 @@ static double activated(double x, td_activation activation)
 START_TEST(activations)
 {
     for (td_activation activation = TD_GELU_TANH; activation <= TD_SILU; activation++) {
-        float x[64];
-        float y[64];
+        float x[2048];
+        float y[2048];
 
-        fill(x, TD_COUNT(x), 4);
+        for (size_t i = 0; i < TD_COUNT(x); i++) {
+            x[i] = (float)i / 160 - 6.4f;
+        }
         x[0] = -1e4f;
         x[1] = 1e4f;
         memcpy(y, x, sizeof x);

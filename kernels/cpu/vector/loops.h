@@ -202,6 +202,24 @@ INLINE vec gated(vec x, vec gate)
     return choose(gate < splat(-80), x * 0, x / (1 + power_of_two(gate * -TD_LOG2_E)));
 }
 
+// The chance that a normal variable is below x, to within 1e-7. The polynomial is fitted to the
+// binary logarithm of the tail beyond |x|, which counts as 0 from 6 on.
+INLINE vec normal_distribution(vec x)
+{
+    static const float terms[] = {5.34696073e-6f,  -2.87209023e-5f, -4.96581721e-4f, 7.49329058e-3f,
+                                  -5.27575314e-2f, -0.459136695f,   -1.15111148f,    -1};
+    const vec distance = (vec)((ints)x & 0x7FFFFFFF);
+    vec logarithm = splat(terms[0]);
+
+    UNROLL
+    for (size_t i = 1; i < TD_COUNT(terms); i++) {
+        logarithm = multiply_add(logarithm, distance, splat(terms[i]));
+    }
+
+    const vec tail = (vec)((distance < splat(6)) & (ints)power_of_two(logarithm));
+    return choose(x < splat(0), tail, 1 - tail);
+}
+
 TARGET static void activate(float *x, td_activation activation, size_t count)
 {
     for (size_t i = 0; i < count; i += LANES) {
@@ -212,9 +230,7 @@ TARGET static void activate(float *x, td_activation activation, size_t count)
             value = gated(value, 1.5957691216f * value * (1 + 0.044715f * value * value));
             break;
         case TD_GELU:
-            for (int lane = 0; lane < LANES; lane++) {
-                value[lane] *= 0.5f * (1 + erff(value[lane] * (float)M_SQRT1_2));
-            }
+            value *= normal_distribution(value);
             break;
         case TD_RELU:
             value = choose(value < splat(0), splat(0), value);
