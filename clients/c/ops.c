@@ -17,6 +17,7 @@ enum {
     UNSIGNED,
     BOOLEAN,
     INTEGERS,
+    REALS,
     GRAPH_INPUT,
 };
 
@@ -55,6 +56,11 @@ tensord_argument tensord_integers(const int64_t *numbers, size_t count)
     return (tensord_argument){.kind = INTEGERS, .pointer = numbers, .integer = (int64_t)count};
 }
 
+tensord_argument tensord_reals(const double *numbers, size_t count)
+{
+    return (tensord_argument){.kind = REALS, .pointer = numbers, .integer = (int64_t)count};
+}
+
 tensord_argument tensord_graph_input(const char *name)
 {
     return (tensord_argument){.kind = GRAPH_INPUT, .pointer = name};
@@ -86,6 +92,12 @@ static void pack_argument(td_buffer *out, const tensord_argument *argument)
         td_pack_array(out, (size_t)argument->integer);
         for (int64_t i = 0; i < argument->integer; i++) {
             td_pack_int(out, ((const int64_t *)argument->pointer)[i]);
+        }
+        break;
+    case REALS:
+        td_pack_array(out, (size_t)argument->integer);
+        for (int64_t i = 0; i < argument->integer; i++) {
+            td_pack_double(out, ((const double *)argument->pointer)[i]);
         }
         break;
     case GRAPH_INPUT:

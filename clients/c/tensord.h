@@ -283,6 +283,7 @@ TENSORD_API tensord_argument tensord_integer(int64_t number);
 TENSORD_API tensord_argument tensord_unsigned(uint64_t number);
 TENSORD_API tensord_argument tensord_boolean(bool truth);
 TENSORD_API tensord_argument tensord_integers(const int64_t *numbers, size_t count);
+TENSORD_API tensord_argument tensord_reals(const double *numbers, size_t count);
 TENSORD_API tensord_argument tensord_graph_input(const char *name); // for an attribute of a node
 
 typedef struct {

@@ -13,6 +13,7 @@ typedef enum {
     INTEGERS,
     REAL,
     AMOUNT,
+    AMOUNTS,
     TEXT,
     DTYPE,
     ACTIVATION,
@@ -34,6 +35,7 @@ static const struct {
     [INTEGERS] = {"ints", "a list of integers"},
     [REAL] = {"real", "a finite number"},
     [AMOUNT] = {"real", "a finite number that is not negative"},
+    [AMOUNTS] = {"reals", "a finite number that is not negative, or a list of those"},
     [TEXT] = {"string", "a string"},
     [DTYPE] = {"string", "f64, f32, f16, bf16, i64, i32, u8 or bool"},
     [ACTIVATION] = {"string", "gelu, gelu_tanh, relu or silu"},
@@ -91,7 +93,7 @@ static const struct {
     ATTRIBUTE(training, FLAG),
     ATTRIBUTE(momentum, AMOUNT),
     ATTRIBUTE(size, INTEGERS),
-    ATTRIBUTE(scale_factor, AMOUNT),
+    ATTRIBUTE(scale_factor, AMOUNTS),
     ATTRIBUTE(mode, UPSAMPLING),
     ATTRIBUTE(upsample, UPSAMPLING),
     ATTRIBUTE(align_corners, FLAG),
@@ -191,6 +193,23 @@ td_upsampling td_upsampling_named(td_text name)
     return TD_NO_INTERPOLATION;
 }
 
+static bool read_amounts(td_reals *amounts, const td_given_attribute *given)
+{
+    bool are_valid = given->form != TD_GIVEN_BOOL;
+
+    *amounts =
+        given->form == TD_GIVEN_REALS ? given->reals : (td_reals){1, {number_of(given).real}};
+    if (given->form == TD_GIVEN_INTEGERS) {
+        for (amounts->count = 0; amounts->count < given->integers.rank; amounts->count++) {
+            amounts->values[amounts->count] = (double)given->integers.dims[amounts->count];
+        }
+    }
+    for (int i = 0; i < amounts->count; i++) {
+        are_valid &= isfinite(amounts->values[i]) && amounts->values[i] >= 0;
+    }
+    return are_valid;
+}
+
 // Returns whether the value suits the kind.
 static bool read_value(void *field, attribute_kind kind, const td_given_attribute *given)
 {
@@ -216,6 +235,8 @@ static bool read_value(void *field, attribute_kind kind, const td_given_attribut
     case AMOUNT:
         *(double *)field = number.real;
         return is_finite && (kind == REAL || number.real >= 0);
+    case AMOUNTS:
+        return read_amounts(field, given);
     case TEXT:
         *(td_text *)field = given->text;
         return is_text;
@@ -238,6 +259,15 @@ static bool read_value(void *field, attribute_kind kind, const td_given_attribut
     return false;
 }
 
+// A whole real shows its point, or a message would seem to refuse an integer.
+static void append_real(td_shape_words *words, const char *before, double real, const char *after)
+{
+    const size_t used = strlen(words->text);
+
+    snprintf(words->text + used, sizeof words->text - used,
+             fabs(real) < 1e15 && real == trunc(real) ? "%s%.1f%s" : "%s%g%s", before, real, after);
+}
+
 static td_shape_words value_text(const td_given_attribute *given)
 {
     td_shape_words words = {{0}};
@@ -251,10 +281,13 @@ static td_shape_words value_text(const td_given_attribute *given)
                  (long long)given->integer);
         break;
     case TD_GIVEN_REAL:
-        // A whole real shows its point, or the message would seem to refuse an integer.
-        snprintf(words.text, sizeof words.text,
-                 fabs(given->real) < 1e15 && given->real == trunc(given->real) ? "%.1f" : "%g",
-                 given->real);
+        append_real(&words, "", given->real, "");
+        break;
+    case TD_GIVEN_REALS:
+        for (int i = 0; i < given->reals.count; i++) {
+            append_real(&words, i == 0 ? "[" : ", ", given->reals.values[i],
+                        i + 1 == given->reals.count ? "]" : "");
+        }
         break;
     case TD_GIVEN_TEXT:
         snprintf(words.text, sizeof words.text, "'%.*s'", TD_QUOTE(given->text));

@@ -417,6 +417,7 @@ static double through_unet(const td_op_call *call, const td_device_speed *speed)
 #define slice_cost picked
 #define concat_cost concatenated
 #define gather_cost picked
+#define scatter_cost scattered
 #define reduce_cost scattered
 #define median_cost sorted
 #define scan_cost scattered

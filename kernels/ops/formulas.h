@@ -1,7 +1,8 @@
 // What the elementwise ops compute, once for both back ends.
 //
 // A list is X(op, result), of `x` or of `a` and `b`. Those have the type V: float or double in a
-// REAL list, and int64_t in an INTEGER one, where results wrap. In C the lists need <tgmath.h>.
+// REAL list, and int64_t in an INTEGER one, where results wrap. `is_bool` says whether `x` was one.
+// In C the lists need <tgmath.h>.
 #ifndef TD_OPS_FORMULAS_H
 #define TD_OPS_FORMULAS_H
 
@@ -20,16 +21,25 @@
     X(tanh, tanh(x))                                                                               \
     X(exp, exp(x))                                                                                 \
     X(log, log(x))                                                                                 \
+    X(expm1, expm1(x))                                                                             \
+    X(log1p, log1p(x))                                                                             \
+    X(log2, log2(x))                                                                               \
+    X(log10, log10(x))                                                                             \
     X(sqrt, sqrt(x))                                                                               \
     X(erf, erf(x))                                                                                 \
     X(sin, sin(x))                                                                                 \
     X(cos, cos(x))                                                                                 \
     X(abs, fabs(x))                                                                                \
+    X(floor, floor(x))                                                                             \
+    X(round, rint(x))                                                                              \
     X(neg, -x)
 
 #define TD_INTEGER_UNARY(X)                                                                        \
     X(relu, x < 0 ? 0 : x)                                                                         \
     X(abs, x < 0 ? -(uint64_t)x : (uint64_t)x)                                                     \
+    X(floor, x)                                                                                    \
+    X(round, x)                                                                                    \
+    X(bitwise_not, is_bool ? !x : ~x)                                                              \
     X(neg, -(uint64_t)x)
 
 #define TD_REAL_BINARY(X)                                                                          \
@@ -37,6 +47,9 @@
     X(sub, a - b)                                                                                  \
     X(mul, a * b)                                                                                  \
     X(div, a / b)                                                                                  \
+    X(floor_divide, td_real_quotient(a, b))                                                        \
+    X(remainder, td_real_remainder(a, b))                                                          \
+    X(atan2, atan2(a, b))                                                                          \
     X(pow, b == 2 ? a * a : pow(a, b))                                                             \
     X(minimum, a < b || isnan(a) ? a : b)                                                          \
     X(maximum, a > b || isnan(a) ? a : b)
@@ -45,6 +58,11 @@
     X(add, (uint64_t)a + (uint64_t)b)                                                              \
     X(sub, (uint64_t)a - (uint64_t)b)                                                              \
     X(mul, (uint64_t)a * (uint64_t)b)                                                              \
+    X(floor_divide, td_integer_quotient(a, b))                                                     \
+    X(remainder, td_integer_remainder(a, b))                                                       \
+    X(bitwise_and, a & b)                                                                          \
+    X(bitwise_or, a | b)                                                                           \
+    X(bitwise_xor, a ^ b)                                                                          \
     X(pow, td_integer_power(a, b))                                                                 \
     X(minimum, a < b ? a : b)                                                                      \
     X(maximum, a > b ? a : b)
@@ -64,6 +82,11 @@ TD_SHARED bool td_is_comparison(td_op_id op)
     return op >= TD_OP_eq && op <= TD_OP_ge;
 }
 
+TD_SHARED bool td_is_bitwise(td_op_id op)
+{
+    return op == TD_OP_bitwise_not || (op >= TD_OP_bitwise_and && op <= TD_OP_bitwise_xor);
+}
+
 // The dtype in which a binary op's inputs meet.
 static inline td_dtype td_binary_dtype(const td_op_call *call)
 {
@@ -81,6 +104,40 @@ TD_SHARED uint64_t td_integer_power(int64_t base, int64_t exponent)
         square *= square;
     }
     return result;
+}
+
+// ---- Division that rounds down, as in NumPy ----
+
+// By 0, both are 0.
+TD_SHARED int64_t td_integer_remainder(int64_t a, int64_t b)
+{
+    const int64_t rest = b == 0 || b == -1 ? 0 : a % b;
+
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+TD_SHARED uint64_t td_integer_quotient(int64_t a, int64_t b)
+{
+    if (b == 0 || b == -1) {
+        return (uint64_t)a * (uint64_t)b;
+    }
+    return (uint64_t)(a / b - (a % b != 0 && (a < 0) != (b < 0)));
+}
+
+TD_SHARED double td_real_remainder(double a, double b)
+{
+    const double rest = fmod(a, b);
+
+    return rest == 0 ? copysign(0.0, b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// fmod is exact, so this is right even where a / b rounds up to a whole number.
+TD_SHARED double td_real_quotient(double a, double b)
+{
+    const double rest = fmod(a, b);
+    const double whole = rint((a - rest) / b) - (rest != 0 && (rest < 0) != (b < 0));
+
+    return b == 0 ? a / b : whole == 0 ? copysign(0.0, a / b) : whole;
 }
 
 // ---- rand and randn ----

@@ -60,7 +60,7 @@ typedef struct {
     td_tensor x; // has out's dtype
     bool linear; // or else each output is its nearest input
     bool align_corners;
-    double scale_factor; // outputs to an input; with 0, the ratio of the sizes on each axis
+    double scale_factors[TD_IMAGE_AXES]; // outputs to an input; with 0, the ratio of the sizes
 } td_resampling;
 
 // These take a call that has passed its shape rule. For conv_grad_weight, the convolution is the
@@ -139,7 +139,7 @@ static inline td_resampled_axis td_resampled_axis_of(const td_resampling *resamp
 {
     const td_resampled_axis along = {td_image_size(&resampling->x, axis),
                                      td_image_size(&resampling->out, axis), resampling->linear,
-                                     resampling->align_corners, resampling->scale_factor};
+                                     resampling->align_corners, resampling->scale_factors[axis]};
 
     return along;
 }

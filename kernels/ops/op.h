@@ -24,6 +24,11 @@ typedef enum {
 
 // ---- Attributes ----
 
+typedef struct {
+    int count;
+    double values[TD_MAX_RANK];
+} td_reals;
+
 // An attribute as a client gave it.
 typedef struct {
     td_text name;
@@ -33,13 +38,17 @@ typedef struct {
         TD_GIVEN_REAL,
         TD_GIVEN_TEXT,
         TD_GIVEN_INTEGERS,
+        TD_GIVEN_REALS, // a list of numbers, of which some are not integers
         TD_GIVEN_INPUT, // {input: name}, in a graph; `text` is the name
     } form;
     int64_t integer; // also a bool
     bool is_unsigned;
     double real;
     td_text text;
-    td_shape integers;
+    union {
+        td_shape integers;
+        td_reals reals;
+    };
 } td_given_attribute;
 
 // A number that a graph may take from one of its inputs, and so change from run to run.
@@ -109,7 +118,7 @@ typedef struct {
     bool training;
     double momentum;
     td_shape size;
-    double scale_factor;
+    td_reals scale_factor;
     td_upsampling mode;
     td_upsampling upsample;
     bool align_corners;

@@ -238,6 +238,25 @@ static td_status read_input_name(td_text *name, const msgpack_object *map, td_er
                : td_fail(error, TD_INVALID_ARGUMENT, "a map must be {input: name}");
 }
 
+// Returns whether it is a short list of numbers, with a real among them.
+static bool read_reals(td_reals *reals, msgpack_object_array list)
+{
+    bool has_real = false;
+
+    if (list.size > TD_COUNT(reals->values)) {
+        return false;
+    }
+    for (reals->count = 0; reals->count < (int)list.size; reals->count++) {
+        const msgpack_object *item = &list.ptr[reals->count];
+
+        if (!td_value_real(&reals->values[reals->count], item)) {
+            return false;
+        }
+        has_real |= item->type == MSGPACK_OBJECT_FLOAT32 || item->type == MSGPACK_OBJECT_FLOAT64;
+    }
+    return has_real;
+}
+
 static td_status read_attribute(td_given_attribute *given, const msgpack_object *value,
                                 td_error *error)
 {
@@ -263,13 +282,17 @@ static td_status read_attribute(td_given_attribute *given, const msgpack_object 
         td_value_text(&given->text, value);
         return TD_OK;
     case MSGPACK_OBJECT_ARRAY:
+        if (read_reals(&given->reals, value->via.array)) {
+            given->form = TD_GIVEN_REALS;
+            return TD_OK;
+        }
         given->form = TD_GIVEN_INTEGERS;
         return td_integers_read(&given->integers, value, "the list", error);
     case MSGPACK_OBJECT_MAP:
         given->form = TD_GIVEN_INPUT;
         return read_input_name(&given->text, value, error);
     default:
-        return refuse(value, "a boolean, a number, a string or a list of integers", error);
+        return refuse(value, "a boolean, a number, a string or a list of numbers", error);
     }
 }
 

@@ -52,6 +52,8 @@ def describe_attribute(value: Any) -> tuple[str, Any]:
         return "text", value
     if isinstance(value, dict):
         return "input", value["input"]
+    if any(isinstance(each, float) for each in value):
+        return "reals", [float(each).hex() for each in value]
     return "integers", [int(each) for each in value]
 
 

@@ -97,10 +97,11 @@ def avg_pool(x, *, count_include_pad=True, **window) -> Array:
 
 
 def upsample(x, *, size=None, scale_factor=None, mode="nearest", align_corners=False) -> Array:
-    sizes = np.array(x.shape[2:]) * scale_factor if size is None else per_axis(size, x)
+    factors = np.broadcast_to(scale_factor, x.ndim - 2)
+    sizes = np.array(x.shape[2:]) * factors if size is None else per_axis(size, x)
     for axis, outputs in enumerate(sizes.astype(int), 2):
         inputs, index = x.shape[axis], np.arange(outputs)
-        times, over = (1, scale_factor) if size is None else (inputs, outputs)
+        times, over = (1, factors[axis - 2]) if size is None else (inputs, outputs)
         if inputs == outputs:
             continue
         if mode == "nearest":

@@ -37,22 +37,30 @@ bool td_read_number(tensord_argument *number, const char *text)
 }
 
 // Takes 2,3 and also what people paste: [2, 3], (2, 3) and 2x3. Nothing at all is an empty list.
-static bool read_integers(tensord_argument *list, int64_t *integers, const char *text)
+static bool read_list(tensord_argument *list, td_attribute_store *store, bool has_reals,
+                      const char *text)
 {
     size_t count = 0;
     char *end;
 
     for (text += strspn(text, "[( "); text[strspn(text, "]) ")] != '\0'; count++) {
-        errno = 0;
-        const int64_t integer = strtoll(text, &end, 10);
-        if (end == text || errno || count == TENSORD_MAX_RANK || !strchr(",x]) ", *end)) {
+        if (count == TENSORD_MAX_RANK) {
             return false;
         }
-        integers[count] = integer;
+        errno = 0;
+        if (has_reals) {
+            store->reals[count] = strtod(text, &end);
+        } else {
+            store->integers[count] = strtoll(text, &end, 10);
+        }
+        if (end == text || errno || !strchr(",x]) ", *end)) {
+            return false;
+        }
         text = end + strspn(end, " ");
         text += *text == ',' || *text == 'x';
     }
-    *list = tensord_integers(integers, count);
+    *list =
+        has_reals ? tensord_reals(store->reals, count) : tensord_integers(store->integers, count);
     return true;
 }
 
@@ -95,8 +103,9 @@ static td_status read_value(tensord_argument *value, td_attribute_store *store, 
     } else if (td_text_equals(type, "string")) {
         *value = tensord_string(text);
     } else if (td_text_equals(type, TD_LIST_TYPE)) {
-        expected =
-            read_integers(value, store->integers, text) ? NULL : "up to 8 integers, as in 2,3";
+        expected = read_list(value, store, false, text) ? NULL : "up to 8 integers, as in 2,3";
+    } else if (td_text_equals(type, "reals")) {
+        expected = read_list(value, store, true, text) ? NULL : "up to 8 numbers, as in 2,1.5";
     } else {
         expected = td_read_number(value, text) ? NULL : "a number";
     }

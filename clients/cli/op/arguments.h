@@ -13,6 +13,7 @@
 typedef struct {
     char name[64];
     int64_t integers[TENSORD_MAX_RANK];
+    double reals[TENSORD_MAX_RANK];
 } td_attribute_store;
 
 // It starts zeroed. Each list has room for an item for each argument.

@@ -75,10 +75,11 @@ static void print_attribute(const tensord_value *attribute)
     const td_text name = td_text_of(tensord_value_find(attribute, "name"));
     const td_text type = td_text_of(tensord_value_find(attribute, "type"));
     const tensord_value *fallback = tensord_value_find(attribute, "default");
-    const char *value = td_text_equals(type, "bool")         ? ""
-                        : td_text_equals(type, "string")     ? " NAME"
-                        : td_text_equals(type, TD_LIST_TYPE) ? " N,N,..."
-                                                             : " N";
+    const char *value = td_text_equals(type, "bool")     ? ""
+                        : td_text_equals(type, "string") ? " NAME"
+                        : td_text_equals(type, TD_LIST_TYPE) || td_text_equals(type, "reals")
+                            ? " N,N,..."
+                            : " N";
 
     fputs("  --", stdout);
     for (td_text rest = name; rest.size > 0;) {

@@ -104,11 +104,11 @@ class ImageOps(Ops[A]):
         x: Operand,
         size: PerAxis | None = None,
         *,
-        scale_factor: float | None = None,
+        scale_factor: float | Sequence[float] | None = None,
         mode: str = "nearest",
         align_corners: bool = False,
     ) -> A:
-        """Resizes the spatial axes, to a size or by a factor."""
+        """Resizes the spatial axes, to a size or by factors."""
         method = {"mode": mode, "align_corners": align_corners}
         return self._one("upsample", x, size=size, scale_factor=scale_factor, **method)
 

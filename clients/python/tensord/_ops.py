@@ -116,6 +116,22 @@ class Ops(ABC, Generic[A]):
         """Natural logarithm."""
         return self._one("log", x)
 
+    def expm1(self, x: Operand) -> A:
+        """exp(x) - 1, accurate near 0."""
+        return self._one("expm1", x)
+
+    def log1p(self, x: Operand) -> A:
+        """log(1 + x), accurate near 0."""
+        return self._one("log1p", x)
+
+    def log2(self, x: Operand) -> A:
+        """Logarithm to the base 2."""
+        return self._one("log2", x)
+
+    def log10(self, x: Operand) -> A:
+        """Logarithm to the base 10."""
+        return self._one("log10", x)
+
     def sqrt(self, x: Operand) -> A:
         """Square root."""
         return self._one("sqrt", x)
@@ -139,6 +155,18 @@ class Ops(ABC, Generic[A]):
     def neg(self, x: Operand) -> A:
         """-x."""
         return self._one("neg", x)
+
+    def floor(self, x: Operand) -> A:
+        """The greatest whole number that is not above x."""
+        return self._one("floor", x)
+
+    def round(self, x: Operand) -> A:
+        """The nearest whole number, and of two the even one."""
+        return self._one("round", x)
+
+    def bitwise_not(self, x: Operand) -> A:
+        """~x, of integers or bools."""
+        return self._one("bitwise_not", x)
 
     def cast(self, x: Operand, dtype: DType) -> A:
         """Converts to another dtype."""
@@ -166,9 +194,33 @@ class Ops(ABC, Generic[A]):
         """a / b, in floating point."""
         return self._one("div", a, b)
 
+    def floor_divide(self, a: Operand, b: Operand) -> A:
+        """a / b, rounded down."""
+        return self._one("floor_divide", a, b)
+
+    def remainder(self, a: Operand, b: Operand) -> A:
+        """What floor_divide leaves over, with the sign of b."""
+        return self._one("remainder", a, b)
+
     def pow(self, a: Operand, b: Operand) -> A:
         """a to the power b."""
         return self._one("pow", a, b)
+
+    def atan2(self, a: Operand, b: Operand) -> A:
+        """The angle of the point (b, a), in radians."""
+        return self._one("atan2", a, b)
+
+    def bitwise_and(self, a: Operand, b: Operand) -> A:
+        """a & b, of integers or bools."""
+        return self._one("bitwise_and", a, b)
+
+    def bitwise_or(self, a: Operand, b: Operand) -> A:
+        """The bits that a or b has, of integers or bools."""
+        return self._one("bitwise_or", a, b)
+
+    def bitwise_xor(self, a: Operand, b: Operand) -> A:
+        """a ^ b, of integers or bools."""
+        return self._one("bitwise_xor", a, b)
 
     def minimum(self, a: Operand, b: Operand) -> A:
         """The lesser, or NaN if either is."""
@@ -289,6 +341,10 @@ class Ops(ABC, Generic[A]):
     def gather(self, x: Operand, indices: Operand, axis: int = 0) -> A:
         """Takes entries along an axis, as NumPy's take does."""
         return self._one("gather", x, indices, axis=axis)
+
+    def scatter(self, x: Operand, indices: Operand, values: Operand, axis: int = 0) -> A:
+        """x, with the values in place of the entries that gather would take."""
+        return self._one("scatter", x, indices, values, axis=axis)
 
     # ---- Reductions ----
 

@@ -1,4 +1,4 @@
-// reshape, slice, concat and gather, on the CPU.
+// reshape, slice, concat, gather and scatter, on the CPU.
 #include "kernels/ops/shapes/movement.h"
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
@@ -7,7 +7,7 @@ typedef struct {
     const td_op_call *call;
     const td_tensor *in;
     td_block_copy plan;
-    const int64_t *places; // by block, or NULL
+    const int64_t *places; // by block, or NULL. A block whose place is negative is left as it is
 } copy_job;
 
 static inline int64_t offset_of(const copy_job *job, int64_t block)
@@ -15,12 +15,19 @@ static inline int64_t offset_of(const copy_job *job, int64_t block)
     return (job->places ? job->places[block] : block) * job->plan.in_step;
 }
 
+static inline bool is_copied(const copy_job *job, int64_t block)
+{
+    return !job->places || job->places[block] >= 0;
+}
+
 // `count` blocks of one element each.
 TD_INLINE void pick_as(char *out, const char *row, const copy_job *job, int64_t block,
                        int64_t count, int64_t size)
 {
     for (int64_t i = 0; i < count; i++) {
-        memcpy(out + i * size, row + offset_of(job, block + i) * size, (size_t)size);
+        if (is_copied(job, block + i)) {
+            memcpy(out + i * size, row + offset_of(job, block + i) * size, (size_t)size);
+        }
     }
 }
 
@@ -47,8 +54,10 @@ static void copy_range(const void *context, int64_t from, int64_t to, int member
             block += count;
         } else {
             count = TD_MIN(to - from, plan->length - within);
-            td_read_run_as(job->call->cpu, out, y->dtype, job->in,
-                           in_row + offset_of(job, block) + within, count);
+            if (is_copied(job, block)) {
+                td_read_run_as(job->call->cpu, out, y->dtype, job->in,
+                               in_row + offset_of(job, block) + within, count);
+            }
             block++;
         }
         if (block == plan->blocks) {
@@ -91,23 +100,52 @@ td_status td_concat_on_cpu(td_op_call *call, td_error *error)
     return TD_OK;
 }
 
-td_status td_gather_on_cpu(td_op_call *call, td_error *error)
+// Puts the call's indices in its workspace, counted from the front.
+static td_status read_indices(int64_t **indices, td_op_call *call, td_error *error)
 {
-    const td_block_copy plan = td_plan_gather(call);
+    const int64_t count = td_element_count(&call->inputs[1]);
     const int64_t size = call->inputs[0].shape.dims[call->attributes.axis];
-    int64_t *places;
 
-    TD_TRY(call->workspace(call, &places, (size_t)plan.blocks * sizeof *places, error));
-    for (int64_t i = 0; i < plan.blocks && td_keep_going_at(i); i++) {
+    TD_TRY(call->workspace(call, indices, (size_t)count * sizeof **indices, error));
+
+    int64_t *places = *indices;
+    for (int64_t i = 0; i < count && td_keep_going_at(i); i++) {
         if (i % TD_RUN == 0) {
-            td_read_run(call->cpu, places + i, &call->inputs[1], i,
-                        TD_MIN(plan.blocks - i, TD_RUN));
+            td_read_run(call->cpu, places + i, &call->inputs[1], i, TD_MIN(count - i, TD_RUN));
         }
         if (places[i] < -size || places[i] >= size) {
             return td_fail_index(error, places[i], size);
         }
         places[i] += places[i] < 0 ? size : 0;
     }
-    copy_blocks(call, 0, plan, places);
+    return TD_OK;
+}
+
+td_status td_gather_on_cpu(td_op_call *call, td_error *error)
+{
+    int64_t *indices;
+
+    TD_TRY(read_indices(&indices, call, error));
+    copy_blocks(call, 0, td_plan_gather(call), indices);
+    return TD_OK;
+}
+
+td_status td_scatter_on_cpu(td_op_call *call, td_error *error)
+{
+    const td_block_copy plan = td_plan_scatter(call);
+    const int64_t count = td_element_count(&call->inputs[1]);
+    int64_t *sources; // of each entry: the last index that names it
+    int64_t *indices;
+
+    TD_TRY(call->workspace(call, &sources, (size_t)plan.blocks * sizeof *sources, error));
+    TD_TRY(read_indices(&indices, call, error));
+    for (int64_t i = 0; i < plan.blocks && td_keep_going_at(i); i++) {
+        sources[i] = -1;
+    }
+    for (int64_t i = 0; i < count && td_keep_going_at(i); i++) {
+        sources[indices[i]] = i;
+    }
+    TD_TRY(td_cast_on_cpu(call, error));
+    copy_blocks(call, 2, plan, sources);
     return TD_OK;
 }

@@ -1,13 +1,17 @@
 // The unary ops and cast, on the CPU.
 #include <math.h>
 
-// glibc has vector forms of these, and declares them only under -ffast-math.
+// glibc has vector forms of these, and declares them only under -ffast-math. That of log10 is left
+// out, as it is not exact for powers of 10.
 #if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
 #define HAS_VECTOR_FORM(name)                                                                      \
     __attribute__((simd("notinbranch"))) float name##f(float);                                     \
     __attribute__((simd("notinbranch"))) double name(double)
 HAS_VECTOR_FORM(exp);
 HAS_VECTOR_FORM(log);
+HAS_VECTOR_FORM(expm1);
+HAS_VECTOR_FORM(log1p);
+HAS_VECTOR_FORM(log2);
 HAS_VECTOR_FORM(sin);
 HAS_VECTOR_FORM(cos);
 HAS_VECTOR_FORM(tanh);
@@ -30,6 +34,7 @@ typedef struct {
     void *out;
     const void *in;
     int64_t count;
+    bool is_bool;
 } unary_run;
 
 #define LOOP(name, result)                                                                         \
@@ -58,6 +63,8 @@ TD_INLINE void loops(const unary_run run)
     } else if (run.dtype == TD_F64) {
         LOOPS(double, TD_REAL_UNARY);
     } else {
+        const bool is_bool = run.is_bool;
+
         LOOPS(int64_t, TD_INTEGER_UNARY);
     }
 }
@@ -74,7 +81,9 @@ static void unary_range(const void *context, int64_t from, int64_t to, int membe
     (void)member;
     for (int64_t first = from; first < to; first += TD_RUN) {
         const int64_t count = TD_MIN(to - first, TD_RUN);
-        unary_run run = {call->op, dtype, &buffer, &buffer, TD_ROUND_UP(count, WIDEST_VECTOR)};
+        unary_run run = {
+            call->op,           dtype, &buffer, &buffer, TD_ROUND_UP(count, WIDEST_VECTOR),
+            y->dtype == TD_BOOL};
 
         if (run.count == count) {
             run.in = td_view_run(call->cpu, &buffer, dtype, &call->inputs[0], first, count);

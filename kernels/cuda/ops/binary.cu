@@ -1,12 +1,18 @@
 // The broadcasting ops, on the GPU.
 //
 // Each type has two kernels, which switch on the op. Only the GENERAL one has scattered inputs and
-// pow, so that the other needs few registers, and has threads enough to keep memory busy.
+// long formulas, so that the other needs few registers, and has threads enough to keep memory busy.
 #include "kernels/cuda/ops/packets.cuh"
 #include "kernels/ops/formulas.h"
 
 namespace
 {
+
+__host__ __device__ constexpr bool has_long_formula(td_op_id op)
+{
+    return op == TD_OP_pow || op == TD_OP_floor_divide || op == TD_OP_remainder ||
+           op == TD_OP_atan2;
+}
 
 // How an input holds the N elements that a thread needs.
 enum operand_layout {
@@ -95,7 +101,8 @@ struct operand {
 
 #define FORMULA_INTO(results, name, result)                                                        \
     case TD_OP_##name:                                                                             \
-        _Pragma("unroll") for (int i = 0; i < N && (GENERAL || TD_OP_##name != TD_OP_pow); i++)    \
+        _Pragma("unroll") for (int i = 0; i < N && (GENERAL || !has_long_formula(TD_OP_##name));   \
+                               i++)                                                                \
         {                                                                                          \
             const V a = left[i];                                                                   \
             const V b = right[i];                                                                  \
@@ -192,7 +199,7 @@ td_status td_binary_on_cuda(td_op_call *call, td_error *)
         const operand<T, N> a(call, 0, dtype);
         const operand<T, N> b(call, 1, dtype);
         const bool general =
-            a.layout == SCATTERED || b.layout == SCATTERED || call->op == TD_OP_pow;
+            a.layout == SCATTERED || b.layout == SCATTERED || has_long_formula(call->op);
 
         launch_op(call->cuda, general ? combine<T, N, true> : combine<T, N, false>,
                   {blocks_to_cover(count, N), OP_THREADS}, call->outputs[0].data, a, b, count,

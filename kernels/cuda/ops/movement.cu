@@ -1,4 +1,4 @@
-// reshape, slice, concat and gather, on the GPU.
+// reshape, slice, concat, gather and scatter, on the GPU.
 #include "kernels/cuda/ops/packets.cuh"
 #include "kernels/ops/shapes/movement.h"
 
@@ -13,8 +13,10 @@ struct block_places {
     any_elements indices;
     int64_t size = 0;
     td_fault *fault = nullptr;
+    td_op_id op = TD_OP_gather;
+    bool are_sources = false; // find_sources made them, and a block that has none is left as it is
 
-    // Negative for an index that is out of range.
+    // Negative for an index that is out of range, and for no source.
     __device__ int64_t of(int64_t block, bool reports) const
     {
         if (!indices.data) {
@@ -25,11 +27,14 @@ struct block_places {
                               : indices.dtype == TD_I32
                                   ? static_cast<int32_t *>(indices.data)[block]
                                   : static_cast<uint8_t *>(indices.data)[block];
+        if (are_sources) {
+            return index;
+        }
         if (index >= -size && index < size) {
             return index < 0 ? index + size : index;
         }
         if (reports) {
-            raise_fault(fault, TD_OP_gather, index, size);
+            raise_fault(fault, op, index, size);
         }
         return -1;
     }
@@ -53,14 +58,30 @@ __global__ void __launch_bounds__(OP_THREADS)
         const int64_t place = index < count ? places.of(block, row == 0 && within == 0) : -1;
 
         targets[u] = plan.out_start + row * plan.out_pitch + block * plan.length + within;
+        if (place < 0 && places.are_sources) {
+            targets[u] = -1;
+        }
         if (place >= 0) {
             units[u] = in[plan.in_start + row * plan.in_pitch + place * plan.in_step + within];
         }
     }
 #pragma unroll
     for (int u = 0; u < UNITS; u++) {
-        if (start + u * OP_THREADS < count) {
+        if (start + u * OP_THREADS < count && targets[u] >= 0) {
             out[targets[u]] = units[u];
+        }
+    }
+}
+
+// Gives each entry of a scatter the last index that names it. The sources start as -1.
+__global__ void __launch_bounds__(OP_THREADS)
+    find_sources(long long *sources, block_places places, int64_t count)
+{
+    for (int64_t i = thread_index(); i < count; i += thread_count()) {
+        const int64_t place = places.of(i, true);
+
+        if (place >= 0) {
+            atomicMax(&sources[place], static_cast<long long>(i));
         }
     }
 }
@@ -156,5 +177,26 @@ td_status td_gather_on_cuda(td_op_call *call, td_error *)
 
     copy_blocks(call, x->data, td_plan_gather(call),
                 {call->inputs[1], x->shape.dims[call->attributes.axis], call->fault});
+    return TD_OK;
+}
+
+td_status td_scatter_on_cuda(td_op_call *call, td_error *error)
+{
+    const td_block_copy plan = td_plan_scatter(call);
+    const int64_t count = td_element_count(&call->inputs[1]);
+    block_places sources;
+
+    TD_TRY(td_cast_on_cuda(call, error));
+    if (count == 0) {
+        return TD_OK;
+    }
+    TD_TRY(call->workspace(call, &sources.indices.data, plan.blocks * sizeof(int64_t), error));
+    sources.indices.dtype = TD_I64;
+    sources.are_sources = true;
+    cudaMemsetAsync(sources.indices.data, 0xFF, plan.blocks * sizeof(int64_t), call->cuda->stream);
+    launch_op(call->cuda, find_sources, {blocks_for(count), OP_THREADS},
+              static_cast<long long *>(sources.indices.data),
+              block_places{call->inputs[1], plan.blocks, call->fault, TD_OP_scatter}, count);
+    copy_blocks(call, call->inputs[2].data, plan, sources);
     return TD_OK;
 }

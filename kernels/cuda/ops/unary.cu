@@ -13,7 +13,7 @@ constexpr int PACKETS = 2;
     case TD_OP_##name:                                                                             \
         return V(result);
 
-template <td_op_id OP, typename V>
+template <td_op_id OP, bool is_bool, typename V>
 __device__ V apply(V x)
 {
     if constexpr (std::is_same_v<V, float> && (OP == TD_OP_gelu_tanh || OP == TD_OP_silu)) {
@@ -53,7 +53,8 @@ __global__ void __launch_bounds__(OP_THREADS) map(To *out, const From *in, int64
             if constexpr (OP == TD_OP_cast) {
                 values[i] = loaded[p].values[i];
             } else {
-                values[i] = apply<OP>(convert<compute_type<From>>(loaded[p].values[i]));
+                values[i] = apply<OP, std::is_same_v<From, boolean>>(
+                    convert<compute_type<From>>(loaded[p].values[i]));
             }
         }
         store_packet(out, start + p * OP_THREADS * N, count, values);
@@ -88,6 +89,8 @@ void launch_unary(const td_cuda_lane *lane, td_op_id op, void *out, const void *
         default:
             return;
         }
+    } else { // the only one that gives bools
+        launch_map<TD_OP_bitwise_not, T, T>(lane, out, in, count);
     }
 }
 

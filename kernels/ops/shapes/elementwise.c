@@ -1,12 +1,25 @@
 // Shape rules of the ops that work on each element by itself.
 #include "kernels/ops/formulas.h"
 
+static td_status check_has_bits(const td_op_call *call, td_dtype dtype, td_error *error)
+{
+    return td_is_bitwise(call->op) && td_is_float(dtype)
+               ? td_fail(error, TD_INVALID_ARGUMENT,
+                         "it takes integers or bools, not %s. Compare or cast first",
+                         td_dtype_name(dtype))
+               : TD_OK;
+}
+
 td_status td_unary_shape(td_op_call *call, td_error *error)
 {
+    const td_op_id op = call->op;
     const td_dtype dtype = td_result_dtype(call->inputs, 1);
-    const bool is_exact = call->op == TD_OP_relu || call->op == TD_OP_abs || call->op == TD_OP_neg;
+    const bool needs_numbers = op == TD_OP_relu || op == TD_OP_abs || op == TD_OP_neg ||
+                               op == TD_OP_floor || op == TD_OP_round;
+    const bool is_exact = needs_numbers || op == TD_OP_bitwise_not;
 
-    if (is_exact && dtype == TD_BOOL) {
+    TD_TRY(check_has_bits(call, dtype, error));
+    if (needs_numbers && dtype == TD_BOOL) {
         return td_fail(error, TD_INVALID_ARGUMENT, "x is bool, expected numbers. Cast it first");
     }
     td_set_output(call, 0, is_exact ? dtype : td_real_dtype(dtype), &call->inputs[0].shape);
@@ -43,11 +56,13 @@ td_status td_binary_shape(td_op_call *call, td_error *error)
     td_shape shape;
 
     TD_TRY(td_broadcast(&shape, &call->inputs[0].shape, &call->inputs[1].shape, error));
-    if (dtype == TD_BOOL && (call->op == TD_OP_sub || call->op == TD_OP_pow)) {
+    TD_TRY(check_has_bits(call, dtype, error));
+    if (dtype == TD_BOOL && (call->op == TD_OP_sub || call->op == TD_OP_pow ||
+                             call->op == TD_OP_floor_divide || call->op == TD_OP_remainder)) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "a and b are both bool, expected numbers. Cast one first");
     }
-    if (call->op == TD_OP_div) {
+    if (call->op == TD_OP_div || call->op == TD_OP_atan2) {
         dtype = td_real_dtype(dtype);
     }
     td_set_output(call, 0, td_is_comparison(call->op) ? TD_BOOL : dtype, &shape);

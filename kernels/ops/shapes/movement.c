@@ -179,3 +179,29 @@ td_block_copy td_plan_gather(const td_op_call *call)
         .out_pitch = count * in.inner,
     };
 }
+
+td_status td_scatter_shape(td_op_call *call, td_error *error)
+{
+    const td_tensor *x = &call->inputs[0];
+    const td_tensor *values = &call->inputs[2];
+
+    TD_TRY(td_gather_shape(call, error));
+    TD_TRY(td_check_has_shape(values, "values", &call->outputs[0].shape, error));
+    TD_TRY(td_check_dtype(values, "values", x->dtype, error));
+    td_set_output(call, 0, x->dtype, &x->shape);
+    return TD_OK;
+}
+
+td_block_copy td_plan_scatter(const td_op_call *call)
+{
+    const td_axis_view out = td_view_axis(&call->inputs[0].shape, call->attributes.axis);
+
+    return (td_block_copy){
+        .rows = out.outer,
+        .blocks = out.size,
+        .length = out.inner,
+        .in_pitch = td_element_count(&call->inputs[1]) * out.inner,
+        .in_step = out.inner,
+        .out_pitch = out.size * out.inner,
+    };
+}

@@ -29,6 +29,9 @@ typedef struct {
 td_block_copy td_plan_slice(const td_op_call *call);
 td_block_copy td_plan_gather(const td_op_call *call);
 
+// A gather from the values, of a block for each entry of x.
+td_block_copy td_plan_scatter(const td_op_call *call);
+
 // One input's copy. It begins where that of the input before it, or else a zeroed plan, ends.
 td_block_copy td_plan_concat(const td_op_call *call, int input, const td_block_copy *before);
 

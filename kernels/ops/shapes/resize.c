@@ -39,6 +39,12 @@ td_pooling td_pooling_of(const td_op_call *call)
     return pooling;
 }
 
+// `axis` counts the spatial ones.
+static double factor_of(const td_reals *factors, int axis)
+{
+    return factors->values[factors->count == 1 ? 0 : axis];
+}
+
 static td_status scale_size(int64_t *size, double factor, td_error *error)
 {
     const double scaled = floor((double)*size * factor);
@@ -70,12 +76,19 @@ td_status td_upsample_shape(td_op_call *call, td_error *error)
     }
     if (has_size) {
         TD_TRY(td_check_per_axis(&attributes->size, "size", 1, x, error));
+    } else if (attributes->scale_factor.count != 1 &&
+               attributes->scale_factor.count != td_spatial_rank(x)) {
+        return td_fail(
+            error, TD_INVALID_ARGUMENT,
+            "scale_factor has %d values, expected one, or one for each spatial axis of %s",
+            attributes->scale_factor.count, td_shape_text(&x->shape).text);
     }
     for (int axis = 2; axis < out.rank; axis++) {
         if (has_size) {
             out.dims[axis] = td_per_axis(&attributes->size, axis - 2);
         } else {
-            TD_TRY(scale_size(&out.dims[axis], attributes->scale_factor, error));
+            TD_TRY(
+                scale_size(&out.dims[axis], factor_of(&attributes->scale_factor, axis - 2), error));
         }
     }
     td_set_output(call, 0, x->dtype, &out);
@@ -84,11 +97,17 @@ td_status td_upsample_shape(td_op_call *call, td_error *error)
 
 td_resampling td_resampling_of(const td_op_call *call)
 {
-    return (td_resampling){
+    const int rank = td_spatial_rank(&call->inputs[0]);
+    td_resampling resampling = {
         .out = call->outputs[0],
         .x = call->inputs[0],
         .linear = call->attributes.mode != TD_NEAREST,
         .align_corners = call->attributes.align_corners,
-        .scale_factor = call->attributes.scale_factor,
     };
+
+    for (int axis = 0; axis < rank; axis++) {
+        resampling.scale_factors[TD_IMAGE_AXES - rank + axis] =
+            factor_of(&call->attributes.scale_factor, axis);
+    }
+    return resampling;
 }

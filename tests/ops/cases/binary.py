@@ -40,7 +40,10 @@ ARITHMETIC: dict[str, Callable[[Array, Array], Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
+    "floor_divide": np.floor_divide,
+    "remainder": np.remainder,
     "pow": power,
+    "atan2": np.arctan2,
     "minimum": np.minimum,
     "maximum": np.maximum,
 }
@@ -52,7 +55,13 @@ COMPARISONS: dict[str, Callable[[Array, Array], Any]] = {
     "gt": np.greater,
     "ge": np.greater_equal,
 }
-OPS = {**ARITHMETIC, **COMPARISONS}
+BITWISE: dict[str, Callable[[Array, Array], Any]] = {
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+}
+OPS = {**ARITHMETIC, **COMPARISONS, **BITWISE}
+NOT_FOR_BOOLS = ("sub", "pow", "floor_divide", "remainder")
 
 # Sums, products and quotients are correctly rounded. minimum and maximum may give either zero.
 TOLERANCES = {"pow": Tolerance(), "minimum": Tolerance(0.01), "maximum": Tolerance(0.01)}
@@ -98,9 +107,14 @@ def with_scalar(dtype: str, scalar: str) -> str:
 
 def binary(op: str, a: Input, b: Input, common: str, has_peer: bool = True) -> Case | Refusal:
     """`common` is the dtype that the inputs promote to."""
-    if common == "bool" and op in ("sub", "pow"):
+    if common == "bool" and op in NOT_FOR_BOOLS:
         return Refusal([a, b], message="a and b are both bool")
-    if op == "div" and common not in FLOATS:
+    if common in FLOATS and op in BITWISE:
+        return Refusal([a, b], message="it takes integers or bools")
+    # PyTorch raises where an integer is divided by 0, and has no atan2 of a bare number.
+    has_peer &= common in FLOATS or op not in ("floor_divide", "remainder")
+    has_peer &= op != "atan2" or isinstance(b, Tensor)
+    if op in ("div", "atan2") and common not in FLOATS:
         common = "f32"
     compute = "f32" if common in HALVES else common if common in FLOATS else "i64"
     dtype = "bool" if op in COMPARISONS else common
@@ -110,13 +124,19 @@ def binary(op: str, a: Input, b: Input, common: str, has_peer: bool = True) -> C
         return converted(converted(result, compute), dtype)
 
     def peer(torch: Any, a: Any, b: Any) -> Any:
-        return getattr(torch, op)(a, b)
+        result = getattr(torch, op)(a, b)
+        # PyTorch gives a remainder of 0 the sign of a, and NumPy that of b.
+        return (
+            torch.copysign(result, torch.as_tensor(b)).to(result.dtype)
+            if op == "remainder"
+            else result
+        )
 
     tolerance = TOLERANCES.get(op, EXACT)
-    if op == "pow" and common in FLOATS:
+    if op in ("pow", "atan2") and common in FLOATS:
         return Case(
             [a, b],
-            reference=lambda a, b: power(converted(a, compute), converted(b, compute)),
+            reference=lambda a, b: OPS[op](converted(a, compute), converted(b, compute)),
             dtypes=dtype,
             peer=peer if has_peer else None,
         )
@@ -143,7 +163,8 @@ def shapes(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
 def special_values(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     values = special(dtype)
     # PyTorch in float64 would divide integers that f32 has to round.
-    has_peer = op != "div" or dtype not in ("i64", "i32")
+    has_peer = op not in ("div", "atan2") or dtype not in ("i64", "i32")
+    has_peer &= op != "remainder"  # its vector code gives NaN where the quotient overflows
     yield binary(op, Tensor(dtype, values.raw[:, None]), values, dtype, has_peer)
     yield binary(op, draw.bits(999, dtype), draw.bits(999, dtype), dtype, has_peer)
 
@@ -153,7 +174,7 @@ def promotion(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     a = draw.ordinary((3, 40), dtype)
     for other in ALL:
         # PyTorch subtracts no bool, and raises none to a power.
-        has_peer = op not in ("sub", "pow") or "bool" not in (dtype, other)
+        has_peer = op not in NOT_FOR_BOOLS or "bool" not in (dtype, other)
         for shape in ((3, 40), (40,)):
             yield binary(op, a, draw.ordinary(shape, other), promoted(dtype, other), has_peer)
         yield binary(op, tensor(3, other), a, with_scalar(dtype, other), has_peer)
@@ -162,7 +183,7 @@ def promotion(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
 @cases(*OPS, dtypes=ALL)
 def bare_numbers(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     x = draw.ordinary((2, 37), dtype)
-    has_peer = op not in ("minimum", "maximum") and (op not in ("sub", "pow") or dtype != "bool")
+    has_peer = op not in ("minimum", "maximum") and (op not in NOT_FOR_BOOLS or dtype != "bool")
     for number, its_dtype in ((2, "i64"), (1.5, "f32")):
         yield binary(op, x, number, with_scalar(dtype, its_dtype), has_peer)
         yield binary(op, number, x, with_scalar(dtype, its_dtype), has_peer=False)
@@ -183,7 +204,8 @@ def integers_stay_exact(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refu
         yield binary(op, special(dtype), number, dtype, has_peer=False)
 
 
-@cases(*OPS, dtypes=["f32"])
+@cases(*ARITHMETIC, *COMPARISONS, dtypes=["f32"])
+@cases(*BITWISE, dtypes=["i32"])
 def refusals(op: str, dtype: str, draw: Draw) -> Iterator[Refusal]:
     a = zeros((2, 3), dtype)
     yield Refusal([a, zeros(2, dtype)], message="shapes [2, 3] and [2] do not broadcast")

@@ -1,4 +1,4 @@
-"""reshape, slice, concat and gather."""
+"""reshape, slice, concat, gather and scatter."""
 
 from __future__ import annotations
 
@@ -174,6 +174,50 @@ def wrong_indices(op: str, dtype: str, draw: Draw) -> Iterator[Refusal]:
     yield Refusal([x, zeros(5, "bool")], message="indices is bool")
     yield Refusal([x, zeros((1,) * 8, "i64")], message="expected rank at most 7")
     yield Refusal([x, 0], {"axis": -3}, message="axis -3 is out of range")
+
+
+def scattered(x: Tensor, indices: Tensor, draw: Draw, axis: int) -> Case:
+    def reference(x: Array, indices: Array, values: Array, axis: int) -> Array:
+        result = x.copy()
+        result[(slice(None),) * (axis % x.ndim) + (indices,)] = values  # the last of equals stays
+        return result
+
+    def peer(torch: Any, x: Any, indices: Any, values: Any, axis: int) -> Any:
+        result = x.clone()
+        result[(slice(None),) * (axis % x.ndim) + (indices.long(),)] = values
+        return result
+
+    return Case(
+        [x, indices, draw.bits(np.take(x.raw, indices.raw, axis).shape, x.dtype)],
+        {"axis": axis},
+        reference=reference,
+        peer=peer if indices.raw.size < 20 else None,  # on threads, any of equal indices may stay
+        dtypes=x.dtype,
+        bits=True,
+    )
+
+
+@cases("scatter", dtypes=ALL)
+def scatters(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    x = draw.bits((5, 7, 9), dtype)
+    for axis, shape in itertools.product((0, 1, -1), ((), (11,), (2, 3), (0,))):
+        size = x.shape[axis]
+        yield scattered(x, draw.integers(shape, "i64", -size, size), draw, axis)
+    for width, index_dtype in zip((768, 1, 1001), INTEGERS, strict=True):
+        indices = draw.integers((3, 37), index_dtype, 0, 200)
+        yield scattered(draw.bits((200, width), dtype), indices, draw, 0)
+    yield scattered(draw.bits((3, 50), dtype), draw.integers(30_011, "i32", -25, 25), draw, 1)
+
+
+@cases("scatter", dtypes=["f32"])
+def wrong_values(op: str, dtype: str, draw: Draw) -> Iterator[Refusal]:
+    x, indices = zeros((5, 8), dtype), tensor([0, 4], "i64")
+    yield Refusal([x, indices, zeros(8, dtype)], message="values has shape [8], expected [2, 8]")
+    yield Refusal([x, indices, zeros((2, 8), "f16")], message="values is f16, expected f32")
+    yield Refusal(
+        [x, tensor([0, -6], "i64"), zeros((2, 8), dtype)],
+        message="index -6 is out of range for an axis of size 5",
+    )
 
 
 @cases("slice", "concat", "gather", dtypes=["u8"], huge=True)

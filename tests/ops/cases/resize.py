@@ -95,6 +95,9 @@ def methods(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         ((2, 3, 5, 7), {"scale_factor": 2}),
         ((1, 2, 5, 7), {"scale_factor": 1.5}),
         ((1, 2, 9, 8), {"scale_factor": 0.5}),
+        ((1, 2, 5, 7), {"scale_factor": [1.5, 2]}),
+        ((1, 2, 5, 7), {"scale_factor": [1, 3]}),
+        ((1, 1, 3, 4, 5), {"scale_factor": [2.5, 0.75, 1.7]}),
         ((1, 2, 5, 7), {"size": [13, 3]}),
         ((1, 2, 5, 7), {"size": [5, 1]}),
         ((2, 1, 1), {"size": 4}),
@@ -115,6 +118,9 @@ def wrong_targets(op: str, dtype: str, draw: Draw) -> Iterator[Refusal]:
     yield refusal(message="give either size or scale_factor")
     yield refusal({"size": 8, "scale_factor": 2}, message="give either size or scale_factor")
     yield refusal({"size": [8, 0]}, message="size is [8, 0], expected values from 1")
+    yield refusal({"scale_factor": [1, 2, 3]}, message="scale_factor has 3 values, expected one")
+    yield refusal({"scale_factor": [2, -1.5]}, message="scale_factor is [2.0, -1.5], expected")
+    yield refusal({"size": [2, 1.5]}, message="expected a list of integers")
     yield refusal({"scale_factor": 0.2}, message="leaves nothing of an axis of size 4")
     yield refusal({"scale_factor": 1e300}, message="makes the result too large", code="too_large")
     yield refusal({"size": 8, "mode": "bicubic"}, message="mode is 'bicubic', expected nearest")

@@ -57,6 +57,10 @@ REAL: dict[str, tuple[Callable[[Array], Any], Tolerance]] = {
     "tanh": (np.tanh, Tolerance()),
     "exp": (np.exp, Tolerance()),
     "log": (np.log, Tolerance()),
+    "expm1": (np.expm1, Tolerance()),
+    "log1p": (np.log1p, Tolerance()),
+    "log2": (np.log2, Tolerance()),
+    "log10": (np.log10, Tolerance()),
     "sqrt": (np.sqrt, Tolerance(1)),
     "erf": (erf, Tolerance()),
     "sin": (np.sin, Tolerance()),
@@ -66,6 +70,8 @@ KEEPING_INTEGERS: dict[str, Callable[[Array], Any]] = {
     "relu": lambda x: np.where(x < 0, 0, x),
     "abs": np.abs,
     "neg": np.negative,
+    "floor": lambda x: np.floor(x) if x.dtype == np.float64 else x,
+    "round": np.round,
 }
 OPS = (*REAL, *KEEPING_INTEGERS)
 
@@ -119,6 +125,21 @@ def special_values(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
 @cases(*OPS, dtypes=HALVES)
 def every_value(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     yield unary(op, Tensor(dtype, np.arange(1 << 16, dtype=np.uint16).view(STORAGE[dtype])))
+
+
+@cases("bitwise_not", dtypes=ALL)
+def inverted(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    if dtype in FLOATS:
+        yield Refusal([draw.ordinary(3, dtype)], message=f"integers or bools, not {dtype}")
+        return
+    for x in (special(dtype), *(draw.bits(shape, dtype) for shape in SHAPES)):
+        yield Case([x], reference=np.invert, dtypes=dtype, bits=True, peer=peer(op))
+
+
+@cases("log2", dtypes=["f32", "f64"])
+def powers_of_two(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    powers = tensor(2 ** np.arange(-40.0, 40), dtype)
+    yield Case([powers], reference=np.log2, dtypes=dtype, tolerance=EXACT)
 
 
 @cases("sqrt", dtypes=["f32"])

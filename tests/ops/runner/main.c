@@ -122,6 +122,12 @@ static td_given_attribute read_attribute(const json_t *entry)
     } else if (strcmp(form, "integers") == 0) {
         given.form = TD_GIVEN_INTEGERS;
         given.integers = shape_of(value);
+    } else if (strcmp(form, "reals") == 0) {
+        given.form = TD_GIVEN_REALS;
+        given.reals.count = (int)json_array_size(value);
+        for (int i = 0; i < given.reals.count; i++) {
+            given.reals.values[i] = strtod(json_string_value(json_array_get(value, i)), NULL);
+        }
     } else {
         given.form = strcmp(form, "input") == 0 ? TD_GIVEN_INPUT : TD_GIVEN_TEXT;
     }
