@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.ops.harness import Runner  # noqa: E402
+from tests.support.chats import chat_models  # noqa: E402
 from tests.support.checkpoints import make_checkpoint  # noqa: E402
 from tests.support.daemon import Daemon  # noqa: E402
 from tests.support.faults import Faults  # noqa: E402
@@ -54,6 +55,14 @@ def tiny_checkpoint(tmp_path_factory):
 def daemon(tiny_checkpoint, device):
     """One daemon for the whole run. It serves the model "tiny" in f32."""
     with Daemon("--model", tiny_checkpoint, "--dtype", "f32", *HTTP, device=device) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def chat_daemon(tmp_path_factory, device):
+    """It serves a model in f32 for each template of tests/support/chats.py."""
+    models = chat_models(tmp_path_factory.mktemp("chats"))
+    with Daemon(*models, "--dtype", "f32", *HTTP, device=device) as running:
         yield running
 
 

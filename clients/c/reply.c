@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "clients/c/errors.h"
-#include "clients/c/tensor_value.h"
+#include "clients/c/tensors/tensor_value.h"
 #include "proto/core/alloc.h"
 
 #define ZONE_BLOCK 960 // holds a chunk, and is small enough for malloc's per-thread cache
@@ -88,11 +88,11 @@ static double real_or(const msgpack_object *value, double fallback)
     return fallback;
 }
 
-static const char *decode_string(size_t *size, decoder *from, const char *key)
+static const char *copy_string(size_t *size, decoder *from, const msgpack_object *value)
 {
     td_text text;
 
-    if (!td_value_text(&text, td_value_at(from->fields, key))) {
+    if (!td_value_text(&text, value)) {
         return NULL;
     }
     char *string = allocate(from, text.size + 1, 1);
@@ -102,6 +102,33 @@ static const char *decode_string(size_t *size, decoder *from, const char *key)
         *size = text.size;
     }
     return string;
+}
+
+static const char *decode_string(size_t *size, decoder *from, const char *key)
+{
+    return copy_string(size, from, td_value_at(from->fields, key));
+}
+
+// A whole call has its name and its arguments under `function`, and a piece has them itself.
+static const tensord_tool_call *decode_calls(size_t *count, decoder *from)
+{
+    const msgpack_object *list = td_value_at(from->fields, "tool_calls");
+    tensord_tool_call *calls = list ? allocate(from, length_of(list), sizeof *calls) : NULL;
+    size_t size;
+
+    for (*count = 0; calls && *count < length_of(list); ++*count) {
+        const msgpack_object *item = item_at(list, *count);
+        const msgpack_object *whole = td_value_at(item, "function");
+        const msgpack_object *function = whole ? whole : item;
+
+        calls[*count] = (tensord_tool_call){
+            .id = copy_string(&size, from, td_value_at(item, "id")),
+            .name = copy_string(&size, from, td_value_at(function, "name")),
+            .arguments = copy_string(&size, from, td_value_at(function, "arguments")),
+            .index = (size_t)int_or(td_value_at(item, "index"), (int64_t)*count),
+        };
+    }
+    return calls;
 }
 
 static const int32_t *decode_integers(decoder *from, const char *key, size_t count, int32_t missing)
@@ -240,12 +267,15 @@ static bool decode(td_reply *reply)
         .value = fields->type == MSGPACK_OBJECT_NIL ? NULL : (const tensord_value *)fields,
         .token_count = count,
         .prompt_tokens = (size_t)int_or(td_value_at(fields, "prompt_tokens"), 0),
+        .cached_tokens = (size_t)int_or(td_value_at(fields, "cached_tokens"), 0),
         .seed = seed && seed->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? seed->via.u64 : 0,
         .total = real_or(td_value_at(fields, "total"), 0),
         .count = (size_t)int_or(td_value_at(fields, "count"), 0),
         .perplexity = real_or(td_value_at(fields, "perplexity"), 0),
     };
     result->text = decode_string(&result->text_size, &from, "text");
+    result->reasoning = decode_string(&result->reasoning_size, &from, "reasoning");
+    result->tool_calls = decode_calls(&result->tool_call_count, &from);
     result->finish_reason = decode_string(&(size_t){0}, &from, "finish_reason");
     result->fingerprint = decode_string(&(size_t){0}, &from, "fingerprint");
     result->tokens = decode_integers(&from, "tokens", count, -1);

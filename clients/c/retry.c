@@ -4,7 +4,8 @@
 #include <string.h>
 
 static const char *const retryable[] = {
-    "generate", "score", "embed", "rerank", "tokenize", "detokenize", "ping", "info", "describe",
+    "generate", "chat",       "score", "embed", "rerank",
+    "tokenize", "detokenize", "ping",  "info",  "describe",
 };
 static const char *const per_token[] = {"tokens", "logprobs", "top_logprobs"};
 
@@ -21,43 +22,89 @@ bool td_is_retryable(const char *method)
 bool td_retry_rewind(td_retry *retry)
 {
     // A stream whose record lacked memory cannot be compared.
-    if (retry->retries <= 0 || retry->text.failed || retry->tokens.failed ||
-        retry->fingerprint.failed) {
-        return false;
+    bool is_possible = retry->retries > 0 && !retry->fingerprint.failed;
+
+    for (int i = 0; i < TD_RECORD_COUNT; i++) {
+        is_possible &= !retry->records[i].bytes.failed;
     }
-    retry->retries--;
-    retry->text_at = 0;
-    retry->tokens_at = 0;
-    return true;
+    for (int i = 0; is_possible && i < TD_RECORD_COUNT; i++) {
+        retry->records[i].at = 0;
+    }
+    retry->retries -= is_possible;
+    return is_possible;
 }
 
-// Compares the bytes with the record at `*at`, and adds those beyond its end. Returns how many it
-// already held.
-static size_t follow(td_retry *retry, td_buffer *record, size_t *at, const char *bytes, size_t size)
+// Compares the bytes with a record, and adds those beyond its end. Returns how many it already
+// held.
+static size_t follow(td_retry *retry, int kind, const char *bytes, size_t size)
 {
-    const size_t known = TD_MIN(size, record->size - *at);
+    td_stream_record *record = &retry->records[kind];
+    const size_t known = TD_MIN(size, record->bytes.size - record->at);
 
-    if (known > 0 && memcmp(record->data + *at, bytes, known) != 0) {
+    if (known > 0 && memcmp(record->bytes.data + record->at, bytes, known) != 0) {
         retry->has_diverged = true;
     }
     if (known < size) {
-        td_buffer_append(record, bytes + known, size - known);
+        td_buffer_append(&record->bytes, bytes + known, size - known);
     }
-    *at = TD_MIN(*at + size, record->size);
+    record->at = TD_MIN(record->at + size, record->bytes.size);
     return known;
 }
 
 // The reply owns its values, so they may be changed.
-static msgpack_object *field(td_reply *chunk, const char *key, msgpack_object_type type)
+static msgpack_object *field(const msgpack_object *map, const char *key, msgpack_object_type type)
 {
-    const msgpack_object *value = td_value_at(chunk->value, key);
+    const msgpack_object *value = td_value_at(map, key);
     return value && value->type == type ? (msgpack_object *)value : NULL;
+}
+
+// Cuts what the record held from the start of a string, and returns whether any is left.
+static bool trim(td_retry *retry, int kind, msgpack_object *text)
+{
+    if (!text) {
+        return false;
+    }
+    msgpack_object_str *string = &text->via.str;
+    const uint32_t known = (uint32_t)follow(retry, kind, string->ptr, string->size);
+
+    *string = (msgpack_object_str){.ptr = string->ptr + known, .size = string->size - known};
+    return string->size > 0;
+}
+
+// Returns whether any of the piece is new.
+static bool trim_piece_of_call(td_retry *retry, const msgpack_object *piece)
+{
+    static const char *const heads[] = {"id", "name"};
+    bool is_new = false;
+
+    for (size_t i = 0; i < TD_COUNT(heads); i++) {
+        msgpack_object *head = field(piece, heads[i], MSGPACK_OBJECT_STR);
+
+        is_new = trim(retry, TD_RECORD_CALLS, head);
+        if (head && !is_new) {
+            head->type = MSGPACK_OBJECT_NIL;
+        }
+    }
+    return trim(retry, TD_RECORD_CALLS, field(piece, "arguments", MSGPACK_OBJECT_STR)) || is_new;
+}
+
+static bool trim_calls(td_retry *retry, msgpack_object *pieces)
+{
+    const msgpack_object_array all = pieces ? pieces->via.array : (msgpack_object_array){0};
+    bool has_news = false;
+
+    for (uint32_t i = 0; i < all.size; i++) {
+        has_news |= trim_piece_of_call(retry, &all.ptr[i]);
+        pieces->via.array.ptr += !has_news;
+        pieces->via.array.size -= !has_news;
+    }
+    return has_news;
 }
 
 static void drop_tokens(td_reply *chunk, uint32_t count)
 {
     for (size_t i = 0; i < TD_COUNT(per_token); i++) {
-        msgpack_object *list = field(chunk, per_token[i], MSGPACK_OBJECT_ARRAY);
+        msgpack_object *list = field(chunk->value, per_token[i], MSGPACK_OBJECT_ARRAY);
         if (list && list->via.array.size >= count) {
             list->via.array.ptr += count;
             list->via.array.size -= count;
@@ -86,8 +133,7 @@ bool td_retry_admit(td_retry *retry, td_reply *chunk)
     if (retry->request.size == 0) {
         return true;
     }
-    msgpack_object *text = field(chunk, "text", MSGPACK_OBJECT_STR);
-    const msgpack_object *tokens = field(chunk, "tokens", MSGPACK_OBJECT_ARRAY);
+    const msgpack_object *tokens = field(chunk->value, "tokens", MSGPACK_OBJECT_ARRAY);
     const bool was_behind = td_retry_is_behind(retry);
     uint32_t known = 0;
 
@@ -95,30 +141,36 @@ bool td_retry_admit(td_retry *retry, td_reply *chunk)
     for (uint32_t i = 0; tokens && i < tokens->via.array.size; i++) {
         int64_t id = -1;
         td_value_int(&id, &tokens->via.array.ptr[i]);
-        known += follow(retry, &retry->tokens, &retry->tokens_at, (char *)&id, sizeof id) > 0;
+        known += follow(retry, TD_RECORD_TOKENS, (char *)&id, sizeof id) > 0;
     }
     if (known > 0) {
         drop_tokens(chunk, known);
     }
-    if (text) {
-        msgpack_object_str *string = &text->via.str;
-        known = (uint32_t)follow(retry, &retry->text, &retry->text_at, string->ptr, string->size);
-        *string = (msgpack_object_str){.ptr = string->ptr + known, .size = string->size - known};
-    }
-    const bool has_news = (text && text->via.str.size) || (tokens && tokens->via.array.size);
+
+    bool has_news = tokens && tokens->via.array.size > 0;
+    has_news |= trim(retry, TD_RECORD_TEXT, field(chunk->value, "text", MSGPACK_OBJECT_STR));
+    has_news |=
+        trim(retry, TD_RECORD_REASONING, field(chunk->value, "reasoning", MSGPACK_OBJECT_STR));
+    has_news |= trim_calls(retry, field(chunk->value, "tool_calls", MSGPACK_OBJECT_ARRAY));
     return !retry->has_diverged && (has_news || !was_behind);
 }
 
 bool td_retry_is_behind(const td_retry *retry)
 {
-    return retry->text_at < retry->text.size || retry->tokens_at < retry->tokens.size;
+    bool is_behind = false;
+
+    for (int i = 0; i < TD_RECORD_COUNT; i++) {
+        is_behind |= retry->records[i].at < retry->records[i].bytes.size;
+    }
+    return is_behind;
 }
 
 void td_retry_free(td_retry *retry)
 {
     td_buffer_free(&retry->request);
-    td_buffer_free(&retry->text);
-    td_buffer_free(&retry->tokens);
+    for (int i = 0; i < TD_RECORD_COUNT; i++) {
+        td_buffer_free(&retry->records[i].bytes);
+    }
     td_buffer_free(&retry->fingerprint);
     *retry = (td_retry){0};
 }

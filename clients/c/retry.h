@@ -7,14 +7,25 @@
 #include "clients/c/reply.h"
 #include "proto/wire/pack.h"
 
+// All that a stream has given of one thing.
+typedef struct {
+    td_buffer bytes;
+    size_t at; // how far this attempt has come
+} td_stream_record;
+
+enum {
+    TD_RECORD_TEXT,
+    TD_RECORD_REASONING,
+    TD_RECORD_CALLS,  // the id, the name and the arguments of each in turn
+    TD_RECORD_TOKENS, // as int64_t
+    TD_RECORD_COUNT,
+};
+
 // Zeroed, the call is never repeated.
 typedef struct {
     td_buffer request;
-    int64_t retries;  // that are left
-    td_buffer text;   // all that the stream has given
-    td_buffer tokens; // likewise, as int64_t
-    size_t text_at;   // how far this attempt has come, in bytes
-    size_t tokens_at;
+    int64_t retries; // that are left
+    td_stream_record records[TD_RECORD_COUNT];
     td_buffer fingerprint; // of the model that began the stream
     bool has_other_model;
     bool has_diverged; // an attempt differed from those before it

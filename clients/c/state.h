@@ -1,5 +1,5 @@
 // The state of a client and of its calls. The files that work on it depend on each other one way:
-// methods, ops and transfers; region; tensor; client; dispatch; reconnect; call; channel.
+// methods and generation; arguments; tensors/; client; dispatch; reconnect; call; channel.
 #ifndef TD_CLIENT_STATE_H
 #define TD_CLIENT_STATE_H
 

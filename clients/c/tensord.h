@@ -7,8 +7,9 @@
 // library has no global state and raises no signal. Arguments are copied or sent before a function
 // returns, except for tensors that lie in memory from tensord_share.
 //
-// Options and results grow only at the end, and no other struct changes. Options start with their
-// size, which their TENSORD_*_DEFAULTS initializer sets. The library allocates results.
+// Options, conversations and results grow only at the end, and no other struct changes. The first
+// two start with their size, which their TENSORD_*_DEFAULTS initializer sets. The library allocates
+// results.
 #ifndef TENSORD_H
 #define TENSORD_H
 
@@ -148,6 +149,10 @@ typedef struct {
     bool include_stop_str_in_output;
     bool has_skip_special_tokens; // without it, the text lacks only end tokens
     bool skip_special_tokens;
+    const char *json_schema; // JSON text. At most one of these three constrains the reply
+    const char *regex;
+    const char *const *choice;
+    size_t choice_count;
 } tensord_generate_options;
 
 enum {
@@ -182,8 +187,9 @@ typedef struct {
 
 typedef struct {
     size_t size;
-    const char *name;    // NULL is the last part of the source
-    int64_t max_context; // 0 sets no cap beyond the daemon's
+    const char *name;          // NULL is the last part of the source
+    int64_t max_context;       // 0 sets no cap beyond the daemon's
+    const char *chat_template; // a file on the daemon's machine, or the template itself
 } tensord_load_options;
 
 // They name every field in order, which C and C++ both accept without a warning.
@@ -191,13 +197,19 @@ typedef struct {
 #define TENSORD_CONNECT_DEFAULTS \
     {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5}
 #define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true, NULL}
-#define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0}
+#define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL}
 #define TENSORD_SCORE_DEFAULTS \
     {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL}
 #define TENSORD_GENERATE_DEFAULTS \
     {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
      128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL, \
-     NULL, 0, 0, false, false, false}
+     NULL, 0, 0, false, false, false, NULL, NULL, NULL, 0}
+
+// For tensord_chat. Each -1 leaves a setting to the checkpoint, or max_tokens to the context.
+#define TENSORD_CHAT_DEFAULTS \
+    {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
+     -1, -1, -1, -1, -1, -1, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL, \
+     NULL, 0, 0, false, false, false, NULL, NULL, NULL, 0}
 // clang-format on
 
 // Each returns once its request is written. On failure `*call` is NULL.
@@ -237,6 +249,63 @@ TENSORD_API tensord_status tensord_info(tensord_call **call, tensord_client *cli
 TENSORD_API tensord_status tensord_submit(tensord_call **call, tensord_client *client,
                                           const char *method, const void *args, size_t size,
                                           tensord_error *error);
+
+// ---- Chat ----
+
+// In a chunk it is a piece of the call: only the first has an id and a name, and the arguments of
+// all join to the whole.
+typedef struct {
+    const char *id;
+    const char *name;
+    const char *arguments; // JSON text
+    size_t index;          // among the reply's calls
+} tensord_tool_call;
+
+typedef struct {
+    const char *role; // "system", "developer", "user", "assistant" or "tool"
+    const char *content;
+    const char *reasoning;               // the assistant's, or NULL
+    const tensord_tool_call *tool_calls; // likewise
+    size_t tool_call_count;
+    const char *tool_call_id; // in a tool's message: the call that it answers
+} tensord_message;
+
+// JSON has the form of OpenAI's chat completions, and NULL means "not given".
+typedef struct {
+    size_t size;
+    const tensord_message *messages;
+    size_t message_count;
+    const char *messages_json;        // a list, in place of those
+    const char *tools;                // a JSON list
+    const char *chat_template_kwargs; // a JSON object
+    const char *tool_choice;          // chat: "auto", "none" or "required"
+    const char *tool_name;            // chat: in place of that, the one tool to call
+    bool parallel_tool_calls;         // chat
+    bool add_generation_prompt;       // tokenize
+} tensord_conversation;
+
+// clang-format off
+#define TENSORD_CONVERSATION_DEFAULTS \
+    {sizeof(tensord_conversation), NULL, 0, NULL, NULL, NULL, NULL, NULL, true, true}
+// clang-format on
+
+// The assistant's next turn. Start its options from TENSORD_CHAT_DEFAULTS.
+TENSORD_API tensord_status tensord_chat(tensord_call **call, tensord_client *client,
+                                        const tensord_conversation *conversation,
+                                        const tensord_generate_options *options,
+                                        tensord_error *error);
+
+// Scores the assistant's tokens.
+TENSORD_API tensord_status tensord_score_chat(tensord_call **call, tensord_client *client,
+                                              const tensord_conversation *conversation,
+                                              const tensord_score_options *options,
+                                              tensord_error *error);
+
+// The ids that a chat would run, and their text.
+TENSORD_API tensord_status tensord_tokenize_chat(tensord_call **call, tensord_client *client,
+                                                 const tensord_conversation *conversation,
+                                                 const tensord_text_options *options,
+                                                 tensord_error *error);
 
 // ---- Tensors ----
 //
@@ -466,7 +535,7 @@ typedef struct {
     const float *logprobs;                   // [token_count]; NaN for a token that has none
     const tensord_token_value *top_logprobs; // [token_count, top_count]; id -1 where there is none
     size_t top_count;
-    const char *finish_reason;     // generate: "eos", "stop" or "length"
+    const char *finish_reason;     // generate: "eos", "stop" or "length". chat: or "tool_calls"
     size_t prompt_tokens;          // generate, embed, rerank
     uint64_t seed;                 // generate
     double total;                  // score
@@ -486,6 +555,11 @@ typedef struct {
     size_t ranking_count;
     const size_t *truncated; // embed, rerank: the indices of those that were cut, in order
     size_t truncated_count;
+    const char *reasoning; // chat. As `text`, which is the answer alone
+    size_t reasoning_size;
+    const tensord_tool_call *tool_calls; // chat
+    size_t tool_call_count;
+    size_t cached_tokens; // chat: of the prompt's, that the prefix cache had
 } tensord_result;
 
 // Waits for the next chunk of a call that streams. It lives until the call's next tensord_next.

@@ -50,7 +50,7 @@ ENGINE_OBJECTS := $(call objects,engine/*.c engine/*/*.c engine/model/*/*.c engi
     engine/text/grammar/*/*.c engine/tensor/*/*.c engine/backend/cpu/*.c kernels/*.c \
     kernels/step/*.c kernels/ops/*.c kernels/ops/*/*.c kernels/cpu/*.c kernels/cpu/*/*.c)
 SERVER_OBJECTS := $(call objects,server/*.c server/*/*.c server/*/*/*.c server/http/routes/*/*.c)
-CLIENT_OBJECTS := $(call objects,clients/c/*.c)
+CLIENT_OBJECTS := $(call objects,clients/c/*.c clients/c/*/*.c)
 CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c clients/cli/*/*/*.c \
     engine/model/checkpoint/names.c engine/model/checkpoint/module_files.c \
     $(filter-out engine/model/arch/unet%,$(wildcard engine/model/arch/*.c)))

@@ -37,13 +37,13 @@ def _constants(enum: c_ast.Enum) -> Facts:
 
 def _struct(name: str, struct: c_ast.Struct) -> Facts:
     fields = [f"{field.name}: {_type_of(field)}" for field in struct.decls]
-    may_grow = name.endswith(("_options", "_result"))
+    may_grow = name.endswith(("_options", "_conversation", "_result"))
     return {IN_ORDER if may_grow else "fields": fields}
 
 
 def _macro(name: str, body: str, types: Facts) -> Facts | str:
     if name.endswith("_DEFAULTS"):
-        fields = types[name.lower().removesuffix("defaults") + "options"][IN_ORDER]
+        fields = types[re.findall(r"sizeof\((\w+)\)", body)[0]][IN_ORDER]
         values = re.findall(r"{[^{}]*}|[^\s{},]+", body.strip()[1:-1])
         pairs = zip((field.partition(":")[0] for field in fields), values, strict=False)
         return {field: value for field, value in pairs if field not in TUNING}

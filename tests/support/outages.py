@@ -69,3 +69,21 @@ def stopping() -> MockDaemon:
         return [failure(id, "shutting_down"), [1, open_calls.pop(), None, "old"]]
 
     return MockDaemon(first, successor(lambda id, *_: [[1, id, None, "new"]]))
+
+
+def resuming_chat() -> MockDaemon:
+    """Hangs up within its second call. The repeat has all of the reply in one chunk."""
+
+    def piece(index: int, arguments: str) -> dict[str, Any]:
+        return {"index": index, "id": str(index + 1), "name": "fgh"[index], "arguments": arguments}
+
+    def first(id: int, *_: object) -> list[Any]:
+        begun = chunk(id, "", 2, reasoning="m.", tool_calls=[piece(0, "{}"), piece(1, "{")])
+        return [chunk(id, "", 1, reasoning="H"), begun, HANG_UP]
+
+    def second(id: int, *_: object) -> list[Any]:
+        calls = [piece(0, "{}"), piece(1, "{ }"), piece(2, "{}")]
+        whole = chunk(id, "", 1, tokens=[1, 2, 3], reasoning="Hm.", tool_calls=calls)
+        return [whole, [1, id, None, GENERATION]]
+
+    return MockDaemon(first, successor(second))

@@ -15,8 +15,16 @@ from ._calls import Pending, Stream
 from ._client import Client
 from ._errors import Error, OpError, TensorsLost, Unavailable
 from ._forward import Forward, ForwardOptions
-from ._options import CallOptions, GenerateOptions, Prompt, ScoreOptions
-from ._results import Chunk, Detokenized, Generation, Info, Score, Tokenized
+from ._options import (
+    CallOptions,
+    ChatOptions,
+    GenerateOptions,
+    Messages,
+    Prompt,
+    ScoreOptions,
+    TokenizeOptions,
+)
+from ._results import Chunk, Detokenized, Generation, Info, Score, Tokenized, ToolCall
 from ._vectors import Embeddings, EmbedOptions, Ranked, Reranking, RerankOptions
 from ._words import Word
 
@@ -29,6 +37,7 @@ __all__ = [
     "AsyncPending",
     "AsyncStream",
     "CallOptions",
+    "ChatOptions",
     "Chunk",
     "Client",
     "Detokenized",
@@ -40,6 +49,7 @@ __all__ = [
     "GenerateOptions",
     "Generation",
     "Info",
+    "Messages",
     "OpError",
     "Pending",
     "Prompt",
@@ -50,7 +60,9 @@ __all__ = [
     "ScoreOptions",
     "Stream",
     "TensorsLost",
+    "TokenizeOptions",
     "Tokenized",
+    "ToolCall",
     "Unavailable",
     "Word",
 ]

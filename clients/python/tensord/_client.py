@@ -12,7 +12,16 @@ from ._calls import Pending, Stream
 from ._connection import Connection
 from ._forward import Forward, ForwardOptions, start_forward, suppress_restart
 from ._many import ManyCalls
-from ._options import CallOptions, GenerateOptions, Prompt, ScoreOptions, generate_args
+from ._options import (
+    CallOptions,
+    ChatOptions,
+    GenerateOptions,
+    Messages,
+    Prompt,
+    ScoreOptions,
+    TokenizeOptions,
+    wire_args,
+)
 from ._reconnect import RECONNECT_TIMEOUT, RETRIES, WaitSettings
 from ._results import Detokenized, Generation, Info, Score, Tokenized
 from ._session import Call
@@ -121,6 +130,7 @@ class Client(Tensors[Array], ManyCalls):
         *,
         name: str | None = None,
         max_context: int | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         timeout_ms: int | None = None,
     ) -> None:
         """Serves another model, from a folder or a pulled hub id on the daemon's machine."""
@@ -129,6 +139,7 @@ class Client(Tensors[Array], ManyCalls):
             source=os.fspath(source),
             name=name,
             max_context=max_context,
+            chat_template=None if chat_template is None else os.fspath(chat_template),
             timeout_ms=timeout_ms,
         )
 
@@ -138,22 +149,18 @@ class Client(Tensors[Array], ManyCalls):
 
     def tokenize(
         self,
-        text: str,
+        text: str | None = None,
         *,
         special: bool | None = None,
         add_special_tokens: bool | None = None,
-        **options: Unpack[CallOptions],
+        **options: Unpack[TokenizeOptions],
     ) -> Tokenized:
-        """Splits `text` into token ids. With special=False, <|endoftext|> is plain characters."""
-        return Tokenized.from_wire(
-            self.call(
-                "tokenize",
-                text=text,
-                special=special,
-                add_special_tokens=add_special_tokens,
-                **options,
-            )
-        )
+        """Splits `text` into token ids. With special=False, <|endoftext|> is plain characters.
+
+        With `messages` in its place, it gives the ids that a chat would run, and their text.
+        """
+        args = wire_args(options, text=text, special=special, add_special_tokens=add_special_tokens)
+        return Tokenized.from_wire(self.call("tokenize", **args))
 
     def detokenize(self, tokens: Sequence[int], **options: Unpack[CallOptions]) -> Detokenized:
         """Turns token ids back into text."""
@@ -161,16 +168,25 @@ class Client(Tensors[Array], ManyCalls):
 
     def generate(self, prompt: Prompt = "", **options: Unpack[GenerateOptions]) -> Generation:
         """Continues `prompt`, and returns when the text is complete."""
-        return Generation.from_wire(self.call("generate", **generate_args(prompt, options)))
+        return Generation.from_wire(self.call("generate", **wire_args(options, prompt=prompt)))
 
     def stream(self, prompt: Prompt = "", **options: Unpack[GenerateOptions]) -> Stream:
         """Starts to continue `prompt`, and returns an iterator over the chunks as they come."""
-        args = generate_args(prompt, options) | {"stream": True}
+        args = wire_args(options, prompt=prompt) | {"stream": True}
         return Stream(self._connection, self._connection.send("generate", args))
 
-    def score(self, prompt: Prompt, **options: Unpack[ScoreOptions]) -> Score:
-        """The log-probability of each token of `prompt`."""
-        return Score.from_wire(self.call("score", prompt=prompt, **options))
+    def chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Generation:
+        """The assistant's next turn. Append its `message` to `messages` to go on."""
+        return Generation.from_wire(self.call("chat", **wire_args(options, messages=messages)))
+
+    def stream_chat(self, messages: Messages, **options: Unpack[ChatOptions]) -> Stream:
+        """Starts the assistant's next turn, and returns an iterator over its chunks."""
+        args = wire_args(options, messages=messages, stream=True)
+        return Stream(self._connection, self._connection.send("chat", args))
+
+    def score(self, prompt: Prompt | None = None, **options: Unpack[ScoreOptions]) -> Score:
+        """The log-probability of each token of `prompt`, or of the assistant's in `messages`."""
+        return Score.from_wire(self.call("score", **wire_args(options, prompt=prompt)))
 
     @overload
     def embed(

@@ -6,6 +6,9 @@ from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 Prompt: TypeAlias = str | Sequence[int]
 
+# In the form of OpenAI's chat. A string is one message of the user's.
+Messages: TypeAlias = str | Sequence[Mapping[str, Any]]
+
 
 class HasSchema(Protocol):
     """Such as a pydantic model."""
@@ -19,7 +22,7 @@ class CallOptions(TypedDict, total=False):
     cache_salt: str | None
 
 
-class GenerateOptions(CallOptions, total=False):
+class _ReplyOptions(CallOptions, total=False):
     max_tokens: int | None
     temperature: float | None
     top_k: int | None
@@ -39,14 +42,33 @@ class GenerateOptions(CallOptions, total=False):
     json_schema: dict[str, Any] | str | HasSchema | None
     regex: str | None
     choice: Sequence[str] | None
-    truncate: Literal["left"] | None
     logprobs: bool | None
     top_logprobs: int | None
+
+
+class _TemplateOptions(TypedDict, total=False):
+    tools: Sequence[Mapping[str, Any]] | None
+    chat_template_kwargs: Mapping[str, Any] | None
+
+
+class GenerateOptions(_ReplyOptions, total=False):
+    truncate: Literal["left"] | None
     special: bool | None
     add_special_tokens: bool | None
 
 
-class ScoreOptions(CallOptions, total=False):
+class ChatOptions(_ReplyOptions, _TemplateOptions, total=False):
+    tool_choice: Literal["auto", "none", "required"] | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+
+
+class TokenizeOptions(CallOptions, _TemplateOptions, total=False):
+    messages: Messages | None
+    add_generation_prompt: bool | None
+
+
+class ScoreOptions(CallOptions, _TemplateOptions, total=False):
+    messages: Messages | None
     context: Prompt | None
     bos: bool | None
     stride: int | None
@@ -56,9 +78,13 @@ class ScoreOptions(CallOptions, total=False):
     add_special_tokens: bool | None
 
 
-def generate_args(prompt: Prompt, options: GenerateOptions) -> dict[str, Any]:
+def wire_args(options: Mapping[str, Any], **inputs: object) -> dict[str, Any]:
     """Rewrites the forms that only this client accepts as the protocol's."""
-    args: dict[str, Any] = {"prompt": prompt, **options}
+    args: dict[str, Any] = {**inputs, **options}
+    if isinstance(args.get("messages"), str):
+        args["messages"] = [{"role": "user", "content": args["messages"]}]
+    if isinstance(args.get("tools"), list | tuple):  # as json_schema, below
+        args["tools"] = json.dumps(args["tools"], ensure_ascii=False, default=dict)
     if isinstance(bias := options.get("logit_bias"), Mapping):
         args["logit_bias"] = list(bias.items())
     if isinstance(stop := options.get("stop"), str):

@@ -6,7 +6,7 @@ cannot take back what it has given.
 """
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._errors import Error, Unavailable
@@ -20,18 +20,26 @@ def with_seed(args: Mapping[str, Any]) -> Mapping[str, Any]:
     return args if args.get("seed") is not None else {**args, "seed": secrets.randbits(SEED_BITS)}
 
 
+class _Record:
+    """All that a stream has been given of one thing, and how far this attempt has come."""
+
+    def __init__(self) -> None:
+        self.items: list[Any] = []
+        self.at = 0
+
+
 class Replay:
     def __init__(self) -> None:
         self.has_diverged = False
         self._fingerprint: str | None = None  # of the model that began it
         self._has_other_model = False
-        self._text = ""  # all that the stream has been given
-        self._tokens: list[int] = []
-        self._text_due = ""  # the part of that which this attempt has yet to repeat
-        self._tokens_due: list[int] = []
+        self._is_behind = False  # this attempt has yet to repeat some of the earlier ones
+        self._records = {name: _Record() for name in ("tokens", "text", "reasoning", "tool_calls")}
 
     def rewind(self) -> None:
-        self._text_due, self._tokens_due = self._text, self._tokens.copy()
+        for record in self._records.values():
+            record.at = 0
+            self._is_behind |= bool(record.items)
 
     def admit(self, chunk: dict[str, Any]) -> bool:
         """Takes out of the chunk what the stream has had, and returns whether to pass it on."""
@@ -39,15 +47,21 @@ class Replay:
             self._fingerprint = self._fingerprint or fingerprint
             if fingerprint != self._fingerprint:
                 self.has_diverged = self._has_other_model = True
-        if self.has_diverged or ((self._tokens_due or self._text_due) and not self._trim(chunk)):
-            return False
-        self._text += chunk["text"]
-        self._tokens += chunk["tokens"]
-        return True
+        if count := self._follow("tokens", chunk["tokens"]):
+            chunk.update({name: chunk[name][count:] for name in PER_TOKEN if chunk.get(name)})
+        for name in ("text", "reasoning"):
+            if chunk.get(name):
+                chunk[name] = chunk[name][self._follow(name, chunk[name]) :]
+        if "tool_calls" in chunk:
+            chunk["tool_calls"] = list(filter(self._trim_call, chunk["tool_calls"]))
+        if not self._is_behind:
+            return not self.has_diverged
+        self._is_behind = any(record.at < len(record.items) for record in self._records.values())
+        return not self.has_diverged and any(map(chunk.get, self._records))
 
     def final_error(self, error: Error | None) -> Error | None:
         """How the stream ends, given how its last attempt did."""
-        if self.has_diverged or (error is None and (self._tokens_due or self._text_due)):
+        if self.has_diverged or (error is None and self._is_behind):
             reason = "has another model" if self._has_other_model else "did not repeat its start"
             return Unavailable(
                 f"the connection ended in the middle of the stream, and the next daemon {reason}, "
@@ -55,18 +69,19 @@ class Replay:
             )
         return error
 
-    def _trim(self, chunk: dict[str, Any]) -> bool:
-        count = min(len(chunk["tokens"]), len(self._tokens_due))
-        size = min(len(chunk["text"]), len(self._text_due))
-        if (
-            chunk["tokens"][:count] != self._tokens_due[:count]
-            or chunk["text"][:size] != self._text_due[:size]
-        ):
+    def _follow(self, name: str, items: Sequence[Any]) -> int:
+        """Compares them with a record, adds those past its end, and returns how many it held."""
+        record = self._records[name]
+        known = record.items[record.at : record.at + len(items)]
+        if known and known != list(items[: len(known)]):
             self.has_diverged = True
-            return False
-        self._text_due, self._tokens_due = self._text_due[size:], self._tokens_due[count:]
-        chunk["text"] = chunk["text"][size:]
-        for name in PER_TOKEN:
-            if chunk.get(name) is not None:
-                chunk[name] = chunk[name][count:]
-        return bool(chunk["text"] or chunk["tokens"])
+        record.items += items[len(known) :]
+        record.at += len(items)
+        return len(known)
+
+    def _trim_call(self, piece: dict[str, Any]) -> bool:
+        """Returns whether any of the piece is new."""
+        if "id" in piece and self._follow("tool_calls", [(piece["id"], piece["name"])]):
+            del piece["id"], piece["name"]
+        piece["arguments"] = piece["arguments"][self._follow("tool_calls", piece["arguments"]) :]
+        return "id" in piece or bool(piece["arguments"])

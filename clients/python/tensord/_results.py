@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ._words import Word, words_of
@@ -41,10 +41,13 @@ class Info:
 class Tokenized:
     tokens: list[int]
     offsets: list[tuple[int, int]]  # text[start:end] is the token's span
+    text: str | None = None  # of messages: what the chat template wrote
 
     @classmethod
     def from_wire(cls, fields: dict[str, Any]) -> Tokenized:
-        return cls(tokens=fields["tokens"], offsets=_pairs(fields["offsets"]))
+        return cls(
+            tokens=fields["tokens"], offsets=_pairs(fields["offsets"]), text=fields.get("text")
+        )
 
 
 @dataclass(slots=True)
@@ -57,11 +60,33 @@ class Detokenized:
 
 
 @dataclass(slots=True)
+class ToolCall:
+    """In a chunk it is a piece of a call, and only the first piece has an id and a name."""
+
+    index: int
+    id: str
+    name: str
+    arguments: str  # JSON text
+
+    @classmethod
+    def from_wire(cls, fields: dict[str, Any], place: int) -> ToolCall:
+        function = fields.get("function", fields)
+        index, id = fields.get("index", place), fields.get("id", "")
+        return cls(index, id, function.get("name", ""), function["arguments"])
+
+
+def _tool_calls(rows: Any) -> list[ToolCall]:
+    return [ToolCall.from_wire(row, place) for place, row in enumerate(rows)] if rows else []
+
+
+@dataclass(slots=True)
 class Chunk:
     text: str  # whole characters; empty while the daemon holds text back
     tokens: list[int]
     logprobs: list[float] | None = None
     top_logprobs: list[list[tuple[int, float]]] | None = None
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
     @classmethod
     def from_wire(cls, fields: dict[str, Any]) -> Chunk:
@@ -70,6 +95,8 @@ class Chunk:
             fields["tokens"],
             fields.get("logprobs"),
             _candidates(fields.get("top_logprobs")),
+            fields.get("reasoning", ""),
+            _tool_calls(fields.get("tool_calls")),
         )
 
 
@@ -77,12 +104,29 @@ class Chunk:
 class Generation:
     text: str
     tokens: list[int]
-    finish_reason: str  # "eos", "stop" or "length"
+    finish_reason: str  # "eos", "stop" or "length"; in a chat, also "tool_calls"
     prompt_tokens: int
     seed: int
     logprobs: list[float] | None = None
     top_logprobs: list[list[tuple[int, float]]] | None = None
     fingerprint: str = ""  # of the model that wrote it
+    # Only a chat has these. Its `text` is the answer alone.
+    reasoning: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    cached_tokens: int | None = None
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as the assistant's message, to send with the next turn."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.reasoning:
+            message["reasoning_content"] = self.reasoning
+        for call in self.tool_calls:
+            function = {"name": call.name, "arguments": call.arguments}
+            message.setdefault("tool_calls", []).append(
+                {"id": call.id, "type": "function", "function": function}
+            )
+        return message
 
     @classmethod
     def from_wire(cls, fields: dict[str, Any]) -> Generation:
@@ -92,6 +136,9 @@ class Generation:
             finish_reason=fields["finish_reason"],
             prompt_tokens=fields["prompt_tokens"],
             seed=fields["seed"],
+            reasoning=fields.get("reasoning", ""),
+            tool_calls=_tool_calls(fields.get("tool_calls")),
+            cached_tokens=fields.get("cached_tokens"),
             fingerprint=fields["fingerprint"],
             logprobs=fields.get("logprobs"),
             top_logprobs=_candidates(fields.get("top_logprobs")),
@@ -102,7 +149,7 @@ class Generation:
 class Score:
     tokens: list[int]
     logprobs: list[float | None]  # the first is None unless a context or bos precedes it
-    offsets: list[tuple[int, int]] | None  # None for a prompt of ids
+    offsets: list[tuple[int, int]] | None  # None for ids and for messages
     total: float
     count: int
     perplexity: float | None  # None when no token was scored
@@ -120,7 +167,9 @@ class Score:
         is the sum over its tokens, and over the white space before it.
         """
         if self.offsets is None:
-            raise ValueError("a prompt of token ids has no words; score the text")
+            raise ValueError(
+                "a prompt of token ids has no words, nor have messages; score the text"
+            )
         return words_of(text, self.offsets, self.logprobs, unit)
 
     @classmethod

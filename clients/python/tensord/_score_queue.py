@@ -32,7 +32,8 @@ class ScoreQueue(CallQueue[Score]):
         own = document if isinstance(document, Mapping) else {"prompt": document}
         args = {**self._options, **own}
         top = args.get("top_logprobs")
-        size = size_of(args.get("prompt")) * (1 + (max(top, 0) if isinstance(top, int) else 0))
+        scored = str(args["messages"]) if args.get("messages") else args.get("prompt")
+        size = size_of(scored) * (1 + (max(top, 0) if isinstance(top, int) else 0))
         self._append(Entry(args, size + size_of(args.get("context"))))
 
     def pop(self, return_errors: bool) -> Iterable[Score | Error]:

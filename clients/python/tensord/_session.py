@@ -16,7 +16,10 @@ ID_COUNT = 1 << 32
 
 # Without `keep`, these change nothing in the daemon, and read nothing that a connection keeps.
 REPEATABLE = frozenset(
-    ["ping", "info", "describe", "tokenize", "detokenize", "generate", "score", "embed", "rerank"]
+    [
+        *("ping", "info", "describe", "tokenize", "detokenize"),
+        *("generate", "chat", "score", "embed", "rerank"),
+    ]
 )
 STATELESS = REPEATABLE | {"auth", "cancel", "load", "unload"}
 SHUTDOWN_CODES = frozenset(

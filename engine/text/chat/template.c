@@ -78,12 +78,13 @@ static td_status render_probe(td_jinja_output *output, const td_chat_template *t
     json_t *variables = json_object();
     json_t *parts = NULL;
     json_error_t cause;
+    td_error refusal;
     td_status status = TD_OUT_OF_MEMORY;
 
     if (variables && td_json_parse(&parts, (td_text){text, strlen(text)}, 0, &cause) == TD_OK) {
         status = td_chat_template_render(output, template, variables, json_array_get(parts, 0),
                                          json_array_get(parts, 1),
-                                         probes[probe].adds_generation_prompt, error);
+                                         probes[probe].adds_generation_prompt, &refusal);
     }
     json_decref(parts);
     json_decref(variables);

@@ -1,5 +1,5 @@
 // The flow control of tensor calls.
-#include "clients/c/tensor.h"
+#include "clients/c/tensors/tensor.h"
 
 #include "clients/c/client.h"
 #include "clients/c/errors.h"

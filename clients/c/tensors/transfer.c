@@ -3,8 +3,8 @@
 
 #include "clients/c/client.h"
 #include "clients/c/errors.h"
-#include "clients/c/region.h"
-#include "clients/c/tensor.h"
+#include "clients/c/tensors/region.h"
+#include "clients/c/tensors/tensor.h"
 
 #define SLOT_SIZE ((size_t)4 << 20)
 #define SOCKET_RANGE ((size_t)2 << 20)

@@ -2,7 +2,7 @@
 #ifndef TD_CLIENT_TENSOR_H
 #define TD_CLIENT_TENSOR_H
 
-#include "clients/c/tensor_value.h"
+#include "clients/c/tensors/tensor_value.h"
 
 #define TD_MOST_INLINE ((size_t)64 << 10) // a larger tensor is worth calls of its own
 

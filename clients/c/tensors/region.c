@@ -1,5 +1,5 @@
 // Makes sealed memfds, and hands them to the daemon.
-#include "clients/c/region.h"
+#include "clients/c/tensors/region.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +11,7 @@
 
 #include "clients/c/client.h"
 #include "clients/c/errors.h"
-#include "clients/c/tensor.h"
+#include "clients/c/tensors/tensor.h"
 #include "proto/core/alloc.h"
 
 // Returns -1 if the system will not make one.

@@ -1,5 +1,5 @@
 // Checks and converts tensors.
-#include "clients/c/tensor_value.h"
+#include "clients/c/tensors/tensor_value.h"
 
 #include <assert.h>
 #include <string.h>

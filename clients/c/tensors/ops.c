@@ -3,8 +3,8 @@
 
 #include "clients/c/client.h"
 #include "clients/c/errors.h"
-#include "clients/c/region.h"
-#include "clients/c/tensor.h"
+#include "clients/c/tensors/region.h"
+#include "clients/c/tensors/tensor.h"
 
 #define INPUT_OVERHEAD 128 // what an input needs in a message besides its bytes
 
