@@ -33,7 +33,7 @@ endif
 
 all: ## Build tensord, tensorctl and libtensord. Installs nothing
 
-run: programs ## Pull GPT-2 and stream a completion. PROMPT=, MODEL=
+run: programs ## Pull SmolLM2 and stream its answer. PROMPT=, MODEL=
 	@deploy/run.sh $(BUILD)
 
 test: unit-tests op-runner $(TEST_ENVIRONMENT) ## Run the tests that need no GPU and no hub

@@ -29,6 +29,7 @@ list_missing() {
         has_library libcurl || echo libcurl4-openssl-dev
         has_library libcrypto || echo libssl-dev
         has_library libarchive || echo libarchive-dev
+        has_library libedit || echo libedit-dev
         has_library zlib || echo zlib1g-dev
         has_header csv.h || echo libcsv-dev
         has_library ncursesw || echo libncurses-dev

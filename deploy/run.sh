@@ -1,12 +1,12 @@
 #!/bin/sh
-# What `make run` does after the build: pull, serve on a socket of its own, generate, stop.
+# What `make run` does after the build: pull, serve on a socket of its own, answer, stop. A model
+# that cannot chat continues the prompt.
 #
 #   [MODEL=ID|FOLDER] [PROMPT=TEXT] deploy/run.sh [BUILD_FOLDER]
 set -eu
 
 build=${1:-build}
-model=${MODEL:-openai-community/gpt2}
-prompt=${PROMPT-Once upon a time}
+model=${MODEL:-HuggingFaceTB/SmolLM2-135M-Instruct}
 
 case $model in
 /* | .*) ;; # a path, which the daemon judges
@@ -46,4 +46,12 @@ until "$build/tensorctl" info --address "$address" >/dev/null 2>"$folder/failure
 done
 
 echo >&2
-printf %s "$prompt" | "$build/tensorctl" generate --address "$address" --raw --echo
+export TENSORD_ADDRESS="$address"
+if "$build/tensorctl" tokenize --chat '[{"role": "user", "content": "Hi"}]' >/dev/null 2>&1; then
+    prompt=${PROMPT-Why is the sky blue? Answer briefly.}
+    printf '> %s\n\n' "$prompt" >&2
+    # A small model rambles at a temperature of 1.
+    printf %s "$prompt" | "$build/tensorctl" chat --temperature 0.3 --max-tokens 1024
+else
+    printf %s "${PROMPT-Once upon a time}" | "$build/tensorctl" generate --raw --echo
+fi

@@ -12,6 +12,7 @@ enum {
 };
 
 int td_pull_command(int argc, char **argv);
+int td_chat_command(int argc, char **argv);
 int td_generate_command(int argc, char **argv);
 int td_score_command(int argc, char **argv);
 int td_embed_command(int argc, char **argv);

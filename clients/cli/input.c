@@ -131,3 +131,10 @@ td_status td_input_decode(td_buffer *text, const char *name, bool tidy, td_error
     }
     return TD_OK;
 }
+
+td_status td_input_read_string(td_buffer *text, td_input input, td_error *error)
+{
+    TD_TRY(td_input_read(text, input, error));
+    td_buffer_append(text, "", 1);
+    return text->failed ? td_fail_memory(error) : TD_OK;
+}

@@ -17,7 +17,10 @@ typedef struct {
 // the buffer even after a failure.
 td_status td_input_read(td_buffer *text, td_input input, td_error *error);
 
-// The two halves of that. A NULL path is standard input, and `name` is for messages.
+// The same, and then adds a NUL, which the buffer's size counts.
+td_status td_input_read_string(td_buffer *text, td_input input, td_error *error);
+
+// The two halves of reading. A NULL path is standard input, and `name` is for messages.
 td_status td_input_bytes(td_buffer *text, const char *path, td_error *error);
 td_status td_input_decode(td_buffer *text, const char *name, bool tidy, td_error *error);
 

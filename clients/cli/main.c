@@ -14,6 +14,7 @@ static const struct {
     const char *summary;
 } commands[] = {
     {"pull", td_pull_command, "Download a model into the Hugging Face cache"},
+    {"chat", td_chat_command, "Talk with a model, or get its answer to one message"},
     {"generate", td_generate_command, "Continue a prompt, streaming the text"},
     {"score", td_score_command, "Score each document of a corpus"},
     {"embed", td_embed_command, "Turn each document of a corpus into a vector"},
@@ -37,9 +38,9 @@ static void print_help(FILE *out)
         fprintf(out, "  %-10s%s\n", commands[i].name, commands[i].summary);
     }
     fputs("\nTo get started:\n"
-          "  tensorctl pull openai-community/gpt2\n"
-          "  tensord --model openai-community/gpt2 &\n"
-          "  tensorctl generate 'Once upon a time'\n\n"
+          "  tensorctl pull HuggingFaceTB/SmolLM2-135M-Instruct\n"
+          "  tensord --model HuggingFaceTB/SmolLM2-135M-Instruct &\n"
+          "  tensorctl chat\n\n"
           "'tensorctl COMMAND --help' lists a command's options.\n",
           out);
 }

@@ -8,6 +8,7 @@
 #include "clients/cli/commands.h"
 #include "clients/cli/connect.h"
 #include "clients/cli/flags.h"
+#include "clients/cli/input.h"
 #include "clients/cli/output.h"
 #include "proto/core/alloc.h"
 
@@ -47,12 +48,33 @@ static int change(const tensord_connect_options *connection, const tensord_load_
     return failed ? td_report_failure(&error) : TD_EXIT_OK;
 }
 
+static int load(const tensord_connect_options *connection, tensord_load_options model,
+                const char *operand)
+{
+    const size_t name_size = strcspn(operand, "=/");
+    if (operand[name_size] != '=') {
+        return change(connection, &model, operand);
+    }
+    char *name = td_format("%.*s", (int)name_size, operand);
+    if (!name) {
+        td_report("out of memory");
+        return TD_EXIT_FAILED;
+    }
+    model.name = name;
+
+    const int status = change(connection, &model, operand + name_size + 1);
+    td_free(name);
+    return status;
+}
+
 int td_load_command(int argc, char **argv)
 {
     tensord_connect_options connection = TENSORD_CONNECT_DEFAULTS;
     tensord_load_options model = TENSORD_LOAD_DEFAULTS;
     const td_flag flags[] = {
         {"max-context", "N", "Caps the model's context", .count = &model.max_context},
+        {"chat-template", "FILE", "Replaces the checkpoint's chat template",
+         .string = &model.chat_template},
         TD_CONNECT_FLAGS(connection),
     };
     const td_syntax syntax = {
@@ -63,7 +85,9 @@ int td_load_command(int argc, char **argv)
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };
+    td_buffer template = {0};
     const char *operand;
+    td_error error;
     int status;
 
     if (!td_flags_parse(&operand, &status, &syntax, argc, argv)) {
@@ -73,18 +97,15 @@ int td_load_command(int argc, char **argv)
         td_report("load needs a folder or a hub id, as in 'tensorctl load distilbert/distilgpt2'");
         return TD_EXIT_USAGE;
     }
-    const size_t name_size = strcspn(operand, "=/");
-    if (operand[name_size] != '=') {
-        return change(&connection, &model, operand);
+    if (model.chat_template &&
+        td_input_read_string(&template, (td_input){.file = model.chat_template}, &error) != TD_OK) {
+        td_report("--chat-template: %s", error.message);
+        status = TD_EXIT_USAGE;
+    } else {
+        model.chat_template = template.data;
+        status = load(&connection, model, operand);
     }
-    char *name = td_format("%.*s", (int)name_size, operand);
-    if (!name) {
-        td_report("out of memory");
-        return TD_EXIT_FAILED;
-    }
-    model.name = name;
-    status = change(&connection, &model, operand + name_size + 1);
-    td_free(name);
+    td_buffer_free(&template);
     return status;
 }
 

@@ -10,6 +10,7 @@ typedef struct {
     tensord_connect_options connection;
     tensord_text_options options;
     td_input input;
+    bool is_chat;
     bool count;
     bool json;
 } settings;
@@ -30,6 +31,19 @@ static int print_tokens(const tensord_result *result, const settings *given)
     return TD_EXIT_OK;
 }
 
+static tensord_status send_text(tensord_call **call, tensord_client *client, const settings *given,
+                                const td_buffer *text, tensord_error *error)
+{
+    tensord_conversation conversation = TENSORD_CONVERSATION_DEFAULTS;
+
+    if (!given->is_chat) {
+        return tensord_tokenize(call, client, text->data, text->size - 1, &given->options, error);
+    }
+    conversation.messages_json = text->data;
+    return tensord_tokenize_chat(call, client, &conversation, &given->options, error);
+}
+
+// The text ends with a NUL.
 static int tokenize(const settings *given, const td_buffer *text)
 {
     const tensord_result *result;
@@ -37,10 +51,9 @@ static int tokenize(const settings *given, const td_buffer *text)
     tensord_call *call;
     tensord_error error;
 
-    const bool failed =
-        td_connect(&client, &given->connection, &error) ||
-        tensord_tokenize(&call, client, text->data, text->size, &given->options, &error) ||
-        tensord_wait(&result, call, &error);
+    const bool failed = td_connect(&client, &given->connection, &error) ||
+                        send_text(&call, client, given, text, &error) ||
+                        tensord_wait(&result, call, &error);
     const int status = failed ? td_report_failure(&error) : print_tokens(result, given);
     tensord_close(client);
     return status;
@@ -51,6 +64,8 @@ int td_tokenize_command(int argc, char **argv)
     settings given = {.connection = TENSORD_CONNECT_DEFAULTS, .options = TENSORD_TEXT_DEFAULTS};
     const td_flag flags[] = {
         {"file", "PATH", "Read the text from a file", 'f', .string = &given.input.file},
+        {"chat", NULL, "The text is a JSON list of messages, as a chat would run it",
+         .on = &given.is_chat},
         {"no-special", NULL, "Read <|endoftext|> as plain characters",
          .off = &given.options.special},
         {"no-add-special-tokens", NULL,
@@ -76,7 +91,7 @@ int td_tokenize_command(int argc, char **argv)
     if (!td_flags_parse(&given.input.argument, &status, &syntax, argc, argv)) {
         return status;
     }
-    if (td_input_read(&text, given.input, &error) == TD_OK) {
+    if (td_input_read_string(&text, given.input, &error) == TD_OK) {
         status = tokenize(&given, &text);
     } else {
         td_report("%s", error.message);

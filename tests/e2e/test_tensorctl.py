@@ -70,6 +70,7 @@ def test_every_argument_of_generate_has_a_flag(client):
         "--no-add-special-tokens --stop-token-ids 3,4 --stop-token-ids 5 --min-tokens 6 "
         "--include-stop-str-in-output --no-skip-special-tokens"
     )
+    flags += " --json-schema {} --regex r --choice c"
     sent = arguments_sent("generate", "The", *flags.split())
     assert sent == {
         "model": "m",
@@ -90,6 +91,9 @@ def test_every_argument_of_generate_has_a_flag(client):
         "include_stop_str_in_output": True,
         "skip_special_tokens": False,
         "ignore_eos": True,
+        "json_schema": "{}",
+        "regex": "r",
+        "choice": ["c"],
         "truncate": "left",
         "logprobs": True,
         "top_logprobs": 2,
@@ -215,7 +219,7 @@ def test_mistakes_are_named(run, args, status, reason):
     assert (output, reason in messages) == ("", True), messages
 
 
-@pytest.mark.parametrize("command", ["pull", "generate", "tokenize", "info"])
+@pytest.mark.parametrize("command", ["pull", "chat", "generate", "tokenize", "info"])
 def test_help(command):
     assert command in tensorctl("--help")[0]
     output, _ = tensorctl(command, "--help")
