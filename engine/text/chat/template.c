@@ -62,9 +62,11 @@ td_status td_chat_template_render(td_jinja_output *output, const td_chat_templat
     };
 
     // transformers always defines these.
-    if (json_object_update_missing_new(
-            variables, json_pack("{s:O, s:O?, s:n, s:b}", "messages", messages, "tools", tools,
-                                 "documents", "add_generation_prompt", adds_generation_prompt))) {
+    if (json_object_set(variables, "messages", messages) ||
+        json_object_set(variables, "tools", tools ? tools : json_null()) ||
+        json_object_set(variables, "add_generation_prompt", json_boolean(adds_generation_prompt)) ||
+        (!json_object_get(variables, "documents") &&
+         json_object_set(variables, "documents", json_null()))) {
         return td_fail_memory(error);
     }
     return td_jinja_render(template->compiled, &input, output, error);
