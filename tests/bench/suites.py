@@ -13,6 +13,7 @@ from tests.bench import (
     determinism,
     families,
     gpt2_shapes,
+    http_embedding,
     images,
     matrix,
     pacing,
@@ -32,6 +33,7 @@ ON_RANDOM_WEIGHTS: dict[str, Callable[[Report], None]] = {
     "heads": gpt2_shapes.heads,
     "sizes": gpt2_shapes.sizes,
     "schemas": schemas.schemas,
+    "http-embedding": http_embedding.http_embedding,
 }
 ON_GPU: dict[str, Suite] = {
     "start": decoding.start,
