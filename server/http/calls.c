@@ -26,8 +26,7 @@ td_status td_http_find_model(td_http_request *request, td_text name, td_error *e
     td_engine *engine = request->server->calls.engine;
     td_served *model;
 
-    if (td_engine_hold(&model, engine, name_for(engine, name), request->route->task, error) !=
-        TD_OK) {
+    if (td_engine_hold(&model, engine, name_for(engine, name), request->task, error) != TD_OK) {
         request->lacks_model = true;
         return error->status;
     }

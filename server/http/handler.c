@@ -104,6 +104,7 @@ static td_status admit(td_http_request *request, const char *path, const char *m
     TD_TRY(found);
     TD_TRY(check_method(request, method, error));
     TD_TRY(check_encoding(request, error));
+    request->task = request->route->task;
     take_model_name(request, rest);
     if (td_body_check_size(declared_size(request->peer), request->server->calls.limits, error)) {
         request->http_status = MHD_HTTP_CONTENT_TOO_LARGE;

@@ -27,7 +27,7 @@ typedef struct {
     const char *content_type; // else JSON
     const char *page_policy;  // the Content-Security-Policy of a file of the built-in page
     bool needs_no_token;
-    td_model_task task; // what td_http_find_model needs a model for
+    td_model_task task; // what it needs a model for
     size_t state_size;
     const td_field_alias *aliases; // for messages. An empty row ends them
 
@@ -54,6 +54,7 @@ struct td_http_request {
     void *state;
     td_arena arena;
     td_text model_name;   // from the URL; with no data if it names none
+    td_model_task task;   // the route's, unless its `read` changes it
     td_served *model;     // held, once td_http_find_model has succeeded
     bool sends_events;    // the route sets this before it writes
     unsigned http_status; // of a failure, where it does not follow from the error

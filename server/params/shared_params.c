@@ -1,4 +1,4 @@
-// The rows of the shared tables.
+// The rows of the shared tables, and a check across rows.
 #include "server/params/shared_params.h"
 
 const td_param td_call_params[] = {
@@ -108,3 +108,25 @@ const td_param td_rerank_params[] = {
     TD_PARAM_BOOL(td_rerank, raw_scores, .help = "return logits, without the model's sigmoid"),
     TD_PARAM_BOOL(td_rerank, truncate, .help = "cut a pair that is too long; else it is refused"),
 };
+
+td_status td_check_text_or_messages(const td_conversation *given, const char *text, bool has_text,
+                                    const char *unfit, td_error *error)
+{
+    const char *lacks_messages = given->tools.data                    ? "tools"
+                                 : given->chat_template_kwargs.data   ? "chat_template_kwargs"
+                                 : given->add_generation_prompt.given ? "add_generation_prompt"
+                                                                      : NULL;
+
+    if (given->messages.data) {
+        return has_text || unfit
+                   ? td_fail(error, TD_INVALID_ARGUMENT, "%s cannot be used with messages",
+                             has_text ? text : unfit)
+                   : TD_OK;
+    }
+    if (!has_text) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "%s is required, or else messages", text);
+    }
+    return lacks_messages ? td_fail(error, TD_INVALID_ARGUMENT, "%s needs messages, in place of %s",
+                                    lacks_messages, text)
+                          : TD_OK;
+}

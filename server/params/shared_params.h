@@ -26,4 +26,9 @@ extern const td_param td_generation_prompt_params[1]; // for tokenizing
 extern const td_param td_embed_params[4];
 extern const td_param td_rerank_params[3];
 
+// `text` is the name of the argument that messages take the place of. `unfit` is that of one which
+// was given and needs the text, or NULL.
+td_status td_check_text_or_messages(const td_conversation *given, const char *text, bool has_text,
+                                    const char *unfit, td_error *error);
+
 #endif

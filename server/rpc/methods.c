@@ -84,36 +84,12 @@ static const td_param score_params[] = {
     TD_PARAM_BOOL(td_score, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
 
-// `text` is the name of the argument that messages take the place of. `unfit` is that of one which
-// was given and needs the text, or NULL.
-static td_status check_input(const td_conversation *given, const char *text, bool has_text,
-                             const char *unfit, td_error *error)
-{
-    const char *lacks_messages = given->tools.data                    ? "tools"
-                                 : given->chat_template_kwargs.data   ? "chat_template_kwargs"
-                                 : given->add_generation_prompt.given ? "add_generation_prompt"
-                                                                      : NULL;
-
-    if (given->messages.data) {
-        return has_text || unfit
-                   ? td_fail(error, TD_INVALID_ARGUMENT, "%s cannot be used with messages",
-                             has_text ? text : unfit)
-                   : TD_OK;
-    }
-    if (!has_text) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "%s is required, or else messages", text);
-    }
-    return lacks_messages ? td_fail(error, TD_INVALID_ARGUMENT, "%s needs messages, in place of %s",
-                                    lacks_messages, text)
-                          : TD_OK;
-}
-
 static td_status check_tokenize(td_request *request, td_error *error)
 {
     const td_job *job = &request->spec.job;
 
-    return check_input(&job->conversation, "text", job->tokenize.text.data != NULL,
-                       job->tokenize.special ? NULL : "special", error);
+    return td_check_text_or_messages(&job->conversation, "text", job->tokenize.text.data != NULL,
+                                     job->tokenize.special ? NULL : "special", error);
 }
 
 static td_status check_score(td_request *request, td_error *error)
@@ -124,8 +100,8 @@ static td_status check_score(td_request *request, td_error *error)
                         : !call->special                     ? "special"
                                                              : NULL;
 
-    return check_input(&request->spec.job.conversation, "prompt",
-                       call->prompt.form != TD_PROMPT_NONE, unfit, error);
+    return td_check_text_or_messages(&request->spec.job.conversation, "prompt",
+                                     call->prompt.form != TD_PROMPT_NONE, unfit, error);
 }
 
 static td_status answer_ping(td_buffer *out, const td_request *request, td_error *error)

@@ -21,7 +21,7 @@ def _serve(sources, device):
 
 
 @pytest.fixture(scope="session")
-def chat_daemon(device):
+def smollm2(device):
     yield from _serve([SMOLLM2], device)
 
 
@@ -31,9 +31,9 @@ def vector_daemon(device):
 
 
 @pytest.fixture(scope="session")
-def options(chat_daemon):
+def options(smollm2):
     """What a client of OpenAI's needs to reach SmolLM2."""
-    return {"base_url": f"{Http(chat_daemon).url}/v1", "api_key": "unused", "max_retries": 0}
+    return {"base_url": f"{Http(smollm2).url}/v1", "api_key": "unused", "max_retries": 0}
 
 
 @pytest.fixture

@@ -49,6 +49,10 @@ def outcome(response):
         return response.json["error"], None
     if response.headers["Content-Type"] != "application/json":
         return None, re.findall(r"^# TYPE .*", response.body.decode(), re.MULTILINE)
+    if "output" in response.json:
+        return None, [item["content"] for item in response.json["output"]]
+    if response.json.get("object") == "chat.completion":
+        return None, response.json["choices"]
     result = response.json["data"][0] if "data" in response.json else response.json
     return None, {key: result[key] for key in result.keys() - {"id", "created"}}
 

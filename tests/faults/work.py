@@ -25,7 +25,7 @@ SCHEMA = {
     "properties": {"kind": {"$ref": "#/$defs/kind"}, "day": {"format": "date"}},
     "additionalProperties": True,
 }
-OVER_HTTP = {"http", "completions"}  # the scripts that do not use RPC
+OVER_HTTP = {"http", "completions", "http_chats"}  # the scripts that do not use RPC
 
 
 def make_models(root):
@@ -38,6 +38,9 @@ def make_models(root):
         ]
 
     make_checkpoint(root / "small", config=SMALL, padding=2, edit_tokenizer=add_words)
+    (root / "small/chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.content }}{% endfor %}"
+    )
     make_checkpoint(root / "sharded", config=SMALL, shards=2, tokenizer="files", dtype="F16")
     unets.save(unets.random_weights((3, 4), norm=True), root / "unet.safetensors")
     return root
@@ -102,6 +105,7 @@ def scripts(models):
         node("mul", ["shifted", "scale"], "scaled"),
         node("topk", ["scaled"], "y", None, k=3),
     ]
+    asked = [{"role": "user", "content": "A cat"}]
     uneven = [node("arange", [], "large", shape=[100_000]), node("sum", ["large"], "small")]
     return {
         "control": [
@@ -193,6 +197,27 @@ def scripts(models):
             complete(prompt=[[1], [2] * 120], echo=True, logprobs=20),
             complete(prompt="A", n=2, logprobs=1, stream=True),
             complete(prompt=[[1], [2] * 120], echo=True, logprobs=20, stream=True),
+        ],
+        "http_chats": [
+            Request(
+                "/v1/chat/completions",
+                {
+                    "messages": asked,
+                    "n": 2,
+                    "logprobs": True,
+                    "reasoning_effort": "none",
+                    **sampling,
+                },
+            ),
+            Request(
+                "/v1/responses",
+                {
+                    "input": asked,
+                    "tools": [{"type": "function", "name": "f", "parameters": {}}],
+                    "tool_choice": "none",
+                    "text": {"format": {"type": "json_schema", "schema": {"const": 1}}},
+                },
+            ),
         ],
     }
 

@@ -14,8 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.fuzz.targets import TARGETS, write_dictionary, write_seeds
-from tests.support.conversations import make_model
+from tests.fuzz.targets import TARGETS, write_dictionary, write_models, write_seeds
 from tests.support.daemon import environment
 
 PROGRESS = re.compile(r"^#(\d+)\s+DONE\s+cov: (\d+)", re.MULTILINE)
@@ -46,10 +45,10 @@ def fuzz(name: str, build: Path, seconds: int, scratch: Path) -> bool:
         str(corpus),
         str(write_seeds(name, scratch / "seeds")),
     ]
-    model = make_model(build / "model")
+    models = write_models(build / "models")
     variables = {"UBSAN_OPTIONS": "print_stacktrace=1", **environment()}
     variables |= {"TMPDIR": str(scratch), "FUZZ_DICTIONARY": str(dictionary)}
-    variables |= {"FUZZ_MODEL": str(model), "OPENBLAS_NUM_THREADS": "1"}
+    variables |= {"FUZZ_MODELS": str(models), "OPENBLAS_NUM_THREADS": "1"}
 
     log = logs / f"{name}.log"
     start, cpu_start = time.monotonic(), cpu_seconds()
@@ -62,7 +61,7 @@ def fuzz(name: str, build: Path, seconds: int, scratch: Path) -> bool:
     if status != 0 or not done:
         print(*output.splitlines()[-50:], sep="\n", file=sys.stderr)
         print(f"{name} failed; {log} has the rest.", file=sys.stderr)
-        print(f"To repeat it: FUZZ_MODEL={model} {program} INPUT", file=sys.stderr)
+        print(f"To repeat it: FUZZ_MODELS={models} {program} INPUT", file=sys.stderr)
         return False
     print(
         f"| `{name}` | {wall:.0f} | {cpu:.0f} | {int(done[1]):,} | {int(done[2]):,} |", flush=True

@@ -32,20 +32,22 @@ static void *serve(void *unused)
 
 static void read_options(void)
 {
-    const char *model = getenv("FUZZ_MODEL");
+    const char *models = getenv("FUZZ_MODELS");
     td_error error;
 
-    REQUIRE(model);
-    char *text =
-        td_format("model = tiny=%s\nlisten = unix:%s/socket\ntoken_file = %s\n"
-                  "device = cpu\nthreads = 1\npoll_us = 0\nkv_memory = 64K\n"
-                  "max_batch = 3\nstep_tokens = 16\nmax_message_size = 256K\n"
-                  "max_nesting = 10\nmax_values = 1000\nmax_open_calls = 24\n"
-                  "max_backlog = 4K\nmax_tensor_memory = 2M\n"
-                  "max_connection_tensor_memory = 512K\nmax_tensors = 8\n"
-                  "max_graph_nodes = 12\nmax_regions = 2\n"
-                  "http = unix:%s/http\nmax_http_body_size = 32K\n",
-                  model, fuzz_folder(), fuzz_write("token", TOKEN, strlen(TOKEN)), fuzz_folder());
+    REQUIRE(models);
+    char *text = td_format(
+        "model = tiny=%s/tiny\nmodel = %s/talker\nmodel = %s/embedder\nmodel = %s/reranker\n"
+        "listen = unix:%s/socket\ntoken_file = %s\n"
+        "device = cpu\nthreads = 1\npoll_us = 0\nkv_memory = 64K\n"
+        "max_batch = 3\nstep_tokens = 16\nmax_message_size = 256K\n"
+        "max_nesting = 10\nmax_values = 1000\nmax_open_calls = 24\n"
+        "max_backlog = 4K\nmax_tensor_memory = 2M\n"
+        "max_connection_tensor_memory = 512K\nmax_tensors = 8\n"
+        "max_graph_nodes = 12\nmax_regions = 2\n"
+        "http = unix:%s/http\nmax_http_body_size = 32K\n",
+        models, models, models, models, fuzz_folder(), fuzz_write("token", TOKEN, strlen(TOKEN)),
+        fuzz_folder());
     char *const flags[] = {"tensord", "--config", (char *)fuzz_write("config", text, strlen(text))};
 
     if (td_options_read(&options, TD_COUNT(flags), flags, &error) != TD_OK) {

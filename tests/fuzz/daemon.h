@@ -1,7 +1,7 @@
 // A whole daemon on a thread of the target's process, and connections to it.
 //
-// It serves the checkpoint that FUZZ_MODEL names, wants the token "secret", and has limits that a
-// short input can reach.
+// It serves the checkpoints in the folder FUZZ_MODELS, wants the token "secret", and has limits
+// that a short input can reach.
 #ifndef TD_TESTS_FUZZ_DAEMON_H
 #define TD_TESTS_FUZZ_DAEMON_H
 

@@ -5,8 +5,12 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tests.fuzz import call_seeds, file_seeds, grammar_seeds, http_seeds
+from tests.support.chats import HERMES, make_chat_checkpoint
+from tests.support.conversations import make_model
+from tests.support.encoders import make_embedder, make_reranker
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,7 +35,7 @@ TARGETS = {
     "connection": Target(call_seeds.connection, ("server/rpc/*.c", "server/params/*.c", *_OPS)),
     "http": Target(
         http_seeds.http,
-        ("server/http/*.c", "server/http/routes/*.c", "server/params/shared_params.c"),
+        ("server/http/*.c", "server/http/routes/**/*.c", "server/params/shared_params.c"),
     ),
     "op": Target(call_seeds.op, _OPS, max_size=2048),
     "npy": Target(file_seeds.npy, ("clients/cli/op/npy.c",), max_size=1024),
@@ -71,6 +75,16 @@ def write_dictionary(name: str, path: Path) -> Path:
     strings |= {word for source in sources for word in _ROW.findall(source.read_text())}
     path.write_text("".join(f'"{word}"\n' for word in sorted(strings) if _WORD.fullmatch(word)))
     return path
+
+
+def write_models(folder: Path) -> Path:
+    """Those that the targets' daemon serves."""
+    encoder: dict[str, Any] = {"width": 8, "layers": 1, "hidden": 8, "context": 16}
+    make_model(folder / "tiny")
+    make_chat_checkpoint(folder / "talker", HERMES)
+    make_embedder(folder / "embedder", **encoder)
+    make_reranker(folder / "reranker", **encoder)
+    return folder
 
 
 def write_seeds(name: str, folder: Path, most: int | None = None) -> Path:

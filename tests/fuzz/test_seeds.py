@@ -6,11 +6,15 @@ import tempfile
 
 import pytest
 
-from tests.fuzz.targets import ROOT, TARGETS, write_seeds
-from tests.support.conversations import make_model
+from tests.fuzz.targets import ROOT, TARGETS, write_models, write_seeds
 from tests.support.daemon import BUILD, PATIENCE, environment
 
 MOST_SEEDS = 100
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    return write_models(tmp_path_factory.mktemp("models"))
 
 
 def test_every_target_has_seeds():
@@ -18,10 +22,10 @@ def test_every_target_has_seeds():
 
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_the_seeds_pass(name, tmp_path):
+def test_the_seeds_pass(name, models, tmp_path):
     seeds = sorted(write_seeds(name, tmp_path / "seeds", MOST_SEEDS).iterdir())
     with tempfile.TemporaryDirectory() as scratch:  # short enough for a socket's path
-        variables = {"FUZZ_MODEL": str(make_model(tmp_path / "model")), "TMPDIR": scratch}
+        variables = {"FUZZ_MODELS": str(models), "TMPDIR": scratch}
         run = subprocess.run(
             [BUILD / "replayers" / name, *seeds],
             env=environment(variables),

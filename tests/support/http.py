@@ -123,3 +123,8 @@ def stalled_seconds(daemon):
     with Http(daemon) as web:
         metrics = web.get("/metrics").body.decode()
     return float(re.findall(r"^tensord_stalled_seconds\S* (\S+)", metrics, re.MULTILINE)[0])
+
+
+def over_http(options):
+    """A call's options, with `logit_bias` as OpenAI has it."""
+    return options | {"logit_bias": {str(id): value for id, value in options["logit_bias"]}}

@@ -40,10 +40,9 @@ static td_status read_tokenize(td_http_request *request, const msgpack_object *b
     td_job *job = &self->call.spec.job;
 
     TD_TRY(td_read_fields(self, request, &fields, body, error));
-    if (!self->prompt.data == !job->conversation.messages.data) {
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "prompt is required, or else messages, but not both");
-    }
+    TD_TRY(td_check_text_or_messages(&job->conversation, "prompt", self->prompt.data != NULL,
+                                     self->special ? NULL : "special", error));
+    request->task = self->prompt.data ? TD_TASK_TOKENIZE : TD_TASK_CHAT;
     job->kind = TD_JOB_TOKENIZE;
     job->tokenize = (td_tokenize){self->prompt, self->special, self->add_special_tokens};
     return TD_OK;

@@ -127,7 +127,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int64_t seed = 0;
 
     if (!cache) {
-        REQUIRE(td_tokenizer_load(&tokenizer, getenv("FUZZ_MODEL"), NULL, &error) == TD_OK);
+        char *folder = td_format("%s/tiny", getenv("FUZZ_MODELS"));
+
+        REQUIRE(td_tokenizer_load(&tokenizer, folder, NULL, &error) == TD_OK);
+        td_free(folder);
         REQUIRE(td_grammar_cache_new(&cache, tokenizer, td_tokenizer_size(tokenizer),
                                      (td_tokens){0}, &error) == TD_OK);
     }

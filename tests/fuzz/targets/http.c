@@ -139,26 +139,49 @@ static bool check_json(td_text text)
 {
     json_t *json = parse(text);
     const json_t *error = json_object_get(json, "error");
-    if (error) {
+    const bool is_error = json_is_object(error);
+
+    if (is_error) {
         const char *code = json_string_value(json_object_get(error, "code"));
 
         REQUIRE(code && json_string_length(json_object_get(error, "message")) > 0);
         REQUIRE(strcmp(code, "internal") != 0 && strcmp(code, "device_error") != 0);
     }
     json_decref(json);
-    return error;
+    return is_error;
 }
 
+static bool skip(td_text *text, const char *start)
+{
+    const size_t size = strlen(start);
+    const bool has_it = text->size > size && memcmp(text->data, start, size) == 0;
+
+    *text = has_it ? (td_text){text->data + size, text->size - size} : *text;
+    return has_it;
+}
+
+static td_text take_until(td_text *text, const char *end)
+{
+    const char *found = text->size > 0 ? memmem(text->data, text->size, end, strlen(end)) : NULL;
+
+    REQUIRE(found);
+    const td_text taken = {text->data, (size_t)(found - text->data)};
+    *text = (td_text){found + strlen(end), text->size - taken.size - strlen(end)};
+    return taken;
+}
+
+// Only those of /v1/responses have names.
 static void check_events(td_text text)
 {
     for (bool has_ended = false; !has_ended;) {
-        const char *end = text.size > 0 ? memmem(text.data, text.size, "\n\n", 2) : NULL;
+        const td_text name = skip(&text, "event: ") ? take_until(&text, "\n") : (td_text){0};
 
-        REQUIRE(end && end - text.data > 6 && memcmp(text.data, "data: ", 6) == 0);
-        const td_text event = {text.data + 6, (size_t)(end - text.data) - 6};
+        REQUIRE(skip(&text, "data: "));
+        const td_text event = take_until(&text, "\n\n");
 
-        has_ended = td_text_equals(event, "[DONE]") || check_json(event);
-        text = (td_text){end + 2, text.size - event.size - 8};
+        has_ended = td_text_equals(event, "[DONE]") || check_json(event) ||
+                    td_text_equals(name, "response.completed") ||
+                    td_text_equals(name, "response.incomplete");
     }
     REQUIRE(text.size == 0);
 }
