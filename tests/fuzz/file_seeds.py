@@ -1,7 +1,9 @@
 """Seeds for the targets that read files. tree.h says why most are MessagePack."""
 
+import gzip
 import io
 import json
+import lzma
 import struct
 import tempfile
 from collections.abc import Iterator
@@ -13,8 +15,8 @@ import numpy as np
 import safetensors.numpy as safetensors_numpy
 
 from tests.jinja import cases
+from tests.support import corpus_files, token_settings
 from tests.support import encoder_tokenizers as encoders
-from tests.support import token_settings
 from tests.support.bpe import END_TOKEN, added_token, byte_level, describe_tokenizer, spell
 from tests.support.checkpoints import make_checkpoint
 from tests.support.families import FLAGGED
@@ -33,6 +35,18 @@ def npy() -> Iterator[bytes]:
             file = io.BytesIO()
             np.lib.format.write_array(file, array, version=(1 + len(shape) % 3, 0))
             yield file.getvalue()
+
+
+def corpus() -> Iterator[bytes]:
+    lines, table = corpus_files.JSONL, corpus_files.table()
+    yield from [lines, table, lines.decode().encode("utf-16"), b"one\r\n\r\ntwo\r"]
+    yield corpus_files.table(delimiter="\t", title="Notes\n")
+    yield json.dumps([*corpus_files.ROWS, "a", 1], indent=1).encode()
+    yield rb'{"text": "\ud83d\ude42", "n": [NaN, -1.5e999, true], "\u0074": {"a": "\udc00"}}'
+    yield b'{"messages": [{"role": "user", "content": "a"}], "tools": []}'
+    yield from [gzip.compress(table, 0, mtime=0), lzma.compress(lines)]
+    yield corpus_files.zipped({"a.csv": table, "b": lines}, 0)
+    yield corpus_files.tar({"a.jsonl": lines})[:2048]
 
 
 def config_file() -> Iterator[bytes]:

@@ -39,6 +39,7 @@ TARGETS = {
     ),
     "op": Target(call_seeds.op, _OPS, max_size=2048),
     "npy": Target(file_seeds.npy, ("clients/cli/op/npy.c",), max_size=1024),
+    "corpus": Target(file_seeds.corpus, ("clients/cli/corpus/text/*.c",), max_size=2048),
     "config_file": Target(
         file_seeds.config_file, ("server/config/*.c", "proto/wire/address.c"), max_size=2048
     ),
