@@ -1,5 +1,6 @@
 """Ten times the corpus takes ten times the work, and no more memory."""
 
+import gzip
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,8 @@ from tests.support.c_programs import symbols
 from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import as_lines, sentences, start
 from tests.support.daemon import PATIENCE, WRAPPER, wait_until
+from tests.support.mock_daemon import MockDaemon
+from tests.support.mock_vectors import WIDTH, encoder
 
 CPU_DOCUMENTS, GPU_DOCUMENTS = 2000, 20_000  # enough work to measure
 IN_FLIGHT = 128  # so that even the small corpus fills the pipeline many times over
@@ -70,3 +73,25 @@ def test_ten_times_the_corpus(start_daemon, device, tmp_path):
     # Work that grew with the square would take a hundred times as long.
     assert client_10.seconds <= 20 * client_1.seconds
     assert daemon_10.seconds - daemon_1.seconds <= 20 * (daemon_1.seconds - idle.seconds)
+
+
+def test_embedding_ten_times_a_compressed_corpus(tmp_path):
+    if any("san_" in name for name in symbols("--undefined-only")):
+        pytest.skip("a sanitizer's own memory grows with each allocation")
+    lines = sentences(8000)
+    part = gzip.compress(as_lines(lines))
+    out = tmp_path / "v.npy"
+    peaks = []
+
+    with (
+        MockDaemon(encoder()) as peer,
+        start(peer.address, "embed", "-o", out, "--in-flight", 1024) as process,
+    ):
+        for parts, total in ((1, 1), (9, 10)):
+            process.stdin.write(part * parts)
+            process.stdin.flush()
+            size = total * len(lines) * WIDTH * 4
+            wait_until(lambda size=size: out.exists() and out.stat().st_size > size)
+            peaks.append(Use.of(process.pid).peak)
+        process.communicate(timeout=PATIENCE)
+    assert process.returncode == 0 and peaks[1] - peaks[0] < 20 * 9 * len(lines)

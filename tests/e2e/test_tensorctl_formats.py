@@ -205,6 +205,11 @@ def test_an_array_that_does_not_end_well_is_an_error(content):
     assert texts == ["a", "b"] and "is not valid JSON" in messages
 
 
+def test_json_lines_may_start_with_a_line_that_is_an_array():
+    texts, found, _ = texts_scored(input=b'["id", "text"]\n' + JSONL, status=BAD_LINES)
+    assert texts == TEXTS and "not a JSON object" in found[0]["score"]["error"]
+
+
 def test_lines_in_windows_1252():
     content = as_lines(LINES).decode().encode("cp1252")
     assert "add --encoding windows-1252" in score(input=content, status=BAD_LINES)[1]

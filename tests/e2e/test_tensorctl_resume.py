@@ -53,6 +53,13 @@ def test_a_stored_output_still_resumes(out):
     assert out.read_bytes().startswith(STORED) and len(records(out.read_bytes())) == 3
 
 
+def test_a_record_that_the_first_release_could_not_read_stays_as_it_was(out):
+    out.write_bytes(STORED)
+    conversation = b'{"messages": [{"role": "assistant", "content": "a"}]}'
+    assert resume(out, input=CORPUS.replace(b"bad", conversation))[0] == ["café", "the end"]
+    assert out.read_bytes().startswith(STORED)
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_run_that_was_killed(daemon, out, number):
     lines = sentences(200)

@@ -111,9 +111,9 @@ static tensord_status send_more(td_queue *queue, tensord_error *error)
 bool td_queue_push(td_queue *queue, td_document *document)
 {
     const bool has_unsent = queue->unsent != &queue->batches;
-    td_batch *batch = has_unsent ? batch_of(queue->batches.previous) : NULL;
+    td_batch *batch = batch_of(queue->batches.previous);
 
-    if (!batch || batch->call || is_full(batch, queue, document->text.size)) {
+    if (!has_unsent || batch->call || is_full(batch, queue, document->text.size)) {
         batch = add_batch(&queue->batches);
     }
     if (!batch) {

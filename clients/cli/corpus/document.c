@@ -5,14 +5,16 @@
 
 #include "proto/core/alloc.h"
 
-static size_t size_with_nul(const char *string)
+#define STRINGS 8 // in a document, each with a NUL
+
+static size_t size_of(const char *string)
 {
-    return string ? strlen(string) + 1 : 0;
+    return string ? strlen(string) : 0;
 }
 
 size_t td_document_size(const td_document *document)
 {
-    return size_with_nul(document->file) + size_with_nul(document->problem) + document->text.size +
+    return size_of(document->file) + size_of(document->problem) + document->text.size +
            document->context.size + document->messages.size + document->tools.size +
            document->fields.size + document->input.size;
 }
@@ -21,13 +23,14 @@ static const char *move(char **at, const char *bytes, size_t size)
 {
     char *copy = *at;
 
-    *at += size;
+    *at += size + 1;
+    copy[size] = '\0';
     return size > 0 ? memcpy(copy, bytes, size) : copy;
 }
 
 td_document *td_document_copy(const td_document *draft)
 {
-    td_document *copy = td_resize(NULL, 1, sizeof *copy + td_document_size(draft));
+    td_document *copy = td_resize(NULL, 1, sizeof *copy + td_document_size(draft) + STRINGS);
 
     if (!copy) {
         return NULL;
@@ -41,12 +44,8 @@ td_document *td_document_copy(const td_document *draft)
     for (size_t i = 0; i < TD_COUNT(texts); i++) {
         texts[i]->data = move(&at, texts[i]->data, texts[i]->size);
     }
-    if (draft->file) {
-        copy->file = move(&at, draft->file, size_with_nul(draft->file));
-    }
-    if (draft->problem) {
-        copy->problem = move(&at, draft->problem, size_with_nul(draft->problem));
-    }
+    copy->file = draft->file ? move(&at, draft->file, strlen(draft->file)) : NULL;
+    copy->problem = draft->problem ? move(&at, draft->problem, strlen(draft->problem)) : NULL;
     return copy;
 }
 

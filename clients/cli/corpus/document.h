@@ -28,7 +28,8 @@ typedef struct {
     td_text input;    // what was read, if that gave no `fields`
 } td_document;
 
-// One block with all that the draft points to, for td_free. NULL if memory is short.
+// One block with all that the draft points to, for td_free. A NUL follows each of its texts. NULL
+// if memory is short.
 td_document *td_document_copy(const td_document *draft);
 
 size_t td_document_size(const td_document *document); // of its texts

@@ -55,7 +55,7 @@ static td_status settle(arguments *given, td_error *error)
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "embed writes .npy or JSON Lines, so name the output *.npy or *.jsonl");
     }
-    return td_has_extension(output, "npy") ? add_index(given, error) : TD_OK;
+    return run->output && td_has_extension(output, "npy") ? add_index(given, error) : TD_OK;
 }
 
 static bool parse(arguments *given, int *status, int argc, char **argv)
@@ -86,10 +86,9 @@ static bool parse(arguments *given, int *status, int argc, char **argv)
     };
     const td_syntax syntax = {
         .usage = "[FILE]...",
-        .about =
-            "Embeds each document of text files, JSON, CSV, folders, archives or standard\n"
-            "input. It writes a line of JSON for each, or a row of a .npy file with an index\n"
-            "beside it. A bad line is reported and gets a row of NaN, and the exit status is 3.",
+        .about = "Embeds each document of text files, JSON, CSV, folders, archives or standard\n"
+                 "input. It writes a line of JSON for each, or a row of a .npy file with an index\n"
+                 "beside it. A bad line is reported and gets a row of NaN; the status is 3.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
         .given = &run->corpus.flags,

@@ -38,6 +38,14 @@ static tensord_status send_document(tensord_call **call, td_queue *queue, const 
     if (document->context.size > 0) {
         options.context = prompt_of(document->context);
     }
+    if (document->messages.size > 0) {
+        tensord_conversation conversation = TENSORD_CONVERSATION_DEFAULTS;
+
+        conversation.messages_json = document->messages.data;
+        conversation.tools = document->tools.size > 0 ? document->tools.data : NULL;
+        options.bos = false; // the template says how a conversation starts
+        return tensord_score_chat(call, queue->client, &conversation, &options, error);
+    }
     return tensord_score(call, queue->client, prompt_of(document->text), &options, error);
 }
 
@@ -155,6 +163,7 @@ int td_score_corpus(const td_run_settings *given, const tensord_score_options *o
         .has_color = given->prints_text && td_wants_color(),
     };
 
+    self.run.given.corpus.takes_messages = !given->prints_text;
     self.run.given.model = options->model;
     self.run.given.argument_size = options->context.count + tensord_text(options->cache_salt).count;
     self.run.given.result_weight = (size_t)options->top_logprobs;

@@ -26,6 +26,11 @@ static td_json_cursor cursor_at(td_text json)
     return (td_json_cursor){.at = json.data, .end = json.data + json.size};
 }
 
+static bool is_one_value(td_json_cursor *cursor)
+{
+    return td_cursor_value(&(td_text){0}, &(bool){false}, cursor) && td_cursor_peek(cursor) < 0;
+}
+
 static bool is_a(td_text value, char first)
 {
     return value.size > 0 && value.data[0] == first;
@@ -172,8 +177,6 @@ static td_status fail_with_fields(const lookup *found, td_text record, const cha
 static td_status read_string(td_text *text, td_buffer *room, const lookup *found, td_text record,
                              const char *advice, td_error *problem)
 {
-    td_json_cursor cursor = cursor_at(found->value);
-
     if (!is_found(found) || is_a(found->value, '{')) {
         return fail_with_fields(found, record, advice, problem);
     }
@@ -188,6 +191,7 @@ static td_status read_string(td_text *text, td_buffer *room, const lookup *found
     if (!td_reserve(&room->data, &room->capacity, found->value.size, 1)) {
         return td_fail_memory(problem);
     }
+    td_json_cursor cursor = cursor_at(found->value);
     if (!td_cursor_string(room->data, &room->size, &cursor)) {
         return td_fail(problem, TD_INVALID_ARGUMENT,
                        "the field \"%s\" holds half of a surrogate pair, which is not text",
@@ -221,7 +225,7 @@ static td_status scan(contents *found, td_text json, const td_corpus_options *op
     members each;
 
     if (td_cursor_peek(&whole) != '{') {
-        return td_cursor_value(&(td_text){0}, &(bool){false}, &whole) && td_cursor_peek(&whole) < 0
+        return is_one_value(&whole)
                    ? td_fail(problem, TD_INVALID_ARGUMENT,
                              "not a JSON object; JSON Lines has one {...} on each line")
                    : fail_as_not_json(&whole, json, problem);
@@ -291,10 +295,9 @@ td_status td_json_record_read(td_document *draft, td_reading *reading, td_text j
                        "Where there is no context, make it null or \"\"", problem);
 }
 
-bool td_is_json_record(td_text text)
+bool td_is_json(td_text text)
 {
     td_json_cursor cursor = cursor_at(text);
 
-    return td_json_opens_with(text, '{', "\"") &&
-           td_cursor_value(&(td_text){0}, &(bool){false}, &cursor) && td_cursor_peek(&cursor) < 0;
+    return is_one_value(&cursor);
 }

@@ -12,7 +12,7 @@ td_status td_json_record_read(td_document *draft, td_reading *reading, td_text j
 // Whether the text is `opening`, and then one of `next`, with any white space before each.
 bool td_json_opens_with(td_text text, char opening, const char *next);
 
-// Whether it is a valid object with a key.
-bool td_is_json_record(td_text text);
+// Whether it is one valid value.
+bool td_is_json(td_text text);
 
 #endif

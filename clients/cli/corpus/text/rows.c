@@ -5,8 +5,8 @@
 #include "proto/core/alloc.h"
 
 #define STRICT (CSV_STRICT | CSV_STRICT_FINI)
-#define GROWTH 65536  // of libcsv's buffer for a cell
-#define NO_QUOTE '\r' // no line holds one
+#define LEAST_GROWTH 4096 // of libcsv's buffer for a cell
+#define NO_QUOTE '\r'     // no line holds one
 
 static int is_never_space(unsigned char byte)
 {
@@ -26,7 +26,6 @@ void td_rows_open(td_rows *rows, td_stream *stream, td_dialect dialect, size_t l
     csv_set_delim(&rows->parser, (unsigned char)dialect.delimiter);
     csv_set_quote(&rows->parser, dialect.has_quoting ? CSV_QUOTE : NO_QUOTE);
     csv_set_space_func(&rows->parser, dialect.has_padding ? NULL : is_never_space);
-    csv_set_blk_size(&rows->parser, GROWTH);
     csv_set_realloc_func(&rows->parser, resize);
     csv_set_free_func(&rows->parser, td_free);
 }
@@ -87,6 +86,7 @@ static bool parse(td_rows *rows, td_text bytes)
 
 static bool parse_line(td_rows *rows, td_text line)
 {
+    csv_set_blk_size(&rows->parser, TD_MAX(rows->input.size, LEAST_GROWTH));
     return parse(rows, line) && parse(rows, td_text_from("\n"));
 }
 

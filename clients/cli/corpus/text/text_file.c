@@ -28,7 +28,8 @@ static td_status read_line(td_document *draft, td_reading *reading, td_line line
         return td_json_record_read(draft, reading, line.text, problem);
     }
     // As when a title or a README comes before JSON Lines.
-    if (reading->options->format == TD_FORMAT_AUTO && td_is_json_record(line.text)) {
+    if (reading->options->format == TD_FORMAT_AUTO && td_json_opens_with(line.text, '{', "\"") &&
+        td_is_json(line.text)) {
         return td_fail(problem, TD_INVALID_ARGUMENT,
                        "a JSON record among lines of text; --format says which the input holds");
     }
@@ -143,14 +144,17 @@ static bool is_array(td_text start, bool is_json)
     return td_json_opens_with(start, '[', is_json ? "{\"]" : "{\"");
 }
 
+// Lines that are each an array are JSON Lines, though bad ones.
 static td_status read_json(td_reading *reading, td_error *error)
 {
     const td_text start = start_of(reading->stream);
-    const bool is_indented = td_json_opens_with(start, '{', "\"") &&
-                             td_trimmed((td_text){start.data, td_line_size(start)}).size == 1;
+    const td_text line = td_trimmed((td_text){start.data, td_line_size(start)});
+    const bool is_indented = line.size == 1 && td_json_opens_with(start, '{', "\"");
+    const bool is_one_array =
+        is_array(start, true) && !(td_trimmed(start).size > line.size && td_is_json(line));
 
-    return is_indented || is_array(start, true) ? td_read_json_items(reading, error)
-                                                : read_lines(reading, TD_FROM_JSON, error);
+    return is_indented || is_one_array ? td_read_json_items(reading, error)
+                                       : read_lines(reading, TD_FROM_JSON, error);
 }
 
 // A file that is known to be a table is read on until its header has come.
