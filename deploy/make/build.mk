@@ -30,7 +30,7 @@ gencode = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=sm_$(arch)) \
 
 # Hopper's warpgroup instructions exist only in the target 90a.
 HOPPER_SOURCES := $(addprefix kernels/cuda/,images/direct/pointwise.cu images/direct/strips.cu \
-    ops/flash.cu step/attention/prefill.cu step/products/slim_hopper.cu \
+    ops/flash.cu step/attention/packed.cu step/attention/prefill.cu step/products/slim_hopper.cu \
     step/products/wide_hopper.cu triangular/tiles.cu)
 archs_of = $(if $(filter $(HOPPER_SOURCES),$(1)),$(patsubst 90,90a,$(CUDA_ARCHS)),$(CUDA_ARCHS))
 

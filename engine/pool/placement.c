@@ -9,7 +9,7 @@
 
 // Rows times parameters. A GPU runs a step of this size in under ten milliseconds, which is how
 // long a stream's next token may wait behind bulk work.
-#define MAX_STEP_WORK 2.5e12
+#define MAX_STEP_WORK 3e12
 #define MIN_HALVED_ROWS 1024
 
 // The same for an encoder's layers, and about two milliseconds. A query waits for two such steps.
@@ -21,6 +21,16 @@ static int halved(int rows, double parameters, double most_work)
         rows /= 2;
     }
     return rows;
+}
+
+static bool is_quantized(const td_model *model)
+{
+    bool any = false;
+
+    for (size_t i = 0; i < model->weight_count; i++) {
+        any |= model->weights[i].format != TD_PLAIN;
+    }
+    return any;
 }
 
 static int step_rows(const td_worker *worker, const td_model *model)
@@ -36,8 +46,11 @@ static int step_rows(const td_worker *worker, const td_model *model)
                       2.0 * shape->layers * shape->width * (2 * shape->width + shape->hidden_width),
                       MAX_ENCODER_STEP_WORK);
     }
-    return halved(backend->default_rows, (double)td_model_describe(model).parameters,
-                  MAX_STEP_WORK);
+
+    // A long step widens each quantized matrix first, which takes more rows to pay for.
+    const int rows =
+        halved(backend->default_rows, (double)td_model_describe(model).parameters, MAX_STEP_WORK);
+    return is_quantized(model) ? TD_MIN(2 * rows, backend->default_rows) : rows;
 }
 
 // ---- The KV pool ----

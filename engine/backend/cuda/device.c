@@ -144,8 +144,10 @@ static td_kernel_choice choice(const td_runner *base, size_t op, int rows)
 
 const td_backend td_cuda_backend = {
     .steps_in_flight = TD_MAX_STEPS_IN_FLIGHT,
+    .computes_quantized = true,
     .default_slots = 256,
     .default_rows = 8192,
+    .default_encoder_rows = 16384,
     .default_kv_share = 0.5,
     .lane = &td_cuda_lane_backend,
     .open = open_device,

@@ -2,7 +2,10 @@
 #include "engine/backend/cuda/runner.h"
 #include "kernels/step/sampling.h"
 
+#define FEW_TILES 32
+
 static const td_step_entry idle_entry = {.row = {-1, -1, -1}, .output = -1};
+static const td_packed_entry idle_packed = {.token = -1, .output = -1};
 
 static int coarse_bucket(int count, int most)
 {
@@ -14,27 +17,39 @@ static int coarse_bucket(int count, int most)
     return TD_MIN(bucket, most);
 }
 
+static int bucket_of_part(int count, int fine_beyond, int most)
+{
+    return count > fine_beyond ? td_cuda_bucket(count) : coarse_bucket(count, most);
+}
+
 // Steps with prefill come in far more sizes than steps without, and idle blocks cost them little.
-static td_step_size bucket_of(td_step_size size)
+// That does not hold for an encoder's tiles, which take little time each.
+static td_step_size bucket_of(td_step_size size, const td_cuda_memory *memory)
 {
     const int rows = td_cuda_bucket(size.rows);
+    const int most_outputs =
+        memory->shape.vector_width > 0 ? td_most_vectors(memory->capacity) : rows;
 
     if (size.prefill_tiles == 0) {
-        return (td_step_size){rows, rows, 0, size.outputs > 0 ? rows : 0};
+        return (td_step_size){rows, rows, 0, size.outputs > 0 ? TD_MIN(rows, most_outputs) : 0};
     }
     return (td_step_size){
         .rows = rows,
         .decode_rows = coarse_bucket(size.decode_rows, rows),
-        .prefill_tiles = coarse_bucket(size.prefill_tiles, rows),
-        .outputs = size.outputs > TD_CUDA_HEAD_ROWS ? td_cuda_bucket(size.outputs)
-                                                    : coarse_bucket(size.outputs, rows),
+        .prefill_tiles =
+            bucket_of_part(size.prefill_tiles, memory->shape.is_encoder ? FEW_TILES : rows, rows),
+        .outputs = TD_MIN(bucket_of_part(size.outputs, TD_CUDA_HEAD_ROWS, rows), most_outputs),
     };
 }
 
 void td_cuda_describe_idle(td_cuda_step *step, int from_row)
 {
     for (int i = from_row; i < step->size.rows; i++) {
-        step->entries[i] = idle_entry;
+        if (step->packed) {
+            step->packed[i] = idle_packed;
+        } else {
+            step->entries[i] = idle_entry;
+        }
     }
 }
 
@@ -99,7 +114,9 @@ static int longest_context(const td_step *step)
     return longest;
 }
 
-void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, const td_step *step)
+// Returns the size that the step then has.
+static td_step_size describe_entries(td_cuda_flight *flight, const td_cuda_runner *runner,
+                                     const td_step *step)
 {
     td_step_entry *entries = flight->step.entries;
     td_step_size size = step->size;
@@ -110,8 +127,20 @@ void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, cons
     for (td_step_entry *entry = entries; entry < entries + size.outputs; entry++) {
         entry->greedy = is_greedy(runner, entries[entry->output].row);
     }
-    flight->step.size = bucket_of(size);
     flight->step.longest = td_cuda_context_bucket(&runner->state, longest_context(step));
+    return size;
+}
+
+void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, const td_step *step)
+{
+    td_step_size size = step->size;
+
+    if (flight->step.packed) {
+        memcpy(flight->step.packed, step->packed, size.rows * sizeof(td_packed_entry));
+    } else {
+        size = describe_entries(flight, runner, step);
+    }
+    flight->step.size = bucket_of(size, &runner->state.memory);
     td_cuda_describe_idle(&flight->step, size.rows);
 }
 

@@ -69,7 +69,7 @@ static td_status narrow_biases(td_cuda_runner *runner, td_error *error)
 }
 
 // One pinned block holds every array. A step admits no more slots than it has rows.
-static td_status allocate_flight(td_cuda_flight *flight, size_t rows, td_error *error)
+static td_status allocate_entries(td_cuda_flight *flight, size_t rows, td_error *error)
 {
     td_cuda_step *step = &flight->step;
     const size_t row_bytes = sizeof(td_step_entry) + (1 + TD_TOP_STRIDE) * sizeof(td_candidate) +
@@ -83,6 +83,24 @@ static td_status allocate_flight(td_cuda_flight *flight, size_t rows, td_error *
     step->row_logprobs = (float *)(step->results.stats + rows);
     flight->admissions = (td_cuda_admission *)(step->row_logprobs + rows);
     flight->places = (int32_t *)(flight->admissions + rows * TD_CUDA_SLOT_PARTS);
+    return TD_OK;
+}
+
+static td_status allocate_flight(td_cuda_flight *flight, const td_cuda_memory *memory, size_t rows,
+                                 td_error *error)
+{
+    const size_t vector_bytes = memory->shape.vector_width * sizeof(float);
+    td_cuda_step *step = &flight->step;
+
+    if (memory->shape.is_encoder) {
+        TD_CUDA_TRY(cudaMallocHost((void **)&step->packed, rows * sizeof *step->packed));
+    } else {
+        TD_TRY(allocate_entries(flight, rows, error));
+    }
+    if (vector_bytes > 0) {
+        TD_CUDA_TRY(cudaMallocHost((void **)&step->results.vectors,
+                                   td_most_vectors(memory->capacity) * vector_bytes));
+    }
     TD_CUDA_TRY(cudaEventCreateWithFlags(&flight->ended, cudaEventDisableTiming));
     return TD_OK;
 }
@@ -112,11 +130,13 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
     const int rows = td_cuda_bucket(memory->capacity.rows);
 
     TD_TRY(td_cuda_allocate_activations(&runner->state, rows, true, allocate_array, runner, error));
-    TD_CUDA_TRY(cudaMallocHost(&runner->base.slots, memory->capacity.slots * td_slot_bytes(shape)));
-    runner->state.memory.host_slots = runner->base.slots;
-
+    if (!shape->is_encoder) {
+        TD_CUDA_TRY(
+            cudaMallocHost(&runner->base.slots, memory->capacity.slots * td_slot_bytes(shape)));
+        runner->state.memory.host_slots = runner->base.slots;
+    }
     for (int i = 0; i < TD_MAX_STEPS_IN_FLIGHT; i++) {
-        TD_TRY(allocate_flight(&runner->flights[i], (size_t)rows, error));
+        TD_TRY(allocate_flight(&runner->flights[i], memory, (size_t)rows, error));
     }
     return TD_OK;
 }
@@ -124,13 +144,11 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
 static td_status fill(td_cuda_runner *runner, const atomic_bool *cancelled, td_error *error)
 {
     const td_model *model = runner->model;
+    const int widest = model->shape.is_encoder ? TD_CUDA_MAX_ENCODER_WIDTH : TD_CUDA_MAX_WIDTH;
 
-    if (model->shape.vector_width > 0) {
-        return td_fail(error, TD_UNSUPPORTED, "a GPU cannot run it. Use --device cpu");
-    }
-    if (model->shape.width > TD_CUDA_MAX_WIDTH) {
+    if (model->shape.width > widest) {
         return td_fail(error, TD_UNSUPPORTED, "its width is %d, and a GPU takes up to %d",
-                       model->shape.width, TD_CUDA_MAX_WIDTH);
+                       model->shape.width, widest);
     }
     for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
         if (td_reads_raw(op) && model->shape.head_size > TD_CUDA_MAX_HEAD_SIZE) {
@@ -202,6 +220,8 @@ void td_cuda_unload(td_runner *base)
             cudaEventDestroy(runner->flights[i].ended);
         }
         cudaFreeHost(runner->flights[i].step.entries);
+        cudaFreeHost(runner->flights[i].step.packed);
+        cudaFreeHost(runner->flights[i].step.results.vectors);
     }
     for (size_t i = 0; i < runner->allocation_count; i++) {
         cudaFree(runner->allocations[i]);

@@ -151,26 +151,32 @@ td_status td_cuda_admit(td_runner *base, int index, int token_count, td_error *e
     return TD_OK;
 }
 
+static bool follows_layers(const td_step_op *op)
+{
+    return op->kind == TD_STEP_HEAD || op->kind == TD_STEP_POOL;
+}
+
 // All layers use the same kernels, so one is enough.
 td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error)
 {
     const td_model *model = runner->model;
-    const int most = td_cuda_bucket(runner->state.memory.capacity.rows);
+    const td_capacity capacity = runner->state.memory.capacity;
+    const int most = td_cuda_bucket(capacity.rows);
+    const int outputs = model->shape.vector_width > 0 ? 1 : TD_CUDA_HEAD_ROWS;
     td_cuda_step *step = &runner->flights[0].step;
     td_cuda_state start = runner->state;
     td_cuda_state head = runner->state;
 
-    for (start.op_count = 0;
-         model->ops[start.op_count].layer == 0 && start.op_count + 1 < model->op_count;) {
-        start.op_count++;
+    for (start.op_count = 0; !follows_layers(head.ops); head.ops++, head.op_count--) {
+        start.op_count += head.ops->layer == 0;
     }
-    head.ops += model->op_count - 1;
-    head.op_count = 1;
     step->longest = 1;
-    runner->flights[0].admissions[0] = (td_cuda_admission){0};
-    td_cuda_copy_slots(&runner->state, runner->base.slots, runner->flights[0].admissions, 1);
+    if (!model->shape.is_encoder) {
+        runner->flights[0].admissions[0] = (td_cuda_admission){0};
+        td_cuda_copy_slots(&runner->state, runner->base.slots, runner->flights[0].admissions, 1);
+    }
     for (int rows = 1; rows <= most; rows = td_cuda_bucket(rows + 1)) {
-        step->size = (td_step_size){rows, 1, 1, TD_MIN(rows, TD_CUDA_HEAD_ROWS)};
+        step->size = (td_step_size){rows, 1, 1, TD_MIN(rows, outputs)};
         step->scores_rows = rows == most && td_cuda_can_score_rows(&runner->state, rows);
         td_cuda_describe_idle(step, 0);
         TD_TRY(td_cuda_run_step(&start, runner->plan, step, error));

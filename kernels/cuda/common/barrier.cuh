@@ -83,6 +83,18 @@ struct barrier {
 #endif
 };
 
+// A place in a ring of stages, each of which has its barriers.
+struct cursor {
+    int stage = 0;
+    int lap = 0;
+
+    __device__ void advance(int stages)
+    {
+        lap += ++stage == stages;
+        stage = stage == stages ? 0 : stage;
+    }
+};
+
 #if __CUDA_ARCH__ >= 900
 // No block of a cluster may use another's barriers until that has opened them. These order no other
 // memory, and so leave L1 as it is.

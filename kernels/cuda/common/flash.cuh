@@ -1,4 +1,4 @@
-// Flash attention on tensor cores, for the model's prefill and for the attention op.
+// Flash attention on tensor cores, for prefill, for encoders and for the attention op.
 //
 // A block takes some queries of one head: 64 for each group of four warps. Keys and values pass
 // through shared memory a span at a time, the next while this one is used.
@@ -119,8 +119,11 @@ struct flash_tile {
         }
     }
 
-    __device__ void add(flash_stage<T, SIZE> &stage, int reach, int last, int window, float scale)
+    template <typename Adjust>
+    __device__ void add(flash_stage<T, SIZE> &stage, int reach, int last, int window, float scale,
+                        Adjust adjust)
     {
+        const lane_place lane;
         flash_sums scores;
         flash_operand shares;
 
@@ -132,6 +135,11 @@ struct flash_tile {
         end_products();
         pin(scores);
 
+#pragma unroll
+        for (int i = 0; i < 32; i++) {
+            adjust(scores[i / 4][i % 4], lane.line + i / 2 % 2 * 8,
+                   i / 4 * 8 + 2 * lane.part + i % 2);
+        }
         if (min(reach, last) < FLASH_SPAN - 1) {
             mask(scores, reach, last);
         }
@@ -216,11 +224,17 @@ __device__ inline void fetch_rows(flash_panel<T> (&to)[PANELS], int first, const
     }
 }
 
+struct flash_unadjusted {
+    __device__ void operator()(float &, int, int) const
+    {
+    }
+};
+
 // `fetch(stage, start)` starts to fill a stage with fetch_rows, from key `start` on. There are two
-// `stages`.
-template <typename T, int SIZE, typename Fetch>
+// `stages`. `adjust(score, query, key)` may change a score before it is scaled.
+template <typename T, int SIZE, typename Fetch, typename Adjust = flash_unadjusted>
 __device__ inline void flash_attend(const flash_queries<T> &queries, flash_stage<T, SIZE> *stages,
-                                    Fetch fetch)
+                                    Fetch fetch, Adjust adjust = {})
 {
     const int first = warp_number() * 16;
     const int joint_first = first / FLASH_JOINT_ROWS * FLASH_JOINT_ROWS;
@@ -240,7 +254,9 @@ __device__ inline void flash_attend(const flash_queries<T> &queries, flash_stage
         }
         if (start < joint_keys) {
             tile.add(stages[stage], queries.reach + first - start, queries.keys - 1 - start,
-                     queries.window, queries.scale);
+                     queries.window, queries.scale, [&](float &score, int query, int key) {
+                         adjust(score, first + query, start + key);
+                     });
         }
     }
     tile.store(queries, first);

@@ -19,10 +19,11 @@ __device__ inline char *align_for_boxes(char *shared)
     return shared + (0 - shared_address(shared)) % BOX_ALIGNMENT;
 }
 
-// Of 16-bit values. What lies outside the array is read as zeros.
+// Of 16-bit values, unless it says otherwise. What lies outside the array is read as zeros.
 template <int RANK>
 CUtensorMap make_map(const void *data, const cuuint64_t (&size)[RANK],
-                     const cuuint64_t (&strides)[RANK - 1], const cuuint32_t (&box)[RANK])
+                     const cuuint64_t (&strides)[RANK - 1], const cuuint32_t (&box)[RANK],
+                     CUtensorMapDataType type = CU_TENSOR_MAP_DATA_TYPE_UINT16)
 {
     static const auto encode = [] {
         void *function = nullptr;
@@ -37,8 +38,8 @@ CUtensorMap make_map(const void *data, const cuuint64_t (&size)[RANK],
     const cuuint32_t steps[] = {1, 1, 1};
     CUtensorMap map = {};
 
-    encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, RANK, const_cast<void *>(data), size, strides, box,
-           steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+    encode(&map, type, RANK, const_cast<void *>(data), size, strides, box, steps,
+           CU_TENSOR_MAP_INTERLEAVE_NONE,
            box[0] == DEPTH ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
            CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return map;
@@ -61,6 +62,15 @@ inline CUtensorMap map_of_runs(const void *data, int rows, int depth, int box_ro
 }
 
 #if __CUDA_ARCH__ >= 900
+__device__ inline void fetch_bytes(void *to, const void *from, int bytes, barrier &filled,
+                                   uint64_t policy)
+{
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(bytes), "r"(shared_address(&filled)), "l"(policy)
+                 : "memory");
+}
+
 __device__ inline void fetch_runs(void *to, const CUtensorMap &map, int row, int first_box,
                                   barrier &filled, uint64_t policy)
 {

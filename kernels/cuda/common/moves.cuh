@@ -12,6 +12,12 @@ __device__ inline uint32_t shared_address(const void *pointer)
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
+template <typename Value = uint4>
+__device__ inline Value load_shared(uint32_t address)
+{
+    return *(const Value *)__cvta_shared_to_generic(address);
+}
+
 #if __CUDA_ARCH__ >= 900
 // The same place in the shared memory of another block of the cluster.
 __device__ inline uint32_t address_in(int block, const void *shared)

@@ -104,6 +104,20 @@ __device__ inline void store_as(T *out, Value values)
     }
 }
 
+template <typename T>
+__device__ inline float4 load_four(const T *from)
+{
+    if constexpr (std::is_same_v<T, float>) {
+        return *reinterpret_cast<const float4 *>(from);
+    } else {
+        const uint2 pairs = *reinterpret_cast<const uint2 *>(from);
+        const float2 low = unpack<T>(pairs.x);
+        const float2 high = unpack<T>(pairs.y);
+
+        return make_float4(low.x, low.y, high.x, high.y);
+    }
+}
+
 // A lane's place in a tensor-core fragment. Of c[16, 8] it holds columns 2 * part and the next, in
 // row `line` (c[0], c[1]) and in row line + 8 (c[2], c[3]).
 struct lane_place {

@@ -13,8 +13,8 @@ template <int FRAGMENTS>
 __device__ __forceinline__ void pin(float (&sums)[FRAGMENTS][4])
 {
 #pragma unroll
-    for (float(&four)[4] : sums) {
-        asm volatile("" : "+f"(four[0]), "+f"(four[1]), "+f"(four[2]), "+f"(four[3]));
+    for (int j = 0; j < FRAGMENTS; j++) {
+        asm volatile("" : "+f"(sums[j][0]), "+f"(sums[j][1]), "+f"(sums[j][2]), "+f"(sums[j][3]));
     }
 }
 
@@ -116,8 +116,10 @@ __device__ __forceinline__ void multiply(float (*c)[4], A a, uint64_t b, bool ke
     TD_SHAPE(96, 48, 49, 50, 51, 52, 53, 54)
     TD_SHAPE(128, 64, 65, 66, 67, 68, 69, 70)
     TD_SHAPE(256, 128, 129, 130, 131, 132, 133, 134)
-    {
-        static_assert(N < 0, "no instruction of this width is listed");
+    { // in two halves, each of which is listed
+        static_assert(N % 16 == 0 && !B_BY_DEPTH, "no instruction of this width is listed");
+        multiply<T, N / 2>(c, a, b, keep);
+        multiply<T, N / 2>(c + N / 16, a, b + N / 2 * 8, keep);
     }
 }
 

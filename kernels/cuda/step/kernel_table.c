@@ -1,6 +1,8 @@
 // A kernel is chosen by the properties of an op and by its number of rows, never by a model's name.
 #include "kernels/cuda/step/kernel_table.h"
 
+#include <limits.h>
+
 #include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/step/launchers.h"
 
@@ -8,15 +10,14 @@
 // would spend too long on reading all of x.
 #define STREAMED_ROWS 32
 
-// Where a slim product can run, it is the faster one beyond this.
+// Where a slim product can run, it is the faster one beyond these. The second holds where each
+// block can keep all of x, or where the slim one would have codes to widen.
 #define STREAMED_ROWS_BESIDE_SLIM 3
+#define HELD_ROWS_BESIDE_SLIM 8
 #define REGISTER_ROWS_BESIDE_SLIM 32
 
-// Up to here the weights are still worth loading ahead, which cuBLASLt cannot do.
-#define SLIM_ROWS 256
-
-// A head of more outputs than this wastes less than half of a wide product's tiles.
-#define WIDE_OUTPUTS 128
+// A product of more rows than this wastes less than half of a wide product's tiles.
+#define WIDE_ROWS 128
 
 // Sums for each multiprocessor: half of a wide product's tile.
 #define WIDE_AREA (64 * TD_CUDA_WIDE_FEATURES)
@@ -35,6 +36,16 @@ static bool is_narrow(td_cuda_call call)
 static bool is_deterministic(td_cuda_call call)
 {
     return call.state->deterministic;
+}
+
+static bool is_quantized(td_cuda_call call)
+{
+    return td_cuda_matrix(call).format != TD_PLAIN;
+}
+
+static bool is_encoder(td_cuda_call call)
+{
+    return call.state->memory.shape.is_encoder;
 }
 
 static bool uses_hopper(const td_cuda_state *state)
@@ -58,18 +69,27 @@ static bool accepts_registers(td_cuda_call call)
 
 static bool accepts_slim(td_cuda_call call)
 {
-    return uses_hopper(call.state) && sinks_in_fours(call) && call.rows <= SLIM_ROWS &&
-           td_cuda_slim_fits(call);
+    return uses_hopper(call.state) && sinks_in_fours(call) && call.rows <= TD_CUDA_SLIM_ROWS &&
+           (call.op->kind == TD_STEP_LINEAR || is_quantized(call)) && td_cuda_slim_fits(call) &&
+           (is_quantized(call) || td_cuda_slim_is_short(call));
+}
+
+// No other kernel adds codes in its order, and a quantized head is too large to widen whole.
+static int most_streamed_rows(td_cuda_call call)
+{
+    if (accepts_slim(call)) {
+        return td_cuda_streamed_holds_x(call) || is_quantized(call) ? HELD_ROWS_BESIDE_SLIM
+                                                                    : STREAMED_ROWS_BESIDE_SLIM;
+    }
+    if (is_quantized(call) && (is_deterministic(call) || call.op->kind == TD_STEP_HEAD)) {
+        return INT_MAX;
+    }
+    return is_deterministic(call) || is_quantized(call) ? 2 * STREAMED_ROWS : STREAMED_ROWS;
 }
 
 static bool accepts_streamed(td_cuda_call call)
 {
-    const int most = is_deterministic(call) ? 2 * STREAMED_ROWS
-                     : call.op->kind == TD_STEP_LINEAR && accepts_slim(call)
-                         ? STREAMED_ROWS_BESIDE_SLIM
-                         : STREAMED_ROWS;
-
-    return is_narrow(call) && sinks_in_fours(call) && call.rows <= most &&
+    return is_narrow(call) && sinks_in_fours(call) && call.rows <= most_streamed_rows(call) &&
            td_cuda_streamed_fits(call);
 }
 
@@ -78,7 +98,7 @@ static bool accepts_wide(td_cuda_call call)
 {
     const int64_t area = (int64_t)call.rows * td_cuda_matrix(call).rows;
 
-    return uses_hopper(call.state) && td_cuda_wide_fits(call) &&
+    return uses_hopper(call.state) && td_cuda_wide_fits(call) && call.rows > WIDE_ROWS &&
            area >= (int64_t)call.state->lane->multiprocessors * WIDE_AREA;
 }
 
@@ -94,7 +114,7 @@ static bool accepts_streamed_head(td_cuda_call call)
 
 static bool accepts_wide_head(td_cuda_call call)
 {
-    return uses_hopper(call.state) && call.rows > WIDE_OUTPUTS;
+    return uses_hopper(call.state) && call.rows > WIDE_ROWS;
 }
 
 static bool accepts_tensor_cores(td_cuda_call call)
@@ -118,6 +138,11 @@ static bool accepts_ordered_singles(td_cuda_call call)
            call.state->memory.shape.context / 2 <= SINGLES_CONTEXT;
 }
 
+static bool accepts_packed(td_cuda_call call)
+{
+    return is_encoder(call) && is_narrow(call) && td_cuda_packed_fits(call);
+}
+
 static bool always(td_cuda_call call)
 {
     (void)call;
@@ -126,7 +151,8 @@ static bool always(td_cuda_call call)
 
 bool td_cuda_can_score_rows(const td_cuda_state *state, int rows)
 {
-    return uses_hopper(state) && rows > TD_CUDA_REGISTER_ROWS;
+    return uses_hopper(state) && state->memory.shape.vector_width == 0 &&
+           rows > TD_CUDA_REGISTER_ROWS;
 }
 
 // ---- Launches of several kernels ----
@@ -148,7 +174,8 @@ static bool has_gelu_epilogue(const td_step_op *op)
 
 bool td_cuda_needs_narrow_bias(const td_step_op *op)
 {
-    return op->has_bias && (op->sink == TD_TO_RAW || has_gelu_epilogue(op));
+    return op->kind == TD_STEP_LINEAR && op->has_bias &&
+           (td_cuda_sink_of(op) == TD_TO_RAW || has_gelu_epilogue(op));
 }
 
 // What cuBLASLt's epilogue cannot do goes through `product`.
@@ -157,6 +184,7 @@ static td_status launch_cublaslt(td_cuda_call call, td_error *error)
     const td_cuda_state *state = call.state;
     const td_cuda_memory *memory = &state->memory;
     const td_step_op *op = call.op;
+    const td_sink sink = td_cuda_sink_of(op);
     td_gemm_call product = {
         .out = memory->product,
         .out_dtype = TD_F32,
@@ -166,17 +194,17 @@ static td_status launch_cublaslt(td_cuda_call call, td_error *error)
         .rows = call.rows,
     };
 
-    if (op->sink == TD_TO_RAW || (has_gelu_epilogue(op) && is_narrow(call))) {
-        product.out = op->sink == TD_TO_RAW ? memory->raw : memory->hidden;
+    if (sink == TD_TO_RAW || (has_gelu_epilogue(op) && is_narrow(call))) {
+        product.out = sink == TD_TO_RAW ? memory->raw : memory->hidden;
         product.out_dtype = product.dtype;
         product.bias = op->has_bias ? state->narrow_biases[op->bias] : NULL;
-        product.gelu_tanh = op->sink == TD_TO_HIDDEN;
-    } else if (op->sink != TD_TO_QKV && op->sink != TD_TO_HIDDEN) {
-        product.out = op->sink == TD_TO_RESIDUAL ? memory->residual
-                      : op->sink == TD_TO_BRANCH ? memory->branch
-                                                 : memory->logits;
+        product.gelu_tanh = sink == TD_TO_HIDDEN;
+    } else if (sink != TD_TO_QKV && sink != TD_TO_HIDDEN) {
+        product.out = sink == TD_TO_RESIDUAL ? memory->residual
+                      : sink == TD_TO_BRANCH ? memory->branch
+                                             : memory->logits;
         product.bias = op->has_bias ? state->weights[op->bias].data : NULL;
-        product.accumulate = op->sink == TD_TO_RESIDUAL;
+        product.accumulate = sink == TD_TO_RESIDUAL;
     }
     TD_TRY(td_gemm_run(state->lane->gemm, &product, state->lane->stream, error));
     if (product.out == memory->product) {
@@ -228,22 +256,25 @@ static const td_cuda_kernel linear_kernels[] = {
      .can_norm = td_cuda_registers_can_norm, .can_defer = td_cuda_registers_can_defer},
     {"streamed", accepts_streamed, td_cuda_streamed_product, .can_norm = td_cuda_streamed_can_norm,
      .wants_shared_memory = true},
-    {"slim", accepts_slim, .launch = td_cuda_slim_product},
-    {"ordered", is_deterministic, .launch = launch_ordered},
-    {"wide", accepts_wide, .launch = td_cuda_wide_product},
-    {"cublaslt", .launch_library = launch_cublaslt},
+    {"slim", accepts_slim, td_cuda_slim_product, .can_relay = td_cuda_slim_can_relay},
+    {"ordered", is_deterministic, launch_ordered, .widens = true},
+    {"wide", accepts_wide, td_cuda_wide_product, .widens = true},
+    {"cublaslt", .launch_library = launch_cublaslt, .widens = true},
 };
 
 static const td_cuda_kernel head_kernels[] = {
     {"head", accepts_head, td_cuda_head, .can_norm = always},
     {"streamed", accepts_streamed_head, td_cuda_streamed_product,
      .can_norm = td_cuda_streamed_can_norm, .bests = td_cuda_streamed_bests},
-    {"ordered", is_deterministic, .launch = launch_ordered},
+    {"slim", accepts_slim, .launch = td_cuda_slim_product},
+    {"ordered", is_deterministic, launch_ordered, .widens = true},
     {"wide", accepts_wide_head, td_cuda_wide_product, .bests = td_cuda_wide_bests},
-    {"cublaslt", .launch_library = launch_cublaslt},
+    {"cublaslt", .launch_library = launch_cublaslt, .widens = true},
 };
 
 static const td_cuda_kernel attention_kernels[] = {
+    {"packed", accepts_packed, .launch = td_cuda_attend_packed},
+    {"plain", is_encoder, .launch = td_cuda_attend_plain},
     {"singles", accepts_ordered_singles, launch_ordered_singles, .can_defer = always},
     {"split", accepts_ordered_attention, launch_ordered_attention, .can_defer = always},
     {"singles, split, flash", accepts_singles, launch_tensor_core_attention, .can_defer = always},
@@ -252,6 +283,7 @@ static const td_cuda_kernel attention_kernels[] = {
 };
 
 static const td_cuda_kernel embed_kernels[] = {
+    {"packed rows", is_encoder, .launch = td_cuda_embed_packed},
     {"rows", .launch = td_cuda_embed, .can_defer = always},
 };
 
@@ -259,12 +291,21 @@ static const td_cuda_kernel branch_kernels[] = {
     {"rows", .launch = td_cuda_add_branch},
 };
 
+static const td_cuda_kernel pool_kernels[] = {
+    {"rows", .launch = td_cuda_pool, .can_defer = always},
+};
+
+static const td_cuda_kernel dense_kernels[] = {
+    {"plain", .launch = td_cuda_dense, .can_defer = always},
+};
+
 const td_cuda_kernel *td_cuda_choose_kernel(td_cuda_call call)
 {
     static const td_cuda_kernel *const tables[] = {
         [TD_STEP_EMBED] = embed_kernels,         [TD_STEP_LINEAR] = linear_kernels,
         [TD_STEP_ATTENTION] = attention_kernels, [TD_STEP_ADD_BRANCH] = branch_kernels,
-        [TD_STEP_HEAD] = head_kernels,
+        [TD_STEP_HEAD] = head_kernels,           [TD_STEP_POOL] = pool_kernels,
+        [TD_STEP_DENSE] = dense_kernels,
     };
     const td_cuda_kernel *kernel = tables[call.op->kind];
 

@@ -14,8 +14,11 @@ typedef struct {
 
     bool (*can_norm)(td_cuda_call call);  // whether it can run the op's norm too; NULL is never
     bool (*can_defer)(td_cuda_call call); // whether it can be in a step that defers its norms
-    int (*bests)(td_cuda_call call);      // as td_cuda_sample takes it; NULL is 0
-    bool wants_shared_memory;             // rather than L1
+    bool (*can_relay)(
+        td_cuda_call call);          // whether it can begin the next op's norm, if it runs that too
+    int (*bests)(td_cuda_call call); // as td_cuda_sample takes it; NULL is 0
+    bool widens;                     // it takes a quantized matrix only as a plain copy
+    bool wants_shared_memory;        // rather than L1
 } td_cuda_kernel;
 
 // The first row of the op's table that accepts the call.

@@ -24,6 +24,18 @@ void td_cuda_norm(td_cuda_call call, void *out, td_dtype dtype, const td_step_en
 // Adds the op's bias to `product`, and passes it to the op's sink.
 void td_cuda_sink(td_cuda_call call);
 
+// ---- encoder_rows.cu ----
+
+void td_cuda_embed_packed(td_cuda_call call);
+
+// normed = the op's post-norm of normed + raw.
+void td_cuda_add_and_norm(td_cuda_call call);
+
+// ---- pooling.cu ----
+
+void td_cuda_pool(td_cuda_call call);
+void td_cuda_dense(td_cuda_call call);
+
 // ---- transfer.cu ----
 
 // Some bytes of a slot, to be copied from the host.
@@ -61,6 +73,7 @@ bool td_cuda_registers_can_defer(td_cuda_call call);
 void td_cuda_streamed_product(td_cuda_call call);
 int td_cuda_streamed_bests(td_cuda_call call);
 bool td_cuda_streamed_fits(td_cuda_call call);
+bool td_cuda_streamed_holds_x(td_cuda_call call); // if not, each tile reads it again
 bool td_cuda_streamed_can_norm(td_cuda_call call);
 
 // The head of a state that holds its weights, with its norm.
@@ -70,6 +83,8 @@ bool td_cuda_head_fits(td_cuda_call call);
 // The rest need a lane with wide products. This is for some tens or hundreds of rows.
 void td_cuda_slim_product(td_cuda_call call);
 bool td_cuda_slim_fits(td_cuda_call call);
+bool td_cuda_slim_is_short(td_cuda_call call); // if not, the library has a faster product
+bool td_cuda_slim_can_relay(td_cuda_call call);
 
 // For many rows, into the cache, the hidden state or the logits. With logits it also leaves the
 // best of each tile, and an output that is greedy gets only those.
@@ -79,6 +94,17 @@ bool td_cuda_wide_fits(td_cuda_call call);
 
 // The step's row_logprobs, from the normed rows.
 void td_cuda_score_rows(td_cuda_call call);
+
+// ---- products/widen.cu ----
+
+// Gives a quantized matrix as a plain one, which lasts until the next is widened. A kernel may read
+// that only after its wait.
+td_weight td_cuda_widen(const td_cuda_state *state, td_weight matrix);
+
+// Quantizes a piece of a matrix, which has no padding, into tiles that lie `pitch` bytes apart.
+void td_cuda_quantize(const td_cuda_lane *lane, void *out, size_t pitch, td_weight_format format,
+                      td_weight plain, td_dtype dtype);
+bool td_cuda_can_quantize(td_weight_format format);
 
 // ---- Other products ----
 
@@ -104,7 +130,11 @@ bool td_cuda_singles_fit(td_cuda_call call);
 // Rounds up the longest context of a step, to one of the few that decoding tells apart.
 int td_cuda_context_bucket(const td_cuda_state *state, int positions);
 
-// Every row, for any dtype and head size.
+// An encoder's, for 16-bit heads.
+void td_cuda_attend_packed(td_cuda_call call);
+bool td_cuda_packed_fits(td_cuda_call call);
+
+// Every row of a decoder or an encoder, for any dtype and head size.
 void td_cuda_attend_plain(td_cuda_call call);
 
 // ---- Sampling ----

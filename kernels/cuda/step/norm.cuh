@@ -55,15 +55,18 @@ struct row_norm {
     float mean_weight; // 0 in an RMS norm
     float epsilon;
 
-    explicit row_norm(td_cuda_call call)
+    explicit row_norm(td_cuda_call call) : row_norm(call, call.op->norm)
+    {
+    }
+
+    row_norm(td_cuda_call call, const td_step_norm &norm)
     {
         const td_cuda_memory &memory = call.state->memory;
-        const td_step_norm &norm = call.op->norm;
         const bool centers = norm.kind == TD_LAYER_NORM;
 
         rows = call.op->kind == TD_STEP_ADD_BRANCH ? memory.branch : memory.residual;
-        gain = (const float *)call.state->weights[norm.gain].data;
-        bias = centers ? (const float *)call.state->weights[norm.bias].data : nullptr;
+        gain = td_cuda_floats(call, true, norm.gain);
+        bias = td_cuda_floats(call, centers, norm.bias);
         padded_width = td_padded(memory.shape.width);
         inverse_width = 1.0f / (float)memory.shape.width;
         mean_weight = centers ? inverse_width : 0;

@@ -4,12 +4,14 @@
 #include "kernels/cuda/step/launchers.h"
 #include "proto/core/alloc.h"
 
-// Exact up to 8, and then with at most a quarter to spare.
+#define LONG_STEP 4096
+
+// Exact up to 8, and then with at most a quarter to spare, or an eighth where a step is long.
 int td_cuda_bucket(int count)
 {
     int unit = count <= 8 ? 1 : 8;
 
-    while (8 * unit < count) {
+    while ((count > LONG_STEP ? 16 : 8) * unit < count) {
         unit *= 2;
     }
     return TD_ROUND_UP(count, unit);
@@ -18,17 +20,15 @@ int td_cuda_bucket(int count)
 bool td_cuda_holds_weights(const td_cuda_state *state)
 {
     for (const td_step_op *op = state->ops; op < state->ops + state->op_count; op++) {
-        if (op->kind == TD_STEP_LINEAR && !td_cuda_fits_registers(state->weights[op->matrix])) {
+        const td_weight matrix = state->weights[op->matrix];
+
+        if ((op->kind == TD_STEP_LINEAR && !td_cuda_fits_registers(matrix)) ||
+            ((op->kind == TD_STEP_LINEAR || op->kind == TD_STEP_HEAD) &&
+             matrix.format != TD_PLAIN)) {
             return false;
         }
     }
     return true;
-}
-
-static bool has_norm(const td_step_op *op)
-{
-    return (op->kind == TD_STEP_LINEAR || op->kind == TD_STEP_HEAD) &&
-           op->source == TD_FROM_RESIDUAL;
 }
 
 // A step defers all of its norms or none, and its kernels must agree on their shared memory.
@@ -51,10 +51,14 @@ static void plan_bucket(td_cuda_bucket_plan *bucket, const td_cuda_state *state)
     for (size_t i = 0; i < state->op_count; i++) {
         const td_cuda_call call = {state, &state->ops[i], .rows = bucket->rows,
                                    .defers_norms = bucket->defers_norms};
-        const td_cuda_kernel *kernel = bucket->choices[i].kernel;
+        td_cuda_choice *choice = &bucket->choices[i];
+        const td_cuda_kernel *kernel = choice->kernel;
 
-        bucket->choices[i].norms_first =
-            has_norm(call.op) && !(kernel->can_norm && kernel->can_norm(call));
+        choice->norms_first = td_cuda_norms_operand(call.op) &&
+                              !(i > 0 && choice[-1].begins_next_norm) &&
+                              !(kernel->can_norm && kernel->can_norm(call));
+        choice->begins_next_norm = kernel->can_relay && i + 1 < state->op_count &&
+                                   choice[1].kernel == kernel && kernel->can_relay(call);
     }
 }
 

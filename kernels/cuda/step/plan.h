@@ -6,7 +6,8 @@
 
 typedef struct {
     const td_cuda_kernel *kernel;
-    bool norms_first; // a kernel of its own runs the op's norm
+    bool norms_first;      // a kernel of its own runs the op's norm
+    bool begins_next_norm; // as in td_cuda_call
 } td_cuda_choice;
 
 typedef struct {

@@ -2,6 +2,7 @@
 // product of cuBLASLt's.
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/sink.cuh"
+#include "kernels/step/quantized.h"
 
 namespace
 {
@@ -12,9 +13,20 @@ constexpr int FEW_NORM_ROWS = 4;
 constexpr int MANY_NORM_ROWS = 8;
 constexpr int SINK_ROWS = 4;
 
+template <typename T>
+__device__ inline float4 four_of(td_weight matrix, int row, int column)
+{
+    if (matrix.format == TD_PLAIN) {
+        return load_four((const T *)matrix.data + (size_t)row * matrix.columns + column);
+    }
+    return {td_quantized_value(matrix, row, column), td_quantized_value(matrix, row, column + 1),
+            td_quantized_value(matrix, row, column + 2),
+            td_quantized_value(matrix, row, column + 3)};
+}
+
 // A block fetches one entry from the host, and embeds its row.
 template <typename T>
-__global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, const T *tokens,
+__global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, td_weight tokens,
                       float scale, const float *positions, T *copy)
 {
     constexpr int WORDS = sizeof(td_step_entry) / sizeof(int32_t);
@@ -40,15 +52,13 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
     const td_row row = entry.row;
     const td_slot slot = td_slot_at(memory.slots, &memory.shape, max(row.slot, 0));
     const int token = row.slot < 0 ? 0 : slot.tokens[row.position];
-    const T *word = tokens + (size_t)token * width;
     const size_t place = (size_t)max(row.position, 0) * width;
 
     for (int i = 4 * threadIdx.x; i < width; i += 4 * THREADS) {
         const float4 p = positions ? *(const float4 *)(positions + place + i) : float4{};
-        const float4 given = make_float4(word[i], word[i + 1], word[i + 2], word[i + 3]);
 
         store_residual(memory.residual, copy, (size_t)blockIdx.x * width + i,
-                       p + each(given, [&](float x) { return x * scale; }));
+                       p + each(four_of<T>(tokens, token, i), [&](float x) { return x * scale; }));
     }
     if (threadIdx.x == THREADS - 1) {
         const bool given = row.slot >= 0 && row.position + 1 < slot.sampling->known;
@@ -179,8 +189,8 @@ void td_cuda_embed(td_cuda_call call)
     with_type(state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
         launch(state->lane, embed<T>, {dim3(call.rows), THREADS, 0, 1, false}, state->memory,
-               call.step->entries, (const T *)td_cuda_matrix(call).data, op->scale,
-               (const float *)(op->has_positions ? state->weights[op->positions].data : nullptr),
+               call.step->entries, td_cuda_matrix(call), op->scale,
+               td_cuda_floats(call, op->has_positions, op->positions),
                (T *)(call.defers_norms ? state->memory.normed : nullptr));
     });
 }

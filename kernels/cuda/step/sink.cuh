@@ -19,10 +19,9 @@ struct sink_target {
     const td_step_entry *entries;
 
     explicit sink_target(td_cuda_call call)
-        : shape(call.state->memory.shape), kind(call.op->sink), activation(call.op->activation),
-          gated(call.op->gated),
-          bias(call.op->has_bias ? (const float *)call.state->weights[call.op->bias].data
-                                 : nullptr),
+        : shape(call.state->memory.shape), kind(td_cuda_sink_of(call.op)),
+          activation(call.op->activation), gated(call.op->gated),
+          bias(td_cuda_floats(call, call.op->has_bias, call.op->bias)),
           copy(kind == TD_TO_RESIDUAL && call.defers_norms ? call.state->memory.normed : nullptr),
           stride(kind == TD_TO_QKV      ? td_query_width(&shape)
                  : kind == TD_TO_HIDDEN ? td_padded(shape.hidden_width)
@@ -211,7 +210,7 @@ struct feature_sink {
 
     // Puts `product_of(i)` for each i below `count`, which is at most MOST. The usual actions get
     // straight code of their own, as fetching a branch for each row takes longer than its work.
-    template <int MOST, typename Product>
+    template <int AT_ONCE, int MOST = AT_ONCE, typename Product>
     __device__ void put_rows(const sink_target &target, int count, Product product_of) const
     {
         const auto put_as = [&](int known, int i) {
@@ -225,7 +224,7 @@ struct feature_sink {
             }
         };
         const auto put_all_as = [&](int known) {
-#pragma unroll
+#pragma unroll AT_ONCE
             for (int i = 0; i < MOST; i++) {
                 if (i < count) {
                     put_as(known, i);

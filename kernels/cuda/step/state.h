@@ -14,8 +14,15 @@ extern "C" {
 // The features of one tile of a wide product.
 #define TD_CUDA_WIDE_FEATURES 256
 
+// Up to here the weights are still worth loading ahead, which cuBLASLt cannot do.
+#define TD_CUDA_SLIM_ROWS 256
+
+// The most blocks that may share a row of the residual, where a norm is relayed.
+#define TD_CUDA_RELAYED_PARTS 128
+
 // A row that is normed must fit in a block's registers, and a head that is rotated in a warp's.
 #define TD_CUDA_MAX_WIDTH 8192
+#define TD_CUDA_MAX_ENCODER_WIDTH 4096 // in a warp's
 #define TD_CUDA_MAX_HEAD_SIZE 256
 
 // Room for the parts of attentions that are split over long contexts.
@@ -29,15 +36,20 @@ typedef struct {
     td_capacity capacity;
     void *cache;
     void *slots;
-    td_step_entry *entries; // [rows]; the step's first kernel fills it
+    td_step_entry *entries;  // [rows]; the step's first kernel fills it
+    td_packed_entry *packed; // an encoder's, in their place
     float *residual;
     float *branch;
-    void *normed; // like the residual
+    void *normed; // like the residual, and in an encoder the residual itself
     void *raw;
     void *query;
     void *attended;
     void *hidden;
-    float *product;        // [rows, the most features of any linear op]
+    float *product; // [rows, the most features of any linear op]
+    void *widened;  // a quantized matrix, or a part of the head, as a plain one
+    size_t widened_elements;
+    float *pooled;         // [dense ops, td_most_vectors, pooled_width]: what each of them reads
+    float *squares;        // for products/relayed_norm.cuh
     float *logits;         // [TD_CUDA_HEAD_ROWS, vocabulary]
     int32_t *given_tokens; // [rows]: the token after each, or -1 if it is not known
 
@@ -59,7 +71,7 @@ typedef struct {
     const td_weight *weights;
     void *const *narrow_biases; // by weight: a copy in the model's dtype, for cuBLASLt's epilogue
     bool deterministic;         // only kernels that give a row the same bits in every step may run
-    bool holds_weights;         // each matrix of a layer fits in the device's registers
+    bool holds_weights;         // all matrices are plain, and each of a layer fits in the registers
 } td_cuda_state;
 
 // The sizes may exceed the real ones, if idle entries make up the difference. The arrays are in
@@ -68,6 +80,7 @@ typedef struct {
     td_step_size size;
     int longest; // at least the positions of any row's context
     td_step_entry *entries;
+    td_packed_entry *packed;
     td_step_results results;
 
     // Besides the outputs, find the log-probability of the given token after every row.
@@ -82,21 +95,24 @@ typedef struct {
     const td_cuda_state *state;
     const td_step_op *op;
     const td_cuda_step *step; // NULL while a plan is made
-    int rows;                 // of the step; or, for the head, of its outputs from `first_output`
+    int rows; // of the step; or, after the layers, of its outputs from `first_output`
     int first_output;
-    bool fuses_norm; // the op has a norm, and no kernel of its own has run it
+    bool fuses_norm;       // the op has a norm, and no kernel of its own has run it
+    bool begins_next_norm; // as products/relayed_norm.cuh says. The next op then fuses its norm
 
     // The step takes its norms as deferred_norm.cuh says, so whatever writes its residual leaves a
     // copy in `normed`.
     bool defers_norms;
+    const td_weight *widened; // if set, it stands in for the op's matrix
 } td_cuda_call;
 
 // Gives `*array` a block of device memory, with zeros in it if `zeroed`.
 typedef td_status td_cuda_allocator(void *context, void *array, size_t bytes, bool zeroed,
                                     td_error *error);
 
-// Allocates what these ops need, but for the cache, in steps of so many rows.
-td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool samples,
+// Allocates what these ops need, but for the cache, in steps of so many rows. A pass's steps are
+// not scheduled.
+td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool is_scheduled,
                                        td_cuda_allocator *allocate, void *context, td_error *error);
 
 static inline void *td_cuda_layer_cache(td_cuda_call call)
@@ -108,7 +124,25 @@ static inline void *td_cuda_layer_cache(td_cuda_call call)
 
 static inline td_weight td_cuda_matrix(td_cuda_call call)
 {
-    return call.state->weights[call.op->matrix];
+    return call.widened ? *call.widened : call.state->weights[call.op->matrix];
+}
+
+// A weight that is not a matrix, if the op has it.
+static inline const float *td_cuda_floats(td_cuda_call call, bool exists, int weight)
+{
+    return exists ? (const float *)call.state->weights[weight].data : NULL;
+}
+
+// A product whose sum with the residual is normed leaves its own part in `raw`, which is free then.
+static inline td_sink td_cuda_sink_of(const td_step_op *op)
+{
+    return op->post_norm.kind != TD_NO_NORM ? TD_TO_RAW : op->sink;
+}
+
+// Whether the op multiplies a norm of the residual.
+static inline bool td_cuda_norms_operand(const td_step_op *op)
+{
+    return (op->kind == TD_STEP_LINEAR || op->kind == TD_STEP_HEAD) && op->norm.kind != TD_NO_NORM;
 }
 
 // What the op's matrix multiplies, once any norm has run.

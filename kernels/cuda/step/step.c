@@ -6,15 +6,25 @@
 static td_status run_op(td_cuda_call call, td_cuda_choice choice, td_error *error)
 {
     const td_cuda_memory *memory = &call.state->memory;
+    td_weight widened;
 
-    call.fuses_norm = call.op->source == TD_FROM_RESIDUAL && !choice.norms_first;
+    if (choice.kernel->widens && td_cuda_matrix(call).format != TD_PLAIN) {
+        widened = td_cuda_widen(call.state, td_cuda_matrix(call));
+        call.widened = &widened;
+    }
+    call.begins_next_norm = choice.begins_next_norm;
+    call.fuses_norm = td_cuda_norms_operand(call.op) && !choice.norms_first;
     if (choice.norms_first) {
         td_cuda_norm(call, memory->normed, memory->shape.dtype, td_cuda_outputs(call));
     }
     if (choice.kernel->launch_library) {
-        return choice.kernel->launch_library(call, error);
+        TD_TRY(choice.kernel->launch_library(call, error));
+    } else {
+        choice.kernel->launch(call);
     }
-    choice.kernel->launch(call);
+    if (call.op->kind == TD_STEP_LINEAR && call.op->post_norm.kind != TD_NO_NORM) {
+        td_cuda_add_and_norm(call);
+    }
     return TD_OK;
 }
 
@@ -57,12 +67,22 @@ td_status td_cuda_run_step(const td_cuda_state *state, const td_cuda_plan *plan,
                               : bucket->shared_percent;
     planned.lane = &lane;
     for (const td_step_op *op = state->ops; op < state->ops + state->op_count; op++) {
-        const td_cuda_call call = {&planned, op, step, step->size.rows,
+        const bool is_pooled = op->kind == TD_STEP_POOL || op->kind == TD_STEP_DENSE;
+        const td_cuda_call call = {&planned, op, step,
+                                   is_pooled ? step->size.outputs : step->size.rows,
                                    .defers_norms = bucket->defers_norms};
+        const ptrdiff_t index = op - plan->state.ops;
+        td_cuda_choice choice = bucket->choices[index];
 
-        TD_TRY(op->kind == TD_STEP_HEAD
-                   ? run_head(call, plan, error)
-                   : run_op(call, bucket->choices[op - plan->state.ops], error));
+        if (call.rows == 0) {
+            continue;
+        }
+
+        // A pass may start after the op that would have begun its norm.
+        choice.norms_first |=
+            op == state->ops && index > 0 && bucket->choices[index - 1].begins_next_norm;
+        TD_TRY(op->kind == TD_STEP_HEAD ? run_head(call, plan, error)
+                                        : run_op(call, choice, error));
         TD_CUDA_TRY(cudaGetLastError());
     }
     return TD_OK;

@@ -23,9 +23,6 @@ struct head_rules {
     {
         const td_model_shape &shape = call.state->memory.shape;
         const td_step_op &op = *call.op;
-        const auto vector = [&](bool exists, int index) {
-            return exists ? (const float *)call.state->weights[index].data : nullptr;
-        };
 
         raw = call.state->memory.raw;
         raw_width = td_raw_width(&shape);
@@ -34,10 +31,10 @@ struct head_rules {
         size = shape.head_size;
         inverse_size = 1.0f / (float)size;
         pairs = op.rotary.pairs;
-        frequencies = vector(pairs > 0, op.rotary.frequencies);
+        frequencies = td_cuda_floats(call, pairs > 0, op.rotary.frequencies);
         scale = op.rotary.scale;
-        query_gain = vector(op.query_norm.kind != TD_NO_NORM, op.query_norm.gain);
-        key_gain = vector(op.key_norm.kind != TD_NO_NORM, op.key_norm.gain);
+        query_gain = td_cuda_floats(call, op.query_norm.kind != TD_NO_NORM, op.query_norm.gain);
+        key_gain = td_cuda_floats(call, op.key_norm.kind != TD_NO_NORM, op.key_norm.gain);
         epsilon = op.query_norm.epsilon;
     }
 };

@@ -1,6 +1,7 @@
 // Attention in plain f32 arithmetic, for any dtype and head size. A warp takes one head of one row,
 // a page at a time: each lane scores one key, and then mixes every 32nd column of the values.
 #include "kernels/cuda/common/warp.cuh"
+#include "kernels/cuda/step/attention/distance_bias.cuh"
 #include "kernels/cuda/step/launchers.h"
 
 namespace
@@ -8,8 +9,72 @@ namespace
 
 static_assert(TD_PAGE_POSITIONS == WARP, "a lane takes one position of a page");
 
+// What one head of a row attends to. Positions run from `first` to `last`, and the row's is `own`.
 template <typename T>
-__global__ void attend_plain(td_cuda_memory memory, const T *cache, float scale, int window)
+struct context {
+    const T *query = nullptr; // null in an idle row
+    const T *keys;            // of the first page
+    const int32_t *pages;     // null if the positions lie in a row
+    size_t page_stride;
+    int stride;
+    int values_offset;
+    int first;
+    int last;
+    int own;
+
+    __device__ const T *keys_from(int start) const
+    {
+        return keys + (pages ? pages[start / WARP] : start / WARP) * page_stride;
+    }
+};
+
+template <typename T>
+__device__ context<T> cached_context(const td_cuda_memory &memory, const T *cache, int window)
+{
+    const td_model_shape &shape = memory.shape;
+    const td_row row = memory.entries[blockIdx.x].row;
+    const int stride = td_head_stride(&shape);
+
+    if (row.slot < 0) {
+        return {};
+    }
+    return {(const T *)memory.query + ((size_t)blockIdx.x * shape.heads + blockIdx.y) * stride,
+            cache + td_key_offset(&shape, 0, blockIdx.y / (shape.heads / shape.kv_heads)),
+            td_slot_at(memory.slots, &shape, row.slot).pages,
+            td_page_elements(&shape),
+            stride,
+            td_values_offset(&shape),
+            td_window_start(window, row.position),
+            row.position,
+            row.position};
+}
+
+template <typename T>
+__device__ context<T> packed_context(const td_cuda_memory &memory)
+{
+    const td_model_shape &shape = memory.shape;
+    const td_tile text = memory.packed[blockIdx.x].text;
+    const int stride = td_raw_width(&shape);
+    const int width = shape.heads * shape.head_size;
+    const T *heads = (const T *)memory.raw + blockIdx.y * shape.head_size;
+
+    if (text.count == 0) {
+        return {};
+    }
+    return {heads + (size_t)blockIdx.x * stride,
+            heads + (size_t)text.row * stride + width,
+            nullptr,
+            (size_t)WARP * stride,
+            stride,
+            width,
+            0,
+            text.count - 1,
+            (int)blockIdx.x - text.row};
+}
+
+template <typename T>
+__global__ void attend_plain(td_cuda_memory memory, const T *cache, float scale, int window,
+                             distance_bias bias)
 {
     extern __shared__ float query[];
     __shared__ float shares[WARP];
@@ -17,39 +82,37 @@ __global__ void attend_plain(td_cuda_memory memory, const T *cache, float scale,
     const td_model_shape &shape = memory.shape;
     const int lane = threadIdx.x;
     const int head = blockIdx.y;
-    const int stride = td_head_stride(&shape);
-    const int kv_head = head / (shape.heads / shape.kv_heads);
-    const T *given = (const T *)memory.query + ((size_t)blockIdx.x * shape.heads + head) * stride;
     T *out = (T *)memory.attended + (size_t)blockIdx.x * td_attended_width(&shape) +
              head * shape.head_size;
     float *mixed = query + shape.head_size;
 
     release_next_kernel();
     wait_for_previous_kernel();
-    const td_row row = memory.entries[blockIdx.x].row;
-    if (row.slot < 0) {
+    const context<T> seen =
+        shape.is_encoder ? packed_context<T>(memory) : cached_context(memory, cache, window);
+    if (!seen.query) {
         return;
     }
     for (int i = lane; i < shape.head_size; i += WARP) {
-        query[i] = float(given[i]);
+        query[i] = float(seen.query[i]);
         mixed[i] = 0;
     }
 
-    const int32_t *pages = td_slot_at(memory.slots, &shape, row.slot).pages;
-    const int first = td_window_start(window, row.position);
     float best = -INFINITY;
     float total = 0;
-    for (int start = first / WARP * WARP; start <= row.position; start += WARP) {
-        const T *keys = cache + td_key_offset(&shape, pages[start / WARP] * WARP, kv_head);
-        const T *values = keys + td_values_offset(&shape);
-        const int count = min(row.position + 1 - start, WARP);
+    for (int start = seen.first / WARP * WARP; start <= seen.last; start += WARP) {
+        const T *keys = seen.keys_from(start);
+        const T *values = keys + seen.values_offset;
+        const int count = min(seen.last + 1 - start, WARP);
         float score = 0;
 
         __syncwarp();
         for (int i = 0; i < shape.head_size && lane < count; i++) {
-            score += query[i] * float(keys[lane * stride + i]);
+            score += query[i] * float(keys[lane * seen.stride + i]);
         }
-        score = lane < count && start + lane >= first ? score * scale : -INFINITY;
+        score = lane < count && start + lane >= seen.first
+                    ? score * scale + bias.at(head, start + lane - seen.own)
+                    : -INFINITY;
 
         const float top = fmaxf(best, warp_max(score));
         const float kept = expf(best - top);
@@ -61,7 +124,7 @@ __global__ void attend_plain(td_cuda_memory memory, const T *cache, float scale,
             float sum = mixed[i] * kept;
 
             for (int position = 0; position < count; position++) {
-                sum += shares[position] * float(values[position * stride + i]);
+                sum += shares[position] * float(values[position * seen.stride + i]);
             }
             mixed[i] = sum;
         }
@@ -82,6 +145,7 @@ void td_cuda_attend_plain(td_cuda_call call)
     with_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
         launch(call.state->lane, attend_plain<T>, shape, memory,
-               (const T *)td_cuda_layer_cache(call), call.op->scale, call.op->window);
+               (const T *)td_cuda_layer_cache(call), call.op->scale, call.op->window,
+               distance_bias(call));
     });
 }

@@ -1,6 +1,6 @@
 // Attention for decoding, where each query has a KV head of 64 to itself and contexts are short. A
 // block takes one head of one row. One query leaves the tensor cores nothing to gain on the values,
-// so this ends sooner than attend_decode.cu would.
+// so this ends sooner than decode.cu would.
 //
 // Pages are dealt to sixteen shares, which are merged in a fixed order. A warp takes one share, or
 // several where there are rows enough to fill the device that way; the result is the same.

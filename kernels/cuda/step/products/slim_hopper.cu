@@ -1,12 +1,12 @@
-// A whole linear op, but for its norm, on Hopper: for rows too many to stream and too few
-// for a wide product.
+// A linear op on Hopper, for rows too many to stream and too few for a wide product.
 //
 // A block takes one tile, through a ring of stages that is full of weights before the previous
 // kernel ends. What then counts is how little of x each multiprocessor must read. So the blocks of
 // a cluster may each take a slice of the depth, and add their sums in one another's shared memory,
 // in a fixed order.
-#include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/step/launchers.h"
+#include "kernels/cuda/step/products/relayed_norm.cuh"
+#include "kernels/cuda/step/products/slim_ring.cuh"
 #include "kernels/cuda/step/sink.cuh"
 
 // Only the Hopper target uses most of this.
@@ -15,131 +15,23 @@
 namespace
 {
 
-using namespace hopper;
+using namespace slim;
 
-constexpr int ROWS = 64;
-constexpr int FEATURE_UNIT = 24;
-constexpr int MAX_FEATURES = 96;
-constexpr int MULTIPLYING_WARPS = 4;
-constexpr int THREADS = 256; // one more feeds the ring, and all take the sums to the sink
-constexpr int MAX_SLICES = 4;
-constexpr int MAX_STAGES = 24;
-constexpr int LINE_BYTES = DEPTH * sizeof(half);
-
-// A block then fits in the half of a multiprocessor's memory that `launch` asks to share.
-constexpr int SHARED_BYTES = 125 << 10;
-
-// A block could load this much in the time that a cluster takes to meet.
-constexpr int EXCHANGE_BYTES = 32 << 10;
-
-// The floats between rows of sums. It keeps their stores free of bank conflicts.
-__host__ __device__ constexpr int sum_stride(int features)
-{
-    return features | 8;
-}
-
-struct layout {
-    int rows;
-    int features;
-    int boxes;    // along the depth
-    int box_rows; // of x. The tensor cores read ROWS, and the sums of the others are dropped
-    int stages;
-    int sums_offset; // in shared memory
-};
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-
-// A block's slice of the depth, on its way through shared memory. A stage is a box of x, and then
-// one of the matrix.
-template <int FEATURES>
-struct ring {
-    barrier *filled;
-    barrier *drained;
-    char *memory;
-    int stages;
-    int x_bytes;
-    int first_box;
-    int boxes;
-
-    __device__ int stage_bytes() const
-    {
-        return x_bytes + FEATURES * LINE_BYTES;
-    }
-
-    __device__ void feed(const CUtensorMap &x, const CUtensorMap &matrix) const
-    {
-        const int early = min(stages, boxes);
-        const auto fetch_matrix = [&](int stage, int box) {
-            filled[stage].expect(stage_bytes());
-            fetch(memory + stage * stage_bytes() + x_bytes, matrix, blockIdx.x * FEATURES,
-                  (first_box + box) * DEPTH, filled[stage]);
-        };
-        const auto fetch_x = [&](int stage, int box) {
-            fetch(memory + stage * stage_bytes(), x, blockIdx.y * ROWS, (first_box + box) * DEPTH,
-                  filled[stage]);
-        };
-
-        asm volatile("prefetch.tensormap [%0];" ::"l"(&x));
-        for (int box = 0; box < early; box++) {
-            fetch_matrix(box, box);
-        }
-        for (int box = early; box < boxes && gridDim.y > 1 && blockIdx.y == 0; box++) {
-            prefetch_box(matrix, blockIdx.x * FEATURES, (first_box + box) * DEPTH);
-        }
-        wait_for_previous_kernel();
-        for (int box = 0; box < early; box++) {
-            fetch_x(box, box);
-        }
-        for (int box = early, lap = 0; box < boxes; lap++) {
-            for (int stage = 0; stage < stages && box < boxes; stage++, box++) {
-                drained[stage].wait(lap);
-                fetch_matrix(stage, box);
-                fetch_x(stage, box);
-            }
-        }
-    }
-
-    template <typename T>
-    __device__ void consume(float (&sums)[FEATURES / 8][4]) const
-    {
-        pin(sums);
-        for (int box = 0, stage = 0, lap = 0, previous = 0; box < boxes; box++) {
-            const uint64_t x = wgmma::describe(memory + stage * stage_bytes());
-            const uint64_t matrix = wgmma::describe(memory + stage * stage_bytes() + x_bytes);
-
-            filled[stage].wait(lap);
-            wgmma::begin();
-#pragma unroll
-            for (int k = 0; k < DEPTH / 16; k++) {
-                wgmma::multiply<T, FEATURES>(sums, x + 2 * k, matrix + 2 * k, true);
-            }
-            wgmma::commit();
-            if (box > 0 && box - 1 + stages < boxes) {
-                wgmma::wait<1>();
-                if (threadIdx.x % WARP == 0) {
-                    drained[previous].arrive();
-                }
-            }
-            previous = stage++;
-            if (stage == stages) {
-                stage = 0;
-                lap++;
-            }
-        }
-        wgmma::wait();
-        pin(sums);
-    }
-};
-
-#endif
-
-template <typename T, int FEATURES>
-__global__ __launch_bounds__(THREADS, 3) void slim_linear(
-    [[maybe_unused]] const __grid_constant__ CUtensorMap x,
-    [[maybe_unused]] const __grid_constant__ CUtensorMap matrix, [[maybe_unused]] const layout plan,
-    [[maybe_unused]] const sink_target target)
+template <typename T, int FEATURES, bool QUANTIZED>
+__global__ __launch_bounds__(
+    threads_of(FEATURES, QUANTIZED),
+    resident_blocks(
+        FEATURES,
+        QUANTIZED)) void slim_linear([[maybe_unused]] const __grid_constant__ CUtensorMap x,
+                                     [[maybe_unused]] const __grid_constant__ CUtensorMap matrix,
+                                     [[maybe_unused]] const __grid_constant__ layout plan,
+                                     [[maybe_unused]] const sink_target target,
+                                     [[maybe_unused]] const relayed_norm norm)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    constexpr int THREADS = threads_of(FEATURES, QUANTIZED);
+    constexpr int MULTIPLYING_WARPS = multiplying_warps(FEATURES, QUANTIZED);
+    static_assert(MAX_SLICES == 4, "a row's owner is found by three comparisons");
     constexpr int STRIDE = sum_stride(FEATURES);
     constexpr int FOURS = FEATURES / 4;
     constexpr int ROWS_AT_ONCE = THREADS / FOURS;
@@ -148,18 +40,21 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
     __shared__ barrier drained[MAX_STAGES];
     __shared__ barrier gathered;
     __shared__ ptrdiff_t first_keys[ROWS];
+    __shared__ float scales[ROWS];
 
     const lane_place lane;
     const int warp = warp_number();
     const int slices = gridDim.z;
     const int first_box = plan.boxes * blockIdx.z / slices;
-    const ring<FEATURES> ring = {filled,
-                                 drained,
-                                 align_for_boxes(unaligned),
-                                 plan.stages,
-                                 plan.box_rows * LINE_BYTES,
-                                 first_box,
-                                 int(plan.boxes * (blockIdx.z + 1) / slices) - first_box};
+    const ring<T, FEATURES, QUANTIZED> ring = {x,
+                                               matrix,
+                                               plan,
+                                               filled,
+                                               QUANTIZED ? worked_out_shared(drained) : drained,
+                                               align_for_boxes(unaligned),
+                                               first_box,
+                                               int(plan.boxes * (blockIdx.z + 1) / slices) -
+                                                   first_box};
     const int first_row = blockIdx.y * ROWS;
     const int rows = min(plan.rows - first_row, ROWS);
 
@@ -186,7 +81,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
         open_to_cluster();
     }
     if (threadIdx.x == THREADS - WARP) {
-        ring.feed(x, matrix);
+        ring.feed();
     }
     __syncwarp();
 
@@ -195,41 +90,58 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
     const int feature = blockIdx.x * FEATURES + column;
     const bool sinks = feature < plan.features && threadIdx.x < ROWS_AT_ONCE * FOURS;
     const feature_sink<T, float4> sink(target, sinks ? feature : 0);
-    const int owners[] = {(16 * warp + lane.line) / share, (16 * warp + lane.line + 8) / share};
-    if (warp >= MULTIPLYING_WARPS && threadIdx.x - MULTIPLYING_WARPS * WARP < rows) {
-        const int row = threadIdx.x - MULTIPLYING_WARPS * WARP;
+    const float4 gains =
+        norm.gain && sinks ? __ldg((const float4 *)(norm.gain + feature)) : float4{};
 
-        first_keys[row] = target.first_key(first_row + row);
+    // Each of the next threads looks after a row.
+    const unsigned tended = threadIdx.x - MULTIPLYING_WARPS * WARP;
+    if (tended < rows) {
+        first_keys[tended] = target.first_key(first_row + tended);
     }
     if (slices > 1) {
         wait_for_cluster();
     }
     wait_for_previous_kernel();
 
-    float sums[FEATURES / 8][4] = {};
+    // A product that begins the next norm needs the new residual, whose load hides behind x's.
+    float sums[ring.FRAGMENTS][4];
     if (warp < MULTIPLYING_WARPS) {
-        ring.template consume<T>(sums);
+        if (norm.gain && blockIdx.z == 0) {
+            ring.for_each_pair(sums, [&](int row, int own, float &first, float &second) {
+                const float2 pair =
+                    __ldcg((const float2 *)((const float *)target.rows +
+                                            (first_row + min(row, rows - 1)) * target.stride +
+                                            min(blockIdx.x * FEATURES + own, plan.features - 2)));
+
+                first = pair.x;
+                second = pair.y;
+            });
+        } else {
+            ring.for_each_pair(sums,
+                               [](int, int, float &first, float &second) { first = second = 0; });
+        }
+        ring.multiply(sums);
+    } else if (tended < rows) {
+        scales[tended] = norm.parts > 0 ? norm.scale_of(first_row + tended) : 1;
     }
     if (slices == 1) {
         __syncthreads(); // the parts take the ring's place
     }
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        const int row = 16 * warp + 8 * half + lane.line;
-        float *to = parts + (first_own + row - owners[half] * share) * STRIDE + 2 * lane.part;
-        const auto pair = [&](int j) { return &sums[j][2 * half]; };
+    if (warp < MULTIPLYING_WARPS && slices == 1) {
+        ring.for_each_pair(sums, [&](int row, int own, float first, float second) {
+            if (row < rows) {
+                store_as(parts + row * STRIDE + own, make_float2(first, second));
+            }
+        });
+    } else if (warp < MULTIPLYING_WARPS) {
+        ring.for_each_pair(sums, [&](int row, int own, float first, float second) {
+            const int owner = (row >= share) + (row >= 2 * share) + (row >= 3 * share);
 
-        if (row < rows && slices == 1) {
-#pragma unroll
-            for (int j = 0; j < FEATURES / 8; j++) {
-                *(float2 *)(to + 8 * j) = make_float2(pair(j)[0], pair(j)[1]);
+            if (row < rows) {
+                gathered.send(owner, parts + (first_own + row - owner * share) * STRIDE + own,
+                              make_float2(first, second));
             }
-        } else if (row < rows) {
-#pragma unroll
-            for (int j = 0; j < FEATURES / 8; j++) {
-                gathered.send(owners[half], to + 8 * j, make_float2(pair(j)[0], pair(j)[1]));
-            }
-        }
+        });
     }
     __syncthreads();
     if (slices > 1) {
@@ -240,8 +152,7 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
     const int first = threadIdx.x / FOURS;
     const int count = sinks ? TD_DIVIDE_UP(own_rows - first, ROWS_AT_ONCE) : 0;
 
-    sink.template put_rows<TURNS>(target, count, [&](int turn) {
-        const int own = turn * ROWS_AT_ONCE + first;
+    const auto sum_of = [&](int own) {
         float4 sum = {};
 
 #pragma unroll
@@ -250,67 +161,64 @@ __global__ __launch_bounds__(THREADS, 3) void slim_linear(
                 sum = sum + *(const float4 *)&parts[(slice * share + own) * STRIDE + column];
             }
         }
-        return row_product<float4>{first_row + first_own + own, first_keys[first_own + own], sum};
-    });
+        return sum;
+    };
+
+    if (!norm.gain) {
+        sink.template put_rows<TD_MIN(TURNS, 8), TURNS>(target, count, [&](int turn) {
+            const int row = first_own + turn * ROWS_AT_ONCE + first;
+            const float scale = scales[row];
+
+            return row_product<float4>{
+                first_row + row, first_keys[row],
+                each(sum_of(row - first_own), [&](float x) { return x * scale; })};
+        });
+        return;
+    }
+
+    // A thread's squares take the place of the sums that it has read.
+#pragma unroll 4
+    for (int turn = 0; turn < count; turn++) {
+        const int own = turn * ROWS_AT_ONCE + first;
+        const size_t at = (size_t)(first_row + first_own + own) * target.stride + feature;
+
+        parts[own * STRIDE + column] =
+            norm.begin((float *)target.rows, at, sum_of(own) + sink.bias, gains);
+    }
+    __syncthreads();
+
+    const int own = threadIdx.x / 4;
+    const int columns = min(plan.features - blockIdx.x * FEATURES, FEATURES);
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < FEATURES; i += 16) {
+        const int at = i + 4 * lane.part;
+
+        squares += own < own_rows && at < columns ? parts[own * STRIDE + at] : 0;
+    }
+    squares = warp_sum(squares, 1, 4);
+    if (own < own_rows && lane.part == 0) {
+        norm.squares[(first_row + first_own + own) * TD_CUDA_RELAYED_PARTS + blockIdx.x] = squares;
+    }
 #endif
 }
 
-struct tiling {
-    int features; // of a block; 0 if no tiling fits the device at once
-    int slices;
-};
-
-int box_rows_of(td_cuda_call call)
+// A row of this map is a tile, in words of 64 bits.
+CUtensorMap map_of_codes(td_weight matrix, int features)
 {
-    return TD_MIN(TD_ROUND_UP(call.rows, 8), ROWS);
+    const cuuint64_t bytes = td_tile_bytes(matrix.format, matrix.columns);
+
+    return make_map<2>(matrix.data,
+                       {bytes / sizeof(uint64_t), (cuuint64_t)matrix.rows / TD_TILE_FEATURES},
+                       {bytes},
+                       {cuuint32_t(td_tile_bytes(matrix.format, DEPTH) / sizeof(uint64_t)),
+                        (cuuint32_t)features / TD_TILE_FEATURES},
+                       CU_TENSOR_MAP_DATA_TYPE_UINT64);
 }
 
-int sums_bytes_of(td_cuda_call call, tiling tiles)
+int blocks_in_a_row(td_cuda_call call)
 {
-    return TD_ROUND_UP(box_rows_of(call), tiles.slices) * sum_stride(tiles.features) *
-           sizeof(float);
-}
-
-dim3 blocks_of(td_cuda_call call, tiling tiles)
-{
-    return dim3(TD_DIVIDE_UP(td_cuda_matrix(call).rows, tiles.features),
-                TD_DIVIDE_UP(call.rows, ROWS), tiles.slices);
-}
-
-// Of those that give each block a multiprocessor, the one in which a block moves the fewest bytes.
-tiling choose_tiling(td_cuda_call call)
-{
-    const int boxes = td_cuda_matrix(call).columns / DEPTH;
-    const int multiprocessors = call.state->lane->multiprocessors;
-    tiling best = {};
-    int fewest = INT_MAX;
-
-    for (int slices = 1; slices <= TD_MIN(MAX_SLICES, boxes); slices++) {
-        for (int features = FEATURE_UNIT; features <= MAX_FEATURES; features += FEATURE_UNIT) {
-            const tiling tiles = {features, slices};
-            const dim3 blocks = blocks_of(call, tiles);
-
-            // A cluster cannot span the device's groups of multiprocessors, so some go unused.
-            const unsigned room = slices > 1 ? multiprocessors * 10 / 11 : multiprocessors;
-            const int bytes =
-                TD_DIVIDE_UP(boxes, slices) * (box_rows_of(call) + features) * LINE_BYTES +
-                (slices > 1 ? EXCHANGE_BYTES + 2 * sums_bytes_of(call, tiles) : 0);
-            if (blocks.x * blocks.y * blocks.z <= room && bytes < fewest) {
-                best = tiles;
-                fewest = bytes;
-            }
-        }
-    }
-    return best;
-}
-
-template <typename T>
-auto kernel_for(tiling tiles)
-{
-    return tiles.features == 24   ? slim_linear<T, 24>
-           : tiles.features == 48 ? slim_linear<T, 48>
-           : tiles.features == 72 ? slim_linear<T, 72>
-                                  : slim_linear<T, MAX_FEATURES>;
+    return blocks_of(call, choose_tiling(call)).x;
 }
 
 } // namespace
@@ -320,30 +228,39 @@ bool td_cuda_slim_fits(td_cuda_call call)
     return choose_tiling(call).features > 0;
 }
 
+bool td_cuda_slim_is_short(td_cuda_call call)
+{
+    const bool is_scattered = call.op->sink == TD_TO_HIDDEN || call.op->sink == TD_TO_QKV;
+
+    return call.rows <= ROWS ||
+           bytes_of(call, choose_tiling(call)) <= (is_scattered ? SHORT_SCATTERED : SHORT);
+}
+
+bool td_cuda_slim_can_relay(td_cuda_call call)
+{
+    return call.state->memory.shape.dtype == TD_BF16 && call.op->sink == TD_TO_RESIDUAL &&
+           call.op[1].source == TD_FROM_RESIDUAL && call.op[1].norm.kind == TD_RMS_NORM &&
+           blocks_in_a_row(call) <= TD_CUDA_RELAYED_PARTS;
+}
+
 void td_cuda_slim_product(td_cuda_call call)
 {
     const td_weight matrix = td_cuda_matrix(call);
-    const int rows = call.rows;
     const tiling tiles = choose_tiling(call);
-    layout plan = {rows, matrix.rows, matrix.columns / DEPTH, box_rows_of(call), 0, 0};
-    const int stage_bytes = (plan.box_rows + tiles.features) * LINE_BYTES;
-    const int sums_bytes = sums_bytes_of(call, tiles);
+    const layout plan = layout_of(call, tiles);
+    const CUtensorMap x = map_of(td_cuda_operand(call), call.rows, matrix.columns, plan.box_rows);
 
-    // Other blocks send their sums while the ring is still in use. A block's own can replace it.
-    const int ring_room = SHARED_BYTES - (tiles.slices > 1 ? sums_bytes : 0);
-    plan.stages =
-        TD_MIN(TD_MIN(ring_room / stage_bytes, MAX_STAGES), TD_DIVIDE_UP(plan.boxes, tiles.slices));
-    plan.sums_offset = tiles.slices > 1 ? plan.stages * stage_bytes : 0;
-
-    // The tensor cores read ROWS lines of x, even from the last stage.
-    const int ring_bytes = (plan.stages - 1) * stage_bytes + TD_MAX(stage_bytes, ROWS * LINE_BYTES);
-    launch_shape shape = {blocks_of(call, tiles), THREADS};
-    shape.shared_bytes = TD_MAX(ring_bytes, plan.sums_offset + sums_bytes) + BOX_ALIGNMENT;
-    shape.cluster = dim3(1, 1, tiles.slices);
     with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
-        launch(call.state->lane, kernel_for<decltype(type)>(tiles), shape,
-               map_of(td_cuda_operand(call), rows, matrix.columns, plan.box_rows),
-               map_of(matrix.data, matrix.rows, matrix.columns, tiles.features), plan,
-               sink_target(call));
+        for_each_width(call, [&](auto width, auto quantized) {
+            if (width == tiles.features) {
+                launch(call.state->lane, slim_linear<decltype(type), width(), quantized()>,
+                       {blocks_of(call, tiles), threads_of(width, quantized),
+                        (size_t)shared_bytes_of(call, tiles, plan), dim3(1, 1, tiles.slices)},
+                       x,
+                       quantized ? map_of_codes(matrix, width)
+                                 : map_of(matrix.data, matrix.rows, matrix.columns, width),
+                       plan, sink_target(call), relayed_norm(call, blocks_in_a_row));
+            }
+        });
     });
 }

@@ -7,7 +7,7 @@
 // A block takes tiles of sixteen features, one after another. One warp feeds the ring, each of
 // eight multiplies a share of the depth, and one adds their sums and takes them to the sink.
 #include "kernels/cuda/step/launchers.h"
-#include "kernels/cuda/step/products/streamed_ring.cuh"
+#include "kernels/cuda/step/products/streamed_codes.cuh"
 
 namespace
 {
@@ -15,182 +15,6 @@ namespace
 using namespace streaming;
 
 // ---- Multiplying ----
-
-// In x, odd rows have the halves of their lines swapped, so that two rows lie in different banks.
-__device__ inline int offset_in_x(int row, int byte)
-{
-    return row * LINE_BYTES + (byte ^ row % 2 * LINE_BYTES / 2);
-}
-
-// A warp's way through its share of each stage. The rows of x are the left operand, so the weights
-// go from shared memory to the tensor cores as they are.
-template <typename T, typename Weights, bool WIDE>
-class warp_share
-{
-    struct operands {
-        uint4 weights[STREAMED_RUN][2];
-        uint4 x[STREAMED_RUN][2];
-        barrier *drained;
-        bool has_run; // the last round may have none for this share
-        bool ends_tile;
-    };
-
-    const arguments &call;
-    const int rows;
-    const int runs;
-    const int steps;
-    barriers *const ring;
-    const uint32_t weights; // the lane's part of the first stage
-    char *const inputs;
-    const uint32_t upper; // the lane's part of the first run of x
-    const uint32_t lower;
-    const T *const x; // the lane's first packet
-    float *const sums_place;
-
-    cursor at;
-    int round = 0;
-    int x_stage = 0;
-    int tile = 0;
-    float sums[2][4] = {};
-
-    __device__ void fetch_input(int stage, int row, int run) const
-    {
-        start_copy(inputs + stage * call.x_bytes +
-                       offset_in_x(row, threadIdx.x % 8 * sizeof(uint4)),
-                   x + row * call.depth + run * call.shares * RUN);
-    }
-
-    __device__ uint32_t fragment_of(int line) const
-    {
-        return worked_out(shared_address(inputs) +
-                          offset_in_x(min(line, rows - 1), lane_place().part * sizeof(uint4)));
-    }
-
-    // Where the block does not hold all of x, each tile reads it again.
-    __device__ void refill_inputs() const
-    {
-        const int run = (round + X_STAGES) % call.rounds;
-
-#pragma unroll 1
-        for (int row = threadIdx.x % WARP / 8; row < rows && run < runs; row += 4) {
-            fetch_input(x_stage, row, run);
-        }
-        commit_copies();
-        wait_for_copies<X_STAGES - 1>();
-        __syncwarp();
-    }
-
-    __device__ void load(operands &next)
-    {
-#pragma unroll
-        for (int c = 0; c < STREAMED_RUN; c++) {
-            next.x[c][0] = load_shared((upper ^ c * LINE_BYTES / 2) + x_stage * call.x_bytes);
-            next.x[c][1] =
-                WIDE ? load_shared((lower ^ c * LINE_BYTES / 2) + x_stage * call.x_bytes) : uint4{};
-        }
-        ring->filled[at.stage].wait(at.lap);
-#pragma unroll
-        for (int i = 0; i < 2 * STREAMED_RUN; i++) {
-            next.weights[i / 2][i % 2] =
-                Weights::read(weights + at.stage * call.stage_bytes, i / 2, i % 2);
-        }
-        next.drained = &ring->drained[at.stage];
-        if (WIDE && call.x_stages < call.rounds) {
-            refill_inputs();
-        }
-        next.has_run = round < runs;
-        next.ends_tile = ++round == call.rounds;
-        round = next.ends_tile ? 0 : round;
-        x_stage = x_stage + 1 == call.x_stages ? 0 : x_stage + 1;
-        at.advance(call.stages);
-    }
-
-    __device__ void multiply(const operands &given)
-    {
-        if (given.has_run) {
-#pragma unroll
-            for (int i = 0; i < 2 * STREAMED_RUN; i++) {
-                multiply_chunk<T>(sums[i % 2], given.x[i / 2][0], given.x[i / 2][1],
-                                  given.weights[i / 2][i % 2]);
-            }
-        }
-        arrive_as_warp(*given.drained);
-        if (!given.ends_tile) {
-            return;
-        }
-
-        float *place = (float *)((char *)sums_place + tile % 2 * WARPS * call.sums_bytes);
-        if (tile >= 2) {
-            ring->sunk[tile % 2].wait(tile / 2 - 1);
-        }
-#pragma unroll
-        for (int i = 0; i < (WIDE ? 8 : 4); i++) {
-            if (i / 4 * 8 + lane_place().line < rows) {
-                place[i / 4 * 8 * TILE + i / 2 % 2 * 8 + Weights::feature_of(i % 2)] =
-                    sums[i / 2 % 2][i / 4 * 2 + i % 2];
-            }
-        }
-        arrive_as_warp(ring->summed[tile++ % 2]);
-        memset(sums, 0, sizeof sums);
-    }
-
-  public:
-    __device__ warp_share(const arguments &whole, extent own, char *shared, barriers &all, int warp)
-        : call(whole), rows(worked_out(own.rows)),
-          runs(worked_out(TD_DIVIDE_UP(whole.depth / RUN - warp, whole.shares))),
-          steps(worked_out(warp < whole.shares ? own.tiles * whole.rounds : 0)),
-          ring(worked_out_shared(&all)),
-          weights(worked_out(shared_address(shared) + Weights::offset_of(warp))),
-          inputs(worked_out_shared(shared + whole.x_offset(warp))),
-          upper(fragment_of(lane_place().line)),
-          lower(WIDE ? fragment_of(lane_place().line + 8) : 0),
-          x(worked_out((const T *)whole.x + (size_t)own.first_row * whole.depth + warp * RUN +
-                       threadIdx.x % 8 * 8)),
-          sums_place(worked_out_shared((float *)(shared + whole.sums_offset(0, warp)) +
-                                       lane_place().line * TILE +
-                                       Weights::feature_of(2 * lane_place().part)))
-    {
-    }
-
-    // Each eight lanes take a run.
-    __device__ void fill_with_inputs() const
-    {
-#pragma unroll 1
-        for (int row = 0; row < rows && steps > 0; row++) {
-#pragma unroll 1
-            for (int run = threadIdx.x % WARP / 8; run < min(call.x_stages, runs); run += 4) {
-                fetch_input(run, row, run);
-            }
-        }
-        wait_for_copies();
-        __syncwarp();
-    }
-
-    // The next stage's operands are on their way to registers while this one's are multiplied.
-    __device__ void run()
-    {
-        operands even;
-        operands odd;
-
-        if (steps == 0) {
-            return;
-        }
-        load(even);
-#pragma unroll 1
-        for (int left = steps - 1; left > 0; left -= 2) {
-            load(odd);
-            multiply(even);
-            if (left == 1) {
-                even = odd;
-                break;
-            }
-            load(even);
-            multiply(odd);
-        }
-        multiply(even);
-        wait_for_copies();
-    }
-};
 
 // Waits for the previous kernel, and norms the rows into the shares' runs of x.
 template <typename T, int SWEEPS>
@@ -229,7 +53,9 @@ __device__ inline void wait_and_norm(const arguments &call, char *shared)
 template <typename T, typename Weights, bool WIDE>
 __device__ inline void multiply(const arguments &call, char *shared, barriers &ring, int warp)
 {
-    warp_share<T, Weights, WIDE> share(call, extent(call), shared, ring, warp);
+    std::conditional_t<std::is_same_v<Weights, plain_weights>, plain_share<T, WIDE>,
+                       quantized_share<T, WIDE>>
+        share(call, extent(call), shared, ring, warp);
 
     if (WIDE || !call.fuses_norm) {
         wait_after_working_out();
@@ -349,7 +175,7 @@ int shared_budget(const td_cuda_lane *lane)
 
 // Each block has a multiprocessor, and the longest ring that fits. It holds all of x if that leaves
 // half of its room to the ring. Where one ring would hold less than the multiprocessor's part of
-// the matrix, two blocks read faster than the next kernel gains by starting early.
+// the matrix in 16 bits, two blocks work faster than the next kernel gains by starting early.
 layout layout_of(td_cuda_call call)
 {
     const td_weight matrix = td_cuda_matrix(call);
@@ -368,7 +194,10 @@ layout layout_of(td_cuda_call call)
     plan.depth = matrix.columns;
     plan.shares = depth_split(call).shares;
     plan.rounds = TD_DIVIDE_UP(matrix.columns, plan.shares * RUN);
-    plan.stage_bytes = plain_weights::stage_bytes(plan.shares);
+    plan.format = matrix.format;
+    plan.run_bytes = tile_bytes(plan.format, RUN);
+    plan.stage_rounds = TD_MIN(stage_rounds_of(plan.format), plan.rounds);
+    plan.stage_bytes = TD_ROUND_UP(plan.stage_rounds * plan.shares * plan.run_bytes, LINE_BYTES);
     plan.x_bytes = rows * LINE_BYTES;
     plan.x_stages = plan.rounds * plan.shares * plan.x_bytes <= budget / 2
                         ? plan.rounds
@@ -376,13 +205,21 @@ layout layout_of(td_cuda_call call)
     plan.sums_bytes = rows * TILE * sizeof(float);
 
     const int stages = TD_MAX((budget - plan.sums_offset(2, 0)) / plan.stage_bytes, 2);
-    plan.stages = TD_MIN(TD_MIN(stages, plan.rounds * plan.block_tiles), MAX_STAGES);
+    plan.stages =
+        TD_MIN(TD_MIN(stages, TD_DIVIDE_UP(plan.rounds, plan.stage_rounds) * plan.block_tiles),
+               MAX_STAGES);
     return plan;
 }
 
 bool is_wide(const layout &plan)
 {
     return plan.rows > 8 || plan.x_stages < plan.rounds;
+}
+
+template <typename T, typename Weights>
+auto kernel_for(const layout &plan)
+{
+    return is_wide(plan) ? streamed<T, Weights, true> : streamed<T, Weights, false>;
 }
 
 size_t shared_bytes(const layout &plan)
@@ -395,6 +232,11 @@ size_t shared_bytes(const layout &plan)
 bool td_cuda_streamed_fits(td_cuda_call call)
 {
     return shared_bytes(layout_of(call)) + STATIC_SHARED <= call.state->lane->shared_memory;
+}
+
+bool td_cuda_streamed_holds_x(td_cuda_call call)
+{
+    return !is_wide(layout_of(call));
 }
 
 // Every block repeats the norm, so with more rows a kernel of its own costs less.
@@ -427,14 +269,15 @@ void td_cuda_streamed_product(td_cuda_call call)
     const dim3 blocks(TD_DIVIDE_UP(plan.tiles, plan.block_tiles),
                       TD_DIVIDE_UP(call.rows, MAX_ROWS));
     const CUtensorMap map =
-        lane->dependent_launch
+        lane->dependent_launch && plan.format == TD_PLAIN
             ? hopper::map_of_runs(all.matrix, plan.tiles * TILE, plan.depth, TILE, plan.shares)
             : CUtensorMap{};
 
     with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
         launch(lane,
-               is_wide(plan) ? streamed<T, plain_weights, true> : streamed<T, plain_weights, false>,
+               plan.format == TD_PLAIN ? kernel_for<T, plain_weights>(plan)
+                                       : kernel_for<T, quantized_weights>(plan),
                {blocks, THREADS, shared_bytes(plan)}, map, all);
     });
 }

@@ -4,6 +4,7 @@
 #define TD_CUDA_STREAMED_RING_CUH
 
 #include "kernels/cuda/common/hopper.cuh"
+#include "kernels/cuda/step/products/codes.cuh"
 #include "kernels/cuda/step/products/depth_split.cuh"
 #include "kernels/cuda/step/sink.cuh"
 
@@ -19,8 +20,6 @@ constexpr int TILE = 16;
 constexpr int MAX_ROWS = 16; // of a block
 constexpr int MAX_STAGES = 12;
 constexpr int X_STAGES = 4; // where a block cannot hold all of x
-constexpr int FIRST_FETCHES =
-    2; // at a time while the ring first fills: more delay the previous kernel
 constexpr int NORMED_ROWS = 2;
 constexpr int MAX_SWEEPS = 4; // of a row that a block norms
 
@@ -33,13 +32,17 @@ constexpr int LINE_BYTES = RUN * sizeof(half);
 static_assert(WARPS == NORM_WARPS, "the multiplying warps take the norm");
 static_assert(RUN == hopper::DEPTH, "a run is one box deep");
 
-__device__ inline uint4 load_shared(uint32_t address)
+static_assert(TILE == TD_TILE_FEATURES, "a quantized tile lies in one piece");
+
+// So many make a stage of about the same size in every format.
+__host__ __device__ inline int stage_rounds_of(td_weight_format format)
 {
-    return *(const uint4 *)__cvta_shared_to_generic(address);
+    return format == TD_PLAIN ? 1 : 16 / td_code_bits(format);
 }
 
-// A round is one run for each share, and a stage is one round of one tile. Shared memory holds the
-// stages, then each share's runs of x, and then the sums of two tiles, as [2, WARPS, rows, TILE].
+// A round is one run for each share, and a stage is some rounds of one tile. Shared memory holds
+// the stages, then each share's runs of x, and then the sums of two tiles, as [2, WARPS, rows,
+// TILE].
 struct layout {
     int rows;
     int tiles;
@@ -47,6 +50,9 @@ struct layout {
     int depth;
     int shares;
     int rounds;
+    td_weight_format format;
+    int run_bytes; // of a tile
+    int stage_rounds;
     int stages;
     int stage_bytes;
     int x_stages;   // runs that a share holds: all of them, or X_STAGES
@@ -89,13 +95,9 @@ struct extent {
     }
 };
 
-// A format of weights says how a stage is fetched, and how a lane reads its part. This one's stage
-// is [shares, TILE] lines, in the copy engine's swizzle.
+// A stage of plain weights is [shares, TILE] lines, in the copy engine's swizzle.
 struct plain_weights {
-    static int stage_bytes(int shares)
-    {
-        return shares * TILE * LINE_BYTES;
-    }
+    static constexpr int FIRST_FETCHES = 2;
 
     // By a warp, each lane of which arrives at `filled` unless the copy engine does the work.
     __device__ static void fetch(char *stage, [[maybe_unused]] const CUtensorMap &map,
@@ -147,6 +149,33 @@ struct plain_weights {
     }
 };
 
+// A stage of quantized weights is a piece of their tile, as it lies in memory.
+struct quantized_weights {
+    static constexpr int FIRST_FETCHES = 1;
+
+    __device__ static void fetch(char *stage, const CUtensorMap &, const arguments &call,
+                                 int feature, int round, barrier &filled)
+    {
+        const int first = round * call.shares;
+        const int bytes =
+            min(call.stage_rounds * call.shares, call.depth / RUN - first) * call.run_bytes;
+        const char *from = (const char *)call.matrix +
+                           ((size_t)feature / TILE * (call.depth / RUN) + first) * call.run_bytes;
+
+#if __CUDA_ARCH__ >= 900
+        if (threadIdx.x % WARP == 0) {
+            filled.expect(bytes);
+            hopper::fetch_bytes(stage, from, bytes, filled, evict_first());
+        }
+#else
+        for (int i = threadIdx.x % WARP * sizeof(uint4); i < bytes; i += WARP * sizeof(uint4)) {
+            start_copy(stage + i, from + i, evict_first());
+        }
+        filled.arrive_after_copies();
+#endif
+    }
+};
+
 struct barriers {
     barrier filled[MAX_STAGES];
     barrier drained[MAX_STAGES];
@@ -185,21 +214,10 @@ __device__ inline void arrive_as_warp(barrier &at)
     }
 }
 
-struct cursor {
-    int stage = 0;
-    int lap = 0;
-
-    __device__ void advance(int stages)
-    {
-        lap += ++stage == stages;
-        stage = stage == stages ? 0 : stage;
-    }
-};
-
 // ---- Feeding ----
 
-// While it fills the ring, it has few stages on their way. More would only lengthen the queues that
-// the previous kernel's loads must pass.
+// While it fills the ring, it has only FIRST_FETCHES stages on their way. More would only lengthen
+// the queues that the previous kernel's loads must pass.
 template <typename Weights>
 __device__ inline void feed(const CUtensorMap &map, const arguments &call, char *stages,
                             barriers &ring)
@@ -210,11 +228,12 @@ __device__ inline void feed(const CUtensorMap &map, const arguments &call, char 
 #pragma unroll 1
     for (int tile = own.first_tile; tile < own.first_tile + own.tiles; tile++) {
 #pragma unroll 1
-        for (int round = 0; round < call.rounds; round++, at.advance(call.stages)) {
+        for (int round = 0; round < call.rounds;
+             round += call.stage_rounds, at.advance(call.stages)) {
             if (at.lap > 0) {
                 ring.drained[at.stage].wait(at.lap - 1);
-            } else if (at.stage >= FIRST_FETCHES) {
-                ring.filled[at.stage - FIRST_FETCHES].wait();
+            } else if (at.stage >= Weights::FIRST_FETCHES) {
+                ring.filled[at.stage - Weights::FIRST_FETCHES].wait();
             }
             Weights::fetch(stages + at.stage * call.stage_bytes, map, call, tile * TILE, round,
                            ring.filled[at.stage]);

@@ -4,6 +4,7 @@
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/products/wide_hopper.cuh"
 #include "kernels/cuda/step/sink.cuh"
+#include "kernels/step/quantized.h"
 
 // Only the Hopper target calls the epilogues.
 #pragma nv_diag_suppress declared_but_not_referenced
@@ -11,19 +12,23 @@
 namespace
 {
 
-// Half the work of `activate`. Its error is at most 2^-12 of x, like that of rounding x to f16.
-__device__ float quick_gelu_tanh(float x)
-{
-    float tanh = x * (0.7978845608f + 0.0356774081f * x * x);
-
-    asm("tanh.approx.f32 %0, %0;" : "+f"(tanh));
-    return fmaf(0.5f * x, tanh, 0.5f * x);
-}
-
+// Either GELU is x (1 + tanh(u)) / 2, where the exact one's u is a polynomial that was fitted to
+// it. That is half the work of `activate` or less. Its error is about 2^-12 of x, like that of
+// rounding x to f16.
 template <td_activation ACTIVATION>
 __device__ float quickly_activate(float x)
 {
-    return ACTIVATION == TD_GELU_TANH ? quick_gelu_tanh(x) : activate(x, ACTIVATION);
+    if constexpr (ACTIVATION != TD_GELU && ACTIVATION != TD_GELU_TANH) {
+        return activate(x, ACTIVATION);
+    }
+
+    const float square = ACTIVATION == TD_GELU ? fminf(x * x, 50) : x * x;
+    float tanh = x * (ACTIVATION == TD_GELU
+                          ? fmaf(fmaf(-3.51516789e-4f, square, 0.037005646f), square, 0.797507884f)
+                          : fmaf(0.0356774081f, square, 0.7978845608f));
+
+    asm("tanh.approx.f32 %0, %0;" : "+f"(tanh));
+    return fmaf(0.5f * x, tanh, 0.5f * x);
 }
 
 template <typename T, td_sink SINK, td_activation ACTIVATION = TD_RELU, bool GATED = false>
@@ -197,6 +202,7 @@ struct to_scores {
     const int32_t *given_tokens;
     int rows;
     int vocabulary;
+    int skipped; // features before those of the product
 
     __device__ int2 look_up(int first_row, int) const
     {
@@ -209,6 +215,8 @@ struct to_scores {
     __device__ void finish(wide::sums &sums, int2 given, int first_row, int first_feature,
                            scratch &) const
     {
+        first_feature += skipped;
+
         const lane_place lane;
         const int own = first_feature + 2 * lane.part;
 
@@ -346,12 +354,31 @@ void td_cuda_score_rows(td_cuda_call call)
     const td_cuda_memory &memory = call.state->memory;
     const td_weight matrix = td_cuda_matrix(call);
     const int rows = call.rows;
-    const to_scores scores = {(float2 *)memory.partial_scores, memory.given_logits,
-                              memory.given_tokens, rows, memory.shape.vocabulary};
+    const bool is_plain = matrix.format == TD_PLAIN;
+    const int room = is_plain
+                         ? matrix.rows
+                         : TD_MIN(memory.widened_elements / matrix.columns, (size_t)matrix.rows);
+    const int at_once = room == matrix.rows ? room : room / wide::FEATURES * wide::FEATURES;
+    to_scores scores = {(float2 *)memory.partial_scores,
+                        memory.given_logits,
+                        memory.given_tokens,
+                        rows,
+                        memory.shape.vocabulary,
+                        0};
 
-    with_narrow_type(memory.shape.dtype, [&](auto type) {
-        wide::run<decltype(type)>(call.state->lane, memory.normed, rows, matrix, scores);
-    });
+    for (; scores.skipped < matrix.rows; scores.skipped += at_once) {
+        td_weight part = matrix;
+
+        if (!is_plain) {
+            part.data = (char *)matrix.data +
+                        td_block_start(matrix.format, matrix.columns, scores.skipped, 0);
+            part.rows = TD_MIN(matrix.rows - scores.skipped, at_once);
+            part = td_cuda_widen(call.state, part);
+        }
+        with_narrow_type(memory.shape.dtype, [&](auto type) {
+            wide::run<decltype(type)>(call.state->lane, memory.normed, rows, part, scores);
+        });
+    }
     launch(call.state->lane, merge_scores, {dim3(TD_DIVIDE_UP(rows, WARP)), MERGE_WARPS * WARP},
            call.step->row_logprobs, scores, TD_DIVIDE_UP(matrix.rows, wide::FEATURES));
 }
