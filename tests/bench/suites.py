@@ -11,6 +11,7 @@ from tests.bench import (
     cpu,
     decoding,
     determinism,
+    embedding,
     families,
     gpt2_shapes,
     http_embedding,
@@ -30,6 +31,7 @@ Suite = Callable[[Path, Report], None]
 # These need no checkpoint.
 ON_RANDOM_WEIGHTS: dict[str, Callable[[Report], None]] = {
     "families": families.families,
+    "embed": embedding.embed,
     "heads": gpt2_shapes.heads,
     "sizes": gpt2_shapes.sizes,
     "schemas": schemas.schemas,
@@ -56,10 +58,14 @@ WITH_CHECKPOINT: dict[str, Suite] = {
     "llama": cpu.llama,
     "pacing": pacing.pacing,
 }
-SELF_CONTAINED = {**ON_RANDOM_WEIGHTS, "server": families.other_server}
+SELF_CONTAINED = {
+    **ON_RANDOM_WEIGHTS,
+    "server": families.other_server,
+    "embed-cpu": embedding.on_the_cpu,
+}
 ALL = [*WITH_CHECKPOINT, *SELF_CONTAINED]
 NEED_GPU = {*ON_GPU, *ON_RANDOM_WEIGHTS}
-NEED_PEERS = {"rows", "cholesky", "gemm", *images.SUITES, "cpu", "llama"}
+NEED_PEERS = {"rows", "cholesky", "gemm", *images.SUITES, "cpu", "embed-cpu", "llama"}
 
 
 @functools.cache

@@ -15,6 +15,7 @@ import pytest
 from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import tensorctl
 from tests.support.daemon import BUILD, PATIENCE, failed_start, wait_until
+from tests.support.encoders import make_embedder
 from tests.support.families import FLAGGED
 from tests.support.mock_hub import MODEL, OLD_NAME, MockHub, digest
 from tests.support.system import in_namespace
@@ -24,7 +25,8 @@ INDEX = "model.safetensors.index.json"
 
 
 def files_in(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 @pytest.fixture
@@ -459,3 +461,20 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_lines(pull):
                 shown += data
     assert b"\r\x1b[Kmodel.safetensors" in shown
     assert b"% of " in shown
+
+
+def test_an_embedder_comes_with_its_modules(hub, pull, tmp_path, start_daemon):
+    dense = [(8, "Tanh", True)]
+    hub.files = files_in(make_embedder(tmp_path / "embedder", layers=1, modules={"dense": dense}))
+    pull()
+    assert files_in(pull.snapshot) == hub.files
+    with start_daemon("--allow-load", pull.cache, env=pull.env).client() as client:
+        client.load(MODEL)
+        assert client.embed(["a"]).embeddings.shape == (1, 8)
+
+
+def test_an_embedder_is_refused_for_its_modules_before_its_weights(hub, pull, tmp_path):
+    hub.files = files_in(make_embedder(tmp_path / "embedder", layers=1))
+    hub.files["1_Pooling/config.json"] = b'{"pooling_mode": "median"}'
+    assert "pooling by 'median' is not supported" in pull(status=1)
+    pull.assert_unfinished()

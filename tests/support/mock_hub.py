@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -101,7 +102,7 @@ class MockHub:
         return f"http://{host}:{server.server_port}"
 
     def _record(self, host: str, exchange: Exchange) -> Request:
-        name = unquote(exchange.path.rpartition("/")[2])
+        name = unquote(re.sub("^(/.*/resolve/[^/]*)?/", "", exchange.path))
         headers = exchange.headers
         request = Request(host, exchange.command, name, headers["Range"], headers["Authorization"])
         self.requests.append(request)

@@ -11,6 +11,14 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PYTHIA = "EleutherAI/pythia-160m"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+EMBEDDERS = [
+    MINILM,
+    "sentence-transformers/all-mpnet-base-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "intfloat/e5-small-v2",
+]
+RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 PROSE = (ROOT / "tests/real/prose.txt").read_text()
 PROMPTS = ["The lighthouse keeper climbed the stairs and", "In 1905, a young clerk", "def main():"]
 
