@@ -13,14 +13,13 @@
 #include "proto/core/alloc.h"
 
 // A daemon on this machine has its own working folder. Returns NULL if `source` may go as it is.
-static char *absolute_folder(const tensord_client *client, const char *source)
+static char *absolute_path(const tensord_client *client, const char *source)
 {
     const bool is_local = strncmp(tensord_address(client), "unix:", strlen("unix:")) == 0;
     char here[PATH_MAX];
     struct stat found;
 
-    if (!is_local || source[0] == '/' || stat(source, &found) != 0 || !S_ISDIR(found.st_mode) ||
-        !getcwd(here, sizeof here)) {
+    if (!is_local || source[0] == '/' || stat(source, &found) != 0 || !getcwd(here, sizeof here)) {
         return NULL;
     }
     return strcmp(source, ".") == 0 ? td_format("%s", here) : td_format("%s/%s", here, source);
@@ -37,7 +36,7 @@ static int change(const tensord_connect_options *connection, const tensord_load_
     if (td_connect(&client, connection, &error) != TENSORD_OK) {
         return td_report_failure(&error);
     }
-    char *folder = source ? absolute_folder(client, source) : NULL;
+    char *folder = source ? absolute_path(client, source) : NULL;
     const bool failed =
         (source ? tensord_load_with(&call, client, folder ? folder : source, model, &error)
                 : tensord_unload(&call, client, model->name, &error)) ||

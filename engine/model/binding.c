@@ -1,10 +1,13 @@
 // Finds tensors by the names that a family gave, and settles which of them is the head.
 #include "engine/model/binding.h"
 
+#include <math.h>
 #include <stdio.h>
 
 #include "engine/model/arch/builder.h"
 #include "engine/model/arch/families.h"
+#include "engine/model/checkpoint/elements.h"
+#include "engine/model/checkpoint/gguf_model.h"
 #include "proto/core/alloc.h"
 
 // Under the prefix, and then under its leading parts, which is where a head lies.
@@ -85,6 +88,39 @@ static td_status bind(td_recipe *recipe, const td_model *model, td_error *error)
     return TD_OK;
 }
 
+// That is how a GGUF file holds Llama 3's rule for a long context.
+static td_status divide_frequencies(td_recipe *table, const td_stored_tensor *divisors,
+                                    td_error *error)
+{
+    TD_TRY(check_shape(table, &(td_part){.outputs = table->columns, .tensor = divisors}, error));
+    for (int i = 0; i < table->columns; i++) {
+        char stored[sizeof(float)];
+        float divisor;
+
+        TD_TRY(td_stored_read(divisors, stored, td_stored_bytes(divisors, i),
+                              td_stored_bytes(divisors, 1), error));
+        td_stored_widen(&divisor, divisors, stored, 1);
+        table->values[i] /= divisor;
+        if (!isfinite(table->values[i] * TD_MAX_SETTING)) {
+            return td_fail(error, TD_INVALID_ARGUMENT,
+                           "tensor %s holds %g, which cannot divide a frequency",
+                           divisors->header->name, divisor);
+        }
+    }
+    return TD_OK;
+}
+
+// llama.cpp's converter has already transposed, added one, and gathered the heads.
+static td_status adapt_to_gguf(td_recipe *recipe, const td_model *model, td_error *error)
+{
+    const td_stored_tensor *divisors = find_tensor(model, TD_GGUF_FREQUENCY_DIVISORS);
+
+    recipe->transposed = false;
+    recipe->adds_one = false;
+    recipe->arrangement = recipe->arrangement == TD_BY_HEAD ? TD_JOINED : recipe->arrangement;
+    return recipe->values && divisors ? divide_frequencies(recipe, divisors, error) : TD_OK;
+}
+
 td_status td_bind_weights(td_model *model, td_error *error)
 {
     json_t *names = td_checkpoint_shards(model->checkpoint)->by_name;
@@ -92,6 +128,9 @@ td_status td_bind_weights(td_model *model, td_error *error)
     TD_TRY(td_find_stored_prefix(model, names, error));
     TD_TRY(name_head(model, error));
     for (size_t i = 0; i < model->weight_count; i++) {
+        if (td_checkpoint_gguf(model->checkpoint)) {
+            TD_TRY(adapt_to_gguf(&model->weights[i], model, error));
+        }
         TD_TRY(bind(&model->weights[i], model, error));
     }
     return td_refuse_unused_tensors(model, names, error);

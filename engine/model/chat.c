@@ -60,8 +60,10 @@ static td_status open_templates(td_model *model, const td_text sources[TD_TEMPLA
 static td_status open_own_templates(td_model *model, td_error *error)
 {
     td_template_sources sources = {0};
+    const td_gguf *gguf = td_checkpoint_gguf(model->checkpoint);
     td_status status =
-        td_template_sources_find(&sources, td_checkpoint_folder(model->checkpoint), error);
+        gguf ? td_template_sources_in_gguf(&sources, gguf, error)
+             : td_template_sources_find(&sources, td_checkpoint_folder(model->checkpoint), error);
 
     if (status == TD_OK && !sources.texts[TD_DEFAULT_TEMPLATE].data &&
         !sources.texts[TD_TOOL_TEMPLATE].data) {

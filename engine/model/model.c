@@ -29,7 +29,9 @@ td_model_view td_model_view_of(const td_model *model, const td_weight *weights)
 
 static const char *quantization_of(const td_model *model)
 {
-    return td_quantization_names[TD_MAX(model->quantization, TD_QUANTIZE_NONE)];
+    return model->stored_quantization
+               ? model->stored_quantization
+               : td_quantization_names[TD_MAX(model->quantization, TD_QUANTIZE_NONE)];
 }
 
 static td_model_info describe_unet(const td_model *model)

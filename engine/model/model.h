@@ -58,8 +58,9 @@ typedef struct {
     bool overflows_f16;           // its family is known to
     td_checkpoint *checkpoint;    // NULL once it is loaded
     td_model_shape shape;
-    td_quantization quantization; // that was asked for
-    td_embedder embedder;         // if shape.vector_width is not 0
+    td_quantization quantization;    // that was asked for
+    const char *stored_quantization; // the GGUF type of most of its weights, or NULL
+    td_embedder embedder;            // if shape.vector_width is not 0
 
     td_recipe *weights;
     size_t weight_count;

@@ -7,11 +7,13 @@
 #include "engine/model/arch/unet.h"
 #include "engine/model/binding.h"
 #include "engine/model/chat.h"
+#include "engine/model/checkpoint/gguf_model.h"
 #include "engine/model/precision.h"
 #include "engine/model/quantization.h"
 #include "engine/model/vocabulary.h"
 #include "engine/text/grammar/grammar.h"
 #include "proto/core/alloc.h"
+#include "proto/core/gguf_names.h"
 
 td_text td_default_model_name(td_text source)
 {
@@ -24,7 +26,9 @@ td_text td_default_model_name(td_text source)
     while (start > 0 && source.data[start - 1] != '/') {
         start--;
     }
-    return td_without_unet_suffix((td_text){source.data + start, end - start});
+
+    const td_text last = {source.data + start, end - start};
+    return td_without_unet_suffix(td_gguf_name_of(last).stem);
 }
 
 // All that depends on the weights' values.
@@ -53,9 +57,13 @@ static td_status read_headers(td_model *model, td_dtype dtype, td_error *error)
     }
     model->shape.dtype = dtype == TD_DTYPE_NONE ? TD_BF16 : dtype;
     TD_TRY(td_checkpoint_open(&model->checkpoint, model->source, error));
-    TD_TRY(td_build_network(model, td_checkpoint_config(model->checkpoint),
-                            td_checkpoint_module_files(model->checkpoint), error));
-    return td_bind_weights(model, error);
+    if (td_build_network(model, td_checkpoint_config(model->checkpoint),
+                         td_checkpoint_module_files(model->checkpoint), error) != TD_OK ||
+        td_bind_weights(model, error) != TD_OK) {
+        return td_checkpoint_gguf(model->checkpoint) ? td_blame_gguf_metadata(error)
+                                                     : error->status;
+    }
+    return TD_OK;
 }
 
 static td_status read_contents(td_model *model, td_dtype dtype, td_readers readers, td_error *error)

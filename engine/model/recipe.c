@@ -1,7 +1,7 @@
 // Cuts weights into pieces, and makes each piece from the file's bytes.
 #include "engine/model/recipe.h"
 
-#include "kernels/cpu/vector.h"
+#include "engine/model/checkpoint/elements.h"
 
 #define PIECE_ELEMENTS ((int)(TD_MAX_PIECE_BYTES / sizeof(float)))
 
@@ -88,7 +88,6 @@ void *td_piece_place(const td_piece *piece, const td_weight *weight)
 // A rectangle of a stored tensor.
 typedef struct {
     const td_stored_tensor *tensor;
-    td_dtype dtype;
     size_t top;
     size_t left;
     size_t rows;
@@ -96,15 +95,34 @@ typedef struct {
     size_t width; // of the tensor
 } stored_block;
 
+static size_t stored_row(const td_stored_tensor *tensor, size_t row)
+{
+    if (tensor->paired_heads == 0) {
+        return row;
+    }
+
+    const size_t size = (size_t)tensor->header->shape[0] / tensor->paired_heads;
+    const size_t in_head = row % size;
+    return row - in_head + in_head % (size / 2) * 2 + in_head / (size / 2);
+}
+
+// Of the rows that are read, the bytes before an element.
+static size_t offset_in(stored_block block, size_t row, size_t column)
+{
+    return td_stored_bytes(block.tensor, row * block.columns + column);
+}
+
 static td_status read_block(char *out, stored_block block, td_error *error)
 {
-    const size_t element = td_dtype_size(block.dtype);
-    const size_t rows_at_once = block.columns == block.width ? block.rows : 1;
+    const bool is_one_run = block.columns == block.width && block.tensor->paired_heads == 0;
+    const size_t rows_at_once = is_one_run ? block.rows : 1;
 
     for (size_t row = 0; row < block.rows; row += rows_at_once) {
-        TD_TRY(td_stored_read(block.tensor, out + row * block.columns * element,
-                              ((block.top + row) * block.width + block.left) * element,
-                              rows_at_once * block.columns * element, error));
+        const size_t first = stored_row(block.tensor, block.top + row) * block.width + block.left;
+
+        TD_TRY(td_stored_read(block.tensor, out + offset_in(block, row, 0),
+                              td_stored_bytes(block.tensor, first),
+                              offset_in(block, rows_at_once, 0), error));
     }
     return TD_OK;
 }
@@ -147,14 +165,13 @@ static void put_values(const td_vector_kernels *vector, made_rows made, size_t r
 static void convert(made_rows made, const char *in, stored_block block)
 {
     const td_vector_kernels *vector = td_best_vector_kernels();
-    const size_t from_size = td_dtype_size(block.dtype);
-    float line[16 * TD_PADDING];
+    float line[4 * TD_MAX_LEVELS];
 
     for (size_t row = 0; row < block.rows; row++) {
         for (size_t left = 0; left < block.columns; left += TD_COUNT(line)) {
             const size_t count = TD_MIN(block.columns - left, TD_COUNT(line));
 
-            vector->widen(line, in + (row * block.columns + left) * from_size, block.dtype, count);
+            td_stored_widen(line, block.tensor, in + offset_in(block, row, left), count);
             for (size_t i = 0; made.piece->recipe->adds_one && i < count; i++) {
                 line[i] += 1;
             }
@@ -167,7 +184,6 @@ static void convert(made_rows made, const char *in, stored_block block)
 static void convert_transposed(made_rows made, const char *in, stored_block block)
 {
     const td_vector_kernels *vector = td_best_vector_kernels();
-    const size_t from_size = td_dtype_size(block.dtype);
     float square[TD_PADDING][TD_PADDING] = {0};
     float line[TD_PADDING];
 
@@ -177,8 +193,8 @@ static void convert_transposed(made_rows made, const char *in, stored_block bloc
             const size_t columns = TD_MIN(block.columns - left, TD_PADDING);
 
             for (size_t i = 0; i < rows; i++) {
-                vector->widen(square[i], in + ((top + i) * block.columns + left) * from_size,
-                              block.dtype, columns);
+                td_stored_widen(square[i], block.tensor, in + offset_in(block, top + i, left),
+                                columns);
             }
             for (size_t j = 0; j < columns; j++) {
                 for (size_t i = 0; i < TD_PADDING; i++) {
@@ -190,18 +206,37 @@ static void convert_transposed(made_rows made, const char *in, stored_block bloc
     }
 }
 
+static void repack(made_rows made, const char *in, stored_block block)
+{
+    const td_vector_kernels *vector = td_best_vector_kernels();
+    td_levels levels;
+
+    for (size_t row = 0; row < block.rows; row++) {
+        for (size_t left = 0; left < block.columns; left += TD_MAX_LEVELS) {
+            const size_t count = TD_MIN(block.columns - left, TD_MAX_LEVELS);
+
+            td_stored_unpack(&levels, block.tensor, in + offset_in(block, row, left), count);
+            vector->repack(quantized_place_of(made, row, left), &levels, (int)count);
+        }
+    }
+}
+
 static td_status make_block(made_rows made, stored_block block, char *scratch, td_error *error)
 {
     const td_piece *piece = made.piece;
     const td_recipe *recipe = piece->recipe;
-    const size_t row_bytes = block.columns * td_dtype_size(block.dtype);
-    const bool is_copy = !recipe->transposed && !recipe->adds_one && block.dtype == piece->dtype &&
-                         piece->format == TD_PLAIN;
+    const size_t row_bytes = offset_in(block, 1, 0);
+    const bool is_copy = !recipe->transposed && !recipe->adds_one &&
+                         block.tensor->header->dtype == piece->dtype && piece->format == TD_PLAIN;
 
     if (is_copy && made.step * made.pitch == row_bytes) {
         return read_block(place_of(made, 0, 0), block, error);
     }
     TD_TRY(read_block(scratch, block, error));
+    if (recipe->keeps_codes && piece->format != TD_PLAIN) {
+        repack(made, scratch, block);
+        return TD_OK;
+    }
     if (!is_copy) {
         (recipe->transposed ? convert_transposed : convert)(made, scratch, block);
         return TD_OK;
@@ -264,7 +299,6 @@ static td_status make_runs(const td_piece *piece, char *out, size_t pitch, char 
             const stored_run run = find_run(recipe, first + done);
 
             block.tensor = run.part->tensor;
-            block.dtype = block.tensor->header->dtype;
             block.top = run.first;
             block.rows = TD_MIN(run.count, TD_DIVIDE_UP(count - done, step));
             TD_TRY(make_block((made_rows){piece, out, pitch, done, step}, block, scratch, error));
@@ -290,9 +324,8 @@ td_status td_piece_make(const td_piece *piece, void *out, size_t pitch, void *sc
         return make_runs(piece, out, pitch, scratch, error);
     }
 
-    const td_stored_tensor *tensor = recipe->parts[0].tensor;
-    const stored_block block = {tensor,         tensor->header->dtype, piece->left, piece->top,
-                                piece->columns, piece->rows,           recipe->rows};
+    const stored_block block = {recipe->parts[0].tensor, piece->left, piece->top,
+                                piece->columns,          piece->rows, recipe->rows};
     return make_block((made_rows){piece, out, pitch, 0, 1}, block, scratch, error);
 }
 
@@ -307,7 +340,7 @@ typedef struct {
 } piece_list;
 
 // Pieces take whole stored rows where they can, since those are one read. Their edges within a
-// weight's row are at multiples of TD_PADDING, and they cut no line.
+// weight's row are at multiples of TD_PADDING, and they cut neither a line nor a stored block.
 static td_status add_pieces(piece_list *list, td_piece piece, td_error *error)
 {
     const td_recipe *recipe = piece.recipe;
@@ -315,7 +348,8 @@ static td_status add_pieces(piece_list *list, td_piece piece, td_error *error)
     const int width = transposed ? recipe->rows : recipe->columns;
     const int line = rows_of_a_line(piece.format);
     const int widest = PIECE_ELEMENTS / (transposed ? MIN_TRANSPOSED_ROWS : line);
-    const int across = td_padded(TD_DIVIDE_UP(width, TD_DIVIDE_UP(width, widest)));
+    const int share = TD_DIVIDE_UP(width, TD_DIVIDE_UP(width, widest));
+    const int across = TD_MIN(TD_ROUND_UP(share, TD_MAX_LEVELS), td_padded(width));
     const int down = PIECE_ELEMENTS / across;
     const int rows = transposed ? across : down - down % line;
     const int columns = transposed ? down - down % TD_PADDING : across;

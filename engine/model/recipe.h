@@ -3,6 +3,7 @@
 //
 // A piece is a rectangle of the weight, made from runs of stored rows. Rows that already have the
 // right type are only copied. Any others are widened to f32, changed, and narrowed or quantized.
+// Rows that are quantized already are repacked, unless they are to have fewer bits.
 #ifndef TD_MODEL_RECIPE_H
 #define TD_MODEL_RECIPE_H
 
@@ -41,6 +42,7 @@ typedef struct {
     td_arrangement arrangement;
     int head_size; // for TD_BY_HEAD
     td_weight_format format;
+    bool keeps_codes; // its parts are quantized already, and the format holds them as they are
 
     td_part parts[TD_MAX_PARTS];
     int part_count;

@@ -138,8 +138,11 @@ td_status td_load_vocabulary(td_model *model, td_error *error)
 {
     const json_t *config = td_checkpoint_config(model->checkpoint);
     const json_t *const configs[] = {td_checkpoint_generation_config(model->checkpoint), config};
-    const td_status status = td_tokenizer_load(
-        &model->tokenizer, td_checkpoint_folder(model->checkpoint), config, &model->text_refusal);
+    const char *path = td_checkpoint_folder(model->checkpoint);
+    const td_gguf *gguf = td_checkpoint_gguf(model->checkpoint);
+    const td_status status =
+        gguf ? td_tokenizer_load_gguf(&model->tokenizer, path, gguf, &model->text_refusal)
+             : td_tokenizer_load(&model->tokenizer, path, config, &model->text_refusal);
 
     if (status == TD_NOT_FOUND || status == TD_UNSUPPORTED) {
         model->tokenizer = NULL;

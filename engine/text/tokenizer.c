@@ -2,7 +2,7 @@
 #include "engine/text/tokenizer.h"
 
 #include "engine/text/added.h"
-#include "engine/text/files/description.h"
+#include "engine/text/files/gguf_tokenizer.h"
 #include "engine/text/stages.h"
 #include "proto/core/alloc.h"
 #include "proto/core/utf8.h"
@@ -86,24 +86,44 @@ static td_status build(td_tokenizer *tokenizer, const td_tokenizer_description *
     return TD_OK;
 }
 
-td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
-                            td_error *error)
+static td_status create(td_tokenizer **tokenizer, const td_tokenizer_description *description,
+                        td_error *error)
 {
-    td_tokenizer_description description = {0};
     td_tokenizer *built = TD_NEW(td_tokenizer, 1);
-    td_status status =
-        built ? td_description_read(&description, folder, config, error) : td_fail_memory(error);
+    const td_status status = built ? build(built, description, error) : td_fail_memory(error);
 
-    if (status == TD_OK && build(built, &description, error) != TD_OK) {
-        status = td_error_prefix(error, "%s/%s", folder, description.files);
-    }
-    td_description_free(&description);
     if (status != TD_OK) {
         td_tokenizer_free(built);
         return status;
     }
     *tokenizer = built;
     return TD_OK;
+}
+
+td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
+                            td_error *error)
+{
+    td_tokenizer_description description = {0};
+    td_status status = td_description_read(&description, folder, config, error);
+
+    if (status == TD_OK && create(tokenizer, &description, error) != TD_OK) {
+        status = td_error_prefix(error, "%s/%s", folder, description.files);
+    }
+    td_description_free(&description);
+    return status;
+}
+
+td_status td_tokenizer_load_gguf(td_tokenizer **tokenizer, const char *path, const td_gguf *file,
+                                 td_error *error)
+{
+    td_tokenizer_description description = {0};
+    td_status status = td_description_from_gguf(&description, file, error);
+
+    if (status == TD_OK) {
+        status = create(tokenizer, &description, error);
+    }
+    td_description_free(&description);
+    return status == TD_OK ? TD_OK : td_error_prefix(error, "%s", path);
 }
 
 void td_tokenizer_free(td_tokenizer *tokenizer)

@@ -10,6 +10,7 @@
 #include "engine/text/decoding.h"
 #include "engine/text/encoding.h"
 #include "engine/text/template/input.h"
+#include "proto/core/gguf.h"
 
 typedef struct td_tokenizer td_tokenizer;
 
@@ -19,6 +20,10 @@ typedef struct td_tokenizer td_tokenizer;
 // `config` is the model's config.json, which can choose the tokenizer's defaults, or NULL.
 td_status td_tokenizer_load(td_tokenizer **tokenizer, const char *folder, const json_t *config,
                             td_error *error);
+
+// The same for the tokenizer in a GGUF file, with the ids of llama.cpp. `path` is for messages.
+td_status td_tokenizer_load_gguf(td_tokenizer **tokenizer, const char *path, const td_gguf *file,
+                                 td_error *error);
 void td_tokenizer_free(td_tokenizer *tokenizer);
 
 // Fails with TD_INVALID_ARGUMENT, naming the byte, if `text` is not UTF-8. Nothing is left to free

@@ -22,8 +22,16 @@ bool td_hub_is_id(const char *id)
     if (part_length(id) > 0 && id[part_length(id)] == '/') {
         name += part_length(id) + 1;
     }
+    if (part_length(name) > 0 && name[part_length(name)] == ':') {
+        name += part_length(name) + 1;
+    }
     return part_length(name) > 0 && name[part_length(name)] == '\0' && !strstr(id, "..") &&
            !strstr(id, "--");
+}
+
+const char *td_hub_tag(const char *id)
+{
+    return td_hub_is_id(id) && strchr(id, ':') ? strchr(id, ':') + 1 : NULL;
 }
 
 td_status td_hub_folder(char **folder, const char *id, td_error *error)
@@ -50,9 +58,10 @@ td_status td_hub_folder(char **folder, const char *id, td_error *error)
         }
         const char *home = root[0] == '~' && (!root[1] || root[1] == '/') ? getenv("HOME") : NULL;
         const char *slash = strchr(id, '/');
-        *folder = td_format("%s%s%s/models--%.*s%s%s", home ? home : "", home ? root + 1 : root,
+        const char *name = slash ? slash + 1 : id;
+        *folder = td_format("%s%s%s/models--%.*s%s%.*s", home ? home : "", home ? root + 1 : root,
                             roots[i].below, slash ? (int)(slash - id) : 0, id, slash ? "--" : "",
-                            slash ? slash + 1 : id);
+                            (int)strcspn(name, ":"), name);
         return *folder ? TD_OK : td_fail_memory(error);
     }
     return td_fail(error, TD_NOT_FOUND, "there is no Hugging Face cache: set HOME or HF_HOME");

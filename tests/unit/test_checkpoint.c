@@ -130,7 +130,7 @@ START_TEST(names_a_broken_file_and_the_cause)
 START_TEST(names_what_is_missing)
 {
     expect_refusal("./absent", TD_NOT_FOUND, "there is no folder './absent'");
-    expect_refusal("m/config.json", TD_INVALID_ARGUMENT, "is a file. Give the folder");
+    expect_refusal("m/config.json", TD_INVALID_ARGUMENT, "not a GGUF file. Give the folder");
     expect_refusal(".", TD_NOT_FOUND, "./config.json is missing");
     expect_refusal("m", TD_NOT_FOUND, "m has no weights");
 

@@ -1,6 +1,8 @@
 // Opens a checkpoint folder, or says what the folder is instead and how to convert it.
 #include "engine/model/checkpoint/checkpoint.h"
 
+#include "engine/model/checkpoint/gguf_model.h"
+#include "engine/model/checkpoint/gguf_parts.h"
 #include "engine/model/checkpoint/module_files.h"
 #include "engine/model/checkpoint/setting_files.h"
 #include "engine/model/checkpoint/source.h"
@@ -24,7 +26,7 @@
     "k.save_pretrained('merged')\""
 
 struct td_checkpoint {
-    char *folder;
+    td_model_place place;
     td_setting_files settings; // as they were before any was parsed
     json_t *config;
     json_t *generation_config;
@@ -36,7 +38,10 @@ td_status td_checkpoint_fingerprint(td_fingerprint *fingerprint, const td_checkp
 {
     const td_setting_files *settings = &checkpoint->settings;
 
-    TD_TRY(td_setting_files_check_unchanged(settings, checkpoint->folder, error));
+    if (checkpoint->place.gguf) {
+        return td_gguf_fingerprint(fingerprint, &checkpoint->shards, error);
+    }
+    TD_TRY(td_setting_files_check_unchanged(settings, checkpoint->place.folder, error));
     return td_fingerprint_of(fingerprint, settings->parts, json_object_size(settings->names),
                              &checkpoint->shards, error);
 }
@@ -87,7 +92,7 @@ static td_status refuse_adapter_tensors(const td_shards *shards, td_error *error
 
 static td_status open_weights(td_checkpoint *checkpoint, td_error *error)
 {
-    const char *folder = checkpoint->folder;
+    const char *folder = checkpoint->place.folder;
 
     if (td_file_exists(folder, TD_WEIGHTS_FILE)) {
         return td_shards_open_file(&checkpoint->shards, folder, TD_WEIGHTS_FILE, error);
@@ -113,8 +118,8 @@ static td_status open_module_weights(td_checkpoint *checkpoint, td_error *error)
 
     for (size_t i = 0; td_module_at(&module, checkpoint->settings.modules, i); i++) {
         if (td_module_has_weights(&module)) {
-            TD_TRY(td_shards_add_module(&checkpoint->shards, checkpoint->folder, module.folder,
-                                        error));
+            TD_TRY(td_shards_add_module(&checkpoint->shards, checkpoint->place.folder,
+                                        module.folder, error));
         }
     }
     return TD_OK;
@@ -122,14 +127,29 @@ static td_status open_module_weights(td_checkpoint *checkpoint, td_error *error)
 
 static td_status open_files(td_checkpoint *checkpoint, td_error *error)
 {
-    TD_TRY(refuse_adapter(checkpoint->folder, error));
-    TD_TRY(td_setting_files_digest(&checkpoint->settings, checkpoint->folder, error));
-    TD_TRY(td_file_read_json(&checkpoint->config, checkpoint->folder, "config.json", 0, error));
-    TD_TRY(td_file_read_optional_json(&checkpoint->generation_config, checkpoint->folder,
+    TD_TRY(refuse_adapter(checkpoint->place.folder, error));
+    TD_TRY(td_setting_files_digest(&checkpoint->settings, checkpoint->place.folder, error));
+    TD_TRY(
+        td_file_read_json(&checkpoint->config, checkpoint->place.folder, "config.json", 0, error));
+    TD_TRY(td_file_read_optional_json(&checkpoint->generation_config, checkpoint->place.folder,
                                       "generation_config.json", 0, error));
     TD_TRY(open_weights(checkpoint, error));
     TD_TRY(open_module_weights(checkpoint, error));
     return refuse_adapter_tensors(&checkpoint->shards, error);
+}
+
+static td_status open_gguf(td_checkpoint *checkpoint, td_error *error)
+{
+    td_shards *shards = &checkpoint->shards;
+
+    TD_TRY(td_shards_open_gguf(shards, checkpoint->place.folder, checkpoint->place.gguf, error));
+    checkpoint->config = json_object();
+    checkpoint->generation_config = json_object();
+    if (td_gguf_config(checkpoint->config, td_shards_gguf(shards), shards->by_name, error) !=
+        TD_OK) {
+        return td_error_prefix(error, "%s", td_checkpoint_folder(checkpoint));
+    }
+    return td_gguf_generation_config(checkpoint->generation_config, td_shards_gguf(shards), error);
 }
 
 td_status td_checkpoint_open(td_checkpoint **checkpoint, const char *source, td_error *error)
@@ -138,9 +158,9 @@ td_status td_checkpoint_open(td_checkpoint **checkpoint, const char *source, td_
     if (!opened) {
         return td_fail_memory(error);
     }
-    td_status status = td_source_folder(&opened->folder, source, error);
+    td_status status = td_source_find(&opened->place, source, error);
     if (status == TD_OK) {
-        status = open_files(opened, error);
+        status = opened->place.gguf ? open_gguf(opened, error) : open_files(opened, error);
     }
     if (status == TD_OK) {
         *checkpoint = opened;
@@ -148,7 +168,7 @@ td_status td_checkpoint_open(td_checkpoint **checkpoint, const char *source, td_
     }
 
     // A file that is missing from the cache is the sign of an interrupted download.
-    if (status == TD_NOT_FOUND && opened->folder && td_hub_is_id(source) &&
+    if (status == TD_NOT_FOUND && opened->place.folder && td_hub_is_id(source) &&
         !td_file_exists(source, ".")) {
         const td_error cause = *error;
         td_error_set(error, status, "%s. To finish the download, run `tensorctl pull %s`",
@@ -167,13 +187,20 @@ void td_checkpoint_close(td_checkpoint *checkpoint)
     td_shards_close(&checkpoint->shards);
     json_decref(checkpoint->generation_config);
     json_decref(checkpoint->config);
-    td_free(checkpoint->folder);
+    td_free(checkpoint->place.folder);
+    td_free(checkpoint->place.gguf);
     td_free(checkpoint);
 }
 
 const char *td_checkpoint_folder(const td_checkpoint *checkpoint)
 {
-    return checkpoint->folder;
+    return checkpoint->place.gguf ? checkpoint->shards.items[0].file.path
+                                  : checkpoint->place.folder;
+}
+
+const td_gguf *td_checkpoint_gguf(const td_checkpoint *checkpoint)
+{
+    return td_shards_gguf(&checkpoint->shards);
 }
 
 td_shards *td_checkpoint_shards(td_checkpoint *checkpoint)

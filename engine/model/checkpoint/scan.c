@@ -4,8 +4,8 @@
 #include <math.h>
 #include <pthread.h>
 
+#include "engine/model/checkpoint/elements.h"
 #include "engine/model/checkpoint/fingerprint.h"
-#include "kernels/cpu/vector.h"
 
 #define BLOCK_COLUMNS 4096
 
@@ -96,13 +96,45 @@ static void sum_along_rows(scan *self, const td_square_sums *wanted, span whole)
     }
 }
 
+// As bits, in which NaN is above infinity.
+static float larger_magnitude(float a, float b)
+{
+    return td_bits_float(TD_MAX(td_float_bits(a), td_float_bits(b)));
+}
+
+static void measure(scan *self, chunk *own, const void *data, td_dtype dtype, size_t first,
+                    size_t count)
+{
+    const td_square_sums *wanted = self->squares ? &self->squares[own->tensor] : NULL;
+
+    own->largest =
+        larger_magnitude(own->largest, self->vector->largest_magnitude(data, dtype, count));
+    if (wanted && wanted->scales) {
+        const span whole = {data, dtype, first, first + count,
+                            (size_t)self->shards->tensors[own->tensor].header->shape[1]};
+
+        (wanted->transposed ? sum_down_columns : sum_along_rows)(self, wanted, whole);
+    }
+}
+
+// A chunk is whole blocks.
+static size_t chunk_size(const td_stored_tensor *tensor)
+{
+    return TD_DIGEST_CHUNK -
+           (tensor->quantized ? TD_DIGEST_CHUNK % tensor->quantized->block_bytes : 0);
+}
+
+static size_t chunk_count(const td_stored_tensor *tensor)
+{
+    return TD_DIVIDE_UP(tensor->header->size, chunk_size(tensor));
+}
+
 static td_status scan_chunk(void *context, size_t item, int reader, void *data, td_error *error)
 {
     scan *self = context;
     chunk *own = &self->chunks[item];
     const td_stored_tensor *tensor = &self->shards->tensors[own->tensor];
-    const td_safetensor *header = tensor->header;
-    const size_t size = TD_MIN(header->size - own->offset, TD_DIGEST_CHUNK);
+    const size_t size = TD_MIN(tensor->header->size - own->offset, chunk_size(tensor));
 
     (void)reader;
     TD_TRY(td_stored_read(tensor, data, own->offset, size, error));
@@ -111,22 +143,21 @@ static td_status scan_chunk(void *context, size_t item, int reader, void *data, 
         return TD_OK;
     }
 
-    const size_t element = td_dtype_size(header->dtype);
-    own->largest = self->vector->largest_magnitude(data, header->dtype, size / element);
+    const size_t first = td_stored_count(tensor, own->offset);
+    const size_t count = td_stored_count(tensor, size);
+    if (!tensor->quantized) {
+        measure(self, own, data, tensor->header->dtype, first, count);
+        return TD_OK;
+    }
 
-    const td_square_sums *wanted = self->squares ? &self->squares[own->tensor] : NULL;
-    if (wanted && wanted->scales) {
-        const span whole = {data, header->dtype, own->offset / element,
-                            (own->offset + size) / element, (size_t)header->shape[1]};
+    float values[16 * TD_MAX_LEVELS];
+    for (size_t done = 0; done < count; done += TD_COUNT(values)) {
+        const size_t part = TD_MIN(count - done, TD_COUNT(values));
 
-        (wanted->transposed ? sum_down_columns : sum_along_rows)(self, wanted, whole);
+        td_stored_widen(values, tensor, (char *)data + td_stored_bytes(tensor, done), part);
+        measure(self, own, values, TD_F32, first + done, part);
     }
     return TD_OK;
-}
-
-static size_t chunk_count(const td_stored_tensor *tensor)
-{
-    return TD_DIVIDE_UP(tensor->header->size, TD_DIGEST_CHUNK);
 }
 
 static td_status scan_all(scan *self, td_readers readers, td_error *error)
@@ -136,20 +167,18 @@ static td_status scan_all(scan *self, td_readers readers, td_error *error)
 
     for (size_t i = 0; i < self->shards->tensor_count; i++) {
         for (size_t j = 0; j < chunk_count(&tensors[i]); j++) {
-            self->chunks[count++] = (chunk){.tensor = i, .offset = j * TD_DIGEST_CHUNK};
+            self->chunks[count++] = (chunk){.tensor = i, .offset = j * chunk_size(&tensors[i])};
         }
     }
     TD_TRY(td_parallel_read(readers, count, scan_chunk, self, error));
 
     for (size_t i = 0, next = 0; i < self->shards->tensor_count; i++) {
-        uint32_t largest = 0; // as bits, in which NaN is above infinity
-
+        tensors[i].largest = 0;
         tensors[i].digest =
             td_digest(&self->digests[next], chunk_count(&tensors[i]) * sizeof *self->digests);
         for (size_t j = 0; j < chunk_count(&tensors[i]); j++, next++) {
-            largest = TD_MAX(largest, td_float_bits(self->chunks[next].largest));
+            tensors[i].largest = larger_magnitude(tensors[i].largest, self->chunks[next].largest);
         }
-        tensors[i].largest = td_bits_float(largest);
     }
 
     // A file that changed meanwhile would explain whatever else is wrong with its values.

@@ -198,7 +198,7 @@ bool td_is_weight_type(const td_stored_tensor *tensor)
 {
     const td_dtype dtype = tensor->header->dtype;
 
-    return dtype == TD_F32 || dtype == TD_F16 || dtype == TD_BF16;
+    return dtype == TD_F32 || dtype == TD_F16 || dtype == TD_BF16 || tensor->quantized;
 }
 
 td_status td_check_weight_type(const td_stored_tensor *tensor, td_error *error)
@@ -301,6 +301,7 @@ void td_shards_close(td_shards *shards)
 {
     for (size_t i = 0; i < shards->count; i++) {
         td_safetensors_free(&shards->items[i].contents);
+        td_gguf_free(&shards->items[i].gguf);
         td_file_close(&shards->items[i].file);
     }
     td_free(shards->items);

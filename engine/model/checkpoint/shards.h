@@ -1,4 +1,4 @@
-// The tensors of one or more safetensors files, by name. Only the headers are in memory.
+// The tensors of one or more safetensors or GGUF files, by name. Only the headers are in memory.
 #ifndef TD_MODEL_SHARDS_H
 #define TD_MODEL_SHARDS_H
 
@@ -6,7 +6,7 @@
 
 #include "engine/files/file.h"
 #include "engine/model/checkpoint/names.h"
-#include "proto/core/safetensors.h"
+#include "proto/core/gguf.h"
 #include "proto/core/tensor.h"
 
 #define TD_WEIGHTS_FILE "model.safetensors"
@@ -15,12 +15,17 @@
 typedef struct {
     const td_safetensor *header;
     const td_file *file;
-    uint64_t position;  // of its first byte
+    uint64_t position;             // of its first byte
+    const td_gguf_type *quantized; // NULL unless its elements are in blocks
+
+    // llama.cpp's Llama turns neighbouring columns of a head, so it stores the rows i and
+    // i + size / 2 of each of so many heads side by side. 0 in any other tensor.
+    int paired_heads;
     const char *module; // as in td_shard
 
     // td_scan_tensors sets these.
     XXH128_canonical_t digest;
-    float largest; // the largest magnitude, or NaN. Only for F32, F16 and BF16
+    float largest; // the largest magnitude, or NaN. Only for the types of weights
 } td_stored_tensor;
 
 typedef struct {
@@ -29,6 +34,7 @@ typedef struct {
     td_file file;
     td_safetensors contents;
     uint64_t data_position;
+    td_gguf gguf; // in place of those two
 } td_shard;
 
 // It starts zeroed.
@@ -65,7 +71,7 @@ td_status td_shards_fail_missing(const td_shards *shards, const char *prefix, co
 
 td_shape td_stored_shape(const td_stored_tensor *tensor);
 
-// Weights are F32, F16 or BF16.
+// Weights are F32, F16, BF16 or quantized.
 bool td_is_weight_type(const td_stored_tensor *tensor);
 td_status td_check_weight_type(const td_stored_tensor *tensor, td_error *error);
 

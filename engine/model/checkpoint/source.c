@@ -1,4 +1,4 @@
-// Turns a path or a hub id into a checkpoint folder.
+// Turns a path or a hub id into a checkpoint folder, or a GGUF file in one.
 #include "engine/model/checkpoint/source.h"
 
 #include <ctype.h>
@@ -8,7 +8,8 @@
 
 #include "engine/files/allowed_paths.h"
 #include "engine/files/file.h"
-#include "proto/core/alloc.h"
+#include "engine/model/checkpoint/shards.h"
+#include "proto/core/gguf_names.h"
 #include "proto/core/hub.h"
 
 // The snapshot that refs/main names, in a model's folder of the cache.
@@ -51,37 +52,75 @@ static td_status find_in_cache(char **folder, const char *id, td_error *error)
     return status;
 }
 
-td_status td_source_folder(char **folder, const char *source, td_error *error)
+// A folder that has no other weights stands for its GGUF model, if it has one.
+static td_status look_for_gguf(td_model_place *place, const char *tag, bool is_snapshot,
+                               td_error *error)
 {
+    const char *chosen;
+    json_t *paths;
+
+    if (!tag && (td_file_exists(place->folder, TD_WEIGHTS_FILE) ||
+                 td_file_exists(place->folder, TD_INDEX_FILE))) {
+        return TD_OK;
+    }
+    TD_TRY(td_allowed_paths_check_folder(place->folder, error));
+    TD_TRY(td_gguf_list_folder(&paths, place->folder, is_snapshot, error));
+
+    td_status status = td_gguf_choose(&chosen, paths, tag, error);
+    if (status == TD_OK) {
+        place->gguf = td_format("%s", chosen);
+        status = place->gguf ? TD_OK : td_fail_memory(error);
+    } else {
+        status =
+            status == TD_NOT_FOUND && !tag ? TD_OK : td_error_prefix(error, "%s", place->folder);
+    }
+    json_decref(paths);
+    return status;
+}
+
+static td_status split_path(td_model_place *place, const char *path, td_error *error)
+{
+    const char *slash = strrchr(path, '/');
+
+    place->folder = slash ? td_format("%.*s", (int)(slash - path), path) : td_format(".");
+    place->gguf = td_format("%s", slash ? slash + 1 : path);
+    return place->folder && place->gguf ? TD_OK : td_fail_memory(error);
+}
+
+td_status td_source_find(td_model_place *place, const char *source, td_error *error)
+{
+    const bool names_gguf =
+        !td_hub_tag(source) && td_gguf_name_of((td_text){source, strlen(source)}).is_gguf;
     struct stat facts;
     const int cause = stat(source, &facts) == 0 ? 0 : errno;
 
-    if (cause != 0 && td_hub_is_id(source)) {
-        return find_in_cache(folder, source, error);
+    if (cause != 0 && td_hub_is_id(source) && !names_gguf) {
+        TD_TRY(find_in_cache(&place->folder, source, error));
+        return look_for_gguf(place, td_hub_tag(source), true, error);
     }
     TD_TRY(td_allowed_paths_check_folder(source, error));
     if (cause == ENOENT) {
-        return td_fail(error, TD_NOT_FOUND,
-                       "there is no folder '%s'. Give a checkpoint folder, or a hub id such as "
-                       "openai-community/gpt2",
-                       source);
+        return td_fail(
+            error, TD_NOT_FOUND,
+            "there is no %s '%s'. Give a checkpoint folder, a GGUF file, or a hub id such as "
+            "openai-community/gpt2",
+            names_gguf ? "file" : "folder", source);
     }
     if (cause != 0) {
         return td_fail(error, TD_INVALID_ARGUMENT, "cannot open %s: %s", source, strerror(cause));
     }
     if (!S_ISDIR(facts.st_mode)) {
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "%s is a file. Give the folder that holds config.json and the weights",
-                       source);
+        return split_path(place, source, error);
     }
     if (td_file_exists(source, "refs/main") && !td_file_exists(source, "config.json")) {
-        return main_snapshot(folder, source, error);
+        TD_TRY(main_snapshot(&place->folder, source, error));
+        return look_for_gguf(place, NULL, true, error);
     }
 
     size_t length = strlen(source);
     while (length > 1 && source[length - 1] == '/') {
         length--;
     }
-    *folder = td_format("%.*s", (int)length, source);
-    return *folder ? TD_OK : td_fail_memory(error);
+    place->folder = td_format("%.*s", (int)length, source);
+    return place->folder ? look_for_gguf(place, NULL, false, error) : td_fail_memory(error);
 }

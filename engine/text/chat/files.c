@@ -11,9 +11,10 @@
 static const struct {
     const char *name; // in a list of templates
     const char *file;
+    const char *gguf_key;
 } uses[TD_TEMPLATE_USES] = {
-    [TD_DEFAULT_TEMPLATE] = {"default", TD_CHAT_TEMPLATE_FILE},
-    [TD_TOOL_TEMPLATE] = {"tool_use", TD_TOOL_TEMPLATE_FILE},
+    [TD_DEFAULT_TEMPLATE] = {"default", TD_CHAT_TEMPLATE_FILE, "tokenizer.chat_template"},
+    [TD_TOOL_TEMPLATE] = {"tool_use", TD_TOOL_TEMPLATE_FILE, "tokenizer.chat_template.tool_use"},
 };
 
 static td_status keep(td_text *kept, td_text text, td_error *error)
@@ -101,6 +102,20 @@ td_status td_template_sources_find(td_template_sources *sources, const char *fol
         }
     }
     return sources->file ? TD_OK : read_config(sources, folder, error);
+}
+
+td_status td_template_sources_in_gguf(td_template_sources *sources, const td_gguf *file,
+                                      td_error *error)
+{
+    sources->file = "the GGUF file";
+    for (td_template_use use = 0; use < TD_TEMPLATE_USES; use++) {
+        const td_text text = td_gguf_text(file, uses[use].gguf_key);
+
+        if (text.size > 0) {
+            TD_TRY(keep(&sources->texts[use], text, error));
+        }
+    }
+    return TD_OK;
 }
 
 void td_template_sources_free(td_template_sources *sources)

@@ -2,8 +2,7 @@
 #ifndef TD_CHAT_FILES_H
 #define TD_CHAT_FILES_H
 
-#include "proto/core/base.h"
-#include "proto/core/status.h"
+#include "proto/core/gguf.h"
 
 typedef enum {
     TD_DEFAULT_TEMPLATE,
@@ -17,9 +16,11 @@ typedef struct {
     const char *file; // of the first, for messages
 } td_template_sources;
 
-// Free the sources even if this fails.
+// Free the sources even if these fail.
 td_status td_template_sources_find(td_template_sources *sources, const char *folder,
                                    td_error *error);
+td_status td_template_sources_in_gguf(td_template_sources *sources, const td_gguf *file,
+                                      td_error *error);
 void td_template_sources_free(td_template_sources *sources);
 
 // `given` is the path of a file, or else a template itself, as its Jinja tags show. The source is

@@ -51,6 +51,18 @@ static td_status list_token(td_token_lists *lists, td_listed_token token, td_err
     return TD_OK;
 }
 
+td_status td_lists_add_token(td_token_lists *lists, td_text spelling, int32_t id, double score,
+                             td_error *error)
+{
+    const td_listed_token token = {(uint32_t)lists->byte_count, (uint32_t)spelling.size,
+                                   id <= TD_MAX_TOKEN_ID ? id : TD_NO_TOKEN, score};
+
+    TD_TRY(reserve_bytes(lists, spelling.size, error));
+    memcpy(lists->bytes + lists->byte_count, spelling.data, spelling.size);
+    lists->byte_count += spelling.size;
+    return list_token(lists, token, error);
+}
+
 // The id of a token that is numbered by its place.
 static int32_t next_id(const td_token_lists *lists)
 {

@@ -44,6 +44,10 @@ td_status td_lists_read_vocabulary(td_token_lists *lists, td_text text, td_error
 // Reads a vocab.txt, which has a token on each line.
 td_status td_lists_read_lines(td_token_lists *lists, td_text text, td_error *error);
 
+// The spelling is valid UTF-8.
+td_status td_lists_add_token(td_token_lists *lists, td_text spelling, int32_t id, double score,
+                             td_error *error);
+
 // Adds a merge that is written as two spellings with a space between them.
 td_status td_lists_add_merge(td_token_lists *lists, td_text line, td_error *error);
 
