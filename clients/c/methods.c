@@ -298,6 +298,7 @@ static tensord_status send_load(tensord_call **call, tensord_client *client, con
     td_add_string(&args, "source", source);
     td_add_int(&args, "max_context", options->max_context, 0);
     td_add_string(&args, "chat_template", options->chat_template);
+    td_add_string(&args, "quantize", options->quantize);
     return td_client_send(call, client, error);
 }
 

@@ -190,6 +190,7 @@ typedef struct {
     const char *name;          // NULL is the last part of the source
     int64_t max_context;       // 0 sets no cap beyond the daemon's
     const char *chat_template; // a file on the daemon's machine, or the template itself
+    const char *quantize;      // "none", "int8" or "int4"; NULL is the daemon's setting
 } tensord_load_options;
 
 // They name every field in order, which C and C++ both accept without a warning.
@@ -197,7 +198,7 @@ typedef struct {
 #define TENSORD_CONNECT_DEFAULTS \
     {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5}
 #define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true, NULL}
-#define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL}
+#define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL, NULL}
 #define TENSORD_SCORE_DEFAULTS \
     {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL}
 #define TENSORD_GENERATE_DEFAULTS \

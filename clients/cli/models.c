@@ -74,13 +74,15 @@ int td_load_command(int argc, char **argv)
         {"max-context", "N", "Caps the model's context", .count = &model.max_context},
         {"chat-template", "FILE", "Replaces the checkpoint's chat template",
          .string = &model.chat_template},
+        {"quantize", "none|int8|int4", "Replaces the daemon's setting for this model",
+         .string = &model.quantize},
         TD_CONNECT_FLAGS(connection),
     };
     const td_syntax syntax = {
         .usage = "[NAME=]SOURCE",
         .about = "Makes the daemon serve another model, and returns when it is ready.\n"
-                 "SOURCE is a checkpoint folder or a pulled hub id, within the daemon's\n"
-                 "--allow-load. NAME defaults to its last part.",
+                 "SOURCE is a checkpoint folder, a GGUF file or a pulled hub id, within the\n"
+                 "daemon's --allow-load. NAME defaults to its last part.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };

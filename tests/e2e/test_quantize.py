@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.accuracy import assert_close_with_rotation, random_ids, sampled_logprobs
 from tests.support.checkpoints import make_checkpoint
+from tests.support.corpus import tensorctl
 from tests.support.daemon import BAD_CONFIGURATION, Daemon, failed_start, has_started
 from tests.support.families import FLAGGED, decoder
 from tests.support.kept import refusal
@@ -60,6 +61,11 @@ def served(root, setting, dtype, device):
         yield daemon
 
 
+def described(daemon, field):
+    with daemon.client() as client:
+        return {model["name"]: model[field] for model in client.info().models}
+
+
 @pytest.mark.parametrize("model", MODELS)
 def test_scoring_and_decoding(served, reference, model, dtype):
     with served.client() as client:
@@ -101,6 +107,25 @@ def test_deterministic_bits_do_not_depend_on_the_batch(root, start_daemon, setti
     ]
     alone = [together(daemon, "generate", [call])[0]["logprobs"] for call in calls]
     assert [reply["logprobs"] for reply in together(daemon, "generate", calls)] == alone
+
+
+def test_a_load_overrides_the_config_file_and_that_the_flag(root, start_daemon, tmp_path):
+    (tmp_path / "conf").write_text("quantize.b = int4\nquantize.c = none\nquantize.d = int4\n")
+    models = [word for name in "abc" for word in ("--model", f"{name}={root / 'llama'}")]
+    flags = ["--quantize", "int8", "--config", tmp_path / "conf", "--allow-load", root]
+    daemon = start_daemon(*models, *flags)
+    with daemon.client() as client:
+        client.load(root / "llama", name="d", quantize="none")
+        client.load(root / "llama", name="e")
+        assert "int4" in refusal("invalid_argument", client.load, root / "gpt2", quantize="int3")
+    tensorctl(daemon.address, "load", "--quantize", "int4", f"f={root / 'llama'}")
+
+    settings = described(daemon, "quantization")
+    assert list(settings.values()) == ["int8", "int4", "none", "none", "int8", "int4"]
+    prints = described(daemon, "fingerprint")
+    assert (
+        len(set(prints.values())) == len({(settings[name], prints[name]) for name in prints}) == 3
+    )
 
 
 def test_the_weights_take_less_memory(root, start_daemon):

@@ -136,6 +136,7 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
         name: str | None = None,
         max_context: int | None = None,
         chat_template: str | os.PathLike[str] | None = None,
+        quantize: str | None = None,
         timeout_ms: int | None = None,
     ) -> None:
         """Serves another model, from a folder or a pulled hub id on the daemon's machine."""
@@ -145,6 +146,7 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
             name=name,
             max_context=max_context,
             chat_template=None if chat_template is None else os.fspath(chat_template),
+            quantize=quantize,
             timeout_ms=timeout_ms,
         )
 
