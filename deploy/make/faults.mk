@@ -34,7 +34,7 @@ test-faults: faulty-daemon $(TEST_ENVIRONMENT) ## Fail every allocation in turn,
 
 UNDER_TSAN = $(WITH_BUILD) TENSORD_BUILD=$(BUILD)/thread TSAN_OPTIONS=halt_on_error=1
 ENDINGS := tests/faults/test_endings.py
-THREADED_TESTS := $(patsubst %,tests/e2e/test_%.py,backpressure calls http lifecycle loading pool \
+THREADED_TESTS := $(patsubst %,tests/e2e/test_%.py,backpressure calls embed http lifecycle loading pool \
     shared_memory tensors)
 
 test-threads: $(TEST_ENVIRONMENT) ## Run the tests of faults and of concurrency under ThreadSanitizer

@@ -10,6 +10,8 @@ from tests.faults.web import Request, complete
 from tests.support import unets
 from tests.support.bpe import added_token
 from tests.support.checkpoints import make_checkpoint
+from tests.support.encoder_tokenizers import BERT, BERT_TOKENS
+from tests.support.encoders import make_embedder, make_reranker
 from tests.support.http import HTTP
 from tests.support.kept import floats, node, packed
 from tests.support.tensor_wire import TensorWire, f32, memfd, noise, span, u8
@@ -24,6 +26,15 @@ SCHEMA = {
     "$defs": {"kind": {"oneOf": [{"enum": ["a", [1]]}, {"type": "number", "minimum": 0.5}]}},
     "properties": {"kind": {"$ref": "#/$defs/kind"}, "day": {"format": "date"}},
     "additionalProperties": True,
+}
+TWO_WORDS = BERT | {
+    "model": {
+        "type": "WordPiece",
+        "unk_token": "[UNK]",
+        "continuing_subword_prefix": "##",
+        "max_input_chars_per_word": 100,
+        "vocab": {token: id for id, token in enumerate([*BERT_TOKENS, "a", "cat"])},
+    }
 }
 OVER_HTTP = {"http", "completions", "http_chats"}  # the scripts that do not use RPC
 
@@ -42,6 +53,12 @@ def make_models(root):
         "{% for m in messages %}{{ m.content }}{% endfor %}"
     )
     make_checkpoint(root / "sharded", config=SMALL, shards=2, tokenizer="files", dtype="F16")
+    encoder = {"layers": 1, "context": 16, "tokenizer": TWO_WORDS, "config": {"vocab_size": 8}}
+    modules = {"dense": [(8, "Tanh", True)], "settings": {"prompts": {"query": "a "}}}
+    make_embedder(
+        root / "embedder", "mpnet", modules=modules | {"include_prompt": False}, **encoder
+    )
+    make_reranker(root / "reranker", **encoder)
     unets.save(unets.random_weights((3, 4), norm=True), root / "unet.safetensors")
     return root
 
@@ -88,6 +105,7 @@ class Call:
     def undo_failure(self, wire):
         """Restores the tensors that it has marked. False if the connection has ended."""
         names = [self.args["name"]] if self.method == "put" else self.args.get("keep", [])
+        names = [names] if isinstance(names, str) else names
         return attempt(wire, call("restore", names=list(filter(None, names)))) == (None, None)
 
 
@@ -184,6 +202,16 @@ def scripts(models):
             call("tokenize", model="sharded", text=PROSE),
             call("score", model="sharded", prompt=PROSE),
             call("unload", name="sharded"),
+        ],
+        "vectors": [
+            call("load", source=str(models / "embedder")),
+            call("embed", inputs=["a cat", [5, 6]], keep="v"),
+            call("get", name="v"),
+            call("embed", inputs=[PROSE * 40] * 2, prompt_name="query", truncate=True),
+            call("unload", name="embedder"),
+            call("load", source=str(models / "reranker")),
+            call("rerank", query="a", documents=["cat"]),
+            call("unload", name="reranker"),
         ],
         "http": [
             *map(Request, ["/health", "/metrics", "/v1/models", "/v1/models/small"]),

@@ -19,6 +19,7 @@ from tests.support import corpus_files, token_settings
 from tests.support import encoder_tokenizers as encoders
 from tests.support.bpe import END_TOKEN, added_token, byte_level, describe_tokenizer, spell
 from tests.support.checkpoints import make_checkpoint
+from tests.support.encoders import make_encoder
 from tests.support.families import FLAGGED
 from tests.support.texts import AWKWARD
 from tests.support.tokenizer_stages import BYTE_LEVEL, SENTENCEPIECE
@@ -177,7 +178,36 @@ def tokenizer() -> Iterator[bytes]:
     yield msgpack.packb([{"tokenizer.json": describe_tokenizer(280)}, AWKWARD, ["世界"]])
 
 
+def _files_in(folder: str) -> dict[str, Any]:
+    return {
+        path.name: (json.loads if path.suffix == ".json" else _header)(path.read_bytes())
+        for path in sorted(Path(folder).iterdir())
+    }
+
+
+def _encoders() -> Iterator[bytes]:
+    """The target writes no folders, so the pooling's settings are in the network's file."""
+    sizes: dict[str, Any] = {"width": 6, "layers": 1, "hidden": 5, "context": 7}
+    sizes |= {"config": {"vocab_size": 25}, "tokenizer": _small_tokenizer()}
+    kinds = ["Transformer", "Pooling", "Normalize"]
+    modules = {
+        "modules.json": [{"type": f"sentence_transformers.{kind}", "path": ""} for kind in kinds],
+        "sentence_bert_config.json": {
+            "max_seq_length": 4,
+            "pooling_mode": ["max", "weightedmean"],
+            "include_prompt": False,
+        },
+        "config_sentence_transformers.json": {"prompts": {"q": "a"}, "default_prompt_name": "q"},
+    }
+    for family, labels in [("mpnet", 0), ("roberta", 0), ("bert", 1), ("distilbert", 1)]:
+        with tempfile.TemporaryDirectory() as folder:
+            make_encoder(folder, family, labels=labels, **sizes)
+            yield msgpack.packb([_files_in(folder) | ({} if labels else modules), labels])
+
+
 def checkpoint() -> Iterator[bytes]:
+    yield from _encoders()
+
     # Each size differs from the others, so that it can change everywhere at once.
     shape = {"n_embd": 6, "n_head": 2, "n_layer": 1, "n_positions": 7, "vocab_size": 25}
     shape |= {"n_inner": 5, "scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False}
@@ -194,10 +224,7 @@ def checkpoint() -> Iterator[bytes]:
     for number, options in enumerate(variants):
         with tempfile.TemporaryDirectory() as folder:
             make_checkpoint(folder, tokenizer=None, **{"config": shape, **options})
-            files = {
-                path.name: (json.loads if path.suffix == ".json" else _header)(path.read_bytes())
-                for path in sorted(Path(folder).iterdir())
-            }
+            files = _files_in(folder)
         yield msgpack.packb([files, number])
         if number == 0:
             files["model.safetensors"]["wte.weight"]["fill"] = 0x7E

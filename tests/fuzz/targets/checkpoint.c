@@ -1,5 +1,5 @@
 // A checkpoint folder: [{name: content}, dtype]. A model that opens must agree with its weights,
-// have settings that the kernels can compute with, and generate.
+// have settings that the kernels can compute with, and generate or embed.
 #include <math.h>
 #include <semaphore.h>
 
@@ -29,17 +29,20 @@ static void check_weight(const td_model *model, size_t index)
     REQUIRE(weight->values || outputs == td_recipe_outputs(weight));
 }
 
+static bool is_sound(const td_step_norm *norm)
+{
+    return norm->kind == TD_NO_NORM || (isfinite(norm->epsilon) && norm->epsilon > 0);
+}
+
 static void check_op(const td_model *model, const td_step_op *op)
 {
-    const bool is_normed =
-        op->kind == TD_STEP_HEAD || (op->kind == TD_STEP_LINEAR && op->source == TD_FROM_RESIDUAL);
     const int weights[] = {op->matrix, op->bias, op->positions, op->norm.gain, op->norm.bias};
 
     for (size_t i = 0; i < TD_COUNT(weights); i++) {
         REQUIRE(weights[i] >= 0 && (size_t)weights[i] < model->weight_count);
     }
     REQUIRE(op->layer >= 0 && op->layer < model->shape.layers);
-    REQUIRE(!is_normed || (isfinite(op->norm.epsilon) && op->norm.epsilon > 0));
+    REQUIRE(is_sound(&op->norm) && is_sound(&op->post_norm));
     REQUIRE(op->kind != TD_STEP_ATTENTION || (isfinite(op->scale) && op->scale > 0));
 }
 
@@ -92,7 +95,20 @@ static void check_reply(const td_result *result, const td_model *model)
     REQUIRE(fuzz_is_utf8(result->text));
 }
 
-static void check_generation(const td_model *model, td_model_source source, td_dtype dtype)
+static td_job pooling_job(const td_model *model)
+{
+    static const int32_t ids[40] = {0, 1, 2};
+    static const td_text text = {"a b a", 5};
+    static const td_prompt inputs[] = {{TD_PROMPT_TOKENS, .tokens = {ids, TD_COUNT(ids)}},
+                                       {TD_PROMPT_TEXT, .text = {"ab a", 4}}};
+
+    return model->embedder.reranks
+               ? (td_job){TD_JOB_RERANK, .rerank = {text, {&text, 1}, .truncate = true}}
+               : (td_job){TD_JOB_EMBED,
+                          .embed = {{inputs, model->tokenizer ? 2 : 1}, .truncate = true}};
+}
+
+static void check_call(const td_model *model, td_model_source source, td_dtype dtype)
 {
     sem_t news;
     const td_engine_config config = {
@@ -116,13 +132,16 @@ static void check_generation(const td_model *model, td_model_source source, td_d
 
     job.generate.seed.given = job.generate.ignore_eos = true;
     job.generate.top_logprobs = 3;
+    if (model->shape.vector_width > 0) {
+        job = pooling_job(model);
+    }
     sem_init(&news, 0, 0);
     REQUIRE(td_engine_open(&engine, &config, &error) == TD_OK);
     if (fuzz_accepted(td_engine_submit(engine, &job, &error), &error)) {
         while (!td_engine_next(engine)) {
             sem_wait(&news);
         }
-        if (fuzz_accepted(job.error.status, &job.error)) {
+        if (fuzz_accepted(job.error.status, &job.error) && job.kind == TD_JOB_GENERATE) {
             check_reply(&job.result, model);
         }
         td_job_release(&job);
@@ -143,7 +162,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                       &error)) {
         check_model(&model);
         if (is_new(&model)) {
-            check_generation(&model, source, dtype);
+            check_call(&model, source, dtype);
         }
     }
     td_model_close(&model);
