@@ -47,6 +47,7 @@ FILES = {
     "windows.csv --encoding windows-1252": table(encoding="cp1252"),
     "marked.csv --encoding windows-1252": table(encoding="utf-8-sig"),
     "title.csv": table(title='sep=,\r\n"Notes" of 2024, all\r\n,\r\n\r\n'),
+    "wide-title.csv": table(title="Notes, 2024\r\n"),
     "padded.csv": PADDED.encode(),
     "empty-columns.csv --format csv": table().replace(b"\r\n", b",,\r\n") + b",,,\r\n",
     "joined.csv": table([*enumerate(TEXTS)][:2])
@@ -179,6 +180,7 @@ def test_a_missing_field_lists_those_that_exist(field, listed):
         (table(header=("id", "Review body")), 'no column "text"; it has "id", "Review body"'),
         (table(header=("id", "body"), title="Notes\n"), 'it has "id", "body"'),
         (table(enumerate(TEXTS[:3]), header=()), "add --no-header"),
+        (b"type,body\ntext,Hello\ntext,Bye\n", 'it has "type", "body"'),
         (table(header=("text", "text")), '2 columns named "text"'),
         (table(header=("score", "text")), "--into names another"),
         (table(encoding="cp1252"), "add --encoding windows-1252"),
@@ -190,7 +192,7 @@ def test_a_missing_field_lists_those_that_exist(field, listed):
         (b"version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"),
         (b"\x93NUMPY\1\0v\0{'descr': '<f4'}\n", "is not text"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_refusal_names_its_cause(content, reason):
     output, messages = score(input=content, status=2)

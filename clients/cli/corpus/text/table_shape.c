@@ -123,23 +123,27 @@ static td_status split(table *found, td_text sample, td_dialect dialect, const c
     return status;
 }
 
-// The first row that names the column, or else the first that is as wide as most and no title.
+// The first row that names the column, or else the first that is as wide as most and no title. A
+// row of data may hold the name too, as in a column of types, so what looks like a header wins.
 static size_t find_top(const table *found, size_t width)
 {
     const size_t count = TD_MIN(found->count, MOST_TITLE_ROWS + 1);
+    size_t first_full = count;
 
     for (size_t i = 0; i < count; i++) {
         const row *next = &found->rows[i];
-        if (next->has_wanted && (next->width > 1 || width == 1)) {
+        const bool is_full = next->width == width && !next->is_title;
+
+        if (next->has_wanted && (next->width > 1 || width == 1) &&
+            (first_full == count || next->has_only_names)) {
             return i;
         }
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (found->rows[i].width == width && !found->rows[i].is_title) {
-            return i;
+        first_full = is_full ? TD_MIN(first_full, i) : first_full;
+        if (is_full && next->has_only_names && width > 1) {
+            break;
         }
     }
-    return 0;
+    return first_full < count ? first_full : 0;
 }
 
 // Completes the shape, and returns how well it fits.
