@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from tests.bench.cpu import RUNS, THREADS
+from tests.bench.cpu import THREADS
 from tests.bench.embedding_models import SHAPES, make_texts, write_embedder
 from tests.bench.report import Report
 from tests.bench.settings import chosen, listed, serve
@@ -167,7 +167,7 @@ def embed(report: Report) -> None:
 
 
 def on_the_cpu(report: Report) -> None:
-    """The published MiniLM, in turns with its peers. Each of those has its best batch size."""
+    """The published MiniLM, in turns with its peers. Each has its best run, and batch size."""
     from tests.bench.embedding_peers import peers
 
     folder, words = find_model(MINILM), PROSE.split() * 3
@@ -178,7 +178,7 @@ def on_the_cpu(report: Report) -> None:
             texts = [" ".join(words[i : i + length + i % 3]) for i in range(count)]
             tokens = client.embed(texts).prompt_tokens
             rates = {"tensord": 0.0} | {name: 0.0 for name, _ in others}
-            for name, run in [("tensord", client.embed), *others] * (RUNS if count > 1 else 50):
+            for name, run in [("tensord", client.embed), *others] * (3 if count > 1 else 50):
                 started = time.perf_counter()
                 run(texts)
                 rates[name] = max(rates[name], tokens / (time.perf_counter() - started))

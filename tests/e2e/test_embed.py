@@ -247,3 +247,18 @@ def test_cancelling_frees_the_device(held, faults, model, keep):
     wait_for_idle(held)
     assert state(held)["steps"] < 4
     assert len(together(held, "embed", [{"inputs": "a", "model": model}])) == 1
+
+
+@pytest.mark.parametrize("model", ["prompted", "decoder"])
+def test_the_same_bits_alone_and_among_others(root, start_daemon, model):
+    daemon = start_daemon("--model", root / model, "--deterministic", "--kv-memory", "16M")
+    inputs = [random_ids(length, length) for length in (3, 150, 30, 1, 70)]
+    alone = np.concatenate([embed(daemon, [ids]) for ids in inputs])
+    assert np.array_equal(embed(daemon, inputs * 9), np.tile(alone, (9, 1)))
+
+
+def test_a_decoder_that_embeds_can_be_quantized(root, start_daemon):
+    daemon = start_daemon("--model", root / "decoder", "--quantize", "int8", "--kv-memory", "16M")
+    inputs = [random_ids(length, length) for length in (3, 150)]
+    cosines = (embed(daemon, inputs) * EncoderReference(root / "decoder").embed(inputs)).sum(1)
+    assert cosines.min() > 0.99

@@ -122,6 +122,7 @@ def make_encoder(
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_input_names": inputs,
             "pad_token": "<pad>" if is_unigram else "[PAD]",
+            "sep_token": "</s>" if is_unigram else "[SEP]",
             "model_max_length": context,
         },
     )

@@ -10,6 +10,10 @@
 // A block is a multiple of this, so that half of a gated one is still whole vectors.
 #define FEATURE_UNIT 32
 
+// A matrix with too few features for the team is shared out by rows too. Each band of rows packs
+// the weights again.
+#define MIN_BAND_ROWS 64
+
 td_kernel_choice td_cpu_product_choice(const td_cpu_state *state, const td_step_op *op, int rows)
 {
     if (state->weights[op->matrix].format != TD_PLAIN) {
@@ -47,18 +51,28 @@ void td_cpu_add(float *restrict sum, const float *restrict addend, int count)
     }
 }
 
-static void store_hidden(const td_cpu_call *call, int row, int first, const float *values,
-                         int count)
+// The array that takes the op's features as they are, so that the product can write there, or NULL.
+static float *destination_of(const td_cpu_call *call)
+{
+    switch (call->op->sink) {
+    case TD_TO_RAW:
+        return call->state->raw;
+    case TD_TO_HIDDEN:
+        return call->op->gated ? NULL : call->state->hidden;
+    case TD_TO_BRANCH:
+        return call->state->branch;
+    case TD_TO_LOGITS:
+        return call->state->logits;
+    default:
+        return NULL;
+    }
+}
+
+static void store_gated(const td_cpu_call *call, int row, int first, const float *values, int count)
 {
     const td_cpu_state *state = call->state;
-    float *out = state->hidden + (size_t)row * td_padded(state->shape.hidden_width);
+    float *out = state->hidden + (size_t)row * td_padded(state->shape.hidden_width) + first / 2;
 
-    if (!call->op->gated) {
-        memcpy(out + first, values, count * sizeof(float));
-        state->vector->activate(out + first, call->op->activation, (size_t)count);
-        return;
-    }
-    out += first / 2;
 #pragma omp simd
     for (size_t i = 0; i < (size_t)count / 2; i++) {
         out[i] = values[2 * i];
@@ -79,24 +93,14 @@ static void sink(const td_cpu_call *call, int row, int first, float *values, int
     if (op->has_bias) {
         td_cpu_add(values, (const float *)state->weights[op->bias].data + first, count);
     }
-    switch (op->sink) {
-    case TD_TO_QKV:
+    if (op->sink == TD_TO_QKV) {
         td_cpu_store_heads(call, row, first, values, count);
-        break;
-    case TD_TO_RAW:
-        memcpy(state->raw + at, values, count * sizeof(float));
-        break;
-    case TD_TO_HIDDEN:
-        store_hidden(call, row, first, values, count);
-        break;
-    case TD_TO_RESIDUAL:
+    } else if (op->sink == TD_TO_RESIDUAL) {
         td_cpu_add(state->residual + at, values, count);
-        break;
-    case TD_TO_BRANCH:
-        memcpy(state->branch + at, values, count * sizeof(float));
-        break;
-    case TD_TO_LOGITS: // the product is already there
-        break;
+    } else if (op->sink == TD_TO_HIDDEN && op->gated) {
+        store_gated(call, row, first, values, count);
+    } else if (op->sink == TD_TO_HIDDEN) {
+        state->vector->activate(values, op->activation, (size_t)count);
     }
 }
 
@@ -106,8 +110,9 @@ typedef struct {
     const td_cpu_call *call;
     const float *x;
     int rows;
-    int units; // of features
-    int blocks;
+    int units;  // of features
+    int blocks; // of features
+    int bands;  // of rows
 } linear_job;
 
 static void round_row(const void *context, int row, int member)
@@ -122,30 +127,35 @@ static void round_row(const void *context, int row, int member)
                                 matrix->columns);
 }
 
-static void run_block(const void *context, int block, int member)
+static void run_block(const void *context, int item, int member)
 {
     const linear_job *job = context;
     const td_cpu_state *state = job->call->state;
     const td_weight *matrix = &state->weights[job->call->op->matrix];
-    const bool is_head = job->call->op->sink == TD_TO_LOGITS;
+    const int block = item % job->blocks;
+    const int band = item / job->blocks;
+    const size_t top = (size_t)job->rows * band / job->bands;
     const int first = (int)((int64_t)job->units * block / job->blocks) * FEATURE_UNIT;
     const int count = (int)((int64_t)job->units * (block + 1) / job->blocks) * FEATURE_UNIT - first;
     float *scratch = td_cpu_scratch(state, member);
+    float *destination = destination_of(job->call);
     const td_product product = {
-        .out = is_head ? state->logits + first : scratch + (size_t)count * TD_PACKED_DEPTH,
-        .out_stride = (size_t)(is_head ? matrix->rows : count),
-        .x = matrix->format == TD_PLAIN ? job->x : state->rounded,
+        .out = destination ? destination + top * matrix->rows + first
+                           : scratch + (size_t)count * TD_PACKED_DEPTH,
+        .out_stride = (size_t)(destination ? matrix->rows : count),
+        .x = (matrix->format == TD_PLAIN ? job->x : state->rounded) + top * matrix->columns,
         .weights = row_of(matrix, state->shape.dtype, first),
         .dtype = state->shape.dtype,
-        .rows = job->rows,
+        .rows = (int)((size_t)job->rows * (band + 1) / job->bands - top),
         .features = count,
         .depth = matrix->columns,
         .format = matrix->format,
     };
 
     td_cpu_multiply(state, &product, scratch);
-    for (int row = 0; row < job->rows; row++) {
-        sink(job->call, row, first, product.out + row * product.out_stride, product.features);
+    for (int row = 0; row < product.rows; row++) {
+        sink(job->call, (int)top + row, first, product.out + row * product.out_stride,
+             product.features);
     }
 }
 
@@ -162,11 +172,12 @@ void td_cpu_linear(const td_cpu_call *call, int rows)
     const int each =
         TD_MAX(TD_DIVIDE_UP(features, members * TD_CPU_BLOCK_FEATURES), BLOCKS_PER_MEMBER);
     const int units = features / FEATURE_UNIT;
-    const linear_job job = {call, sources[call->op->source], rows, units,
-                            TD_MIN(members * each, units)};
+    const int bands = TD_MAX(TD_MIN(TD_DIVIDE_UP(members * each, units), rows / MIN_BAND_ROWS), 1);
+    const linear_job job = {call,  sources[call->op->source],     rows,
+                            units, TD_MIN(members * each, units), bands};
 
     if (state->weights[call->op->matrix].format != TD_PLAIN) {
         td_team_run(state->team, rows, round_row, &job);
     }
-    td_team_run(state->team, job.blocks, run_block, &job);
+    td_team_run(state->team, job.blocks * bands, run_block, &job);
 }

@@ -17,7 +17,10 @@ static void gather(float *out, const td_cpu_state *state, td_tile rows, int colu
 
     memset(out + first_zero * stride, 0, (padded_count - first_zero) * stride * sizeof(float));
     for (size_t i = 0; i < (size_t)rows.count; i++) {
-        memcpy(out + i * stride, raw + i * raw_width, size * sizeof(float));
+#pragma omp simd
+        for (size_t j = 0; j < size; j++) {
+            out[i * stride + j] = raw[i * raw_width + j];
+        }
     }
 }
 
