@@ -6,6 +6,8 @@
 #include "server/http/peer.h"
 #include "server/state.h"
 
+#define TD_HTTP_PIECE (32 << 10) // about the bytes that the library sends at once
+
 typedef struct td_http_request td_http_request;
 
 typedef enum {

@@ -6,10 +6,6 @@
 #include "server/http/fields.h"
 #include "server/log.h"
 
-enum {
-    PIECE = 32 << 10, // about what the library sends at once
-};
-
 static bool is_streaming(const td_http_request *request)
 {
     return request->has_headers && request->sends_events;
@@ -39,7 +35,8 @@ static bool refill(td_http_request *request)
 
     td_buffer_truncate(out, 0);
     request->sent = 0;
-    while (request->error.status == TD_OK && written == TD_WROTE_PART && out->size < PIECE) {
+    while (request->error.status == TD_OK && written == TD_WROTE_PART &&
+           out->size < TD_HTTP_PIECE) {
         written = request->route->write(out, request);
         if (out->failed) {
             td_error_set(&error, TD_OUT_OF_MEMORY, "out of host memory for a response");
@@ -137,7 +134,8 @@ static enum MHD_Result queue_response(td_http_request *request)
     const unsigned status =
         request->http_status ? request->http_status : td_http_status_of(request->error.status);
     struct MHD_Response *response = MHD_create_response_from_callback(
-        request->is_written ? request->out.size : MHD_SIZE_UNKNOWN, PIECE, pull, request, NULL);
+        request->is_written ? request->out.size : MHD_SIZE_UNKNOWN, TD_HTTP_PIECE, pull, request,
+        NULL);
 
     if (!response) {
         return MHD_NO;

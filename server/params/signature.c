@@ -22,7 +22,7 @@ static const td_param *param_at(size_t *offset, const td_signature *signature, s
 
 static td_status refuse_unknown(const td_signature *signature, td_text name, td_error *error)
 {
-    char known[sizeof error->message / 2] = "";
+    char known[sizeof error->message - 128] = "";
     const td_param *param;
     size_t offset;
     size_t used = 0;

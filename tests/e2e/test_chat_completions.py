@@ -67,6 +67,15 @@ def test_choices_are_those_of_rpc(web, chat_daemon):
         assert all(len(each["top_logprobs"]) == 2 for each in entries)
 
 
+def test_a_long_list_of_logprobs_is_whole(web):
+    fields = {"n": 2, "top_logprobs": 20, "max_tokens": 100, "min_tokens": 100, "seed": 1}
+    response = chat(web, **fields, return_token_ids=True)
+
+    assert len(response.body) > 200_000
+    for choice in response.result["choices"]:
+        assert [len(each["top_logprobs"]) for each in choice["logprobs"]["content"]] == [20] * 100
+
+
 def test_reasoning_text_and_calls_are_apart(web):
     result = chat(web, tools=TOOLS, logprobs=True, **over_http(scripted(*TWO_CALLS))).result
     (choice,) = result["choices"]

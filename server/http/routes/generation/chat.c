@@ -123,22 +123,41 @@ static void write_delta(td_buffer *out, td_call *call)
     td_write(out, has_calls ? "]}" : "}");
 }
 
-static void write_gain(td_buffer *out, const td_http_request *request, td_choice *choice)
+// A part ends only after an entry, so that the next may start with a comma.
+static bool write_logprobs(td_buffer *out, const td_http_request *request, td_choice *choice)
+{
+    const td_call *call = choice->call;
+    const size_t start = out->size;
+
+    for (size_t i = call->sent_tokens + choice->listed; i < call->spec.job.result.count; i++) {
+        if (out->size > start && td_is_part_full(out, request)) {
+            return false;
+        }
+        td_write_chat_logprob(out, request, &call->spec.job, i);
+        choice->listed++;
+    }
+    td_write(out, "]}");
+    return true;
+}
+
+static bool write_gain(td_buffer *out, const td_http_request *request, td_choice *choice)
 {
     const td_job *job = &choice->call->spec.job;
 
+    if (choice->listed > 0) {
+        return write_logprobs(out, request, choice);
+    }
     if (request->sends_events) {
         write_delta(out, choice->call);
     } else {
         write_message(out, &job->result);
     }
-    if (job->generate.logprobs) {
-        td_write(out, ",\"logprobs\":{\"refusal\":null,\"content\":");
-        td_write_chat_logprobs(out, request, job, choice->call->sent_tokens, job->result.count);
-        td_write(out, "}");
-    } else {
+    if (!job->generate.logprobs) {
         td_write(out, ",\"logprobs\":null");
+        return true;
     }
+    td_write(out, ",\"logprobs\":{\"refusal\":null,\"content\":[");
+    return write_logprobs(out, request, choice);
 }
 
 static td_written write_chat(td_buffer *out, td_http_request *request)

@@ -61,8 +61,13 @@ static void write_choice(td_buffer *out, td_http_request *request, td_choice *ch
 {
     const td_generation *self = request->state;
 
-    td_write_format(out, "{\"index\":%td,", choice - self->choices);
-    form->write_gain(out, request, choice);
+    if (choice->listed == 0) {
+        td_write_format(out, "{\"index\":%td,", choice - self->choices);
+    }
+    if (!form->write_gain(out, request, choice)) {
+        return;
+    }
+    choice->listed = 0;
     if (self->return_token_ids) {
         write_ids(out, choice->call);
     }
@@ -75,9 +80,9 @@ static void write_in_object(td_buffer *out, td_http_request *request, td_choice 
 {
     const td_generation *self = request->state;
 
-    if (self->choices_written == 0) {
+    if (choice->listed == 0 && self->choices_written == 0) {
         write_head(out, request, form);
-    } else {
+    } else if (choice->listed == 0) {
         td_write(out, ",");
     }
     write_choice(out, request, choice, form);

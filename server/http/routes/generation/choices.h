@@ -13,9 +13,16 @@ typedef struct {
     bool has_usage_details;
 
     // Writes the fields between `index` and `finish_reason`, with what the choice has gained since
-    // it was last written.
-    void (*write_gain)(td_buffer *out, const td_http_request *request, td_choice *choice);
+    // it was last written. It returns false if it has stopped among the log-probabilities, because
+    // td_is_part_full, and then goes on from `choice->listed` when it is called again.
+    bool (*write_gain)(td_buffer *out, const td_http_request *request, td_choice *choice);
 } td_choices_form;
+
+// An event is never written in parts, as a failure might have to follow it.
+static inline bool td_is_part_full(const td_buffer *out, const td_http_request *request)
+{
+    return !request->sends_events && out->size >= TD_HTTP_PIECE;
+}
 
 td_written td_write_choices(td_buffer *out, td_http_request *request, const td_choices_form *form);
 

@@ -2,6 +2,7 @@
 #include "server/http/routes/generation/completion_choice.h"
 
 #include "server/http/numbers.h"
+#include "server/http/routes/generation/choices.h"
 #include "server/http/routes/generation/logprobs.h"
 #include "server/http/write.h"
 
@@ -138,39 +139,57 @@ static void skip_prompt(td_choice *choice, const td_served *model)
 
 // ---- The choice ----
 
-// The echoed tokens, if they are due, and then those generated since the last time.
-static void write_list(td_buffer *out, const char *key, entry_writer *write, td_choice *choice,
-                       const td_served *model)
+static size_t echoed_count(const td_choice *choice)
 {
-    const td_call *score = choice->has_begun ? NULL : choice->prompt->score;
-    const td_result *generated = &choice->call->spec.job.result;
+    const td_call *score = choice->prompt->score;
 
-    td_write_comma(out);
-    td_write_format(out, "\"%s\":[", key);
-    for (size_t i = 0; score && i < score->spec.job.result.count; i++) {
-        td_write_comma(out);
-        write(out, &(entry){model, choice, &score->spec.job.result, i, true});
-    }
-    for (size_t i = choice->call->sent_tokens; i < generated->count; i++) {
-        td_write_comma(out);
-        write(out, &(entry){model, choice, generated, i,
-                            td_served_is_in_text(model, &choice->call->spec.job.generate,
-                                                 generated->tokens[i])});
-    }
-    td_write(out, "]");
+    return score && !choice->has_begun ? score->spec.job.result.count : 0;
 }
 
-static void write_logprobs(td_buffer *out, td_choice *choice, const td_served *model)
+// The echoed tokens, if they are due, and then those generated since the last time.
+static entry entry_at(td_choice *choice, const td_served *model, size_t place)
 {
-    if (!choice->has_begun && !choice->prompt->score) {
-        skip_prompt(choice, model);
+    const td_job *job = &choice->call->spec.job;
+
+    if (place < echoed_count(choice)) {
+        return (entry){model, choice, &choice->prompt->score->spec.job.result, place, true};
     }
-    td_write(out, "{");
-    write_list(out, "tokens", write_token, choice, model);
-    write_list(out, "token_logprobs", write_logprob, choice, model);
-    write_list(out, "top_logprobs", write_top, choice, model);
-    write_list(out, "text_offset", write_offset, choice, model);
-    td_write(out, "}");
+    const size_t index = choice->call->sent_tokens + place - echoed_count(choice);
+    return (entry){model, choice, &job->result, index,
+                   td_served_is_in_text(model, &job->generate, job->result.tokens[index])};
+}
+
+// `choice->listed` counts through all four lists, and counts the start of each.
+static bool write_logprobs(td_buffer *out, const td_http_request *request, td_choice *choice)
+{
+    static const struct {
+        const char *start;
+        entry_writer *write;
+    } lists[] = {
+        {"{\"tokens\":[", write_token},
+        {"],\"token_logprobs\":[", write_logprob},
+        {"],\"top_logprobs\":[", write_top},
+        {"],\"text_offset\":[", write_offset},
+    };
+    const td_call *call = choice->call;
+    const size_t length =
+        1 + echoed_count(choice) + call->spec.job.result.count - call->sent_tokens;
+
+    do {
+        const size_t list = choice->listed / length;
+        const size_t place = choice->listed++ % length;
+
+        td_write(out, place == 0 ? lists[list].start : place > 1 ? "," : "");
+        if (place > 0) {
+            const entry token = entry_at(choice, request->model, place - 1);
+            lists[list].write(out, &token);
+        }
+        if (choice->listed == TD_COUNT(lists) * length) {
+            td_write(out, "]}");
+            return true;
+        }
+    } while (!td_is_part_full(out, request));
+    return false;
 }
 
 // A character may lie in several tokens, so they are joined before they are escaped.
@@ -189,21 +208,27 @@ static void write_echo(td_buffer *out, const td_choice *choice, const td_served 
     td_buffer_free(&joined);
 }
 
-void td_write_completion_gain(td_buffer *out, const td_http_request *request, td_choice *choice)
+bool td_write_completion_gain(td_buffer *out, const td_http_request *request, td_choice *choice)
 {
     const td_generation *self = request->state;
     const td_call *call = choice->call;
     const td_text text = call->spec.job.result.text;
 
+    if (choice->listed > 0) {
+        return write_logprobs(out, request, choice);
+    }
     td_write(out, "\"text\":\"");
     if (self->echo && !choice->has_begun) {
         write_echo(out, choice, request->model);
     }
     td_write_escaped(out, (td_text){text.data + call->sent_text, text.size - call->sent_text});
     td_write(out, "\",\"logprobs\":");
-    if (call->spec.job.generate.logprobs) {
-        write_logprobs(out, choice, request->model);
-    } else {
+    if (!call->spec.job.generate.logprobs) {
         td_write(out, "null");
+        return true;
     }
+    if (!choice->has_begun && !choice->prompt->score) {
+        skip_prompt(choice, request->model);
+    }
+    return write_logprobs(out, request, choice);
 }

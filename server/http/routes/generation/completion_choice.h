@@ -5,6 +5,6 @@
 #include "server/http/routes/generation/generation.h"
 
 // The `write_gain` of its td_choices_form.
-void td_write_completion_gain(td_buffer *out, const td_http_request *request, td_choice *choice);
+bool td_write_completion_gain(td_buffer *out, const td_http_request *request, td_choice *choice);
 
 #endif

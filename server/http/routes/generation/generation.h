@@ -19,6 +19,7 @@ typedef struct {
     td_call *call;  // once it has reported, and until it is written in full
     td_link in_due; // while it has something to write
     bool has_begun; // to be written
+    size_t listed;  // entries of its log-probabilities, while it is written in several parts
 
     size_t offset; // of its next token, in characters from the start of the prompt
     int owed;      // bytes that the last of those characters still lacks

@@ -43,29 +43,23 @@ static void begin_entry(td_buffer *out, const td_served *model, td_token_value t
 
 // OpenAI does not list the token that ends a turn. But a list of ids has it, and the two must
 // match.
-void td_write_chat_logprobs(td_buffer *out, const td_http_request *request, const td_job *job,
-                            size_t first, size_t end)
+void td_write_chat_logprob(td_buffer *out, const td_http_request *request, const td_job *job,
+                           size_t index)
 {
     const td_generation *self = request->state;
     const td_result *result = &job->result;
+    const td_token_value own = {result->tokens[index], result->logprobs[index]};
 
-    td_write(out, "[");
-    for (size_t i = first; job->generate.logprobs && i < end; i++) {
-        const td_token_value own = {result->tokens[i], result->logprobs[i]};
-
-        if (!self->return_token_ids &&
-            !td_served_is_in_text(request->model, &job->generate, own.id)) {
-            continue;
-        }
-        begin_entry(out, request->model, own);
-        td_write(out, ",\"top_logprobs\":[");
-        for (size_t rank = 0; rank < result->top_count; rank++) {
-            const td_token_value candidate = result->top[i * result->top_count + rank];
-
-            begin_entry(out, request->model, candidate.id == own.id ? own : candidate);
-            td_write(out, "}");
-        }
-        td_write(out, "]}");
+    if (!self->return_token_ids && !td_served_is_in_text(request->model, &job->generate, own.id)) {
+        return;
     }
-    td_write(out, "]");
+    begin_entry(out, request->model, own);
+    td_write(out, ",\"top_logprobs\":[");
+    for (size_t rank = 0; rank < result->top_count; rank++) {
+        const td_token_value candidate = result->top[index * result->top_count + rank];
+
+        begin_entry(out, request->model, candidate.id == own.id ? own : candidate);
+        td_write(out, "}");
+    }
+    td_write(out, "]}");
 }

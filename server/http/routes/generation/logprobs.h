@@ -7,8 +7,8 @@
 // A string that no other token has, even if this one is no whole text.
 void td_write_spelling(td_buffer *out, const td_served *model, int32_t id);
 
-// The list that the chat routes give, for the reply's tokens from `first` up to `end`.
-void td_write_chat_logprobs(td_buffer *out, const td_http_request *request, const td_job *job,
-                            size_t first, size_t end);
+// Adds a token of the reply to the list that the chat routes give, unless they leave it out.
+void td_write_chat_logprob(td_buffer *out, const td_http_request *request, const td_job *job,
+                           size_t index);
 
 #endif

@@ -103,8 +103,11 @@ static void write_text(const writer *w, const char *key, const output_item *item
     td_write_format(w->out, ",\"%s\":", key);
     td_write_string(w->out, item->text);
     if (item->kind == MESSAGE) {
-        td_write(w->out, ",\"logprobs\":");
-        td_write_chat_logprobs(w->out, w->request, w->job, item->first_token, item->end_token);
+        td_write(w->out, ",\"logprobs\":[");
+        for (size_t i = item->first_token; w->job->generate.logprobs && i < item->end_token; i++) {
+            td_write_chat_logprob(w->out, w->request, w->job, i);
+        }
+        td_write(w->out, "]");
     }
 }
 
