@@ -7,7 +7,7 @@ import agents
 import openai
 import pytest
 
-from tests.clients.questions import FORECAST, PERSON, WEATHER, Person
+from tests.clients.questions import CAPITAL, FORECAST, PERSON, WEATHER, Person
 from tests.support.published import SMOLLM2
 
 agents.set_tracing_disabled(True)
@@ -48,6 +48,15 @@ def test_an_agent_calls_a_tool_and_answers(run, streams):
 
     assert cities == ["Paris"]
     assert "sunny" in answer
+
+
+def test_the_environment_and_a_name_are_enough(options, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", options["base_url"])
+    monkeypatch.setenv("OPENAI_API_KEY", options["api_key"])
+    settings = agents.ModelSettings(temperature=0)
+    agent = agents.Agent(name="Assistant", model="SmolLM2-135M-Instruct", model_settings=settings)
+
+    assert "Paris" in asyncio.run(agents.Runner.run(agent, CAPITAL)).final_output
 
 
 def test_an_agent_gives_a_typed_result(run):
