@@ -157,15 +157,25 @@ typedef enum {
     TD_LOGITS_ALL,
 } td_logits;
 
-// A tensor job. Its outputs are a hidden state for each of `layers`, and then any logits.
+// A tensor job. Its outputs are a hidden state for each of `layers`, then any logits, and then the
+// weights for each of `attentions`.
 typedef struct {
-    td_prompt prompt;
+    td_prompt prompt;   // if there is none, then
+    td_prompts prompts; // at most TD_MAX_INPUTS
     bool special;
     bool add_special_tokens;
     td_integers layers; // 0 is the embedding; -1, the last, follows the final norm
     td_logits logits;
+    td_integers attentions; // 0 is the first layer's, and -1 the last's
     td_destinations to;
 } td_forward;
+
+// What is added to the residual stream at every position.
+typedef struct {
+    int64_t layer; // the hidden state that it joins, as in td_forward; but before the final norm
+    const float *vector; // each value within 1e15 of 0; NULL is no steering
+    size_t count;
+} td_steering;
 
 typedef enum {
     TD_FINISH_LENGTH,
@@ -208,7 +218,8 @@ typedef struct {
     td_tool_calls tool_calls;       // chat
     td_output *outputs;             // put, get, op, graph_run, forward
     size_t output_count;
-    const float *vectors; // embed: [count, width], all finite
+    const int32_t *lengths; // forward: the tokens of each prompt, for `count` prompts
+    const float *vectors;   // embed: [count, width], all finite
     size_t width;
     const td_token_value *ranking; // rerank: each document's index and score, best first
     const bool *truncated;         // embed, rerank: for each input or document
@@ -294,6 +305,9 @@ typedef struct {
 
     // A chat's. If it has messages, tokenize and score take it in place of their text.
     td_conversation conversation;
+
+    // For generate, chat, score and forward. Jobs that differ in it share no cached prefix.
+    td_steering steering;
 
     // Of the model that took the job. td_engine_submit writes it, but in no tensor job other than
     // the get of a weight.

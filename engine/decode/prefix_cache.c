@@ -2,6 +2,7 @@
 #include "engine/decode/prefix_cache.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #include "kernels/step/sampling.h"
 #include "proto/core/alloc.h"
@@ -24,6 +25,7 @@ static td_prefix_key shortened(td_prefix_key key)
         key.scope = (td_prefix_scope){0};
     }
     key.scope.salt.data = key.scope.salt.size > 0 ? key.scope.salt.data : "";
+    key.scope.steering.data = key.scope.steering.size > 0 ? key.scope.steering.data : "";
     return key;
 }
 
@@ -31,20 +33,22 @@ static uint64_t hash_of(td_prefix_key key)
 {
     uint64_t hash = td_mix(key.scope.identity) + key.previous;
 
-    for (size_t i = 0; i < key.scope.salt.size; i++) {
-        hash = td_mix(hash + (unsigned char)key.scope.salt.data[i]);
-    }
-    for (int i = 0; i < TD_PAGE_POSITIONS; i++) {
-        hash = td_mix(hash + (uint32_t)key.tokens[i]);
-    }
-    return hash;
+    hash = XXH3_64bits_withSeed(key.scope.salt.data, key.scope.salt.size, hash);
+    hash = XXH3_64bits_withSeed(key.scope.steering.data, key.scope.steering.size, hash);
+    return XXH3_64bits_withSeed(key.tokens, TD_PAGE_POSITIONS * sizeof *key.tokens, hash);
+}
+
+static bool have_same_bytes(td_text a, td_text b)
+{
+    return a.size == b.size && memcmp(a.data, b.data, a.size) == 0;
 }
 
 static bool are_equal(td_prefix_key a, td_prefix_key b)
 {
     return a.previous == b.previous && a.scope.identity == b.scope.identity &&
-           a.scope.salt.size == b.scope.salt.size &&
-           memcmp(a.scope.salt.data, b.scope.salt.data, a.scope.salt.size) == 0 &&
+           have_same_bytes(a.scope.salt, b.scope.salt) &&
+           a.scope.steered_layer == b.scope.steered_layer &&
+           have_same_bytes(a.scope.steering, b.scope.steering) &&
            memcmp(a.tokens, b.tokens, TD_PAGE_POSITIONS * sizeof *a.tokens) == 0;
 }
 
@@ -68,14 +72,17 @@ td_prefix *td_prefix_add(td_prefix_cache *cache, td_prefix_key key, int32_t page
 {
     key = shortened(key);
 
-    td_prefix *prefix = td_alloc(1, sizeof *prefix + key.scope.salt.size);
+    const td_text salt = key.scope.salt;
+    const td_text steering = key.scope.steering;
+    td_prefix *prefix = td_alloc(1, sizeof *prefix + salt.size + steering.size);
     if (prefix) {
         prefix->serial = ++cache->last_serial;
         prefix->page = page;
         prefix->key = key;
         prefix->key.tokens = memcpy(prefix->tokens, key.tokens, sizeof prefix->tokens);
-        prefix->key.scope.salt.data =
-            memcpy(prefix->salt, key.scope.salt.data, key.scope.salt.size);
+        prefix->key.scope.salt.data = memcpy(prefix->scope_bytes, salt.data, salt.size);
+        prefix->key.scope.steering.data =
+            memcpy(prefix->scope_bytes + salt.size, steering.data, steering.size);
         *link_to(cache, key) = prefix;
     }
     return prefix;

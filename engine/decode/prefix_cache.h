@@ -16,6 +16,8 @@
 typedef struct {
     uint64_t identity;
     td_text salt;
+    td_text steering; // the bytes of the vector that the sequence is steered with, if any
+    int steered_layer;
 } td_prefix_scope;
 
 typedef struct {
@@ -32,7 +34,7 @@ typedef struct td_prefix {
     struct td_prefix *next_in_bucket;
     td_prefix_key key; // points to what follows
     int32_t tokens[TD_PAGE_POSITIONS];
-    char salt[];
+    char scope_bytes[]; // the salt, and then the steering
 } td_prefix;
 
 typedef struct {

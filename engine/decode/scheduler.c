@@ -9,6 +9,12 @@ void td_scheduler_init(td_scheduler *scheduler)
     td_admission_init(&scheduler->admission);
 }
 
+static void widen(td_layer_range *range, int layer)
+{
+    range->first = range->end > 0 ? TD_MIN(range->first, layer) : layer;
+    range->end = TD_MAX(range->end, layer + 1);
+}
+
 // Describes a run's rows, tiles and outputs to the device.
 static void extend_step(td_step *step, const td_run *run, const int32_t *pages)
 {
@@ -19,6 +25,9 @@ static void extend_step(td_step *step, const td_run *run, const int32_t *pages)
     const bool follows_hit = run->position > 0 && run->position == run->sequence->cached;
     const bool decodes = run->count == 1 && size->decode_rows == size->rows && !follows_hit;
 
+    if (run->sequence->scope.steering.size > 0) {
+        widen(&step->steered, run->sequence->scope.steered_layer);
+    }
     size->decode_rows += decodes;
     for (int i = 0; i < run->count; i++) {
         const int row = size->rows++;
@@ -217,6 +226,7 @@ bool td_scheduler_plan(td_scheduler *scheduler, td_batch *batch)
 {
     batch->run_count = 0;
     batch->step.size = (td_step_size){0};
+    batch->step.steered = (td_layer_range){0};
     batch->step.packed = NULL;
     td_admission_provide_pages(&scheduler->admission);
     if (!continue_round(scheduler, batch)) {

@@ -14,7 +14,7 @@ static void start(td_task *task, td_job *job, const td_task_kind *kind, td_resul
     task->paused = job->paused;
     task->token_at = td_microseconds();
     task->sequence.client = job->client;
-    task->sequence.scope = (td_prefix_scope){job->identity, job->cache_salt};
+    task->sequence.scope = (td_prefix_scope){.identity = job->identity, .salt = job->cache_salt};
     td_list_init(&task->text_link);
     td_list_init(&task->inbox_link);
     td_list_init(&task->news_link);

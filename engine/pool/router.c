@@ -1,6 +1,7 @@
 // Prepares tasks and their parts, and chooses a device for each.
 #include "engine/pool/router.h"
 
+#include "engine/decode/steering.h"
 #include "engine/pool/model_snapshot.h"
 
 // An input of this size is tokenized in less time than it takes to wake another thread.
@@ -32,6 +33,7 @@ static void route_parts(td_router *router, td_task *task)
 // On success the task is no longer the caller's.
 static td_status prepare_and_route(td_router *router, td_task *task, td_error *error)
 {
+    TD_TRY(td_steer_task(task, error));
     TD_TRY(task->kind->prepare(task, error));
     if (task->longest_sequence == 0) {
         td_exchange_finish(router->exchange, task);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "engine/decode/constraint.h"
+#include "engine/decode/steering.h"
 #include "engine/running_clock.h"
 #include "kernels/step/pass.h"
 #include "proto/core/alloc.h"
@@ -163,6 +164,7 @@ static td_status fill_slot(td_worker *worker, td_sequence *sequence)
     memcpy(slot.pages, sequence->table.pages, td_pages_for(sequence->cached) * sizeof(int32_t));
     memcpy(slot.tokens, sequence->tokens, sequence->known * sizeof(int32_t));
     task->kind->fill_slot(task, slot);
+    td_steer_slot(slot, task);
     if (task->constraint) {
         td_constraint_publish(task, slot.mask, true);
     }

@@ -109,7 +109,7 @@ td_status td_run_call(td_session *session, td_op_call *call, td_scratch *scratch
         session->fault = fault;
         session->device->memory.changed = true;
     }
-    if (call->must_be_finite || td_op_may_fault(td_op_at(call->op), &call->attributes)) {
+    if (call->pass || td_op_may_fault(td_op_at(call->op), &call->attributes)) {
         session->may_have_fault = work->unchecked = true;
     }
     call->fault = session->fault;

@@ -15,7 +15,7 @@ void td_work_destroy(td_work *work)
     td_free(work->operands);
     td_free(work->tensors);
     td_free(work->borrowed);
-    td_free(work->ids);
+    td_prompt_rows_free(&work->prompts);
     *work = (td_work){0};
 }
 

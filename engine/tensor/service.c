@@ -195,6 +195,8 @@ td_job *td_tensor_next(td_tensor_service *service)
     } else {
         job->result.outputs = task->outputs;
         job->result.output_count = task->output_count;
+        job->result.lengths = task->lengths;
+        job->result.count = task->length_count;
     }
     if (atomic_fetch_sub(&task->session->uncollected_bytes, task->result_bytes) >
         TD_MAX_UNCOLLECTED_BYTES) {

@@ -237,6 +237,7 @@ static void reset(td_session *session)
     work->first_output = 0;
     work->graph = NULL;
     work->plan = NULL;
+    td_prompt_rows_free(&work->prompts);
 }
 
 void td_work_abandon(td_session *session, td_tensor_task *task)

@@ -79,6 +79,7 @@ void td_tensor_task_free(td_tensor_task *task)
     }
     td_free(task->small_results);
     td_free(task->outputs);
+    td_free(task->lengths);
     td_free(task);
 }
 

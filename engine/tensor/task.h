@@ -40,6 +40,8 @@ typedef struct td_tensor_task {
     td_output *outputs;
     size_t output_count;
     char *small_results; // the bytes of all outputs that have no block
+    int32_t *lengths;    // of forward's prompts
+    size_t length_count;
     uint64_t result_bytes;
     td_error error;
 } td_tensor_task;

@@ -3,6 +3,7 @@
 #ifndef TD_TENSOR_WORK_H
 #define TD_TENSOR_WORK_H
 
+#include "engine/tensor/forward/prompts.h"
 #include "engine/tensor/memory/blocks.h"
 #include "engine/tensor/timeslice.h"
 
@@ -54,6 +55,7 @@ typedef struct {
     td_op_call call;        // op; forward has only its model here
     struct td_graph *graph; // graph_define owns it until it commits
     struct td_plan *plan;   // graph_run
+    td_prompt_rows prompts; // forward
 
     // These arrays serve one job after another.
     size_t operand_capacity;
@@ -62,7 +64,6 @@ typedef struct {
     td_block *borrowed; // an op's workspace
     size_t borrowed_count;
     size_t borrowed_capacity;
-    int32_t *ids; // of forward's text
 } td_work;
 
 // What differs between kinds of job. Any may be missing.

@@ -7,15 +7,19 @@
 
 bool td_pass_of(td_pass *pass, const td_op_call *call)
 {
-    const int part = (int)call->attributes.layer;
+    const int64_t *x = call->inputs[0].shape.dims;
 
     if (call->input_count > 2) {
         return false;
     }
-    *pass = (td_pass){call->model, part, call->inputs[0], call->outputs[0], {0}};
-    if (part == call->model->shape->layers) {
-        pass->logits = call->outputs[1];
-    }
+    *pass = call->pass ? *call->pass
+                       : (td_pass){
+                             .model = call->model,
+                             .part = (int)call->attributes.layer,
+                             .sequences = {.count = x[0], .longest = (int)x[1]},
+                             .x = call->inputs[0],
+                             .y = call->outputs[0],
+                         };
     return true;
 }
 

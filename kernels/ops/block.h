@@ -33,7 +33,7 @@ typedef struct {
 } td_block;
 
 // These take a call that has passed its shape rule, and `td_block_of` one that has no pass. The
-// `forward` job makes calls for the two ends of a model too, which the rule would refuse.
+// calls of the `forward` job bring their passes, and skip the rule.
 bool td_pass_of(td_pass *pass, const td_op_call *call);
 td_block td_block_of(const td_op_call *call);
 

@@ -206,8 +206,8 @@ struct td_op_call {
         const struct td_cuda_lane *cuda;
     };
     td_fault *fault;
-    bool must_be_finite; // the f32 outputs of a pass, or else it is a fault
-    double seconds;      // that it should take (cost.h). A launcher may find it longer
+    const struct td_pass *pass; // forward's own. It is a fault if the results are not finite
+    double seconds;             // that it should take (cost.h). A launcher may find it longer
 
     // Device memory, aligned to 256 bytes and not zeroed, that the caller takes back after the op.
     // The same shapes and attributes must ask for the same sizes in the same order.

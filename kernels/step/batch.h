@@ -69,8 +69,27 @@ typedef struct {
     int outputs;
 } td_step_size;
 
+// The layers [first, end). The one after a model's last is its final norm and its head.
+typedef struct {
+    int first;
+    int end;
+} td_layer_range;
+
+// The layer that a decoder's op begins, if that is in the range, or else -1.
+static inline int td_layer_begun(td_layer_range range, const td_model_shape *shape,
+                                 const td_step_op *op)
+{
+    const int layer = op->kind == TD_STEP_HEAD ? shape->layers : op->layer;
+
+    if (layer < range.first || layer >= range.end || op->kind == TD_STEP_EMBED) {
+        return -1;
+    }
+    return op[-1].kind == TD_STEP_EMBED || op[-1].layer != layer ? layer : -1;
+}
+
 typedef struct {
     td_step_size size;
+    td_layer_range steered; // holds each layer that the slot of any row steers
     td_step_entry *entries;
     const td_packed_entry *packed; // an encoder's, in their place
 } td_step;

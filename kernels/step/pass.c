@@ -1,9 +1,11 @@
 // Cuts a pass into steps.
 #include "kernels/step/pass.h"
 
-static int length_of(const td_pass *pass)
+static int length_of(const td_pass *pass, int64_t sequence)
 {
-    return (int)pass->y.shape.dims[1];
+    const td_pass_start *starts = pass->sequences.starts;
+
+    return starts ? starts[sequence + 1].row - starts[sequence].row : pass->sequences.longest;
 }
 
 td_model_shape td_pass_shape(const td_pass *pass)
@@ -11,7 +13,7 @@ td_model_shape td_pass_shape(const td_pass *pass)
     td_model_shape shape = *pass->model->shape;
 
     shape.layers = 1;
-    shape.context = length_of(pass);
+    shape.context = pass->sequences.longest;
     shape.max_biases = 0;
     return shape;
 }
@@ -19,41 +21,82 @@ td_model_shape td_pass_shape(const td_pass *pass)
 // A short sequence counts as its whole pages, so that many of them take no more memory than one.
 td_capacity td_pass_capacity(const td_pass *pass, int most_rows)
 {
-    const int pages = td_pages_for(length_of(pass));
-    const int slots =
-        (int)TD_MIN(TD_MAX(td_pages_for(most_rows) / pages, 1), pass->y.shape.dims[0]);
+    const td_pass_sequences *sequences = &pass->sequences;
+    const int pages = td_pages_for(sequences->longest);
+    const int most_pages = td_pages_for(most_rows);
+    const int most_slots = sequences->starts ? most_pages : TD_MAX(most_pages / pages, 1);
+    const int64_t slots = TD_MIN(most_slots, sequences->count);
     const bool attends = pass->part >= 0 && pass->part < pass->model->shape->layers;
 
     return (td_capacity){
-        .slots = slots,
-        .pages = attends ? slots * pages : 0,
-        .rows = slots * TD_MIN(length_of(pass), most_rows),
+        .slots = (int)slots,
+        .pages = attends ? (int)TD_MIN(slots * pages, TD_MAX(pages, most_pages)) : 0,
+        .rows = (int)TD_MIN(slots * sequences->longest, most_rows),
     };
+}
+
+// Adds whole sequences to a step that starts with one, while there is room.
+static void add_sequences(td_pass_step *step, td_pass_start *end, const td_pass *pass,
+                          td_capacity capacity)
+{
+    const int64_t most = TD_MIN(capacity.slots, pass->sequences.count - step->first_sequence);
+
+    for (; step->sequences < most; step->sequences++) {
+        const td_pass_start next =
+            td_pass_start_after(*end, length_of(pass, step->first_sequence + step->sequences));
+
+        if (next.row > capacity.rows || (capacity.pages > 0 && next.page > capacity.pages)) {
+            break;
+        }
+        *end = next;
+    }
+    if (step->sequences > 1 && pass->sequences.starts) {
+        step->starts = pass->sequences.device_starts + step->first_sequence;
+    }
 }
 
 bool td_pass_advance(td_pass_step *step, const td_pass *pass, td_capacity capacity)
 {
-    const int length = length_of(pass);
-    const int64_t total = pass->y.shape.dims[0] * length;
-    const int64_t logits = pass->logits.dtype == TD_DTYPE_NONE ? 0 : pass->logits.shape.dims[1];
-    const int64_t first_row = step->first_row + step->size.rows;
-    const int first_position = (int)(first_row % length);
-    const int positions = TD_MIN(length - first_position, capacity.rows);
-    const int sequences = (int)TD_MIN(capacity.slots, TD_DIVIDE_UP(total - first_row, length));
-    const int rows = sequences * positions;
-    const int64_t rows_after = total - first_row - rows;
+    const int reached = step->first_position + step->positions;
+    const bool goes_on = step->sequences == 1 && reached < length_of(pass, step->first_sequence);
 
     *step = (td_pass_step){
-        .first_row = first_row,
-        .first_logits = step->first_logits + step->size.outputs,
-        .length = length,
-        .first_position = first_position,
-        .positions = positions,
-        .size.rows = rows,
-        .size.prefill_tiles = sequences * TD_DIVIDE_UP(positions, TD_TILE_ROWS),
-        .size.outputs = (int)TD_MIN(TD_MAX(logits - rows_after, 0), rows),
+        .first_row = step->first_row + step->size.rows,
+        .first_sequence = step->first_sequence + (goes_on ? 0 : step->sequences),
+        .sequences = 1,
+        .first_position = goes_on ? reached : 0,
     };
-    return rows > 0;
+    if (step->first_sequence == pass->sequences.count) {
+        return false;
+    }
+    step->positions =
+        TD_MIN(length_of(pass, step->first_sequence) - step->first_position, capacity.rows);
+
+    td_pass_start end = td_pass_start_after((td_pass_start){0}, step->positions);
+    if (!goes_on) {
+        add_sequences(step, &end, pass, capacity);
+    }
+    step->size = (td_step_size){
+        .rows = end.row,
+        .prefill_tiles = end.tile,
+        .outputs = pass->logits.dtype == TD_DTYPE_NONE ? 0 : end.row,
+    };
+    return true;
+}
+
+float *td_pass_logits(const td_pass *pass, const td_pass_step *step)
+{
+    float *logits = pass->logits.data;
+
+    return logits ? logits + step->first_row * pass->model->shape->vocabulary : NULL;
+}
+
+float *td_pass_attention(const td_pass *pass, const td_pass_step *step)
+{
+    const int64_t longest = pass->sequences.longest;
+    const int64_t floats = pass->model->shape->heads * longest * longest;
+
+    return pass->attention ? pass->attention + step->first_sequence * floats : NULL;
 }
 
 static int part_of(const td_model_view *model, const td_step_op *op)

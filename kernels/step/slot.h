@@ -26,6 +26,8 @@ typedef struct {
     bool stats;
     bool logprobs; // set whenever top_count or stats is
     bool masked;   // each token is drawn from those that the slot's mask allows
+    bool steered;  // the slot's vector joins the residual stream, before this layer
+    int32_t steered_layer;
 } td_sampling;
 
 // A mask is made of lines of this many words.
@@ -55,6 +57,7 @@ typedef struct {
     int32_t *pages;  // the device adds the page of each row that it runs
     int32_t *tokens; // [context]; the device adds each token that it samples
     td_candidate *biases;
+    float *steering; // like a row of the residual
     td_mask *mask;
 } td_slot;
 
@@ -64,7 +67,7 @@ TD_SHARED size_t td_slot_bytes(const td_model_shape *shape)
 
     return TD_ROUND_UP(sizeof(td_sampling) + ids * 4 + shape->max_biases * sizeof(td_candidate),
                        128) +
-           td_mask_bytes(shape);
+           td_padded(shape->width) * sizeof(float) + td_mask_bytes(shape);
 }
 
 TD_SHARED td_slot td_slot_at(void *slots, const td_model_shape *shape, int index)
@@ -76,7 +79,14 @@ TD_SHARED td_slot td_slot_at(void *slots, const td_model_shape *shape, int index
     slot.tokens = slot.pages + td_pages_for(shape->context);
     slot.biases = (td_candidate *)(slot.tokens + shape->context);
     slot.mask = (td_mask *)((char *)slot.sampling + td_slot_bytes(shape) - td_mask_bytes(shape));
+    slot.steering = (float *)slot.mask - td_padded(shape->width);
     return slot;
+}
+
+// What a slot adds to each of its rows before this layer, or NULL.
+TD_SHARED const float *td_steering_at(td_slot slot, int layer)
+{
+    return slot.sampling->steered && slot.sampling->steered_layer == layer ? slot.steering : NULL;
 }
 
 #endif

@@ -54,6 +54,7 @@ typedef enum {
     TD_TYPE_SPANS,
     TD_TYPE_NODES,
     TD_TYPE_INTS,
+    TD_TYPE_STEERING,
     TD_TYPE_JSON,   // any value, as JSON text
     TD_TYPE_SCHEMA, // the same for a map, but a string is such a text already
     TD_TYPE_VALUE,  // as it came, for the method itself to read
@@ -127,6 +128,8 @@ typedef struct {
     TD_PARAM(owner, member, TD_TYPE_NODES, td_nodes, __VA_ARGS__)
 #define TD_PARAM_INTS(owner, member, ...)                                                          \
     TD_PARAM(owner, member, TD_TYPE_INTS, td_integers, __VA_ARGS__)
+#define TD_PARAM_STEERING(owner, member, ...)                                                      \
+    TD_PARAM(owner, member, TD_TYPE_STEERING, td_steering, __VA_ARGS__)
 #define TD_PARAM_SCHEMA(owner, member, ...)                                                        \
     TD_PARAM(owner, member, TD_TYPE_SCHEMA, td_text, __VA_ARGS__)
 #define TD_PARAM_JSON(owner, member, ...)                                                          \

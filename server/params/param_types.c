@@ -6,6 +6,7 @@
 
 #include "proto/wire/message.h"
 #include "server/params/json_text.h"
+#include "server/params/steering.h"
 #include "server/params/tensor_types.h"
 
 typedef struct {
@@ -434,6 +435,7 @@ const td_param_reader td_param_readers[] = {
     [TD_TYPE_SPANS] = {"optional_spans", td_read_spans},
     [TD_TYPE_NODES] = {"nodes", td_read_nodes},
     [TD_TYPE_INTS] = {"ints", read_ints},
+    [TD_TYPE_STEERING] = {"steering", td_read_steering},
     [TD_TYPE_JSON] = {"json", td_read_json},
     [TD_TYPE_SCHEMA] = {"schema", read_schema},
     [TD_TYPE_VALUE] = {"any", read_value},

@@ -12,6 +12,11 @@ const td_param td_job_params[] = {
                   .help = "share the prefix cache only with calls that give the same salt"),
 };
 
+const td_param td_steering_params[] = {
+    TD_PARAM_STEERING(td_job, steering,
+                      .help = "{layer, vector, scale}: adds scale * vector to that hidden state"),
+};
+
 const td_param td_detokenize_params[] = {
     TD_PARAM_TOKENS(td_detokenize, tokens, .required = true, .help = "token ids"),
 };

@@ -7,8 +7,9 @@
 #define TD_SPECIAL_HELP "false reads <|endoftext|> in the text as plain characters"
 #define TD_ADD_SPECIAL_HELP "false leaves out the tokens that the tokenizer adds around a text"
 
-extern const td_param td_call_params[1]; // those that every method takes
-extern const td_param td_job_params[2];  // those that every call on a model takes
+extern const td_param td_call_params[1];     // those that every method takes
+extern const td_param td_job_params[2];      // those that every call on a model takes
+extern const td_param td_steering_params[1]; // of a td_job that runs a decoder
 extern const td_param td_detokenize_params[1];
 
 // Of a td_generate. Generate takes the first two, and chat the first and the third.

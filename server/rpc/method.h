@@ -68,6 +68,7 @@ typedef struct {
 // clang-format off
 #define TD_CALL_TABLE TD_TABLE(td_call_params, offsetof(td_request, spec))
 #define TD_JOB_TABLE TD_TABLE(td_job_params, offsetof(td_request, spec.job))
+#define TD_STEERING_TABLE TD_TABLE(td_steering_params, offsetof(td_request, spec.job))
 #define TD_TAKES_NOTHING {{TD_CALL_TABLE}}
 // clang-format on
 

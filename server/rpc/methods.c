@@ -157,6 +157,7 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
                          GENERATE_TABLE(td_continuation_params), \
                          GENERATE_TABLE(td_sampling_params),     \
                          GENERATE_TABLE(td_constraint_params),   \
+                         TD_STEERING_TABLE,                      \
                          TD_CALL_TABLE}}
 #define CONVERSATION_TABLE(rows) TD_TABLE(rows, offsetof(td_request, spec.job.conversation))
 #define TAKES_CHAT {{TD_JOB_TABLE,                                \
@@ -167,6 +168,7 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
                      GENERATE_TABLE(td_chat_sampling_params),     \
                      GENERATE_TABLE(td_sampling_params),          \
                      GENERATE_TABLE(td_constraint_params),        \
+                     TD_STEERING_TABLE,                           \
                      TD_CALL_TABLE}}
 #define TAKES_TOKENIZE {{TD_JOB_TABLE,                                                        \
                          TD_TABLE(tokenize_params, offsetof(td_request, spec.job.tokenize)), \
@@ -175,6 +177,7 @@ static td_status answer_describe(td_buffer *out, const td_request *request, td_e
                          TD_CALL_TABLE}}
 #define TAKES_SCORE {{TD_JOB_TABLE,                                                  \
                       TD_TABLE(score_params, offsetof(td_request, spec.job.score)), \
+                      TD_STEERING_TABLE,                                            \
                       CONVERSATION_TABLE(td_conversation_params),                   \
                       TD_CALL_TABLE}}
 // clang-format on

@@ -188,8 +188,14 @@ static void pack_forward(td_buffer *out, const td_job *job, const td_payload *sp
                          const td_block_sender *sender)
 {
     const size_t states = job->forward.layers.count;
+    const size_t attentions = job->forward.attentions.count;
 
-    td_pack_map(out, 2);
+    td_pack_map(out, 4);
+    td_pack_string(out, "lengths");
+    td_pack_array(out, job->result.count);
+    for (size_t i = 0; i < job->result.count; i++) {
+        td_pack_int(out, job->result.lengths[i]);
+    }
     td_pack_string(out, "hidden_states");
     td_pack_array(out, states);
     for (size_t i = 0; i < states; i++) {
@@ -200,6 +206,11 @@ static void pack_forward(td_buffer *out, const td_job *job, const td_payload *sp
         td_pack_nil(out);
     } else {
         pack_output(out, job, states, spans, sender);
+    }
+    td_pack_string(out, "attentions");
+    td_pack_array(out, attentions);
+    for (size_t i = job->result.output_count - attentions; i < job->result.output_count; i++) {
+        pack_output(out, job, i, spans, sender);
     }
 }
 

@@ -64,12 +64,16 @@ static const char *const logits_choices[] = {
 };
 
 static const td_param forward_params[] = {
-    TD_PARAM_PROMPT(td_forward, prompt, .required = true, .help = "what to run the model on"),
+    TD_PARAM_PROMPT(td_forward, prompt, .help = "what to run the model on"),
+    TD_PARAM_PROMPTS(td_forward, prompts, .max_items = TD_MAX_INPUTS,
+                     .help = "several of those, of any lengths, in its place"),
     TD_PARAM_INTS(td_forward, layers, .max_items = TD_MAX_ENDS - 1,
                   .help = "hidden states to give: 0 is the embedding, and -1, the default, follows "
                           "the final norm"),
     TD_PARAM_CHOICE(td_forward, logits, .choices = logits_choices,
                     .help = "the positions to give logits for"),
+    TD_PARAM_INTS(td_forward, attentions, .max_items = TD_MAX_ENDS - 1,
+                  .help = "the layers to give attention weights of: 0 is the first, -1 the last"),
     TD_PARAM_BOOL(td_forward, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(td_forward, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };
@@ -186,6 +190,7 @@ static td_status answer_region_free(td_buffer *out, const td_request *request, t
                       TD_CALL_TABLE}}
 #define TAKES_FORWARD {{TD_TABLE(forward_params, offsetof(td_request, spec.job.forward)), \
                         TD_JOB_TABLE,                                                      \
+                        TD_STEERING_TABLE,                                                 \
                         TD_TABLE(forward_tensor_params, offsetof(td_request, tensors)),    \
                         TD_CALL_TABLE}}
 #define RUNS(kind) .job = (kind), .fill_job = fill_job
@@ -206,7 +211,7 @@ static const td_method methods[] = {
     {"graph_run", "runs a graph", TAKES(graph_run_params), RUNS(TD_JOB_GRAPH_RUN),
      .writes = "keep"},
     {"graph_free", "frees a graph", TAKES(graph_params), RUNS(TD_JOB_GRAPH_FREE)},
-    {"forward", "a model's hidden states and logits for a prompt", TAKES_FORWARD,
+    {"forward", "a model's hidden states, attention weights and logits for prompts", TAKES_FORWARD,
      RUNS(TD_JOB_FORWARD), .writes = "keep"},
     {"region_define", "shares the memfd that is passed with the call", TAKES(region_params),
      .answer = answer_region_define},

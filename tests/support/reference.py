@@ -1,15 +1,16 @@
 """The models in numpy and float64: what the daemon's numbers are checked against."""
 
+import copy
 import json
 import math
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tests.support.decoders import Decoder
 
@@ -58,22 +59,27 @@ def read_weights(
     return weights
 
 
-def _attend(scores: Array, values: Array, window: int | None = None) -> Array:
-    """From [heads, time, time] and [heads, time, size] to [time, heads * size]."""
-    time = scores.shape[-1]
-    seen = np.tri(time, dtype=bool) & ~np.tri(time, k=-(window or time), dtype=bool)
-    scores = np.where(seen, scores, -np.inf)
-    shares = np.exp(scores - scores.max(-1, keepdims=True))
-    mixed: Array = shares @ values / shares.sum(-1, keepdims=True)
-    return mixed.transpose(1, 0, 2).reshape(time, -1)
-
-
 class Reference:
     """The GPT-2 in a checkpoint folder. Row i of each result predicts the token after ids[i]."""
 
     def __init__(self, folder: Path | str) -> None:
         self.config = json.loads((Path(folder) / "config.json").read_text("utf-8-sig"))
         self.weights = read_weights(Path(folder))
+        self._added: dict[int, Array] = {}  # by hidden state
+        self._attentions: list[Array] | None = None  # a list records them
+
+    def steered(self, layer: int, vector: ArrayLike) -> Self:
+        """The model with a vector added to a hidden state, before any final norm."""
+        model = copy.copy(self)
+        model._added = {layer: np.asarray(vector, np.float64)}
+        return model
+
+    def attentions(self, ids: Sequence[int]) -> list[Array]:
+        """The weights of each layer, [heads, len(ids), len(ids)]."""
+        model = copy.copy(self)
+        model._attentions = []
+        model._run([ids])
+        return model._attentions
 
     def logprobs(self, ids: Sequence[int]) -> Array:
         """[len(ids), vocabulary], padding rows included."""
@@ -113,6 +119,7 @@ class Reference:
         x = self.weights["wte.weight"][[id for ids in texts for id in ids]].astype(np.float64)
         x += self.weights["wpe.weight"][[place for ids in texts for place in range(len(ids))]]
         for layer in range(self.config["n_layer"]):
+            x += self._added.get(layer, 0)
             states.append(x.copy())
             block = f"h.{layer}"
             qkv = self._linear(self._norm(x, f"{block}.ln_1"), f"{block}.attn.c_attn")
@@ -120,7 +127,7 @@ class Reference:
             x += self._linear(np.concatenate(mixed), f"{block}.attn.c_proj")
             inner = self._linear(self._norm(x, f"{block}.ln_2"), f"{block}.mlp.c_fc")
             x += self._linear(activation(inner), f"{block}.mlp.c_proj")
-        return [*states, self._norm(x, "ln_f")]
+        return [*states, self._norm(x + self._added.get(len(states), 0), "ln_f")]
 
     def _head(self, x: Array) -> Array:
         tied = self.config.get("tie_word_embeddings", True)
@@ -143,7 +150,19 @@ class Reference:
             scores /= math.sqrt(q.shape[-1])
         if self.config.get("scale_attn_by_inverse_layer_idx", False):
             scores /= layer + 1
-        return _attend(scores, v)
+        return self._attend(scores, v)
+
+    def _attend(self, scores: Array, values: Array, window: int | None = None) -> Array:
+        """From [heads, time, time] and [heads, time, size] to [time, heads * size]."""
+        time = scores.shape[-1]
+        seen = np.tri(time, dtype=bool) & ~np.tri(time, k=-(window or time), dtype=bool)
+        scores = np.where(seen, scores, -np.inf)
+        shares = np.exp(scores - scores.max(-1, keepdims=True))
+        shares /= shares.sum(-1, keepdims=True)
+        if self._attentions is not None:
+            self._attentions.append(shares)
+        mixed: Array = shares @ values
+        return mixed.transpose(1, 0, 2).reshape(time, -1)
 
 
 class DecoderReference(Reference):
@@ -161,9 +180,10 @@ class DecoderReference(Reference):
         x *= math.sqrt(net.width) if net.is_gemma else 1
         states = []
         for layer in range(net.layers):
+            x = x + self._added.get(layer, 0)
             states.append(x)
             x = self._layer(x, layer, ends)
-        return [*states, self._norm(x, net.final_norm)]
+        return [*states, self._norm(x + self._added.get(net.layers, 0), net.final_norm)]
 
     def _layer(self, x: Array, layer: int, ends: NDArray[Any]) -> Array:
         net, at = self.net, f"layers.{layer}."
@@ -207,7 +227,7 @@ class DecoderReference(Reference):
         k, v = (np.repeat(each, net.heads // net.kv_heads, 1) for each in (rotate(k), v))
         q = rotate(q) / math.sqrt(self.config.get("query_pre_attn_scalar", net.head_size))
         scores = q.transpose(1, 0, 2) @ k.transpose(1, 2, 0)
-        return _attend(scores, v.transpose(1, 0, 2), net.window(layer))
+        return self._attend(scores, v.transpose(1, 0, 2), net.window(layer))
 
     def _mlp(self, x: Array, at: str) -> Array:
         activation = ACTIVATIONS[self.config.get("hidden_activation") or self.config["hidden_act"]]

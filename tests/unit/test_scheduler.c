@@ -286,7 +286,8 @@ END_TEST
 
 static int cached_in(uint64_t identity, const char *salt, size_t salt_size)
 {
-    return cached_of((td_prefix_scope){identity, {salt, salt_size}}, 2 * PAGE + 1, 1);
+    return cached_of((td_prefix_scope){.identity = identity, .salt = {salt, salt_size}},
+                     2 * PAGE + 1, 1);
 }
 
 START_TEST(a_prefix_is_shared_only_within_one_identity_and_salt)

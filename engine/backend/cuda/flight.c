@@ -127,6 +127,7 @@ static td_step_size describe_entries(td_cuda_flight *flight, const td_cuda_runne
     for (td_step_entry *entry = entries; entry < entries + size.outputs; entry++) {
         entry->greedy = is_greedy(runner, entries[entry->output].row);
     }
+    flight->step.steered = step->steered;
     flight->step.longest = td_cuda_context_bucket(&runner->state, longest_context(step));
     return size;
 }

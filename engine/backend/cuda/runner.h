@@ -9,7 +9,7 @@
 #define TD_CUDA_GRAPHS 128
 
 // The most ranges that an admission copies of one slot.
-#define TD_CUDA_SLOT_PARTS 3
+#define TD_CUDA_SLOT_PARTS 4
 
 typedef struct {
     td_device base;
@@ -33,6 +33,7 @@ typedef struct {
 typedef struct {
     td_step_size size;
     int longest;
+    td_layer_range steered;
     bool scores_rows;
     uint64_t uses;
     uint64_t last_used;

@@ -71,7 +71,9 @@ static td_cuda_graph *find_graph(td_cuda_runner *runner, const td_cuda_step *ste
 
     for (td_cuda_graph *graph = runner->graphs; graph < runner->graphs + TD_CUDA_GRAPHS; graph++) {
         if (memcmp(&graph->size, &step->size, sizeof step->size) == 0 &&
-            graph->longest == step->longest && graph->scores_rows == step->scores_rows) {
+            graph->steered.first == step->steered.first &&
+            graph->steered.end == step->steered.end && graph->longest == step->longest &&
+            graph->scores_rows == step->scores_rows) {
             return graph;
         }
         stalest = graph->last_used < stalest->last_used ? graph : stalest;
@@ -79,6 +81,7 @@ static td_cuda_graph *find_graph(td_cuda_runner *runner, const td_cuda_step *ste
     td_cuda_forget_graph(stalest);
     stalest->size = step->size;
     stalest->longest = step->longest;
+    stalest->steered = step->steered;
     stalest->scores_rows = step->scores_rows;
     return stalest;
 }
@@ -148,6 +151,10 @@ td_status td_cuda_admit(td_runner *base, int index, int token_count, td_error *e
     if (slot.sampling->bias_count > 0) {
         add_range(flight, index, slot, slot.biases, slot.biases + slot.sampling->bias_count);
     }
+    if (slot.sampling->steered) {
+        add_range(flight, index, slot, slot.steering,
+                  slot.steering + td_padded(runner->model->shape.width));
+    }
     return TD_OK;
 }
 
@@ -178,6 +185,7 @@ td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error)
     for (int rows = 1; rows <= most; rows = td_cuda_bucket(rows + 1)) {
         step->size = (td_step_size){rows, 1, 1, TD_MIN(rows, outputs)};
         step->scores_rows = rows == most && td_cuda_can_score_rows(&runner->state, rows);
+        step->steered = (td_layer_range){0, rows == 1 && model->shape.vector_width == 0};
         td_cuda_describe_idle(step, 0);
         TD_TRY(td_cuda_run_step(&start, runner->plan, step, error));
         TD_TRY(td_cuda_run_step(&head, runner->plan, step, error));

@@ -2,6 +2,7 @@
 #include "kernels/cpu/step/attention.h"
 
 #include "kernels/cpu/step/norm.h"
+#include "kernels/step/pass.h"
 #include "kernels/step/sampling.h"
 
 void td_cpu_store_heads(const td_cpu_call *call, int row, int first, const float *values, int count)
@@ -125,6 +126,15 @@ static void mix_page(const td_cpu_state *state, const td_mixture *page, const se
     }
 }
 
+// `exponentials` and `out` both start at the position that `seen` counts from.
+static void store_weights(float *out, const float *exponentials, seen_scores seen)
+{
+#pragma omp simd
+    for (int i = seen.from; i < seen.to; i++) {
+        out[i] = exponentials[i] / seen.sum;
+    }
+}
+
 // Pages lie far apart, so the hardware cannot foresee the next.
 static void prefetch(const char *start, size_t bytes)
 {
@@ -190,6 +200,13 @@ static void attend(const td_cpu_call *call, const query_set *set, float *scratch
         const size_t count = (size_t)(seen[i].to - seen[i].from);
         seen[i].sum = state->vector->exponentiate(own, own, state->vector->maximum(own, count),
                                                   op->scale * TD_LOG2_E, count);
+        if (state->attention) {
+            const td_row row = {.slot = first.slot, .position = position};
+
+            store_weights(state->attention + td_attention_offset(shape, row, head_of(set, i)) +
+                              origin,
+                          scores + i * span, seen[i]);
+        }
     }
 
     memset(mixed, 0, set->count * size * sizeof(float));

@@ -37,7 +37,7 @@ static td_status prepare(td_cpu_state *state, td_step *step, td_op_call *call, c
     return TD_OK;
 }
 
-static void run_step(const td_cpu_lane *lane, const td_cpu_state *state, td_step *step,
+static void run_step(const td_cpu_lane *lane, td_cpu_state *state, td_step *step,
                      const td_pass *pass, const td_pass_step *part)
 {
     size_t op_count;
@@ -48,6 +48,7 @@ static void run_step(const td_cpu_lane *lane, const td_cpu_state *state, td_step
     const float *result = state->residual;
 
     step->size = part->size;
+    state->attention = td_pass_attention(pass, part);
     for (int row = 0; row < step->size.rows; row++) {
         step->entries[row] = td_pass_enter(part, row, state->slots, &state->shape, ids);
         if (!ids) {
@@ -57,10 +58,8 @@ static void run_step(const td_cpu_lane *lane, const td_cpu_state *state, td_step
     }
     for (const td_step_op *op = ops; op < ops + op_count; op++) {
         const td_cpu_call call = {state, op, step};
-        float *logits = pass->logits.data;
 
-        td_cpu_run_step_op(&call,
-                           logits ? logits + part->first_logits * state->shape.vocabulary : NULL);
+        td_cpu_run_step_op(&call, td_pass_logits(pass, part));
         if (op->kind == TD_STEP_HEAD) {
             td_cpu_norm_rows(&call, NULL, step->size.rows);
             result = state->normed;
@@ -80,13 +79,13 @@ static bool is_finite(const td_tensor *tensor)
 td_status td_cpu_run_pass(td_op_call *call, const td_pass *pass, td_error *error)
 {
     td_cpu_state state;
-    td_step step;
+    td_step step = {0};
 
     TD_TRY(prepare(&state, &step, call, pass, error));
     for (td_pass_step part = {0}; td_pass_advance(&part, pass, state.capacity);) {
         run_step(call->cpu, &state, &step, pass, &part);
     }
-    if (call->must_be_finite && !(is_finite(&pass->y) && is_finite(&pass->logits))) {
+    if (call->pass && !(is_finite(&pass->y) && is_finite(&pass->logits))) {
         return td_fail_overflow(error, state.shape.dtype);
     }
     return TD_OK;

@@ -14,9 +14,10 @@ static void *take(layout *memory, size_t count, size_t item_size)
     return memory->block ? memory->block + offset : NULL;
 }
 
-static size_t scratch_floats(const td_model_shape *shape, td_capacity capacity, int outputs)
+static size_t scratch_floats(const td_cpu_state *state, int outputs)
 {
-    const size_t linear = TD_CPU_BLOCK_FEATURES * ((size_t)TD_PACKED_DEPTH + capacity.rows);
+    const td_model_shape *shape = &state->shape;
+    const size_t linear = TD_CPU_BLOCK_FEATURES * ((size_t)TD_PACKED_DEPTH + state->capacity.rows);
     const size_t attention =
         (size_t)TD_PAGE_POSITIONS * TD_PACKED_DEPTH +
         TD_CPU_QUERIES * ((size_t)td_padded(shape->context) + 2 * (size_t)td_head_stride(shape));
@@ -24,7 +25,7 @@ static size_t scratch_floats(const td_model_shape *shape, td_capacity capacity, 
         shape->is_encoder ? td_padded(shape->context) * (2 * (size_t)td_head_stride(shape) + 1) : 0;
     const size_t sampling = outputs > 0 ? 2 * (size_t)td_padded(shape->vocabulary) : 0;
 
-    return TD_MAX(TD_MAX(linear, attention + texts),
+    return TD_MAX(TD_MAX(linear, state->arrays.has_layers ? attention + texts : 0),
                   TD_MAX(sampling, (size_t)td_padded(shape->pooled_width)));
 }
 
@@ -42,8 +43,7 @@ size_t td_cpu_lay_out(td_cpu_state *state, char *block, int outputs)
     const td_step_arrays *needs = &state->arrays;
     layout memory = {block, 0};
 
-    state->scratch_floats =
-        !needs->has_layers && outputs == 0 ? 0 : scratch_floats(shape, state->capacity, outputs);
+    state->scratch_floats = !needs->has_layers && outputs == 0 ? 0 : scratch_floats(state, outputs);
     state->slots = take(&memory, state->capacity.slots, td_slot_bytes(shape));
     state->residual = take(&memory, td_padded(shape->width), column);
     state->normed = take(&memory, td_padded(shape->width), column);

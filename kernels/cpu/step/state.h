@@ -25,6 +25,7 @@ typedef struct {
     const td_weight *weights;
     td_step_arrays arrays; // that its ops use
     char *cache;
+    float *attention; // if set, where a pass wants the step's attention weights
 
     // td_cpu_lay_out places these.
     void *slots;

@@ -51,6 +51,21 @@ static void embed_packed_row(const void *context, int index, int member)
     }
 }
 
+static void steer(const td_cpu_call *call, int layer)
+{
+    const td_cpu_state *state = call->state;
+    const int width = td_padded(state->shape.width);
+
+    for (int row = 0; row < call->step->size.rows; row++) {
+        const int slot = call->step->entries[row].row.slot;
+        const float *vector = td_steering_at(td_slot_at(state->slots, &state->shape, slot), layer);
+
+        if (vector) {
+            td_cpu_add(state->residual + (size_t)row * width, vector, width);
+        }
+    }
+}
+
 typedef struct {
     const td_cpu_call *call;
     int first;
@@ -91,7 +106,11 @@ void td_cpu_run_step_op(const td_cpu_call *call, float *logits)
 {
     const int rows = call->step->size.rows;
     const bool is_encoder = call->state->shape.is_encoder;
+    const int steered = td_layer_begun(call->step->steered, &call->state->shape, call->op);
 
+    if (steered >= 0) {
+        steer(call, steered);
+    }
     switch (call->op->kind) {
     case TD_STEP_EMBED:
         td_team_run(call->state->team, rows, is_encoder ? embed_packed_row : embed_row, call);

@@ -18,6 +18,9 @@ extern "C" {
 void td_cuda_embed(td_cuda_call call);
 void td_cuda_add_branch(td_cuda_call call);
 
+// Adds to each row of the residual the vector that its slot has for this layer, if any.
+void td_cuda_steer(td_cuda_call call, int layer);
+
 // out = the op's norm of the residual's rows, or of those of `outputs`.
 void td_cuda_norm(td_cuda_call call, void *out, td_dtype dtype, const td_step_entry *outputs);
 
@@ -136,6 +139,9 @@ bool td_cuda_packed_fits(td_cuda_call call);
 
 // Every row of a decoder or an encoder, for any dtype and head size.
 void td_cuda_attend_plain(td_cuda_call call);
+
+// For a pass, from the queries and the keys that the call's attention op has left.
+void td_cuda_attention_weights(td_cuda_call call, float *weights);
 
 // ---- Sampling ----
 

@@ -59,11 +59,17 @@ static td_status run_step(const td_cuda_state *state, const td_pass *pass, const
 
     lane.shared_percent = bucket->shared_percent;
     planned.lane = &lane;
-    if (part->size.outputs > 0) {
-        step.logits = (float *)pass->logits.data + part->first_logits * memory->shape.vocabulary;
-    }
+    step.logits = td_pass_logits(pass, part);
     td_cuda_enter_pass(call, pass, part);
     TD_TRY(td_cuda_run_step(state, plan, &step, error));
+    if (pass->attention) {
+        td_cuda_call attention = call;
+
+        while (attention.op->kind != TD_STEP_ATTENTION) {
+            attention.op++;
+        }
+        td_cuda_attention_weights(attention, td_pass_attention(pass, part));
+    }
     if (is_head) {
         td_cuda_norm(call, memory->branch, TD_F32, NULL);
     }
@@ -77,7 +83,7 @@ td_status td_cuda_run_pass(td_op_call *call, const td_pass *pass, td_error *erro
 
     TD_TRY(prepare(&state, call, pass, error));
     for (td_pass_step part = {0}; td_pass_advance(&part, pass, state.memory.capacity);) {
-        TD_TRY(run_step(&state, pass, &part, call->must_be_finite ? call->fault : NULL, error));
+        TD_TRY(run_step(&state, pass, &part, call->pass ? call->fault : NULL, error));
     }
     return TD_OK;
 }

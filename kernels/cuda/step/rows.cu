@@ -1,5 +1,5 @@
-// The kernels that pass once over each row: the embedding, the norms, and the sink that follows a
-// product of cuBLASLt's.
+// The kernels that pass once over each row: the embedding, steering, the norms, and the sink that
+// follows a product of cuBLASLt's.
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/sink.cuh"
 #include "kernels/step/quantized.h"
@@ -64,6 +64,26 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
         const bool given = row.slot >= 0 && row.position + 1 < slot.sampling->known;
 
         memory.given_tokens[blockIdx.x] = given ? slot.tokens[row.position + 1] : -1;
+    }
+}
+
+// A block takes one row.
+template <typename T>
+__global__ void steer(td_cuda_memory memory, int layer, T *copy)
+{
+    const int width = td_padded(memory.shape.width);
+
+    release_next_kernel();
+    wait_for_previous_kernel();
+
+    const int slot = read_early(&memory.entries[blockIdx.x].row.slot);
+    const float *vector =
+        slot < 0 ? nullptr : td_steering_at(td_slot_at(memory.slots, &memory.shape, slot), layer);
+    for (int i = 4 * threadIdx.x; vector && i < width; i += 4 * THREADS) {
+        const size_t at = (size_t)blockIdx.x * width + i;
+
+        store_residual(memory.residual, copy, at,
+                       __ldcg((const float4 *)(memory.residual + at)) + load_four(vector + i));
     }
 }
 
@@ -192,6 +212,17 @@ void td_cuda_embed(td_cuda_call call)
                call.step->entries, td_cuda_matrix(call), op->scale,
                td_cuda_floats(call, op->has_positions, op->positions),
                (T *)(call.defers_norms ? state->memory.normed : nullptr));
+    });
+}
+
+void td_cuda_steer(td_cuda_call call, int layer)
+{
+    const td_cuda_memory &memory = call.state->memory;
+
+    with_type(memory.shape.dtype, [&](auto type) {
+        using T = decltype(type);
+        launch(call.state->lane, steer<T>, {dim3(call.rows), THREADS}, memory, layer,
+               (T *)(call.defers_norms ? memory.normed : nullptr));
     });
 }
 

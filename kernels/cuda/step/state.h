@@ -79,6 +79,7 @@ typedef struct {
 typedef struct {
     td_step_size size;
     int longest; // at least the positions of any row's context
+    td_layer_range steered;
     td_step_entry *entries;
     td_packed_entry *packed;
     td_step_results results;

@@ -72,15 +72,19 @@ td_status td_cuda_run_step(const td_cuda_state *state, const td_cuda_plan *plan,
                                    is_pooled ? step->size.outputs : step->size.rows,
                                    .defers_norms = bucket->defers_norms};
         const ptrdiff_t index = op - plan->state.ops;
+        const int steered = td_layer_begun(step->steered, &state->memory.shape, op);
         td_cuda_choice choice = bucket->choices[index];
 
         if (call.rows == 0) {
             continue;
         }
+        if (steered >= 0) {
+            td_cuda_steer(call, steered);
+        }
 
-        // A pass may start after the op that would have begun its norm.
-        choice.norms_first |=
-            op == state->ops && index > 0 && bucket->choices[index - 1].begins_next_norm;
+        // A pass may start after the op that would have begun its norm, and steering outdates that.
+        choice.norms_first |= (op == state->ops || steered >= 0) && index > 0 &&
+                              bucket->choices[index - 1].begins_next_norm;
         TD_TRY(op->kind == TD_STEP_HEAD ? run_head(call, plan, error)
                                         : run_op(call, choice, error));
         TD_CUDA_TRY(cudaGetLastError());

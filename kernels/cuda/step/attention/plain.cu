@@ -134,6 +134,42 @@ __global__ void attend_plain(td_cuda_memory memory, const T *cache, float scale,
     }
 }
 
+// The scores wait in `weights` for their sum, each with the lane that made it.
+template <typename T>
+__global__ void store_weights(td_cuda_memory memory, const T *cache, float scale, int window,
+                              float *weights)
+{
+    take_turn();
+
+    const context<T> seen = cached_context(memory, cache, window);
+    const int first = seen.first + threadIdx.x;
+    float best = -INFINITY;
+    float total = 0;
+
+    weights += td_attention_offset(&memory.shape, memory.entries[blockIdx.x].row, blockIdx.y);
+    for (int position = first; position <= seen.last; position += WARP) {
+        const T *key = seen.keys_from(position) + position % WARP * seen.stride;
+        float score = 0;
+
+        for (int i = 0; i < seen.stride; i += 4) {
+            const float4 q = load_four(seen.query + i);
+            const float4 k = load_four(key + i);
+
+            score += fmaf(q.x, k.x, q.y * k.y) + fmaf(q.z, k.z, q.w * k.w);
+        }
+        weights[position] = score * scale;
+        best = fmaxf(best, score * scale);
+    }
+    best = warp_max(best);
+    for (int position = first; position <= seen.last; position += WARP) {
+        total += expf(weights[position] - best);
+    }
+    total = warp_sum(total);
+    for (int position = first; position <= seen.last; position += WARP) {
+        weights[position] = expf(weights[position] - best) / total;
+    }
+}
+
 } // namespace
 
 void td_cuda_attend_plain(td_cuda_call call)
@@ -147,5 +183,17 @@ void td_cuda_attend_plain(td_cuda_call call)
         launch(call.state->lane, attend_plain<T>, shape, memory,
                (const T *)td_cuda_layer_cache(call), call.op->scale, call.op->window,
                distance_bias(call));
+    });
+}
+
+void td_cuda_attention_weights(td_cuda_call call, float *weights)
+{
+    const td_cuda_memory &memory = call.state->memory;
+
+    with_type(memory.shape.dtype, [&](auto type) {
+        using T = decltype(type);
+        launch(call.state->lane, store_weights<T>, {dim3(call.rows, memory.shape.heads), WARP},
+               memory, (const T *)td_cuda_layer_cache(call), call.op->scale, call.op->window,
+               weights);
     });
 }
