@@ -230,7 +230,8 @@ static void send_request(CURL *client, const msgpack_object *request, bool hangs
     struct curl_slist *headers = headers_of(fuzz_item(request, 2));
     exchange self = {.hangs_up = hangs_up};
 
-    if (method && target && strcmp(method, "CONNECT") != 0) {
+    // A first byte beyond ASCII may be taken for RPC, and is then answered in that protocol.
+    if (method && target && (uint8_t)*method < 0x80 && strcmp(method, "CONNECT") != 0) {
         const bool is_head = strcmp(method, "HEAD") == 0;
 
         curl_easy_reset(client);
