@@ -73,3 +73,16 @@ td_status td_json_parse(json_t **value, td_text text, size_t flags, json_error_t
     parse.is_running = false;
     return *value ? TD_OK : TD_INVALID_ARGUMENT;
 }
+
+static int append_piece(const char *piece, size_t size, void *out)
+{
+    td_buffer_append(out, piece, size);
+    return 0;
+}
+
+void td_json_write(td_buffer *out, const json_t *value, size_t flags)
+{
+    if (json_dump_callback(value, append_piece, out, flags) != 0) {
+        out->failed = true;
+    }
+}

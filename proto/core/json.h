@@ -4,7 +4,7 @@
 
 #include <jansson.h>
 
-#include "proto/core/base.h"
+#include "proto/core/buffer.h"
 #include "proto/core/status.h"
 
 // As json_loadb, on any thread. It fails with TD_OUT_OF_MEMORY, or with TD_INVALID_ARGUMENT and the
@@ -15,5 +15,8 @@ td_status td_json_parse(json_t **value, td_text text, size_t flags, json_error_t
 // Infinity and -Infinity become strings, so that no check takes one for a number or for null. An
 // integer beyond 64 bits becomes a real.
 td_status td_json_parse_python(json_t **value, td_text text, size_t flags, json_error_t *cause);
+
+// As json_dumps, which leaves out a part of a key if memory runs out there.
+void td_json_write(td_buffer *out, const json_t *value, size_t flags);
 
 #endif

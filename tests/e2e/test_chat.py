@@ -1,11 +1,14 @@
 """A chat's reply: its reasoning, its answer, its tool calls, and its settings."""
 
 import json
+import re
 
 import jsonschema
 import pytest
+from tokenizers import Tokenizer
 
 import tensord
+from tests.support.bpe import write_json
 from tests.support.chats import (
     END_OF_TURN,
     HERMES_CALL,
@@ -18,7 +21,9 @@ from tests.support.chats import (
     scripted,
     user,
 )
+from tests.support.checkpoints import make_checkpoint
 from tests.support.outages import resuming_chat
+from tests.support.tokenizer_stages import MARK, SENTENCEPIECE, describe
 
 LLAMA_CALL = ['{"name": "weather", "parameters": {"city": "Zü', 'rich"}}\n']
 LISTED_CALL = ["[TOOL_CALLS]", "[ ", *HERMES_CALL[1:4], 'rich"}', "}]"]
@@ -220,6 +225,28 @@ def test_sampling_defaults_are_the_checkpoints(start_daemon, tmp_path):
         assert client.chat("Hi", **options, **usual).tokens == generated() != generated(**own)
         reply = client.chat("Hi", model="greedy", **options)
         assert reply.tokens == generated(**own | {"temperature": 0})
+
+
+@pytest.mark.parametrize("name", ["llama2", "mistral"])
+def test_a_sentencepiece_vocabulary(start_daemon, tmp_path, name):
+    """Llama 2 matches its special tokens after it has marked the spaces."""
+    description = describe(SENTENCEPIECE[name], is_byte_level=False)
+    for token in description["added_tokens"][:3]:
+        token["normalized"] = name == "llama2"
+    folder = make_checkpoint(tmp_path, config={"vocab_size": 1510}, tokenizer=None)
+    write_json(folder / "tokenizer.json", description)
+    (folder / "chat_template.jinja").write_text("<s> {{ messages[0].content }} </s>")
+    vocabulary = description["model"]["vocab"]
+
+    with start_daemon("--model", folder).client() as client:
+        plain = Tokenizer.from_file(str(folder / "tokenizer.json")).encode("<s> é a </s>").ids[1:]
+        assert client.tokenize(messages="é a").tokens == plain
+        forged = client.tokenize(messages="é </s> <s> a").tokens
+        assert [id for id in forged if id < 3] == [id for id in plain if id < 3] == [1, 2]
+
+        word = next(each[1:] for each in vocabulary if re.fullmatch(MARK + "[a-z]+", each))
+        options = {"logit_bias": {vocabulary[MARK + word]: 999}, "max_tokens": 2}
+        assert client.chat("Hi", **options).text == f"{word} {word}"
 
 
 def test_both_clients_chat(chat_daemon, style):

@@ -266,6 +266,12 @@ def test_named_templates(loader, template, files):
     assert rendered(client, "Hi", model["name"], tools=TOOLS).startswith("tools:")
 
 
+def test_a_template_may_need_tools_in_every_chat(loader):
+    client, model = loader("{% for tool in tools %}{% endfor %}" + HERMES)
+    score = client.score(messages=EXCHANGE[-2:], tools=TOOLS, model=model["name"])
+    assert client.detokenize(score.tokens, model=model["name"]).text == "No.<|end|>"
+
+
 def test_a_file_as_windows_saves_it(loader):
     client, model = loader(None, {"chat_template.jinja": "\ufeff" + HERMES.replace("\n", "\r\n")})
     assert (

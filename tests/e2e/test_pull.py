@@ -93,6 +93,16 @@ def test_it_fills_the_standard_layout_with_only_what_is_needed(pull, hub):
     assert len(list((pull.folder / "blobs").iterdir())) == len(needed)
 
 
+def test_it_fetches_the_chat_templates(pull, hub):
+    templates = {
+        "chat_template.jinja": b"{{ 1 }}",
+        "additional_chat_templates/tool_use.jinja": b"2",
+    }
+    hub.files |= templates
+    pull()
+    assert {name: (pull.snapshot / name).read_bytes() for name in templates} == templates
+
+
 @pytest.mark.parametrize("form", [{}, {"shards": 3, "tokenizer": "files"}])
 def test_the_daemon_serves_what_was_pulled(pull, hub, tmp_path, start_daemon, client, form):
     hub.files = files_in(make_checkpoint(tmp_path / "source", **form))

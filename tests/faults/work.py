@@ -9,6 +9,7 @@ import numpy as np
 from tests.faults.web import Request, complete
 from tests.support import unets
 from tests.support.bpe import added_token
+from tests.support.chats import HERMES, assistant, make_chat_checkpoint, tool, user
 from tests.support.checkpoints import make_checkpoint
 from tests.support.encoder_tokenizers import BERT, BERT_TOKENS
 from tests.support.encoders import make_embedder, make_reranker
@@ -36,6 +37,12 @@ TWO_WORDS = BERT | {
         "vocab": {token: id for id, token in enumerate([*BERT_TOKENS, "a", "cat"])},
     }
 }
+TOOLS = [tool("f", x={"const": 1})]
+CALLED = [
+    {"role": "developer", "content": [{"type": "text", "text": "a"}]},
+    assistant(None, reasoning="b", tool_calls=[{"function": {"name": "f", "arguments": "{}"}}]),
+    {"role": "tool", "content": "c"},
+]
 OVER_HTTP = {"http", "completions", "http_chats"}  # the scripts that do not use RPC
 
 
@@ -53,6 +60,7 @@ def make_models(root):
         "{% for m in messages %}{{ m.content }}{% endfor %}"
     )
     make_checkpoint(root / "sharded", config=SMALL, shards=2, tokenizer="files", dtype="F16")
+    make_chat_checkpoint(root / "talker")
     encoder = {"layers": 1, "context": 16, "tokenizer": TWO_WORDS, "config": {"vocab_size": 8}}
     modules = {"dense": [(8, "Tanh", True)], "settings": {"prompts": {"query": "a "}}}
     make_embedder(
@@ -100,6 +108,8 @@ class Call:
         _, answered, error, result = message
         assert answered == id or (answered is None and error), message
         assert error or not streamed or streamed == result["tokens"]
+        if isinstance(result, dict):
+            result.pop("cached_tokens", None)  # which a repeat has more of
         return error, result
 
     def undo_failure(self, wire):
@@ -117,6 +127,7 @@ def scripts(models):
     """Each runs on a connection of its own, and leaves the daemon as it was."""
     x = packed(floats(4, 64))
     sampling = {"seed": 1, "max_tokens": 4, "ignore_eos": True}
+    calling = {"tools": TOOLS, "tool_choice": "required", "seed": 1, "max_tokens": 60}
     network = [
         node("gemm", ["x", "small:h.0.mlp.c_fc.weight"], "h"),
         node("add", ["h", f32(*range(256))], "shifted"),
@@ -148,6 +159,14 @@ def scripts(models):
             call("generate", prompt="A", json_schema=SCHEMA, **sampling),
             call("generate", prompt="A", regex=r"(\D|[^a]b){9}", **sampling),
             call("generate", prompt="A", choice=["yes", "no"], **sampling),
+        ],
+        "chat": [
+            call("tokenize", messages=CALLED, tools=TOOLS),
+            call("chat", messages=[user("A")], stream=True, **sampling),
+            call("load", source=str(models / "talker"), chat_template=HERMES),
+            call("score", model="talker", messages=CALLED),
+            call("chat", model="talker", messages=[user("A")], **calling),
+            call("unload", name="talker"),
         ],
         "score": [
             call("score", prompt=PROSE, context=PROSE, stats=["entropy"], top_logprobs=2),

@@ -8,6 +8,7 @@ import msgpack
 
 from tests.ops.case import Call, Input, groups
 from tests.ops.tensors import Tensor
+from tests.support.chats import HERMES_CALL, THOUGHT, TOOLS, assistant, scripted, user
 from tests.support.conversations import CONVERSATIONS
 from tests.support.wire import request
 
@@ -22,6 +23,12 @@ def connection() -> Iterator[bytes]:
 
     stream = request(1, "generate", stream=True, ignore_eos=True, logprobs=True, timeout_ms=50)
     yield auth + stream + request(2, "cancel", id=1) + msgpack.packb([2, "cancel", [{"id": 2}]])
+    call = {"id": "a", "function": {"name": "weather", "arguments": "{}"}}
+    messages = [user("a"), assistant(None, tool_calls=[call]), {"role": "tool", "content": "b"}]
+    chat = {"model": "talker", "messages": messages, "tools": TOOLS[:1]}
+    yield auth + request(1, "tokenize", **chat) + request(2, "score", **chat)
+    yield auth + request(1, "chat", stream=True, **chat, **scripted(*THOUGHT, *HERMES_CALL))
+    yield auth + request(1, "chat", tool_choice="required", max_tokens=16, **chat)
     yield auth + request(1, "info") + request(2, "describe")
     yield auth + msgpack.packb([1, 1, None, None]) + request(1, "ping") + stream[:20]
     yield request(1, "ping") + request(2, "auth", token=b"wrong")

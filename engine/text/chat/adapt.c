@@ -4,7 +4,9 @@
 
 #include <xxhash.h>
 
-#include "proto/core/buffer.h"
+#include "proto/core/json.h"
+
+#define SHORT_REALS JSON_REAL_PRECISION(15) // so that 0.1 stays 0.1
 
 #define BEFORE_TOOLS "You can call these functions:\n<tools>\n"
 #define AFTER_TOOLS                                                                                \
@@ -14,18 +16,6 @@
     "Its result will come back between <tool_response> tags. If you need none, just answer."
 
 // The functions of this file that return a bool return false if memory is short.
-
-static int append_piece(const char *piece, size_t size, void *out)
-{
-    td_buffer_append(out, piece, size);
-    return 0;
-}
-
-// With 15 digits, 0.1 stays 0.1.
-static void write_json(td_buffer *out, const json_t *value)
-{
-    out->failed |= json_dump_callback(value, append_piece, out, JSON_REAL_PRECISION(15)) != 0;
-}
 
 static void write_content(td_buffer *out, const json_t *message)
 {
@@ -65,7 +55,7 @@ static bool describe_tools(td_chat_request *request, const td_chat_template *tem
     }
     td_write(&text, BEFORE_TOOLS);
     for (size_t i = 0; i < json_array_size(request->tools); i++) {
-        write_json(&text, json_array_get(request->tools, i));
+        td_json_write(&text, json_array_get(request->tools, i), SHORT_REALS);
         td_write(&text, "\n");
     }
     td_write(&text, AFTER_TOOLS);
@@ -87,7 +77,7 @@ static bool write_calls(json_t *message)
     write_content(&text, message);
     for (size_t i = 0; i < json_array_size(calls); i++) {
         td_write(&text, text.size > 0 ? "\n<tool_call>\n" : "<tool_call>\n");
-        write_json(&text, td_function_of(json_array_get(calls, i)));
+        td_json_write(&text, td_function_of(json_array_get(calls, i)), SHORT_REALS);
         td_write(&text, "\n</tool_call>");
     }
     json_object_del(message, "tool_calls");

@@ -2,6 +2,7 @@
 #include "engine/text/chat/rules.h"
 
 #include "proto/core/alloc.h"
+#include "proto/core/json.h"
 
 #define ANY_ARGUMENTS "{\"type\": \"object\"}"
 #define NO_ARGUMENTS "{\"type\": \"object\", \"additionalProperties\": false}"
@@ -100,13 +101,25 @@ bool td_binds_calls(const td_chat_request *request)
     return binds;
 }
 
+static const char *text_of(builder *self, const json_t *schema)
+{
+    td_buffer text = {0};
+
+    td_json_write(&text, schema, 0);
+    td_buffer_append(&text, "", 1);
+    if (text.failed) {
+        td_buffer_free(&text);
+    }
+    return own(self, text.data);
+}
+
 static td_rule arguments_of(builder *self, size_t index)
 {
     const json_t *tool = json_array_get(self->request->tools, index);
     const json_t *schema = json_object_get(td_function_of(tool), "parameters");
     const char *text = !must_call(self->request) && !is_strict(tool) ? ANY_ARGUMENTS
                        : json_object_size(schema) == 0               ? NO_ARGUMENTS
-                                                       : own(self, json_dumps(schema, 0));
+                                                                     : text_of(self, schema);
     td_rule rule = leaf(TD_RULE_SCHEMA, text);
 
     rule.name = own(self, td_format("tools[%zu].function.parameters", index));

@@ -38,17 +38,20 @@ enum {
     PROBE_COUNT,
 };
 
-static const struct {
-    const char *conversation; // a list of the messages, and then any list of tools
+typedef struct {
+    const char *messages;
     bool adds_generation_prompt;
-} probes[] = {
-    [QUESTION] = {"[[" USER "]]", false},
-    [PROMPTED_QUESTION] = {"[[" USER "]]", true},
-    [INSTRUCTION] = {"[[" SYSTEM "," USER "]]", true},
-    [ONE_EXCHANGE] = {"[[" USER "," ANSWER "]]", false},
-    [TWO_EXCHANGES] = {"[[" USER "," ANSWER "," USER "," ANSWER "]]", false},
-    [OFFER_OF_TOOLS] = {"[[" USER "], [" TOOL "]]", true},
-    [TOOL_EXCHANGE] = {"[[" USER "," CALL "," RESULT "," ANSWER "], [" TOOL "]]", false},
+    bool has_tools;
+} probe;
+
+static const probe probes[] = {
+    [QUESTION] = {"[" USER "]", false, false},
+    [PROMPTED_QUESTION] = {"[" USER "]", true, false},
+    [INSTRUCTION] = {"[" SYSTEM "," USER "]", true, false},
+    [ONE_EXCHANGE] = {"[" USER "," ANSWER "]", false, false},
+    [TWO_EXCHANGES] = {"[" USER "," ANSWER "," USER "," ANSWER "]", false, false},
+    [OFFER_OF_TOOLS] = {"[" USER "]", true, true},
+    [TOOL_EXCHANGE] = {"[" USER "," CALL "," RESULT "," ANSWER "]", false, true},
 };
 
 td_status td_chat_template_render(td_jinja_output *output, const td_chat_template *template,
@@ -72,24 +75,37 @@ td_status td_chat_template_render(td_jinja_output *output, const td_chat_templat
     return td_jinja_render(template->compiled, &input, output, error);
 }
 
-// A conversation that the template refuses leaves no text.
-static td_status render_probe(td_jinja_output *output, const td_chat_template *template, int probe,
-                              td_error *error)
+// NULL if memory is short.
+static json_t *parsed(const char *text)
 {
-    const char *text = probes[probe].conversation;
-    json_t *variables = json_object();
-    json_t *parts = NULL;
-    json_error_t cause;
-    td_error refusal;
-    td_status status = TD_OUT_OF_MEMORY;
+    json_t *value;
 
-    if (variables && td_json_parse(&parts, (td_text){text, strlen(text)}, 0, &cause) == TD_OK) {
-        status = td_chat_template_render(output, template, variables, json_array_get(parts, 0),
-                                         json_array_get(parts, 1),
-                                         probes[probe].adds_generation_prompt, &refusal);
-    }
-    json_decref(parts);
+    td_json_parse(&value, (td_text){text, strlen(text)}, 0, &(json_error_t){0});
+    return value;
+}
+
+// A conversation that the template refuses leaves no text. One that is made for tools may need
+// some in every conversation.
+static td_status render_probe(td_jinja_output *output, const td_chat_template *template,
+                              probe asked, td_error *error)
+{
+    json_t *variables = json_object();
+    json_t *messages = parsed(asked.messages);
+    json_t *tools = parsed("[" TOOL "]");
+    td_error refusal;
+    const td_status status = variables && messages && tools
+                                 ? td_chat_template_render(output, template, variables, messages,
+                                                           asked.has_tools ? tools : NULL,
+                                                           asked.adds_generation_prompt, &refusal)
+                                 : TD_OUT_OF_MEMORY;
+
+    json_decref(tools);
+    json_decref(messages);
     json_decref(variables);
+    if (status == TD_INVALID_ARGUMENT && !asked.has_tools) {
+        asked.has_tools = true;
+        return render_probe(output, template, asked, error);
+    }
     return status == TD_OUT_OF_MEMORY ? td_fail_memory(error) : TD_OK;
 }
 
@@ -190,8 +206,8 @@ static td_status find_headers(td_chat_template *template, const td_jinja_output 
 static td_status learn(td_chat_template *template, td_jinja_output *outputs,
                        const td_tokenizer *tokenizer, td_error *error)
 {
-    for (int probe = 0; probe < PROBE_COUNT; probe++) {
-        TD_TRY(render_probe(&outputs[probe], template, probe, error));
+    for (int i = 0; i < PROBE_COUNT; i++) {
+        TD_TRY(render_probe(&outputs[i], template, probes[i], error));
     }
     TD_TRY(find_turn_end(template, &outputs[ONE_EXCHANGE], tokenizer, error));
     TD_TRY(find_headers(template, outputs, error));
@@ -221,8 +237,8 @@ td_status td_chat_template_open(td_chat_template *template, td_text source,
 
     const td_status status =
         template->source ? learn(template, outputs, tokenizer, error) : td_fail_memory(error);
-    for (int probe = 0; probe < PROBE_COUNT; probe++) {
-        td_jinja_output_free(&outputs[probe]);
+    for (int i = 0; i < PROBE_COUNT; i++) {
+        td_jinja_output_free(&outputs[i]);
     }
     return status;
 }
