@@ -38,12 +38,13 @@ def make_prompts(daemon: Daemon, count: int, length: int = PROMPT_TOKENS) -> lis
     return prompts
 
 
-def time_batch(wire: Wire, prompts: list[str], settings: dict[str, Any]) -> Timing:
+def time_batch(
+    wire: Wire, prompts: list[Any], settings: dict[str, Any], method: str = "generate"
+) -> Timing:
     """Sends the calls in one write, and notes when each chunk arrives."""
     args = {"max_tokens": REPLY_TOKENS, "ignore_eos": True, "stream": True, **settings}
-    calls = b"".join(
-        request(id, "generate", prompt=text, **args) for id, text in enumerate(prompts)
-    )
+    key = "messages" if method == "chat" else "prompt"
+    calls = b"".join(request(id, method, **{key: each}, **args) for id, each in enumerate(prompts))
     arrivals = []
     unanswered = len(prompts)
     unpacker = msgpack.Unpacker()

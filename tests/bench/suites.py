@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tests.bench import (
     calls,
+    chat,
     cholesky,
     corpora,
     cpu,
@@ -34,6 +35,7 @@ ON_RANDOM_WEIGHTS: dict[str, Callable[[Report], None]] = {
     "embed": embedding.embed,
     "heads": gpt2_shapes.heads,
     "sizes": gpt2_shapes.sizes,
+    "chat": chat.chat,
     "schemas": schemas.schemas,
     "http-embedding": http_embedding.http_embedding,
 }
