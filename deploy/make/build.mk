@@ -52,7 +52,7 @@ ENGINE_OBJECTS := $(call objects,engine/*.c engine/*/*.c engine/model/*/*.c engi
 SERVER_OBJECTS := $(call objects,server/*.c server/*/*.c server/*/*/*.c server/http/routes/*/*.c)
 CLIENT_OBJECTS := $(call objects,clients/c/*.c clients/c/*/*.c)
 CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c clients/cli/*/*/*.c \
-    engine/model/checkpoint/names.c engine/model/checkpoint/module_files.c \
+    $(addprefix engine/model/checkpoint/,gguf_model.c module_files.c names.c) \
     $(filter-out engine/model/arch/unet%,$(wildcard engine/model/arch/*.c)))
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl

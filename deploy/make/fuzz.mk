@@ -7,14 +7,14 @@ FUZZ_CC ?= clang
 FUZZ_BUILD ?= $(BUILD)/fuzz
 
 # The inputs of these are plain bytes. Those of the others are trees, and have their own mutator.
-BYTE_TARGETS := config_file corpus jinja npy
+BYTE_TARGETS := config_file corpus gguf jinja npy
 
 FUZZ_OBJECTS := $(BUILD)/obj/tests/fuzz
 FUZZ_ARCHIVES := $(BUILD)/obj/fuzz.a $(BUILD)/obj/cli.a $(BUILD)/libtensord.a $(DAEMON_ARCHIVES)
 FUZZ_LIBS = $(call libs,$(DAEMON_PACKAGES) $(CLI_PACKAGES)) -lcsv $(ENGINE_LIBS)
 
 $(call objects,tests/fuzz/*.c tests/fuzz/targets/*.c tests/ops/runner/*.c): $(BUILD)/obj/settings
-$(BUILD)/obj/fuzz.a: $(call objects,$(addprefix tests/fuzz/,daemon.c files.c fuzz.c tree.c) \
+$(BUILD)/obj/fuzz.a: $(call objects,$(addprefix tests/fuzz/,daemon.c files.c fuzz.c model.c tree.c) \
     tests/ops/runner/cpu.c tests/ops/runner/trial.c)
 $(BUILD)/obj/cli.a: $(filter-out %/main.c.o,$(CLI_OBJECTS))
 

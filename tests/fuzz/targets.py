@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tests.fuzz import call_seeds, file_seeds, grammar_seeds, http_seeds
+from tests.fuzz import call_seeds, file_seeds, gguf_seeds, grammar_seeds, http_seeds
 from tests.support.chats import HERMES, make_chat_checkpoint
 from tests.support.conversations import make_model
 from tests.support.encoders import make_embedder, make_reranker
@@ -49,6 +49,7 @@ TARGETS = {
     ),
     "safetensors": Target(file_seeds.safetensors, ("proto/core/safetensors.h",)),
     "checkpoint": Target(file_seeds.checkpoint, ("engine/model/*.c",), max_size=16384),
+    "gguf": Target(gguf_seeds.gguf, ("engine/**/gguf_*.c",), max_size=8192),
     "unet": Target(
         file_seeds.unet,
         ("engine/model/arch/unet.c", "kernels/ops/shapes/unet_layers.c"),

@@ -77,6 +77,8 @@ def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _tokenizer(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
+    if not (folder / "tokenizer.json").exists():
+        return {}
     description = json.loads((folder / "tokenizer.json").read_text("utf-8"))
     added = {token["content"]: token["id"] for token in description["added_tokens"]}
     by_id = {id: token for token, id in (description["model"]["vocab"] | added).items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import re
 import threading
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from urllib.parse import quote, unquote
 
 MODEL = "acme/tiny"
 OLD_NAME = "tiny"  # redirects to MODEL, as the id of a model that has moved does
+LARGE = (".safetensors", ".gguf")  # the second host serves these
 
 
 @dataclass
@@ -55,7 +57,7 @@ class Exchange(BaseHTTPRequestHandler):
 
 
 def digest(name: str, content: bytes) -> str:
-    if name.endswith(".safetensors"):
+    if name.endswith(LARGE):
         return hashlib.sha256(content).hexdigest()
     return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
 
@@ -81,7 +83,7 @@ class MockHub:
             for request in self.requests
             if request.method == "GET"
             and not request.is_for_header
-            and (request.host == "storage") == request.name.endswith(".safetensors")
+            and (request.host == "storage") == request.name.endswith(LARGE)
         ]
 
     def close(self) -> None:
@@ -109,6 +111,10 @@ class MockHub:
         return request
 
     def _answer_as_hub(self, exchange: Exchange) -> None:
+        if exchange.path == f"/api/models/{MODEL}/revision/main":
+            listing = {"sha": self.commit, "siblings": [{"rfilename": name} for name in self.files]}
+            return exchange.answer(200, {}, json.dumps(listing).encode())
+
         model, _, rest = exchange.path[1:].partition("/resolve/")
         if model == OLD_NAME:
             return exchange.answer(307, {"Location": f"/{MODEL}/resolve/{rest}"})
@@ -124,10 +130,10 @@ class MockHub:
 
         content = self.files[request.name]
         etag = f'"{digest(request.name, content)}"'
-        if request.name.endswith(".safetensors"):
+        if request.name.endswith(LARGE):
             headers["X-Linked-ETag"] = etag
             headers["X-Linked-Size"] = str(len(content))
-            headers["Location"] = f"{self._storage_url}/{quote(request.name)}"
+            headers["Location"] = f"{self._storage_url}/{quote(request.name, safe='')}"
             return exchange.answer(302, headers | self.headers)
         return self._send(exchange, request, headers | {"ETag": etag} | self.headers)
 

@@ -211,3 +211,43 @@ td_status td_pull_read_header(json_t **header, const td_pull *job, const char *n
     td_buffer_free(&text);
     return status;
 }
+
+td_status td_pull_read_start(char *out, size_t size, const td_pull *job, const char *name,
+                             td_error *error)
+{
+    td_status status;
+    int tries = 0;
+
+    do {
+        status = td_hub_read_start(out, size, job->hub, job->commit, name, error);
+    } while (should_retry(status, ++tries, job, error));
+    return status;
+}
+
+td_status td_pull_describe_model(json_t **model, const td_pull *job, bool has_cached_copy,
+                                 td_error *error)
+{
+    td_buffer text = {0};
+    td_status status;
+    int tries = 0;
+
+    do {
+        td_buffer_truncate(&text, 0);
+        status = td_hub_describe_model(&text, job->hub, has_cached_copy, error);
+    } while (!has_cached_copy && should_retry(status, ++tries, job, error));
+
+    if (status == TD_OK) {
+        status = parse(model, &text, "the hub's list of files", error);
+    }
+    td_buffer_free(&text);
+    return status;
+}
+
+td_status td_pull_refuse(const td_pull *job, td_error *error)
+{
+    const td_error cause = *error;
+
+    return td_fail(error, cause.status,
+                   "tensord cannot serve %s: %s. To download it anyway, add --no-check", job->id,
+                   cause.message);
+}

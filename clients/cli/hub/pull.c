@@ -10,6 +10,7 @@
 #include "clients/cli/commands.h"
 #include "clients/cli/flags.h"
 #include "clients/cli/hub/cache.h"
+#include "clients/cli/hub/gguf.h"
 #include "clients/cli/output.h"
 #include "engine/model/arch/support.h"
 #include "proto/core/alloc.h"
@@ -58,15 +59,6 @@ static bool is_checked(const td_pull *job)
     return job->hub && !job->is_unchecked;
 }
 
-static td_status refuse(const td_pull *job, td_error *error)
-{
-    const td_error cause = *error;
-
-    return td_fail(error, cause.status,
-                   "tensord cannot serve %s: %s. To download it anyway, add --no-check", job->id,
-                   cause.message);
-}
-
 static td_status fetch_json(void *job, json_t **value, const char *name, td_error *error)
 {
     bool exists;
@@ -113,7 +105,7 @@ static td_status check_support(const td_pull *job, json_t *tensors, td_error *er
                            td_check_support(config, modules, tensors, error) == TD_OK;
     json_decref(modules);
     json_decref(config);
-    return is_served ? TD_OK : refuse(job, error);
+    return is_served ? TD_OK : td_pull_refuse(job, error);
 }
 
 static td_status check(const td_pull *job, json_t *tensors, td_error *error)
@@ -180,7 +172,7 @@ static td_status fetch_tokenizer_versions(const td_pull *job, td_error *error)
     return status;
 }
 
-static td_status fetch_model(const td_pull *job, td_error *error)
+static td_status fetch_checkpoint(const td_pull *job, td_error *error)
 {
     static const char *const settings[] = {"generation_config.json", "special_tokens_map.json",
                                            "added_tokens.json",      TD_CHAT_TEMPLATE_FILE,
@@ -217,6 +209,11 @@ static td_status fetch_model(const td_pull *job, td_error *error)
         job->id, job->id);
 }
 
+static td_status fetch_model(td_pull *job, td_error *error)
+{
+    return td_hub_tag(job->id) ? td_pull_fetch_gguf(job, error) : fetch_checkpoint(job, error);
+}
+
 // Learns which commit the hub's main branch is at. With a cached copy to fall back on, one short
 // try is enough.
 static td_status find_commit(td_pull *job, bool is_cached, td_error *error)
@@ -224,11 +221,16 @@ static td_status find_commit(td_pull *job, bool is_cached, td_error *error)
     td_hub_file config;
 
     TD_TRY(td_hub_open(&job->hub, job->id, error));
+    if (td_hub_tag(job->id)) {
+        return td_pull_list_files(job, is_cached, error);
+    }
     TD_TRY(is_cached ? td_hub_look_up(&config, job->hub, "main", TD_HUB_CONFIG, true, error)
                      : td_pull_look_up(&config, job, "main", TD_HUB_CONFIG, error));
     if (!config.exists) {
         return td_fail(error, TD_NOT_FOUND,
-                       "the hub has no model %s with a " TD_HUB_CONFIG ". Check the id", job->id);
+                       "the hub has no model %s with a " TD_HUB_CONFIG
+                       ". Check the id. For GGUF files, add a tag, as in %s:Q4_K_M",
+                       job->id, job->id);
     }
     memcpy(job->commit, config.commit, sizeof job->commit);
     return TD_OK;
@@ -287,11 +289,13 @@ int td_pull_command(int argc, char **argv)
         {"quiet", NULL, "Show no progress", 'q', .on = &job.is_quiet},
     };
     const td_syntax syntax = {
-        .usage = "ID",
-        .about = "Downloads a model, such as openai-community/gpt2, into the Hugging Face cache,\n"
-                 "where 'tensord --model ID' and transformers find it, and prints its folder.\n"
-                 "It resumes a broken download, checks every file, and needs no daemon.\n"
-                 "It honours HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE.",
+        .usage = "ID[:TAG]",
+        .about =
+            "Downloads a model, such as openai-community/gpt2, into the Hugging Face cache,\n"
+            "where 'tensord --model ID' and transformers find it, and prints its folder.\n"
+            "With a tag, such as :Q4_K_M, it takes only that GGUF model, and prints its file.\n"
+            "It resumes a broken download, checks every file, and needs no daemon.\n"
+            "It honours HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };
@@ -306,12 +310,14 @@ int td_pull_command(int argc, char **argv)
         return TD_EXIT_USAGE;
     }
     if (run(&job, &error) == TD_OK) {
-        puts(td_cache_snapshot(job.folder, job.commit, NULL).text);
+        puts(td_cache_snapshot(job.folder, job.commit, job.first_part[0] ? job.first_part : NULL)
+                 .text);
         status = TD_EXIT_OK;
     } else {
         td_report("%s", error.message);
         status = td_hub_is_id(job.id) ? TD_EXIT_FAILED : TD_EXIT_USAGE;
     }
+    json_decref(job.listing);
     td_hub_close(job.hub);
     td_free(job.folder);
     return status;

@@ -4,24 +4,31 @@
 #include <dirent.h>
 #include <stdlib.h>
 
+#include "clients/cli/hub/gguf.h"
 #include "clients/cli/hub/pull.h"
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"
 
 #define PREFIX "models--"
 
-// Returns NULL if the model is not whole, or would be refused.
-static json_t *config_of(const char *id)
+// It passes over a model that is not whole, or would be refused. False if memory is short.
+static bool add_models_of(json_t *models, const char *id)
 {
     td_pull job = {.id = id};
     json_t *config = NULL;
     td_error ignored;
 
-    if (td_hub_folder(&job.folder, id, &ignored) == TD_OK && td_pull_is_servable(&job)) {
+    if (td_hub_tag(id) || td_hub_folder(&job.folder, id, &ignored) != TD_OK) {
+        return true;
+    }
+    if (td_pull_is_servable(&job)) {
         td_pull_read_json(&config, &job, TD_HUB_CONFIG, &ignored);
     }
+
+    const bool complete = (!config || json_object_set_new(models, id, config) == 0) &&
+                          td_add_pulled_gguf(models, &job);
     td_free(job.folder);
-    return config;
+    return complete;
 }
 
 static int is_of_model(const struct dirent *entry)
@@ -39,8 +46,7 @@ static bool add_folder(json_t *models, char *name)
         *separator = '/';
         memmove(separator + 1, separator + 2, strlen(separator + 2) + 1);
     }
-    json_t *config = config_of(id);
-    return !config || json_object_set_new(models, id, config) == 0;
+    return add_models_of(models, id);
 }
 
 td_status td_pulled_models(json_t **models, td_error *error)

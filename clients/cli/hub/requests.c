@@ -16,13 +16,14 @@
 #define DEFAULT_TIMEOUT 30 // seconds, as are the next two
 #define CACHED_TIMEOUT 3
 #define LONGEST_TIMEOUT 86400
+#define LONGEST_LISTING (64 << 20) // bytes
 #define MAX_REDIRECTS 10L
 #define NO_TOKEN "HF_HUB_DISABLE_IMPLICIT_TOKEN"
 #define BLANKS " \t\r\n"
 
 struct td_hub {
     CURL *curl;
-    const char *id;
+    char *id;
     char *endpoint;
     char token[4096];
     char failure[CURL_ERROR_SIZE];
@@ -118,10 +119,10 @@ td_status td_hub_open(td_hub **hub, const char *id, td_error *error)
     if (!made) {
         return td_fail_memory(error);
     }
-    made->id = id;
+    made->id = td_format("%.*s", (int)strcspn(id, ":"), id);
     made->endpoint = td_format("%.*s", (int)length, endpoint);
     made->curl = curl_easy_init();
-    if (!made->endpoint || !made->curl) {
+    if (!made->id || !made->endpoint || !made->curl) {
         td_hub_close(made);
         return td_fail_memory(error);
     }
@@ -136,6 +137,7 @@ void td_hub_close(td_hub *hub)
 {
     if (hub) {
         curl_easy_cleanup(hub->curl);
+        td_free(hub->id);
         td_free(hub->endpoint);
         td_free(hub);
     }
@@ -143,22 +145,17 @@ void td_hub_close(td_hub *hub)
 
 // ---- Requests ----
 
-static td_status prepare(td_hub *hub, const char *revision, const char *name, long timeout,
-                         td_error *error)
+// It frees the URL, which is NULL if memory was short.
+static td_status prepare_url(td_hub *hub, char *url, long timeout, td_error *error)
 {
     CURL *curl = hub->curl;
     const char *certificates =
         either(variable("SSL_CERT_FILE"),
                either(variable("REQUESTS_CA_BUNDLE"), variable("CURL_CA_BUNDLE")));
     const bool is_secure = strncmp(hub->endpoint, "https:", 6) == 0;
-    char *escaped = curl_easy_escape(curl, name, 0);
-    char *url = escaped
-                    ? td_format("%s/%s/resolve/%s/%s", hub->endpoint, hub->id, revision, escaped)
-                    : NULL;
 
     curl_easy_reset(curl); // it keeps open connections
     const bool has_url = url && curl_easy_setopt(curl, CURLOPT_URL, url) == CURLE_OK;
-    curl_free(escaped);
     td_free(url);
     if (!has_url) {
         return td_fail_memory(error);
@@ -184,6 +181,18 @@ static td_status prepare(td_hub *hub, const char *revision, const char *name, lo
         curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, hub->token);
     }
     return TD_OK;
+}
+
+static td_status prepare(td_hub *hub, const char *revision, const char *name, long timeout,
+                         td_error *error)
+{
+    char *escaped = curl_easy_escape(hub->curl, name, 0);
+    char *url = escaped
+                    ? td_format("%s/%s/resolve/%s/%s", hub->endpoint, hub->id, revision, escaped)
+                    : NULL;
+
+    curl_free(escaped);
+    return prepare_url(hub, url, timeout, error);
 }
 
 static long http_status(const td_hub *hub)
@@ -402,6 +411,70 @@ td_status td_hub_read_header(td_buffer *header, td_hub *hub, const char *commit,
     return outcome == CURLE_OK || outcome == CURLE_WRITE_ERROR
                ? td_safetensors_header_size(&size, header->data, header->size, error)
                : explain(hub, outcome, error);
+}
+
+// ---- Short reads ----
+
+typedef struct {
+    td_buffer *bytes;
+    size_t most;
+} bounded_read;
+
+// It ends the transfer once it has enough.
+static size_t take_bounded(char *bytes, size_t unit, size_t count, void *context)
+{
+    const bounded_read *into = context;
+
+    td_buffer_append(into->bytes, bytes, TD_MIN(unit * count, into->most - into->bytes->size));
+    return !into->bytes->failed && into->bytes->size < into->most ? unit * count : 0;
+}
+
+static td_status read_at_most(td_buffer *bytes, size_t most, td_hub *hub, td_error *error)
+{
+    bounded_read into = {bytes, most};
+
+    curl_easy_setopt(hub->curl, CURLOPT_WRITEFUNCTION, take_bounded);
+    curl_easy_setopt(hub->curl, CURLOPT_WRITEDATA, &into);
+
+    const CURLcode outcome = curl_easy_perform(hub->curl);
+    if (bytes->failed) {
+        return td_fail_memory(error);
+    }
+    return outcome == CURLE_OK || bytes->size == most ? TD_OK : explain(hub, outcome, error);
+}
+
+td_status td_hub_read_start(char *out, size_t size, td_hub *hub, const char *commit,
+                            const char *name, td_error *error)
+{
+    td_buffer start = {0};
+    char range[32];
+
+    if (size == 0) {
+        return TD_OK;
+    }
+    snprintf(range, sizeof range, "0-%zu", size - 1);
+    TD_TRY(prepare(hub, commit, name, timeout_from("HF_HUB_DOWNLOAD_TIMEOUT", DEFAULT_TIMEOUT),
+                   error));
+    curl_easy_setopt(hub->curl, CURLOPT_RANGE, range);
+
+    td_status status = read_at_most(&start, size, hub, error);
+    if (status == TD_OK && start.size < size) {
+        status = td_fail(error, TD_BUSY, "the transfer from %s ended early", hub->endpoint);
+    } else if (status == TD_OK) {
+        memcpy(out, start.data, size);
+    }
+    td_buffer_free(&start);
+    return status;
+}
+
+td_status td_hub_describe_model(td_buffer *json, td_hub *hub, bool has_cached_copy, td_error *error)
+{
+    const long timeout =
+        timeout_from("HF_HUB_ETAG_TIMEOUT", has_cached_copy ? CACHED_TIMEOUT : DEFAULT_TIMEOUT);
+
+    TD_TRY(prepare_url(hub, td_format("%s/api/models/%s/revision/main", hub->endpoint, hub->id),
+                       timeout, error));
+    return read_at_most(json, LONGEST_LISTING, hub, error);
 }
 
 // ---- Downloading ----

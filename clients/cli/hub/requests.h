@@ -26,7 +26,7 @@ bool td_hub_switch(const char *variable);
 // The variable that forbids all requests, or NULL.
 const char *td_hub_offline_switch(void);
 
-// For the model `id`, which must outlive it. It sends nothing yet.
+// For the model `id`, whose tag it ignores. It sends nothing yet.
 td_status td_hub_open(td_hub **hub, const char *id, td_error *error);
 void td_hub_close(td_hub *hub); // accepts NULL
 
@@ -42,6 +42,14 @@ td_status td_hub_look_up(td_hub_file *file, td_hub *hub, const char *revision, c
 // Reads only the JSON at the start of a safetensors file. Free it even if this fails.
 td_status td_hub_read_header(td_buffer *header, td_hub *hub, const char *commit, const char *name,
                              td_error *error);
+
+// Reads the first `size` bytes of a file.
+td_status td_hub_read_start(char *out, size_t size, td_hub *hub, const char *commit,
+                            const char *name, td_error *error);
+
+// Reads the JSON that lists the main branch's commit and its files. Free it even if this fails.
+td_status td_hub_describe_model(td_buffer *json, td_hub *hub, bool has_cached_copy,
+                                td_error *error);
 
 // Appends to `descriptor` the part of the file that it does not hold yet.
 td_status td_hub_download(td_hub *hub, const td_hub_file *file, int descriptor,

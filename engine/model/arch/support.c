@@ -2,6 +2,7 @@
 #include "engine/model/arch/support.h"
 
 #include "engine/model/arch/families.h"
+#include "engine/model/checkpoint/gguf_model.h"
 #include "proto/core/alloc.h"
 
 static td_status check_tensors(td_model *model, json_t *tensors, json_t *plain_names,
@@ -41,4 +42,16 @@ td_status td_check_support(const json_t *config, const json_t *module_files, jso
     json_decref(plain_names);
     td_free_network(&model);
     return status;
+}
+
+td_status td_check_gguf_support(json_t *config, const td_gguf *file, td_error *error)
+{
+    td_gguf_role role;
+
+    TD_TRY(td_gguf_config(config, file, NULL, error));
+    for (size_t i = 0; i < file->tensor_count; i++) {
+        TD_TRY(td_gguf_role_of(&role, file, file->tensors[i].name, error));
+    }
+    return td_check_support(config, NULL, NULL, error) == TD_OK ? TD_OK
+                                                                : td_blame_gguf_metadata(error);
 }

@@ -19,7 +19,7 @@ td_status td_gguf_role_of(td_gguf_role *role, const td_gguf *file, const char *t
                           td_error *error);
 
 // These fill an empty object as config.json and generation_config.json would. The keys of `names`
-// are those of the tensors' roles.
+// are those of the tensors' roles. It is NULL if they are not known.
 td_status td_gguf_config(json_t *config, const td_gguf *file, const json_t *names, td_error *error);
 td_status td_gguf_generation_config(json_t *config, const td_gguf *file, td_error *error);
 
