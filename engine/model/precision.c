@@ -10,12 +10,24 @@
 // most the product of its two rows' bounds. A head's norm gives at most sqrt(head size) |gain|, and
 // a rotation multiplies the larger of a pair by at most sqrt(2) times its scale. What joins the
 // residual stream, normed or not, is f32.
+//
+// But on a GPU, an encoder's residual stream and what joins it have the model's dtype. There a row
+// w of a sublayer's last product gives at most |w| times the length of the vector of its inputs'
+// bounds.
 #include "engine/model/precision.h"
 
 #include <math.h>
 
 // Leaves room for rounding, and for kernels that scale a query by log2(e).
 #define F16_ACTIVATION_LIMIT (TD_F16_MAX / 2)
+
+// Nothing scales an encoder's sums, so they need room only for rounding.
+#define F16_SUM_LIMIT 62000
+
+static bool is_summed(const td_step_op *op)
+{
+    return op->kind == TD_STEP_LINEAR && op->post_norm.kind != TD_NO_NORM;
+}
 
 static bool is_normed(const td_step_op *op)
 {
@@ -47,6 +59,7 @@ static td_square_sums *squares_of(const td_bounds *bounds, const td_model *model
     return &bounds->squares[part->tensor - td_checkpoint_shards(model->checkpoint)->tensors];
 }
 
+// With no gain, it asks for the squares of the rows' own lengths.
 static td_status ask_for_squares(td_square_sums *squares, const td_recipe *matrix,
                                  const td_part *part, const float *gain, const float *bias,
                                  td_error *error)
@@ -59,7 +72,7 @@ static td_status ask_for_squares(td_square_sums *squares, const td_recipe *matri
         return td_fail_memory(error);
     }
     for (int i = 0; i < matrix->columns; i++) {
-        squares->scales[i] += gain[i] * gain[i] + bias[i] * bias[i];
+        squares->scales[i] += gain ? gain[i] * gain[i] + bias[i] * bias[i] : 1;
     }
     return TD_OK;
 }
@@ -126,8 +139,13 @@ td_status td_bounds_prepare(td_bounds *bounds, const td_model *model, td_dtype w
     td_weight norm[] = {{room, 1, width, TD_PLAIN}, {room + width, 1, width, TD_PLAIN}};
     td_status status = TD_OK;
     for (size_t i = 0; i < model->op_count && status == TD_OK; i++) {
+        const td_recipe *matrix = &model->weights[model->ops[i].matrix];
+
         if (is_normed(&model->ops[i])) {
             status = add_op(bounds, model, &model->ops[i], norm, error);
+        } else if (is_summed(&model->ops[i])) {
+            status = ask_for_squares(squares_of(bounds, model, matrix->parts), matrix,
+                                     matrix->parts, NULL, NULL, error);
         }
     }
     td_free(room);
@@ -212,6 +230,42 @@ static double largest_activation(const td_bounds *bounds, const td_model *model)
     return largest;
 }
 
+// Its inputs come of the last part of the product before it: the values, or the hidden features.
+static double bound_summed(const td_bounds *bounds, const td_model *model, const td_step_op *op)
+{
+    const td_step_op *source = op - (op->source == TD_FROM_ATTENDED ? 2 : 1);
+    const td_recipe *matrix = &model->weights[op->matrix];
+    const int part = model->weights[source->matrix].part_count - 1;
+    double inputs = 0;
+    double longest = 0;
+
+    for (int i = 0; i < matrix->columns; i++) {
+        inputs += pow(bound_output(bounds, model, source, part, i), 2);
+    }
+    for (int i = 0; i < matrix->rows; i++) {
+        longest = larger(longest, squares_of(bounds, model, matrix->parts)->sums[i]);
+    }
+    return sqrt(longest * inputs) + largest_element(&model->weights[op->bias]);
+}
+
+// Of an encoder's residual stream, before and after each sum's norm. In any other model it is 0.
+static double largest_sum(const td_bounds *bounds, const td_model *model)
+{
+    double largest = 0;
+
+    for (const td_step_op *op = model->ops; op < model->ops + model->op_count; op++) {
+        if (is_summed(op)) {
+            const double normed =
+                sqrt(model->shape.width) * largest_element(&model->weights[op->post_norm.gain]) +
+                largest_element(&model->weights[op->post_norm.bias]);
+
+            largest =
+                larger(largest, larger(bounds->normed + bound_summed(bounds, model, op), normed));
+        }
+    }
+    return largest;
+}
+
 static const td_stored_tensor *find_beyond_f16(const td_model *model)
 {
     for (size_t i = 0; i < model->weight_count; i++) {
@@ -233,8 +287,9 @@ td_status td_choose_dtype(td_model *model, const td_bounds *bounds, td_dtype wan
     const td_stored_tensor *beyond = find_beyond_f16(model);
 
     if (wanted == TD_DTYPE_NONE) {
-        const bool fits =
-            bounds->squares && !beyond && largest_activation(bounds, model) <= F16_ACTIVATION_LIMIT;
+        const bool fits = bounds->squares && !beyond &&
+                          largest_activation(bounds, model) <= F16_ACTIVATION_LIMIT &&
+                          largest_sum(bounds, model) <= F16_SUM_LIMIT;
 
         wanted = fits ? TD_F16 : TD_BF16;
     }

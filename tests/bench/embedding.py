@@ -174,8 +174,9 @@ def on_the_cpu(report: Report) -> None:
     others = peers(folder, THREADS)
     with Daemon("--model", folder, "--threads", THREADS) as daemon, daemon.client() as client:
         report.describe(daemon)
-        for count, length in [(1, 5), (256, 5), (32, 64), (8, 190)]:
-            texts = [" ".join(words[i : i + length + i % 3]) for i in range(count)]
+        for length in map(int, listed("LENGTHS") or (0, 8, 80, 240)):
+            count, size = (2000 // length, length * 3 // 4) if length else (1, 5)  # 0 is one query
+            texts = [" ".join(words[i : i + size - i % 3]) for i in range(count)]
             tokens = client.embed(texts).prompt_tokens
             rates = {"tensord": 0.0} | {name: 0.0 for name, _ in others}
             for name, run in [("tensord", client.embed), *others] * (3 if count > 1 else 50):

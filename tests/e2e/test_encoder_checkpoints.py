@@ -106,14 +106,17 @@ def test_the_fingerprint_covers_the_modules(served, root, copy):
     assert fingerprints[0] == fingerprints[1] and len(set(fingerprints)) == 4
 
 
-def test_activations_that_overflow_f16(served, root):
+@pytest.mark.parametrize(
+    "module", ["attention.self.query", "attention.output.dense", "output.dense", "output.LayerNorm"]
+)
+def test_activations_that_could_overflow_f16(served, root, module):
     def amplify(tensors):
-        tensors["embeddings.LayerNorm.weight"] *= 300
-        tensors["encoder.layer.0.attention.self.value.weight"] *= 1000
+        tensors[f"encoder.layer.0.{module}.weight"] *= 20_000
 
-    folder = make_embedder(root / "loud", layers=1, edit_tensors=amplify)
     assert call(served, "info")["models"][0]["dtype"] == "f16"
+    folder = make_embedder(root / module, layers=1, edit_tensors=amplify)
     assert load(served, folder)["dtype"] == "bf16"
+    assert np.linalg.norm(embed(served, TEXTS, model=module), axis=1) == pytest.approx(1)
 
 
 def test_a_result_that_is_not_finite_fails(served, root):

@@ -1,23 +1,21 @@
 """Embedders and rerankers against sentence-transformers, in f32 on the CPU.
 
-The published models' results are kept in the build folder's `expected`, by their fingerprints, so
-a machine that has that folder and the models needs no sentence-transformers. `pytest -s` shows the
-measured errors.
+Only the tests of published models need a network or a filled cache. `pytest -s` shows the measured
+errors.
 """
 
-import hashlib
-import json
+import functools
 
 import numpy as np
 import pytest
+from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from tests.support.bpe import write_json
 from tests.support.checkpoints import make_checkpoint
-from tests.support.daemon import BUILD
 from tests.support.encoders import POOLING_FLAGS, make_embedder, make_reranker, write_modules
 from tests.support.families import decoder
 from tests.support.published import EMBEDDERS, PROSE, RERANKER, find_model
-from tests.support.vectors import assert_same_vectors, call, embed, scores
+from tests.support.vectors import assert_same_vectors, embed, scores
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -45,18 +43,15 @@ TEXTS = [
 LEAST_COSINE = {"f32": 0.99999, "auto": 0.999}
 
 
-def library():
-    return pytest.importorskip("sentence_transformers")
+@functools.cache
+def peer_vectors(folder):
+    return SentenceTransformer(str(folder), device="cpu").encode(TEXTS, batch_size=1).astype(float)
 
 
-def expected_for(daemon, compute):
-    fingerprint = call(daemon, "info")["models"][0]["fingerprint"]
-    texts = hashlib.sha256(json.dumps(TEXTS).encode()).hexdigest()[:8]
-    path = BUILD / "expected" / f"{fingerprint}-{texts}.npy"
-    if not path.exists():
-        path.parent.mkdir(exist_ok=True)
-        np.save(path, compute())
-    return np.load(path).astype(np.float64)
+@functools.cache
+def peer_scores(folder):
+    pairs = [(QUERY, text) for text in TEXTS]
+    return CrossEncoder(str(folder), device="cpu").predict(pairs, batch_size=2)
 
 
 def unit(vectors):
@@ -74,12 +69,7 @@ def assert_same_ranking(got, expected, near_tie):
 def test_published_embedders(model, dtype, start_daemon):
     folder = find_model(model)
     daemon = start_daemon("--model", folder, "--dtype", dtype)
-    expected = expected_for(
-        daemon,
-        lambda: library()
-        .SentenceTransformer(str(folder), device="cpu")
-        .encode(TEXTS, batch_size=1),
-    )
+    expected = peer_vectors(folder)
     got = embed(daemon, TEXTS, truncate=True).astype(np.float64)
     least = (unit(got) * unit(expected)).sum(1).min()
     print(f"\n{model} in {dtype}: the least cosine is {least:.9f}")
@@ -92,11 +82,7 @@ def test_published_embedders(model, dtype, start_daemon):
 def test_the_published_reranker(dtype, tolerance, start_daemon):
     folder = find_model(RERANKER)
     daemon = start_daemon("--model", folder, "--dtype", dtype)
-    pairs = [(QUERY, text) for text in TEXTS]
-    expected = expected_for(
-        daemon,
-        lambda: library().CrossEncoder(str(folder), device="cpu").predict(pairs, batch_size=2),
-    )
+    expected = peer_scores(folder)
     got = np.array(scores(daemon, QUERY, TEXTS, truncate=True))
     print(f"\n{RERANKER} in {dtype}: the largest error is {np.abs(got - expected).max():.2g}")
     assert got == pytest.approx(expected, abs=tolerance)
@@ -116,10 +102,10 @@ MODULES = {
 @pytest.mark.parametrize("name", MODULES)
 def test_modules(name, is_saved_again, tmp_path, start_daemon):
     folder = make_embedder(tmp_path / name, "xlm-roberta", layers=1, modules=MODULES[name])
-    peer = library().SentenceTransformer(str(folder), device="cpu")
+    peer = SentenceTransformer(str(folder), device="cpu")
     if is_saved_again:
         peer.save(str(folder := tmp_path / "saved"))
-        peer = library().SentenceTransformer(str(folder), device="cpu")
+        peer = SentenceTransformer(str(folder), device="cpu")
     daemon = start_daemon("--model", folder, "--dtype", "f32")
     for prompt_name in (None, "query", "document"):
         got = embed(daemon, TEXTS[:-1], truncate=True, prompt_name=prompt_name)
@@ -131,13 +117,13 @@ def test_a_decoder(tmp_path, start_daemon):
     write_modules(tmp_path, 64, pooling=["lasttoken"], settings=PROMPTS)
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", "pad_token": "<|endoftext|>"}
     write_json(tmp_path / "tokenizer_config.json", settings)
-    expected = library().SentenceTransformer(str(tmp_path), device="cpu").encode(TEXTS, "query")
+    expected = SentenceTransformer(str(tmp_path), device="cpu").encode(TEXTS, "query")
     daemon = start_daemon("--model", tmp_path, "--dtype", "f32")
     assert_same_vectors(embed(daemon, TEXTS, truncate=True, prompt_name="query"), expected)
 
 
 def test_a_reranker_that_the_library_has_saved(tmp_path, start_daemon):
-    peer = library().CrossEncoder(str(make_reranker(tmp_path / "own", context=64)), device="cpu")
+    peer = CrossEncoder(str(make_reranker(tmp_path / "own", context=64)), device="cpu")
     peer.save(str(tmp_path / "saved"))
     daemon = start_daemon("--model", tmp_path / "saved", "--dtype", "f32")
     expected = peer.predict([(QUERY, text) for text in TEXTS])
