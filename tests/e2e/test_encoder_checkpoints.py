@@ -155,6 +155,12 @@ def test_a_missing_file_is_named(served, copy, file):
     assert f"{file} is missing" in refusal(served, "not_found", "load", source=str(copy))
 
 
+def test_a_pickled_module_gets_a_command_that_converts_it(served, copy):
+    (copy / "2_Dense/model.safetensors").rename(copy / "2_Dense/pytorch_model.bin")
+    message = refusal(served, "unsupported", "load", source=str(copy))
+    assert "2_Dense has only pytorch_model.bin" in message and "python3 -c" in message
+
+
 @pytest.mark.parametrize(
     ("entry", "code", "message"),
     [

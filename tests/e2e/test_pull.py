@@ -15,7 +15,7 @@ import pytest
 from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import tensorctl
 from tests.support.daemon import BUILD, PATIENCE, failed_start, wait_until
-from tests.support.encoders import make_embedder
+from tests.support.encoders import make_embedder, make_reranker
 from tests.support.families import FLAGGED
 from tests.support.mock_hub import MODEL, OLD_NAME, MockHub, digest
 from tests.support.system import in_namespace
@@ -488,3 +488,20 @@ def test_an_embedder_is_refused_for_its_modules_before_its_weights(hub, pull, tm
     hub.files["1_Pooling/config.json"] = b'{"pooling_mode": "median"}'
     assert "pooling by 'median' is not supported" in pull(status=1)
     pull.assert_unfinished()
+
+
+@pytest.mark.parametrize(
+    ("make", "file", "converter"),
+    [
+        (make_reranker, WEIGHTS, "AutoModelForSequenceClassification"),
+        (make_embedder, WEIGHTS, "SentenceTransformer"),
+        (make_embedder, f"2_Dense/{WEIGHTS}", "SentenceTransformer"),
+    ],
+)
+def test_a_pickled_encoder_is_converted_by_its_own_class(
+    hub, pull, tmp_path, make, file, converter
+):
+    options = {"modules": {"dense": [(8, "Tanh", True)]}} if "Dense" in file else {}
+    hub.files = files_in(make(tmp_path / "encoder", layers=1, **options))
+    del hub.files[file]
+    assert converter in pull(status=1)

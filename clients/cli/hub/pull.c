@@ -74,6 +74,49 @@ static td_status fetch_module_files(json_t **files, const td_pull *job, td_error
     return td_read_module_files(files, (td_json_reader){fetch_json, (void *)job}, error);
 }
 
+// Each kind of model has its own class, which saves what tensord needs of it.
+static td_status fail_pickled(const td_pull *job, td_error *error)
+{
+    json_t *config = NULL;
+
+    TD_TRY(td_pull_read_json(&config, job, TD_HUB_CONFIG, error));
+
+    const json_t *first_class = json_array_get(json_object_get(config, "architectures"), 0);
+    const bool classifies =
+        json_is_string(first_class) && strstr(json_string_value(first_class), "SequenceClassif");
+
+    char command[512];
+
+    json_decref(config);
+    if (td_cache_has(job->folder, job->commit, TD_MODULES_FILE)) {
+        snprintf(command, sizeof command,
+                 "import sentence_transformers as s; s.SentenceTransformer('%s').save('converted')",
+                 job->id);
+    } else {
+        snprintf(command, sizeof command,
+                 "import transformers as t; [c.from_pretrained('%s').save_pretrained('converted') "
+                 "for c in (t.AutoModelFor%s, t.AutoTokenizer)]",
+                 job->id, classifies ? "SequenceClassification" : "CausalLM");
+    }
+    return td_fail(error, TD_NOT_FOUND,
+                   "%s has no " TD_HUB_WEIGHTS
+                   ", and tensord never unpickles pytorch_model.bin. If "
+                   "you trust the model, convert it and serve the folder:\n"
+                   "  python3 -c \"%s\"\n"
+                   "  tensord --model ./converted",
+                   job->id, command);
+}
+
+static td_status fetch_weights_of(const td_module *module, const td_pull *job, td_error *error)
+{
+    char name[NAME_MAX];
+    bool exists;
+
+    snprintf(name, sizeof name, "%s/" TD_HUB_WEIGHTS, module->folder);
+    TD_TRY(td_pull_fetch(&exists, job, name, error));
+    return exists ? TD_OK : fail_pickled(job, error);
+}
+
 static td_status fetch_module_weights(const td_pull *job, td_error *error)
 {
     json_t *files;
@@ -81,10 +124,7 @@ static td_status fetch_module_weights(const td_pull *job, td_error *error)
     td_status status = fetch_module_files(&files, job, error);
 
     for (size_t i = 0; status == TD_OK && td_module_at(&module, files, i); i++) {
-        char name[NAME_MAX];
-
-        snprintf(name, sizeof name, "%s/" TD_HUB_WEIGHTS, module.folder);
-        status = td_module_has_weights(&module) ? td_pull_fetch_required(job, name, error) : TD_OK;
+        status = td_module_has_weights(&module) ? fetch_weights_of(&module, job, error) : TD_OK;
     }
     json_decref(files);
     return status;
@@ -199,19 +239,7 @@ static td_status fetch_checkpoint(const td_pull *job, td_error *error)
     if (exists) {
         return fetch_shards(job, error);
     }
-    return td_fail(
-        error, TD_NOT_FOUND,
-        "%s has no " TD_HUB_WEIGHTS ", and tensord never unpickles pytorch_model.bin. If you "
-        "trust the model, convert it and serve the folder:\n"
-        "  python3 -c \"import transformers as t; [c.from_pretrained('%s')"
-        ".save_pretrained('converted') for c in (t.AutoModelForCausalLM, t.AutoTokenizer)]\"\n"
-        "  tensord --model ./converted",
-        job->id, job->id);
-}
-
-static td_status fetch_model(td_pull *job, td_error *error)
-{
-    return td_hub_tag(job->id) ? td_pull_fetch_gguf(job, error) : fetch_checkpoint(job, error);
+    return fail_pickled(job, error);
 }
 
 // Learns which commit the hub's main branch is at. With a cached copy to fall back on, one short

@@ -1,6 +1,9 @@
 // Opens a checkpoint folder, or says what the folder is instead and how to convert it.
 #include "engine/model/checkpoint/checkpoint.h"
 
+#include <limits.h>
+#include <stdio.h>
+
 #include "engine/model/checkpoint/gguf_model.h"
 #include "engine/model/checkpoint/gguf_parts.h"
 #include "engine/model/checkpoint/module_files.h"
@@ -90,6 +93,18 @@ static td_status refuse_adapter_tensors(const td_shards *shards, td_error *error
     return TD_OK;
 }
 
+static td_status refuse_pickle(const char *folder, td_error *error)
+{
+    if (td_file_exists(folder, "pytorch_model.bin") ||
+        td_file_exists(folder, "pytorch_model.bin.index.json")) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "%.250s has only pytorch_model.bin, a pickle, which tensord never opens. To "
+                       "convert it, install torch and safetensors, and run this in that folder: %s",
+                       folder, CONVERSION_COMMAND);
+    }
+    return TD_OK;
+}
+
 static td_status open_weights(td_checkpoint *checkpoint, td_error *error)
 {
     const char *folder = checkpoint->place.folder;
@@ -100,13 +115,7 @@ static td_status open_weights(td_checkpoint *checkpoint, td_error *error)
     if (td_file_exists(folder, TD_INDEX_FILE)) {
         return td_shards_open_indexed(&checkpoint->shards, folder, error);
     }
-    if (td_file_exists(folder, "pytorch_model.bin") ||
-        td_file_exists(folder, "pytorch_model.bin.index.json")) {
-        return td_fail(error, TD_UNSUPPORTED,
-                       "%.250s has only pytorch_model.bin, a pickle, which tensord never opens. To "
-                       "convert it, install torch and safetensors, and run this in that folder: %s",
-                       folder, CONVERSION_COMMAND);
-    }
+    TD_TRY(refuse_pickle(folder, error));
     return td_fail(error, TD_NOT_FOUND,
                    "%s has no weights: it needs " TD_WEIGHTS_FILE ", or shards and " TD_INDEX_FILE,
                    folder);
@@ -118,6 +127,10 @@ static td_status open_module_weights(td_checkpoint *checkpoint, td_error *error)
 
     for (size_t i = 0; td_module_at(&module, checkpoint->settings.modules, i); i++) {
         if (td_module_has_weights(&module)) {
+            char folder[PATH_MAX];
+
+            snprintf(folder, sizeof folder, "%s/%s", checkpoint->place.folder, module.folder);
+            TD_TRY(td_file_exists(folder, TD_WEIGHTS_FILE) ? TD_OK : refuse_pickle(folder, error));
             TD_TRY(td_shards_add_module(&checkpoint->shards, checkpoint->place.folder,
                                         module.folder, error));
         }
