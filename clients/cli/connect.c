@@ -28,6 +28,7 @@ tensord_status td_connect(tensord_client **client, const tensord_connect_options
 const tensord_value *td_find_model(const tensord_value *info, const char *name)
 {
     const tensord_value *models = tensord_value_find(info, "models");
+    const tensord_value *by_source = NULL;
 
     for (size_t i = 0; i < tensord_value_count(models); i++) {
         const tensord_value *model = tensord_value_at(models, i);
@@ -37,8 +38,12 @@ const tensord_value *td_find_model(const tensord_value *info, const char *name)
         if (name ? td_text_equals(found, name) : !td_text_equals(kind, "unet")) {
             return model;
         }
+        if (name && !by_source &&
+            td_text_equals(td_text_of(tensord_value_find(model, "source")), name)) {
+            by_source = model;
+        }
     }
-    return NULL;
+    return by_source;
 }
 
 const tensord_value *td_find_model_for(const tensord_value *info, const char *name,

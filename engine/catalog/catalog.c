@@ -13,6 +13,7 @@
 td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_model_task task,
                          td_error *error)
 {
+    name = td_snapshot_name_for(catalog->snapshot, name);
     TD_TRY(td_snapshot_find(served, catalog->snapshot, name, task, error));
     TD_TRY(td_require_task(&(*served)->model, task, error));
     (*served)->users++;

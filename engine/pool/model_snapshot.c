@@ -40,16 +40,32 @@ td_model_snapshot *td_snapshot_with(const td_model_snapshot *snapshot, td_served
     return copy;
 }
 
+static bool spells(td_text text, const char *candidate)
+{
+    return text.data && strlen(candidate) == text.size &&
+           memcmp(candidate, text.data, text.size) == 0;
+}
+
 td_served *td_snapshot_named(const td_model_snapshot *snapshot, td_text name)
 {
     for (size_t i = 0; i < snapshot->count; i++) {
-        const char *candidate = snapshot->models[i]->model.name;
-
-        if (strlen(candidate) == name.size && memcmp(candidate, name.data, name.size) == 0) {
+        if (spells(name, snapshot->models[i]->model.name)) {
             return snapshot->models[i];
         }
     }
     return NULL;
+}
+
+td_text td_snapshot_name_for(const td_model_snapshot *snapshot, td_text asked)
+{
+    for (size_t i = 0; i < snapshot->count; i++) {
+        const td_model *model = &snapshot->models[i]->model;
+
+        if (spells(asked, model->source) && !td_snapshot_named(snapshot, asked)) {
+            return (td_text){model->name, strlen(model->name)};
+        }
+    }
+    return asked;
 }
 
 static td_status fail_unknown(const td_model_snapshot *snapshot, td_text name, td_error *error)

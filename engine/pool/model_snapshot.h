@@ -32,6 +32,9 @@ td_model_snapshot *td_snapshot_without(const td_model_snapshot *snapshot, const 
 // NULL if there is none.
 td_served *td_snapshot_named(const td_model_snapshot *snapshot, td_text name);
 
+// A call may give a model's source in place of its name. Anything else is returned as it is.
+td_text td_snapshot_name_for(const td_model_snapshot *snapshot, td_text asked);
+
 // A name with no data means the first model that can do the task.
 td_status td_snapshot_find(td_served **found, const td_model_snapshot *snapshot, td_text name,
                            td_model_task task, td_error *error);

@@ -5,28 +5,12 @@
 #include "server/http/memory.h"
 #include "server/http/write.h"
 
-static td_text name_for(td_engine *engine, td_text asked)
-{
-    td_text name = asked;
-    td_model_info model;
-
-    for (size_t i = 0; asked.data && td_engine_model(engine, i, &model); i++) {
-        if (td_text_equals(asked, model.name)) {
-            return asked;
-        }
-        if (name.data == asked.data && td_text_equals(asked, model.source)) {
-            name = td_text_of(model.name);
-        }
-    }
-    return name;
-}
-
 td_status td_http_find_model(td_http_request *request, td_text name, td_error *error)
 {
     td_engine *engine = request->server->calls.engine;
     td_served *model;
 
-    if (td_engine_hold(&model, engine, name_for(engine, name), request->task, error) != TD_OK) {
+    if (td_engine_hold(&model, engine, name, request->task, error) != TD_OK) {
         request->lacks_model = true;
         return error->status;
     }

@@ -1,10 +1,13 @@
 """The methods embed and rerank: their arguments, their limits, and how they share the device."""
 
+import json
+
 import numpy as np
 import pytest
 
 from tests.support.accuracy import random_ids
 from tests.support.checkpoints import make_checkpoint
+from tests.support.corpus import records, tensorctl
 from tests.support.daemon import Daemon, wait_until
 from tests.support.encoder_reference import EncoderReference
 from tests.support.encoders import make_embedder, make_reranker, write_modules
@@ -60,6 +63,20 @@ def test_each_call_gets_the_first_model_that_can_do_it(served, short):
     assert (result["truncated"], result["fingerprint"]) == ([], models[1]["fingerprint"])
     assert call(served, "score", prompt="a b")["fingerprint"] == models[4]["fingerprint"]
     assert call(served, "forward", prompt="a b")["hidden_states"][0]["shape"][-1] == 128
+
+
+def test_a_call_may_name_a_model_by_its_source(served):
+    *_, prompted, _, tiny = call(served, "info")["models"]
+    result = call(served, "embed", inputs="a", model=prompted["source"])
+    assert result["fingerprint"] == prompted["fingerprint"]
+    assert call(served, "forward", prompt="a b", model=tiny["source"])["hidden_states"]
+    output, _ = tensorctl(served.address, "embed", "--text=a", "--model", prompted["source"])
+    assert records(output)[0]["embedding_info"]["fingerprint"] == prompted["fingerprint"]
+
+
+def test_bench_passes_over_models_that_cannot_generate(served):
+    output, _ = tensorctl(served.address, "bench", "--json", "-c1", "-n1", "-p4", "-r2")
+    assert json.loads(output)["model"] == call(served, "info")["models"][-1]["name"]
 
 
 @pytest.mark.parametrize(

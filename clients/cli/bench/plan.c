@@ -190,7 +190,8 @@ static json_t *device_names(const tensord_value *info)
 static int fit(json_t **report, td_bench_plan *plan, const tensord_value *info, const char *address)
 {
     td_workload *workload = &plan->workload;
-    const tensord_value *model = td_find_model(info, workload->options.model);
+    const tensord_value *model =
+        td_find_model_for(info, workload->options.model, workload->is_score ? "score" : "generate");
     const int64_t context = tensord_value_integer(tensord_value_find(model, "context"));
 
     workload->vocabulary = tensord_value_integer(tensord_value_find(model, "vocabulary"));
