@@ -106,6 +106,14 @@ def test_a_bad_document_fails_alone(many):
             next(vectors)
 
 
+def test_numbers_are_not_taken_for_the_ids_of_one_document(many):
+    with MockDaemon(embedder()) as daemon:
+        found = numbers(many(daemon.address, ["0", 1, np.int64(2), [3]], return_errors=True))
+    refusal = "documents[{}] is a number, expected a string or a list of token ids"
+    assert found == [0, refusal.format(1), refusal.format(2), 3]
+    assert batches(daemon) == [["0"], [[3]]]
+
+
 def test_another_failure_is_that_of_each_document_of_its_batch(many):
     with MockDaemon(embedder(refuse=lambda inputs: "2" in inputs and "timeout")) as daemon:
         found = list(many(daemon.address, NUMBERS[:5], batch_size=2, return_errors=True))

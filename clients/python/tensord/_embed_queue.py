@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from copy import copy
+from numbers import Number
 from typing import Any
 
 from ._call_queue import BAD_DOCUMENT, CallQueue, Entry, require_positive, size_of
 from ._channel import Channel
 from ._errors import Error
 from ._options import Prompt
+from ._session import Call
 from ._vectors import Embeddings, Vectors
 
 MAX_BATCHES = 8
@@ -45,6 +47,9 @@ class EmbedQueue(CallQueue[Vectors]):
 
     def push(self, document: Prompt) -> None:
         is_text = isinstance(document, str)
+        if not is_text and isinstance(document, Number):
+            self._refuse_number()
+            return
         self._batch.append(document if is_text else copy(document))  # its source may reuse it
         self._characters += len(document) if is_text else size_of(document)
         if len(self._batch) >= self._batch_size or self._characters >= BATCH_CHARACTERS:
@@ -73,3 +78,11 @@ class EmbedQueue(CallQueue[Vectors]):
         if not return_errors:
             raise Error(error.code, message)
         return [Error(error.code, message) for _ in inputs]
+
+    def _refuse_number(self) -> None:
+        """The daemon would take a batch of numbers for the ids of one document."""
+        message = "inputs[0] is a number, expected a string or a list of token ids"
+        failed = Call()
+        failed.finish(Error("invalid_argument", message))
+        self.flush()
+        self._append(Entry({"inputs": [None]}, 0, failed))
