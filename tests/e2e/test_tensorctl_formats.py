@@ -155,6 +155,17 @@ def test_a_bad_row_spoils_no_other():
     assert "line 3: the row has 3 cells" in messages and "none closes it by line 10" in messages
 
 
+def test_a_repeated_column_name_loses_no_cell():
+    _, found, _ = texts_scored(input=b"tag,tag,text\na,b,Hello\n")
+    assert (found[0]["tag"], found[0]["2"]) == ("a", "b")
+
+
+def test_documents_in_a_list_within_an_object_get_a_way_to_read_them():
+    content = json.dumps({"data": ROWS}, indent=1).encode()
+    assert "jq -c '.NAME[]'" in score(input=content, status=BAD_LINES)[1]
+    assert "jq" not in score(input=b'{"tags": ["a"]}', status=BAD_LINES)[1]
+
+
 def test_a_bad_item_spoils_no_other():
     content = b'[{"text": "a"}, 7, {"text": oops}, null,\n"b"]'
     texts, found, messages = texts_scored(input=content, status=BAD_LINES)
@@ -226,6 +237,7 @@ def test_lines_in_windows_1252():
         ["Bring images, text, and sound", "to the meeting"],
         ["\tint a;", "\tint b;", "\treturn a;"],
         ["[1] A note", "{braces} are fine", "text"],
+        ["# Fields", "These are kept:", "| id | text |", "|---|---|", "| 1 | a |"],
         ["About 1,000 came", "and 2,000 left", "with 3,000 more"],
     ],
 )

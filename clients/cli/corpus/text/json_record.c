@@ -154,6 +154,7 @@ static td_status fail_with_fields(const lookup *found, td_text record, const cha
     const td_text object = found->used > 0 && is_a(found->value, '{') ? found->value : record;
     td_buffer prefix = {0};
     td_buffer names = {0};
+    bool has_list = false; // of objects, as in {"data": [...]}
     members each;
 
     if (object.data != record.data) {
@@ -162,12 +163,15 @@ static td_status fail_with_fields(const lookup *found, td_text record, const cha
     }
     for (enter(&each, object); visit(&each);) {
         td_list_name(&names, td_text_in(&prefix), each.key);
+        has_list |= td_json_opens_with(each.value, '[', "{");
     }
-    td_error_set(problem, TD_INVALID_ARGUMENT, "%s \"%.80s\"%s; %s%.*s. %s",
+    td_error_set(problem, TD_INVALID_ARGUMENT, "%s \"%.80s\"%s; %s%.*s. %s%s",
                  is_found(found) ? "the field" : "no field", found->path,
                  is_found(found) ? " is not a string" : "",
                  names.size > 0 ? "the record has " : "there is none", (int)names.size,
-                 td_text_in(&names).data, advice);
+                 td_text_in(&names).data, advice,
+                 has_list ? ". If a list holds the documents, pipe the file through jq -c '.NAME[]'"
+                          : "");
     td_buffer_free(&prefix);
     td_buffer_free(&names);
     return TD_INVALID_ARGUMENT;

@@ -1,6 +1,8 @@
 // Finds the columns in the header, and turns each row into a document.
 #include "clients/cli/corpus/text/table.h"
 
+#include <jansson.h>
+
 #include "clients/cli/output.h"
 #include "proto/core/alloc.h"
 #include "proto/core/json_string.h"
@@ -13,7 +15,7 @@ typedef struct {
     td_reading *reading;
     td_rows rows;
     td_buffer header; // as it was read, to know it again where files were joined
-    td_buffer *keys;  // "name": of each column, or empty for one with no name
+    td_buffer *keys;  // "name": of each column, or empty for one with no name of its own
     size_t width;
     size_t text;
     size_t context;
@@ -74,14 +76,11 @@ static td_status find_column(size_t *column, const table *self, const char *want
                      : TD_OK;
 }
 
-static td_status name_columns(table *self, td_error *error)
+// A name counts once, as most readers of JSON keep only one value for a key.
+static td_status write_keys(table *self, json_t *seen, td_error *error)
 {
     td_number_text number;
 
-    self->keys = TD_NEW(td_buffer, self->width);
-    if (!self->keys) {
-        return td_fail_memory(error);
-    }
     for (size_t i = 0; i < self->width; i++) {
         const td_text name = name_of(&number, self, i);
 
@@ -90,15 +89,28 @@ static td_status name_columns(table *self, td_error *error)
                            "has a column \"%.*s\" already; --into names another for the results",
                            TD_QUOTED(name));
         }
-        if (name.size > 0) {
-            td_write_minimal_string(&self->keys[i], name);
-            td_write(&self->keys[i], ": ");
+        if (name.size == 0 || json_object_getn(seen, name.data, name.size)) {
+            continue;
         }
-        if (self->keys[i].failed) {
+        td_write_minimal_string(&self->keys[i], name);
+        td_write(&self->keys[i], ": ");
+        if (self->keys[i].failed ||
+            json_object_setn_new_nocheck(seen, name.data, name.size, json_null()) != 0) {
             return td_fail_memory(error);
         }
     }
     return TD_OK;
+}
+
+static td_status name_columns(table *self, td_error *error)
+{
+    json_t *seen = json_object();
+
+    self->keys = TD_NEW(td_buffer, self->width);
+    const td_status status =
+        seen && self->keys ? write_keys(self, seen, error) : td_fail_memory(error);
+    json_decref(seen);
+    return status;
 }
 
 static td_status read_header(table *self, const td_row *row, td_error *error)
@@ -133,8 +145,8 @@ static td_status check_cells(const table *self, const td_row *row, td_error *pro
     for (size_t i = self->width; i < row->width; i++) {
         if (!td_is_blank(td_rows_cell(&self->rows, i))) {
             return td_fail(problem, TD_INVALID_ARGUMENT,
-                           "the row has %zu cells, and the table %zu columns. A cell that holds "
-                           "the delimiter needs quotes",
+                           "the row has %zu cells, and the table only %zu. A cell that holds the "
+                           "delimiter needs quotes",
                            row->width, self->width);
         }
     }
@@ -145,7 +157,7 @@ static td_status check_cells(const table *self, const td_row *row, td_error *pro
     return TD_OK;
 }
 
-// A column with no name is named by its number, where it holds anything.
+// A column with no name of its own is named by its number, where it holds anything.
 static void write_fields(td_buffer *out, const table *self, size_t width)
 {
     td_write(out, "{");

@@ -169,7 +169,9 @@ static size_t measure(td_table_shape *shape, const table *found)
     if (top->width <= 1) {
         return fit;
     }
-    if (top->has_wanted) {
+    if (is_indented && shape->dialect.delimiter == '|') {
+        shape->is_evident = false; // a table within Markdown
+    } else if (top->has_wanted) {
         shape->is_evident =
             (top->has_only_names && !shape->dialect.has_padding) || (rows > 0 && regular == rows);
     } else if (top->has_only_names) {
