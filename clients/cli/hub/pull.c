@@ -242,6 +242,11 @@ static td_status fetch_checkpoint(const td_pull *job, td_error *error)
     return fail_pickled(job, error);
 }
 
+static td_status fetch_model(td_pull *job, td_error *error)
+{
+    return td_hub_tag(job->id) ? td_pull_fetch_gguf(job, error) : fetch_checkpoint(job, error);
+}
+
 // Learns which commit the hub's main branch is at. With a cached copy to fall back on, one short
 // try is enough.
 static td_status find_commit(td_pull *job, bool is_cached, td_error *error)
