@@ -81,19 +81,27 @@ static td_status fail_unknown(const td_model_snapshot *snapshot, td_text name, t
                    (int)TD_MIN(name.size, 128), name.data, known);
 }
 
+static td_served *first_that_can(const td_model_snapshot *snapshot, td_model_task task)
+{
+    for (size_t i = 0; i < snapshot->count; i++) {
+        if (td_model_tasks(&snapshot->models[i]->model) >> task & 1) {
+            return snapshot->models[i];
+        }
+    }
+    return NULL;
+}
+
+// Ids from `tokenize` go on to `generate` or `score`, so those calls must find the same model.
 static td_status find_default(td_served **found, const td_model_snapshot *snapshot,
                               td_model_task task, td_error *error)
 {
-    const td_model *first = NULL;
+    td_served *any = first_that_can(snapshot, TD_TASK_TOKENIZE);
+    const td_model *first = any ? &any->model : NULL;
 
-    for (size_t i = 0; i < snapshot->count; i++) {
-        const td_model *model = &snapshot->models[i]->model;
-
-        if (td_model_tasks(model) >> task & 1) {
-            *found = snapshot->models[i];
-            return TD_OK;
-        }
-        first = first || model->unet ? first : model;
+    *found = first_that_can(snapshot, task == TD_TASK_TOKENIZE ? TD_TASK_GENERATE : task);
+    *found = !*found && task == TD_TASK_TOKENIZE ? any : *found;
+    if (*found) {
+        return TD_OK;
     }
     if (!first) {
         return td_fail(error, TD_NOT_FOUND,

@@ -62,6 +62,9 @@ def test_each_call_gets_the_first_model_that_can_do_it(served, short):
     assert result["prompt_tokens"] == sum(len(short.tokenizer.encode(text)) for text in TEXTS)
     assert (result["truncated"], result["fingerprint"]) == ([], models[1]["fingerprint"])
     assert call(served, "score", prompt="a b")["fingerprint"] == models[4]["fingerprint"]
+    assert call(served, "tokenize", text="a b") == call(
+        served, "tokenize", text="a b", model="tiny"
+    )
     assert call(served, "forward", prompt="a b")["hidden_states"][0]["shape"][-1] == 128
 
 
