@@ -12,7 +12,7 @@ from tests.compat.facts import NEAR, Facts
 from tests.support.daemon import ROOT
 
 _FOR_DEVELOPERS = {"architecture", "development", "performance", "reliability"}
-_FOR_PYTHON = {"python", "clients", "scoring", "ops", "images"}
+_FOR_PYTHON = {"python", "arrays", "clients", "scoring", "ops", "images"}
 _BLOCK = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 _ALL_LEVELS = -1
 

@@ -132,7 +132,7 @@ def test_mistakes_that_the_client_sees(client, daemon):
         (lambda: (-x)[[0], [0], 0, 0], IndexError, "too many"),
         (lambda: x[1.5], IndexError, "not an integer"),
         (lambda: x[MASK[0]], IndexError, "mask of 4"),
-        (lambda: x[client.put(MASK)], IndexError, "on the host"),
+        (lambda: x[client.put(MASK[0])], IndexError, "mask of 4"),
         (lambda: x.sum((0, 0)), ValueError, "repeated"),
         (lambda: np.sum(x, out=np.zeros(())), TypeError, "`out`"),
         (lambda: bool(x), ValueError, "ambiguous"),
@@ -146,11 +146,11 @@ def test_mistakes_that_the_client_sees(client, daemon):
         other.relu(x)
 
 
-@pytest.mark.parametrize("expression", ["~i", "i & i", "i | (i > 0)", "(i > 0) & i", "(i > 0) | 1"])
-def test_the_operators_on_masks_say_that_they_take_booleans(client, expression):
-    for i in (client.put(np.arange(3)), client.arange([3], dtype="i64")):
-        with pytest.raises(tensord.OpError, match="and ~ take booleans, not i64"):
-            eval(expression, {"i": i}).numpy()
+@pytest.mark.parametrize("expression", ["~x", "x & x", "x | (x > 0)", "(x > 0) ^ 1.0", "x << 1"])
+def test_the_bitwise_operators_refuse_floats(client, expression):
+    for x in (client.put(X), client.reshape(X, X.shape)):
+        with pytest.raises(tensord.OpError, match="integers or bools, not f32"):
+            eval(expression, {"x": x}).numpy()
 
 
 def test_a_failure_names_the_first_op_that_failed(client):

@@ -159,16 +159,98 @@ def test_a_view_follows_its_array_and_a_copy_does_not(client, expression):
     assert run(client.put(X)) == run(client.reshape(X, X.shape)) == run(X.copy())
 
 
-def test_a_view_of_an_array_in_use_is_refused(remote, check):
-    x = remote.put(X)
-    for statement in ("x[0] += 1", "x.T[:] += 1", "for row in x: row += 1"):
-        with pytest.raises(TypeError, match="a view cannot be changed in place"):
-            exec(statement, {"x": x})
-    for statement in ("x[[0]] += 1", "x[0, 0, 0] += 1", "x[:] = 1"):
-        with pytest.raises(TypeError, match="no assignment to elements"):
-            exec(statement, {"x": x})
-    check(x, X)
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x[0] = 1",
+        "x[-1, 1, 2] = 0.5",
+        "x[:, 1] = ROW",
+        "x[..., ::-2] = ROW[:2]",
+        "x[:] = ROW",
+        "x[0, 1:] = np.ones((1, 2, 1))",
+        "x[[1, 1, 0]] = X[[0, 1, 1]] * 2",
+        "x[1, [0, 2], [3, 1]] = 0",
+        "x[X > 9] = -1",
+        "x[:, [True, False, True]] = 7",
+        "x[None, 0] = 3",
+        "x[5:] = 1",
+        "x[0] = x[1]",
+        "x[0], x[1] = x[1], x[0]",
+        "x[:, 1:] = x[:, :-1]",
+        "x.fill(2)",
+        "x.sort(0)",
+        "x[0] += 1",
+        "x[:, 1:] *= ROW",
+        "x[0, 0, 0] += 1",
+        "x[[0, 0]] += 1",
+        "x[X > 9] -= 1",
+        "x.T[1:] += 1",
+        "for row in x: row /= 2",
+    ],
+)
+def test_assignment_and_changes_through_views(remote, check, statement):
+    x, expected = remote.put(X), X.copy()
+    view = x.T
+    for array in (x, expected):
+        exec(statement, globals(), {"x": array})
+    check(x, expected)
+    check(view, expected.T)
 
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "x.reshape(6, 4)[1].fill(0)",
+        "x[1][::2, 0] = 0",
+        "x[x > 9] = 0",
+        "x[x[:, :, 0] > 5] = ROW",
+        "x[x > 9] *= 2",
+        "x[x > 22] = [1, 2]",
+        "x[x[0, 0, 0] > 0] = 3",
+        "x[0, x[0, :, 0] > 1] = 0",
+        "x[x[0, 0].argmin()] = 0",
+        "np.add(x, 1, out=x)",
+        "np.exp2(x[0] * 0, out=x[1])",
+        "x = x.reshape(6, 4) + 0; x[0] += 1",
+        "x = (x + 0).reshape(6, 4); x[0] += 1; x[1:, 0] = 2",
+        "x = (x + 0).T; x.reshape(-1)[0] = 9",
+    ],
+)
+def test_assignment_that_needs_a_layout_or_a_count(client, statement):
+    ours, theirs = {"x": client.put(X)}, {"x": X.copy()}
+    for names in (ours, theirs):
+        exec(statement, globals(), names)
+    np.testing.assert_array_equal(ours["x"].numpy(), theirs["x"], strict=True)
+
+
+def test_an_assignment_casts_and_a_failed_one_changes_nothing(client):
+    x = client.put(np.arange(4))
+    x[:2] = 7.9
+    for key, value, kind in [(4, 0, IndexError), (slice(2), [1, 2, 3], tensord.OpError)]:
+        with pytest.raises(kind):
+            x[key] = value
+    assert x.tolist() == [7, 7, 2, 3]
+
+
+def test_a_traced_function_assigns(client):
+    runs = []
+
+    @client.graph
+    def step(x, row, value):
+        runs.append(1)
+        x[row] = value
+        x[x < 3] = 0
+        x[:, 0] += 1
+
+    x, expected = client.put(X), X.copy()
+    for row, value in [(0, 2.0), (1, 5.0), (0, 9.0)]:
+        step(x, row, value)
+        step.__wrapped__(expected, row, value)
+    assert x.tolist() == expected.tolist() and len(runs) == 1 + 3
+
+
+def test_views_that_may_overlap_are_refused_once_their_array_is_gone(remote, check):
+    x = remote.put(X)
     first, overlapping = x[0], x[:1]
     x += 1
     del x
@@ -321,17 +403,19 @@ def test_random_programs_give_numpys_arrays_or_a_refusal(client, seed):
     pairs, changes = [(client.put(X), X.copy())], 0
     for _ in range(150):
         ours, theirs = chance.choice([pairs[0], *pairs[-3:]])
-        action = chance.choice(["take", "take", "drop", "add", "traced"])
+        action = chance.choice(["take", "take", "drop", "add", "traced", "assign"])
         if action == "take":
             take = chance.choice(takes)
             pairs.append((eval(take, {"x": ours}), eval(take, {"x": theirs})))
         elif action == "drop" and len(pairs) > 3:
             del pairs[chance.randrange(1, len(pairs))]
+        elif action == "assign":
+            ours[..., :1] = theirs[..., :1] = chance.randrange(99)
         else:
             try:
                 (traced if action == "traced" else add_to)(ours, 1.0)
             except TypeError:
-                assert theirs.base is not None
+                assert action == "traced" and theirs.base is not None
             else:
                 theirs += 1
                 changes += 1

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 from ._base_array import BaseArray
-from ._host import Layout, from_host
+from ._host import Layout, from_host, load_numpy
 from ._kept_tensor import KeptTensor
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 class Array(BaseArray):
     """A tensor on the device, which is freed when the last reference goes.
 
-    In-place operators change it, as in numpy, and wait until the daemon has checked them.
+    Assignment and in-place operators change it, and wait until the daemon has checked them.
 
     Other ops do not wait. Its shape and dtype wait until the daemon has checked the op that makes
     it, and its values until that has run. Each raises `OpError` if an op that it needs has failed.
@@ -48,6 +48,43 @@ class Array(BaseArray):
     def __float__(self) -> float:
         return float(self.item())
 
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype_name not in ("i64", "i32", "u8"):
+            raise TypeError(f"only an integer of rank 0 is an index, and not {self!r}")
+        return int(self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __format__(self, specification: str) -> str:
+        if specification and self.shape:
+            raise TypeError(f"only an array of rank 0 takes a format, and not {self!r}")
+        return format(self._printable().item(), specification) if specification else str(self)
+
+    def __str__(self) -> str:
+        """The values, as numpy prints them. Of a large array, it fetches only those."""
+        numpy = load_numpy()
+        if (trace := self._trace) and trace.varies(self._current()):
+            return repr(self)
+        if self.size <= (options := numpy.get_printoptions())["threshold"]:
+            return str(self._printable().numpy())
+        corners, edge = self, options["edgeitems"]
+        for axis, size in enumerate(self.shape):
+            if size > 2 * edge:  # one more stands for those that are left out
+                corners = self._op(
+                    "gather", corners, [*range(edge), 0, *range(-edge, 0)], axis=axis
+                )
+        return str(numpy.array2string(corners._printable().numpy(), threshold=0))
+
+    def _printable(self) -> Array:
+        return self.astype("f32") if self.dtype_name == "bf16" else self
+
+    def _fetch_count(self) -> int:
+        return int(self)
+
     def _await_layout(self, kept: KeptTensor) -> Layout:
         call = kept.call or self._client._start_describe(kept.name)
         return kept.learn_layout(self._client._wait(call))
@@ -60,6 +97,7 @@ class AsyncArray(BaseArray):
     """An `Array` of an `AsyncClient`. Awaiting it gives it back once its shape is known."""
 
     __slots__ = ()
+    _can_wait = False
 
     async def numpy(self) -> NDArray[Any]:
         """Fetches the values, into an array of the caller's own."""
@@ -84,6 +122,12 @@ class AsyncArray(BaseArray):
 
     def __bool__(self) -> bool:
         raise TypeError("the value of an AsyncArray comes from 'await array.item()'")
+
+    def _fetch_count(self) -> int:
+        raise TypeError(
+            "the values of an AsyncArray cannot decide a shape, as those of a mask would: "
+            "use 'await array.numpy()'"
+        )
 
     async def _arrival(self, kept: KeptTensor) -> None:
         if kept.call is not None or kept.known_layout is None:

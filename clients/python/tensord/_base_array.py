@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from ._host import DType, numpy_dtype
+from ._assignment import Assignable
+from ._functions import elementwise, ordering, products, shapes
+from ._functions.from_numpy import call_function, call_ufunc
+from ._functions.namespace import namespace_of
+from ._host import ITEM_SIZES, DType, dtype_name, numpy_dtype, to_numpy
+from ._host_update import count_references, may_move
 from ._indexing import as_basic, index_array, normal_axes
-from ._kept_tensor import MASK_OPERATORS
-from ._variable import Variable
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,15 +28,6 @@ A = TypeVar("A", bound="BaseArray")
 Operand: TypeAlias = "BaseArray | ArrayLike"
 Axes: TypeAlias = int | Sequence[int] | None
 
-# numpy's functions of one element at a time, by their names there.
-UFUNCS = {
-    **{name: name for name in ("add", "exp", "log", "sqrt", "sin", "cos", "tanh")},
-    **{"minimum": "minimum", "maximum": "maximum", "absolute": "abs", "negative": "neg"},
-    **{"subtract": "sub", "multiply": "mul", "divide": "div", "power": "pow", "matmul": "gemm"},
-    **{"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"},
-    **{"greater": "gt", "greater_equal": "ge"},
-}
-
 
 def _operator(op: str) -> Callable[[A, Operand], A]:
     return lambda self, other: self._op(op, self, other)
@@ -39,6 +35,10 @@ def _operator(op: str) -> Callable[[A, Operand], A]:
 
 def _reflected(op: str) -> Callable[[A, Operand], A]:
     return lambda self, other: self._op(op, other, self)
+
+
+def _chained(function: Callable[[Any, Any], Any]) -> tuple[Callable[[A, Operand], A], ...]:
+    return lambda self, other: function(self, other), lambda self, other: function(other, self)
 
 
 def _in_place(plain: Callable[[Any, Any], Any]) -> Callable[[A, Operand], A]:
@@ -57,7 +57,7 @@ def _refuse_out(out: object) -> None:
         raise TypeError("a remote array's result cannot be written to `out`")
 
 
-class BaseArray(Variable):
+class BaseArray(Assignable):
     __slots__ = ()
 
     def copy(self) -> Self:
@@ -104,6 +104,20 @@ class BaseArray(Variable):
     def nbytes(self) -> int:
         return self._layout.nbytes
 
+    @property
+    def itemsize(self) -> int:
+        return ITEM_SIZES[self.dtype_name]
+
+    @property
+    def device(self) -> Any:
+        """Its client, which is what the array API standard calls a device."""
+        return self._client
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Self:
+        """Itself, or a copy on another client, which passes through this process."""
+        moved: Self = self if device is self._client else device.put(to_numpy(self))
+        return moved
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("an array of rank 0 has no length")
@@ -129,6 +143,14 @@ class BaseArray(Variable):
     __mul__, __rmul__ = _operator("mul"), _reflected("mul")
     __truediv__, __rtruediv__ = _operator("div"), _reflected("div")
     __pow__, __rpow__ = _operator("pow"), _reflected("pow")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _operator("remainder"), _reflected("remainder")
+    __and__, __rand__ = _operator("bitwise_and"), _reflected("bitwise_and")
+    __or__, __ror__ = _operator("bitwise_or"), _reflected("bitwise_or")
+    __xor__, __rxor__ = _operator("bitwise_xor"), _reflected("bitwise_xor")
+    __lshift__, __rlshift__ = _chained(elementwise.bitwise_left_shift)
+    __rshift__, __rrshift__ = _chained(elementwise.bitwise_right_shift)
+    __divmod__, __rdivmod__ = _chained(elementwise.divmod)
     __matmul__, __rmatmul__ = _operator("gemm"), _reflected("gemm")
     __lt__, __le__ = _operator("lt"), _operator("le")
     __gt__, __ge__ = _operator("gt"), _operator("ge")
@@ -136,6 +158,9 @@ class BaseArray(Variable):
     __imul__, __itruediv__ = _in_place(operator.mul), _in_place(operator.truediv)
     __ipow__, __imatmul__ = _in_place(operator.pow), _in_place(operator.matmul)
     __iand__, __ior__ = _in_place(operator.and_), _in_place(operator.or_)
+    __ifloordiv__, __imod__ = _in_place(operator.floordiv), _in_place(operator.mod)
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
+    __ixor__ = _in_place(operator.xor)
 
     def __eq__(self, other: Operand) -> Self:  # type: ignore[override]
         return NotImplemented if other is None else self._op("eq", self, other)
@@ -152,35 +177,42 @@ class BaseArray(Variable):
     def __abs__(self) -> Self:
         return self._op("abs", self)
 
-    # These are for masks: `where` refuses a condition that is not bool.
-    def _choose(self, *inputs: object) -> Self:
-        result: Self = self._client._apply("where", inputs, {}, label=MASK_OPERATORS)[0]
-        return result
-
     def __invert__(self) -> Self:
-        return self._choose(self, False, True)
+        return self._op("bitwise_not", self)
 
-    def __and__(self, other: Operand) -> Self:
-        return self._choose(self, self._choose(other, True, False), False)
+    # ---- Other libraries' functions ----
 
-    def __or__(self, other: Operand) -> Self:
-        return self._choose(self, True, self._choose(other, True, False))
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: object, **options: Any) -> Any:
+        references = count_references(options)
+        if references and may_move(options["out"][0], references, sys._getframe(1)):
+            options["out"] = (self._client.put(options["out"][0]),)
+        return call_ufunc(ufunc, method, inputs, options)
 
-    __rand__, __ror__ = __and__, __or__
+    def __array_function__(
+        self, function: Any, types: object, args: Sequence[Any], options: Mapping[str, Any]
+    ) -> Any:
+        return call_function(self, function, args, options)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: object, **options: object) -> Any:
-        """Keeps `numpy_array @ remote` and `numpy.exp(remote)` on the device."""
-        if method != "__call__" or options:
-            return NotImplemented
-        if ufunc.__name__ in ("bitwise_and", "bitwise_or"):
-            other = inputs[1] if inputs[0] is self else inputs[0]
-            return (operator.and_ if ufunc.__name__ == "bitwise_and" else operator.or_)(self, other)
-        op = UFUNCS.get(ufunc.__name__)
-        return self._op(op, *inputs) if op else NotImplemented
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return namespace_of(self._client, api_version)
+
+    dot, trace = products.dot, products.trace
+    take, diagonal = shapes.take, shapes.diagonal
+    nonzero, repeat, searchsorted = ordering.nonzero, ordering.repeat, ordering.searchsorted
+    round = elementwise.round
+
+    def fill(self, value: Operand) -> None:
+        self[...] = value
+
+    def sort(self, axis: int = -1) -> None:
+        """In place, as in numpy."""
+        self._update(lambda: self._op("sort", self, axis=axis))
 
     # ---- Shapes and types ----
 
-    def astype(self, dtype: DType) -> Self:
+    def astype(self, dtype: DType, *, copy: bool = True) -> Self:
+        if not copy and dtype_name(dtype) == self.dtype_name:
+            return self
         return self._op("cast", self, dtype=dtype)
 
     def reshape(self, *shape: int | Sequence[int]) -> Self:
@@ -188,6 +220,9 @@ class BaseArray(Variable):
         if not self._is_contiguous:
             return self._op("reshape", self, shape=dimensions)
         return self._take_view(lambda x: x._op("reshape", x, shape=dimensions))
+
+    def ravel(self) -> Self:
+        return self.reshape(-1)
 
     def flatten(self) -> Self:
         return self._op("reshape", self, shape=[-1])
@@ -222,15 +257,7 @@ class BaseArray(Variable):
     def __getitem__(self, key: Any) -> Self:
         if (basic := as_basic(key)) is None:
             return index_array(self, key)
-        return self._take_view(lambda x: index_array(x, key), *basic)
-
-    def __setitem__(self, key: Any, value: object) -> None:
-        """Python ends `x[:] += y` with this, after the operator has changed x itself."""
-        if value is not self or self[key] is not self:
-            raise TypeError(
-                "a remote array has no assignment to elements: "
-                "make a new array with where or concat, or change all of it, as in x += y"
-            )
+        return self._take_view(lambda x: index_array(x, key), *basic, key=key)
 
     def __iter__(self) -> Iterator[Self]:
         return (self[index] for index in range(len(self)))
@@ -345,7 +372,5 @@ class BaseArray(Variable):
         return self._op("argsort", self, axis=axis)
 
     def clip(self, min: Operand | None = None, max: Operand | None = None) -> Self:
-        if min is None and max is None:
-            return self.copy()
-        result = self if min is None else self._op("maximum", self, min)
-        return result if max is None else self._op("minimum", result, max)
+        clipped: Self = elementwise.clip(self, min, max)
+        return clipped

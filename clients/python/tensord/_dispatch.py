@@ -77,9 +77,9 @@ class Dispatcher(Owner, Generic[A]):
         return self._array_type(self, kept)
 
     def _launch_op(
-        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int, label: str
+        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int
     ) -> list[A]:
-        return self._launch(label, "op", {"op": op, "attrs": attrs}, inputs, outputs)
+        return self._launch(op, "op", {"op": op, "attrs": attrs}, inputs, outputs)
 
     def _launch(
         self,

@@ -135,7 +135,7 @@ class Graph:
                     f"{self._label} changes an array in place that it gets in two ways: as an "
                     "argument, and as another or from outside, or as a view. Pass it only once"
                 )
-            array._require_writable()
+            array._require_own_memory()
 
     def finish_call(self, arguments: Sequence[Any], outputs: Sequence[Variable]) -> Any:
         """Makes the function's changes in place, and returns its result."""

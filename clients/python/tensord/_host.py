@@ -52,7 +52,7 @@ class HostTensor(NamedTuple):
         return {"dtype": self.layout.dtype, "shape": self.layout.shape, "data": data}
 
 
-def _numpy() -> Any:
+def load_numpy() -> Any:
     try:
         import numpy
     except ImportError:
@@ -70,7 +70,7 @@ def dtype_name(dtype: DType) -> str:
     if name in NUMPY_NAMES:
         return name
     if name not in WIRE_NAMES and (isinstance(dtype, str) or name == str(dtype)):
-        name = _numpy().dtype(dtype).name
+        name = load_numpy().dtype(dtype).name
     if name not in WIRE_NAMES:
         raise _unsupported(name)
     return WIRE_NAMES[name]
@@ -79,15 +79,15 @@ def dtype_name(dtype: DType) -> str:
 def numpy_dtype(name: str) -> np.dtype[Any]:
     dtype: np.dtype[Any]
     if name != "bf16":
-        dtype = _numpy().dtype(NUMPY_NAMES[name]).newbyteorder("<")
-        return _numpy().dtype(NUMPY_NAMES[name]) if dtype.isnative else dtype
+        dtype = load_numpy().dtype(NUMPY_NAMES[name]).newbyteorder("<")
+        return load_numpy().dtype(NUMPY_NAMES[name]) if dtype.isnative else dtype
     try:
         import ml_dtypes
     except ImportError:
         raise ImportError(
             'numpy has no bfloat16: pip install ml_dtypes, or call astype("f32") first'
         ) from None
-    dtype = _numpy().dtype(ml_dtypes.bfloat16)
+    dtype = load_numpy().dtype(ml_dtypes.bfloat16)
     return dtype
 
 
@@ -117,13 +117,13 @@ def _from_torch(tensor: Any, torch: Any) -> tuple[Any, str | None]:
 
 
 def to_numpy(value: object) -> NDArray[Any]:
-    array: NDArray[Any] = _numpy().asarray(value)
+    array: NDArray[Any] = load_numpy().asarray(value)
     return array
 
 
 def to_host(value: Any, *, borrow: bool) -> HostTensor:
     """The bytes of an array, a torch tensor or nested lists. With `borrow` they may be its own."""
-    numpy, torch, name = _numpy(), sys.modules.get("torch"), None
+    numpy, torch, name = load_numpy(), sys.modules.get("torch"), None
     if torch is not None and isinstance(value, torch.Tensor):
         value, name = _from_torch(value, torch)
     if hasattr(value, "filled") and numpy.ma.is_masked(value):
@@ -145,7 +145,7 @@ def to_host(value: Any, *, borrow: bool) -> HostTensor:
 
 
 def allocate(layout: Layout) -> HostTensor:
-    return HostTensor(layout, _numpy().empty(layout.nbytes, "u1").data)
+    return HostTensor(layout, load_numpy().empty(layout.nbytes, "u1").data)
 
 
 def from_host(tensor: HostTensor) -> NDArray[Any]:

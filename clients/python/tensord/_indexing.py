@@ -1,6 +1,7 @@
 """numpy's indexing, as slices and gathers.
 
-Integers, slices and one array of indices need no shape, and so do not wait for one.
+Integers, slices and one array of indices need no shape, and so do not wait for one. The count
+of a mask on the device decides a shape, and so is fetched.
 """
 
 from __future__ import annotations
@@ -30,10 +31,50 @@ def normal_axes(axes: int | Sequence[int], rank: int) -> list[int]:
     return normal
 
 
-def index_array(array: S, key: Any) -> S:
+def nonzero_indices(mask: S) -> list[S]:
+    """For each axis, the indices of a mask's true elements."""
+    count = mask._op("sum", mask)._fetch_count()
+    order = mask._op("argsort", mask._op("reshape", mask._op("bitwise_not", mask), shape=[-1]))
+    rest, indices = mask._op("slice", order, stop=count), []
+    for size in mask._layout.shape[:0:-1]:
+        indices.append(mask._op("remainder", rest, size))
+        rest = mask._op("floor_divide", rest, size)
+    for each in (indices := [rest, *indices[::-1]]):
+        each._kept.known_layout = Layout("i64", (count,))
+    return indices
+
+
+def read_key(key: Any) -> list[Any]:
+    """Its items, in which a mask has become an array of indices for each of its axes."""
+    if isinstance(key, Variable) and key._is_mask and not key._layout.shape:
+        return [_NewAxis(key._op("sum", key)._fetch_count())]
     items = [each for item in (key if isinstance(key, tuple) else [key]) for each in _read(item)]
     if sum(item is Ellipsis for item in items) > 1:
         raise IndexError("an index can have only one ellipsis")
+    return items
+
+
+def only_axis(array: S, items: list[Any]) -> tuple[int, Any] | None:
+    """The axis and the indices with which one gather takes what the items do, if there are any."""
+    if any(item is None or isinstance(item, _NewAxis) for item in items):
+        return None
+    placed = _place(items, array._layout)
+    narrowing = [pair for pair in placed if not _is_whole(pair[1])]
+    if len(narrowing) != 1:
+        return None
+    axis, item = narrowing[0]
+    if isinstance(item, slice):
+        item = _cut(array._op("arange", shape=[array._layout.shape[axis]]), 0, item)
+    return axis, item
+
+
+def index_array(array: S, key: Any) -> S:
+    return index_items(array, read_key(key))
+
+
+def index_items(array: S, items: list[Any]) -> S:
+    if items and isinstance(items[0], _NewAxis):
+        return _cut(_insert_axes(array, [None])[0], 0, slice(items[0].size))
     picks = [at for at, item in enumerate(items) if _picks(item)]
     lists = [at for at in picks if not _is_integer(items[at])]
     are_adjacent = not picks or picks[-1] - picks[0] == len(picks) - 1
@@ -86,13 +127,14 @@ def _picks(item: object) -> bool:
 
 
 def _read(item: Any) -> list[Any]:
-    """One item of a key. A mask becomes an array of indices for each of its axes."""
     if not _picks(item) or isinstance(item, TracedNumber):
         return [item]
     if isinstance(item, Variable):
-        if (layout := item._layout_if_known()) and layout.dtype == "bool":
-            raise IndexError("a mask must be on the host, as it decides the shape: use its numpy()")
-        return [item]
+        if not item._is_mask:
+            return [item]
+        if not (shape := item._layout.shape):
+            raise IndexError("a mask of rank 0 must be the whole index")
+        return list(map(_Masked, nonzero_indices(item), shape))
     if type(number := as_number(item)) is int:
         return [number]
     indices = to_numpy(item)
@@ -103,6 +145,12 @@ def _read(item: Any) -> list[Any]:
     if indices.dtype.kind not in "iu" and indices.size > 0:
         raise IndexError(f"{item!r} is not an integer, a slice, ..., None or an array of indices")
     return [indices.astype("int64")]
+
+
+class _NewAxis(NamedTuple):
+    """What a mask of rank 0 gives, as the whole key."""
+
+    size: int
 
 
 class _Masked:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import operator
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +12,6 @@ from ._host import Layout
 from ._session import Call
 from ._transfer import Transfers
 
-MASK_OPERATORS = "the operators &, | and ~"  # labels their calls
 MOST_UNRAISED = 64
 
 _OUTPUTS = operator.itemgetter("outputs")
@@ -34,19 +32,10 @@ def _as_op_error(error: Error, label: str, is_op: Callable[[str], bool]) -> OpEr
     return OpError(error.code, message if op in parts else f"{op}: {message}", op)
 
 
-def _explain_mask(error: Error) -> Error:
-    """The operators on masks are sent as `where`, whose complaint would mean little to the user."""
-    found = re.fullmatch(r"where: condition is (\w+), expected bool", error.message)
-    if not found:
-        return error
-    advice = "Compare first, as in x != 0; there are no bitwise ops on integers"
-    return Error(error.code, f"{MASK_OPERATORS} take booleans, not {found[1]}. {advice}")
-
-
 class TensorCall(Call):
     """A call that blames its failure on the first op that failed."""
 
-    __slots__ = ("_op", "_sources", "outputs_of", "replaced", "transfers")
+    __slots__ = ("_sources", "op", "outputs_of", "replaced", "transfers")
 
     def __init__(
         self,
@@ -60,7 +49,7 @@ class TensorCall(Call):
         self.transfers = transfers  # of the connection that keeps its results
         # Until it succeeds: by output, the value that this replaces in an array, and since when.
         self.replaced: dict[int, tuple[KeptTensor, int]] | None = None
-        self._op = op
+        self.op = op
         self._sources = sources  # the calls that make its inputs
 
     def finish(self, error: Error | None, value: Any = None) -> None:
@@ -70,10 +59,7 @@ class TensorCall(Call):
                 unraised.append(error)
         elif error is not None:
             cause = next((source.error for source in self._sources if source.error), None)
-            if self._op == MASK_OPERATORS:
-                error = cause or _as_op_error(_explain_mask(error), "where", self.transfers.is_op)
-            else:
-                error = cause or _as_op_error(error, self._op, self.transfers.is_op)
+            error = cause or _as_op_error(error, self.op, self.transfers.is_op)
             if cause is None and len(unraised) < MOST_UNRAISED:
                 unraised.append(error)
         else:
@@ -111,6 +97,10 @@ class KeptTensor:
     def __del__(self) -> None:
         if self.call is not None and self._owner is None:
             self.call.transfers.send_soon("free", {"names": [self.name]})
+
+    @property
+    def op(self) -> str | None:
+        return self.call.op if self.call else None
 
     def alias(self, label: str) -> KeptTensor:
         alias = KeptTensor(self.name, self.call, self.index, self.known_layout)

@@ -50,7 +50,6 @@ class Tensors(Dispatcher[A], ImageOps[A]):
         inputs: Sequence[object],
         attrs: Mapping[str, Any],
         outputs: int = 1,
-        label: str = "",
     ) -> list[A]:
         given = {name: value for name, value in attrs.items() if value is not None}
         for name in ("dtype", "out_dtype"):
@@ -59,8 +58,8 @@ class Tensors(Dispatcher[A], ImageOps[A]):
 
         trace = active_trace.get()
         if trace is not None and trace.client is self:
-            return trace.apply(op, inputs, given, outputs, label or op)
-        return self._launch_op(op, inputs, given, outputs, label or op)
+            return trace.apply(op, inputs, given, outputs)
+        return self._launch_op(op, inputs, given, outputs)
 
     @staticmethod
     def _is_op(name: str) -> bool:

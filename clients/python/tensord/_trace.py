@@ -82,7 +82,7 @@ class Trace:
             array._set(before)
 
     def apply(
-        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int, label: str
+        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int
     ) -> list[Any]:
         """Adds a node, and runs its op."""
         recorded_attrs, attrs_now = {}, {}
@@ -94,7 +94,7 @@ class Trace:
                 recorded_attrs[name] = attrs_now[name] = fixed_value(value)
         pairs = [self._input(value) for value in inputs]
         node = {"op": op, "inputs": [recorded for recorded, _ in pairs], "attrs": recorded_attrs}
-        results = self.client._launch_op(op, [now for _, now in pairs], attrs_now, outputs, label)
+        results = self.client._launch_op(op, [now for _, now in pairs], attrs_now, outputs)
         labels = [result._kept.label for result in results]
         self._varying.update(labels)
         self.nodes.append(node | {"outputs": labels})

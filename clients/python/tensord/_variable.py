@@ -1,4 +1,4 @@
-"""An array's identity: the value that it holds now, its views, and its changes in place."""
+"""An array's identity: the value that it holds now and its views."""
 
 from __future__ import annotations
 
@@ -11,10 +11,22 @@ from typing import TYPE_CHECKING, Any, Protocol
 from ._host import Layout
 from ._kept_tensor import KeptTensor
 from ._session import Call
-from ._views import View, ViewGroup
+from ._views import NO_KEY, View, ViewGroup
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+COMPARISONS = frozenset(["eq", "ne", "lt", "le", "gt", "ge"])
+# The ops whose result is always of bools, or never.
+DECIDED = COMPARISONS | {
+    "arange",
+    "argmax",
+    "argmin",
+    "argsort",
+    "topk",
+    "floor_divide",
+    "remainder",
+}
 
 
 class Owner(Protocol):
@@ -26,8 +38,9 @@ class Owner(Protocol):
         inputs: Sequence[object],
         attrs: Mapping[str, Any],
         outputs: int = 1,
-        label: str = "",
     ) -> list[Any]: ...
+
+    def put(self, data: Any) -> Any: ...
 
     def _start_get(self, array: Variable) -> Call: ...
 
@@ -47,7 +60,7 @@ class Tracer(Protocol):
     def client(self) -> object: ...
 
     def apply(
-        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int, label: str
+        self, op: str, inputs: Sequence[object], attrs: Mapping[str, Any], outputs: int
     ) -> list[Any]: ...
 
     def varies(self, kept: KeptTensor) -> bool: ...
@@ -70,6 +83,7 @@ def tracing(trace: Tracer | None) -> Iterator[None]:
 
 
 class Variable(ABC):
+    _can_wait = True  # for a layout
     __slots__ = ("__weakref__", "_client", "_group", "_kept", "_made_in", "_view")
 
     def __init__(self, client: Owner, kept: KeptTensor) -> None:
@@ -87,6 +101,10 @@ class Variable(ABC):
     @abstractmethod
     def _confirm(self) -> None:
         """Raises the failure of the call that makes it, if this kind of array can wait for that."""
+
+    @abstractmethod
+    def _fetch_count(self) -> int:
+        """Its one integer, which a shape depends on."""
 
     def _op(self, op: str, *inputs: object, **attrs: object) -> Self:
         result: Self = self._client._apply(op, inputs, attrs)[0]
@@ -122,6 +140,20 @@ class Variable(ABC):
             trace.reads_shapes = True
         return kept.layout_if_known() or self._await_layout(kept)
 
+    @property
+    def _is_known_mask(self) -> bool:
+        kept = self._current()
+        layout = kept.layout_if_known()
+        return layout.dtype == "bool" if layout else kept.op in COMPARISONS
+
+    @property
+    def _is_mask(self) -> bool:
+        """Whether it holds bools. It waits only if the op that makes it leaves that open."""
+        kept = self._current()
+        if kept.layout_if_known() is None and self._can_wait and kept.op not in DECIDED:
+            self._await_layout(kept)
+        return self._is_known_mask
+
     def _start_get(self) -> Call:
         if (trace := active_trace.get()) is not None:
             trace.read_values(self)
@@ -131,13 +163,15 @@ class Variable(ABC):
 
     @property
     def _is_contiguous(self) -> bool:
-        return self._view is None or self._view.is_contiguous
+        source = self._view or self._group
+        return source is None or source.is_contiguous
 
     def _take_view(
         self,
         take: Callable[[Self], Self],
         is_contiguous: bool = True,
         integer_count: int | None = None,
+        key: object = NO_KEY,
     ) -> Self:
         """`integer_count` is that of an index which has nothing else."""
         result, layout = take(self), self._kept.layout_if_known()
@@ -149,13 +183,17 @@ class Variable(ABC):
         if result is self:
             return result
 
+        if self._view is not None and self._group is not None and len(self._group.arrays) == 1:
+            # It is all that is left of its array, and so becomes the whole.
+            self._current()
+            self._group, self._view = ViewGroup(self, self._is_contiguous), None
         group = result._group = self._group = self._group or ViewGroup(self)
         group.arrays[id(result)] = result
         parent = None if group.whole() is None else self._view  # else it never changes again
         latest = group.latest()
         is_contiguous = is_contiguous and self._is_contiguous
         taken_from = latest.name if latest else None
-        result._view = View(parent, layout, take, is_contiguous, may_be_element, taken_from)
+        result._view = View(parent, layout, take, key, is_contiguous, may_be_element, taken_from)
         return result
 
     def _is_element(self, view: View) -> bool:
@@ -181,27 +219,18 @@ class Variable(ABC):
 
     # ---- Changes in place ----
 
-    def _require_writable(self) -> None:
+    def _require_own_memory(self) -> None:
         view, group = self._view, self._group
         if view and group and len(group.arrays) > 1 and not self._is_element(view):
-            raise TypeError(
-                "a view cannot be changed in place while its array, or another view of that, is "
-                "in use. Change the whole array, or make a new one: x = x + y in place of x += y"
+            place = (
+                "as an argument of a traced function"
+                if group.whole() is not None
+                else "once its array is gone"
             )
-
-    def _update(self, compute: Callable[[], Self]) -> Self:
-        """An in-place operator. If it fails, the array keeps its value."""
-        self._require_writable()
-        result, trace = compute(), self._trace
-        result._confirm()
-        layout = result._layout_if_known()
-        if trace or layout is None or layout != self._layout_if_known():
-            result = self._op("cast_like", result, self)
-            result._confirm()
-        if trace:
-            trace.will_change(self)
-        self._replace(result._kept)
-        return self
+            raise TypeError(
+                f"a view cannot be changed in place {place}, while that array or another view of "
+                "it is in use. Change a copy(), or make a new array: x = x + y in place of x += y"
+            )
 
     def _replace(self, kept: KeptTensor) -> None:
         kept.replace(self._current())
