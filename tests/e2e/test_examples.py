@@ -1,6 +1,7 @@
 """The examples in examples/ and in the manuals.
 
-test_c_tensors.py runs softmax.c, test_compress.py runs compress.py, and
+test_c_tensors.py runs softmax.c, test_compress.py runs compress.py, test_python_vectors.py runs
+search.py, and
 tests/oracle/test_unet.py runs those of the U-Net.
 """
 
@@ -34,7 +35,7 @@ def run(daemon):
 
 def test_every_example_is_run():
     files = {path.name for path in EXAMPLES.iterdir() if path.is_file()}
-    elsewhere = {"softmax.c", "unet_train.py", "unet_segment.py", "compress.py"}
+    elsewhere = {"softmax.c", "unet_train.py", "unet_segment.py", "compress.py", "search.py"}
     assert files == {*PRINTED, "files.sh", "stock_rpc.py", *elsewhere}
 
 
@@ -60,8 +61,9 @@ def blocks(page, language):
     return found
 
 
-def test_the_python_manual(run):
-    for block in blocks("python.md", "python"):
+@pytest.mark.parametrize("page", ["python.md", "arrays.md"])
+def test_the_python_manuals(run, page):
+    for block in blocks(page, "python"):
         assert run(sys.executable, "-c", block)
 
 

@@ -1,4 +1,4 @@
-"""The Ray Data stage, on two nodes with a daemon each."""
+"""The Ray Data stages, on two nodes with a daemon each."""
 
 import json
 from contextlib import ExitStack
@@ -11,13 +11,15 @@ from tests.support.c_programs import output_of
 from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import sentences
 from tests.support.daemon import BUILD
+from tests.support.encoders import make_embedder
 from tests.support.service import Service
 
 
 @pytest.fixture(scope="module")
-def services(tiny_checkpoint, device):
+def services(tiny_checkpoint, tmp_path_factory, device):
     with ExitStack() as stack:
-        flags = ["--model", tiny_checkpoint, "--dtype", "f32"]
+        embedder = make_embedder(tmp_path_factory.mktemp("embedder"), context=64)
+        flags = ["--model", tiny_checkpoint, "--model", embedder, "--dtype", "f32"]
         yield [stack.enter_context(Service(*flags, device=device)) for _ in range(2)]
 
 
@@ -135,6 +137,24 @@ def test_the_scores_of_two_models_are_never_mixed(run, start_daemon, tmp_path):
         client.load(folders[1])
     with pytest.raises(Exception, match="model_changed"):
         dataset.take_all()  # which runs the stage in a new task
+
+
+def test_vectors_are_those_of_embed_and_a_bad_row_gets_its_reason(run, services):
+    import ray.data
+
+    from tensord.ray import embed
+
+    texts = ["a cat", "tide " * 300, None, *["the mill", "héllo"] * 20]
+    dataset = ray.data.from_items([{"id": id, "text": text} for id, text in enumerate(texts)])
+    rows = embed(dataset.repartition(3), batch_size=10, dimensions=8).take_all()
+    with tensord.Client(services[0].address, "") as client:
+        for row in rows:
+            if row["id"] in (1, 2):
+                assert row["embedding"] is None and row["embedding_error"]
+                continue
+            (expected,) = client.embed(row["text"], dimensions=8).embeddings
+            assert list(row["embedding"]) == pytest.approx(expected, abs=1e-5)
+    assert sorted(row["id"] for row in rows) == list(range(len(texts)))
 
 
 def test_a_task_waits_for_a_daemon_that_is_restarting(run, services):
