@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Documents: TypeAlias = Iterable[Document] | AsyncIterable[Document]
+Prompts: TypeAlias = Iterable[Prompt] | AsyncIterable[Prompt]
 
 
 class _AsyncView:
@@ -80,7 +81,7 @@ class AsyncManyCalls:
     @overload
     def embed_many(
         self,
-        documents: Iterable[Prompt] | AsyncIterable[Prompt],
+        documents: Prompts,
         *,
         return_errors: Literal[False] = False,
         batch_size: int = BATCH_SIZE,
@@ -92,7 +93,7 @@ class AsyncManyCalls:
     @overload
     def embed_many(
         self,
-        documents: Iterable[Prompt] | AsyncIterable[Prompt],
+        documents: Prompts,
         *,
         return_errors: bool,
         batch_size: int = BATCH_SIZE,
@@ -103,7 +104,7 @@ class AsyncManyCalls:
 
     def embed_many(
         self,
-        documents: Iterable[Prompt] | AsyncIterable[Prompt],
+        documents: Prompts,
         *,
         return_errors: bool = False,
         batch_size: int = BATCH_SIZE,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Documents: TypeAlias = Iterable[Document]
+Prompts: TypeAlias = Iterable[Prompt]
 
 
 class ManyCalls:
@@ -68,7 +69,7 @@ class ManyCalls:
     @overload
     def embed_many(
         self,
-        documents: Iterable[Prompt],
+        documents: Prompts,
         *,
         return_errors: Literal[False] = False,
         batch_size: int = BATCH_SIZE,
@@ -80,7 +81,7 @@ class ManyCalls:
     @overload
     def embed_many(
         self,
-        documents: Iterable[Prompt],
+        documents: Prompts,
         *,
         return_errors: bool,
         batch_size: int = BATCH_SIZE,
@@ -91,7 +92,7 @@ class ManyCalls:
 
     def embed_many(
         self,
-        documents: Iterable[Prompt],
+        documents: Prompts,
         *,
         return_errors: bool = False,
         batch_size: int = BATCH_SIZE,
