@@ -92,10 +92,12 @@ static void read_pooling(td_builder *builder, td_step_norm norm)
         const char *name =
             json_string_value(json_is_array(listed) ? json_array_get(listed, i) : listed);
 
-        if (td_config_check(builder, "pooling_mode", listed, name && i < TD_COUNT(modes),
-                            "a mode's name, or a list of up to six")) {
-            add_mode(builder, name, norm);
+        if (!name || i == TD_COUNT(modes)) {
+            td_config_check(builder, "pooling_mode", listed, false,
+                            "a mode's name, or a list of up to six");
+            return;
         }
+        add_mode(builder, name, norm);
     }
     for (size_t i = 0; !listed && i < TD_COUNT(modes); i++) {
         if (td_config_flag(builder, modes[i].flag, false)) {
