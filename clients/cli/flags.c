@@ -21,9 +21,9 @@ static void print_flag(const td_flag *flag)
 
     snprintf(spelling, sizeof spelling, "--%s %s", flag->name, flag->value ? flag->value : "");
     if (flag->letter) {
-        printf("  -%c, %-23s %s\n", flag->letter, spelling, flag->help);
+        printf("  -%c, %-22s  %s\n", flag->letter, spelling, flag->help);
     } else {
-        printf("      %-23s %s\n", spelling, flag->help);
+        printf("      %-22s  %s\n", spelling, flag->help);
     }
 }
 
