@@ -162,6 +162,7 @@ NAMED = {"type": "function", "function": {"name": "nobody"}}
         ({"tools": TOOLS * 2}, "invalid_argument", "tools[2] is the second tool named 'weather'"),
         ({"tools": TOOLS * 257}, "too_large", "the limit is 512"),
         ({"tool_choice": "required"}, "invalid_argument", "there are no tools"),
+        ({"tool_choice": {"type": "allowed_tools"}}, "unsupported", "type 'allowed_tools'"),
         ({"tool_choice": "any"}, "invalid_argument", "tool_choice is 'any'"),
         ({"tools": TOOLS, "tool_choice": NAMED}, "invalid_argument", "names 'nobody'"),
         ({"chat_template_kwargs": {"tools": []}}, "invalid_argument", "an argument of its own"),

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support.chats import make_chat_checkpoint
 from tests.support.daemon import BUILD, PATIENCE, ROOT, environment
 
 
@@ -33,6 +34,13 @@ def test_run_takes_any_prompt(make_run, tiny_checkpoint, tmp_path, prompt):
     assert done.stdout.startswith(prompt.encode())
     assert b"tokens/s" in done.stderr
     assert done.stderr.endswith(b"tensord: stopped\n")
+
+
+def test_run_answers_with_a_model_that_chats(make_run, tmp_path):
+    done = make_run(f"MODEL={make_chat_checkpoint(tmp_path)}", "PROMPT=Why?")
+    assert done.returncode == 0, done.stderr
+    assert b"\n> Why?\n" in done.stderr and b"tokens/s" in done.stderr
+    assert done.stdout and not done.stdout.startswith(b"Why?")
 
 
 def test_run_says_why_the_daemon_did_not_start(make_run, tmp_path):

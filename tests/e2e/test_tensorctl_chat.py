@@ -71,6 +71,14 @@ def test_each_flag_reaches_the_daemon(tmp_path):
     assert not args.keys() & {"temperature", "max_tokens", "top_k"}
 
 
+def test_a_pipe_or_a_file_follows_the_argument(tmp_path):
+    (tmp_path / "notes").write_text("c\n")
+    with MockDaemon(answering, answering) as peer:
+        tensorctl(peer.address, "chat", "a", input=b"b\n")
+        tensorctl(peer.address, "chat", "a", "--file", tmp_path / "notes")
+    assert conversations(peer) == [[("user", "a\n\nb")], [("user", "a\n\nc")]]
+
+
 def test_messages_that_await_an_answer_need_no_other():
     with MockDaemon(answering) as peer:
         tensorctl(peer.address, "chat", "--messages", json.dumps([user("a")]))
@@ -81,6 +89,7 @@ def test_messages_that_await_an_answer_need_no_other():
     ("arguments", "words"),
     [
         ([], "the message is empty"),
+        (["Hi", "--system", "\udcff"], "--system is not UTF-8"),
         (["Hi", "--messages", "[1,"], "--messages is not JSON"),
         (["Hi", "--chat-template-kwargs", "[]"], "takes a JSON object"),
         (["Hi", "--tools", "absent.json"], "--tools: "),

@@ -1,5 +1,6 @@
 // tensorctl chat: answers one message, or talks in the terminal.
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "clients/cli/commands.h"
@@ -8,6 +9,7 @@
 #include "clients/cli/output.h"
 #include "proto/core/alloc.h"
 #include "proto/core/json.h"
+#include "proto/core/utf8.h"
 
 #define GREETING "Ctrl-D ends the chat, and /clear starts a new one. End a line with \\ to go on.\n"
 
@@ -39,6 +41,16 @@ static json_t *message_of(const char *role, td_text content)
 {
     return json_pack("{s:s, s:o}", "role", role, "content",
                      json_stringn_nocheck(content.size > 0 ? content.data : "", content.size));
+}
+
+static td_status add_system(chat *self, td_text text, td_error *error)
+{
+    if (td_utf8_valid_prefix(text.data, text.size) < text.size) {
+        return td_fail(error, TD_INVALID_ARGUMENT, "--system is not UTF-8");
+    }
+    return json_array_insert_new(self->messages, 0, message_of("system", text)) == 0
+               ? TD_OK
+               : td_fail_memory(error);
 }
 
 static td_status add_reply(chat *self, const tensord_result *reply, td_error *error)
@@ -240,10 +252,7 @@ static td_status prepare(chat *self, td_error *error)
     TD_TRY(td_read_json_flag(&self->earlier, &self->files[2], "--messages", error));
     TD_TRY(parse_json(&self->messages, self->earlier ? self->earlier : "[]", JSON_ARRAY,
                       "--messages", error));
-    if (self->system && json_array_insert_new(self->messages, 0,
-                                              message_of("system", td_text_from(self->system)))) {
-        return td_fail_memory(error);
-    }
+    TD_TRY(self->system ? add_system(self, td_text_from(self->system), error) : TD_OK);
     self->opening_count = json_array_size(self->messages);
     if (choice && strcmp(choice, "auto") != 0 && strcmp(choice, "none") != 0 &&
         strcmp(choice, "required") != 0) {
@@ -262,10 +271,38 @@ static bool awaits_reply(const chat *self)
     return role && (strcmp(role, "user") == 0 || strcmp(role, "tool") == 0);
 }
 
+// Unlike a terminal or a socket, these come to an end.
+static bool has_piped_input(void)
+{
+    struct stat input;
+
+    return fstat(STDIN_FILENO, &input) == 0 && (S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode));
+}
+
+// The text of a file or a pipe follows the argument, as in: cat notes | tensorctl chat Summarize
+static td_status read_message(td_buffer *text, td_input input, td_error *error)
+{
+    td_buffer more = {0};
+
+    if (!input.argument || strcmp(input.argument, "-") == 0 || !(input.file || has_piped_input())) {
+        return td_input_read(text, input, error);
+    }
+    TD_TRY(td_input_read(text, (td_input){.argument = input.argument}, error));
+    input.argument = NULL;
+
+    const td_status status = td_input_read(&more, input, error);
+    if (status == TD_OK && more.size > 0) {
+        td_write(text, "\n\n");
+        td_buffer_append(text, more.data, more.size);
+    }
+    td_buffer_free(&more);
+    return status == TD_OK && text->failed ? td_fail_memory(error) : status;
+}
+
 static td_status add_input(chat *self, td_error *error)
 {
     td_buffer text = {0};
-    td_status status = td_input_read(&text, self->reply.input, error);
+    td_status status = read_message(&text, self->reply.input, error);
 
     if (status == TD_OK) {
         status = text.size > 0 ? add_typed(self, (td_text){text.data, text.size}, error)
@@ -327,9 +364,10 @@ static bool parse(chat *self, int *status, int argc, char **argv)
     const td_syntax syntax = {
         .usage = "[MESSAGE]",
         .about =
-            "Answers the message in the argument, a file or a pipe. With none, it talks in the\n"
-            "terminal. The answer and any tool calls go to standard output, and reasoning to\n"
-            "standard error. A FILE of JSON may also be the JSON itself. Ctrl-C cancels.",
+            "Answers the message in the argument, a file or a pipe, or in the argument and\n"
+            "then one of those. With none, it talks in the terminal. The answer and any tool\n"
+            "calls go to standard output, and reasoning to standard error. A FILE of JSON may\n"
+            "also be the JSON itself. Ctrl-C cancels.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };

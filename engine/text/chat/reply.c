@@ -146,14 +146,17 @@ static bool read_first_word(td_reply_parser *self)
 {
     const td_tool_format *format = self->form.tools;
 
-    if (format && !pass_space(self) && !self->is_final) {
+    if (!format) {
+        return enter(self, ANSWER);
+    }
+    if (!pass_space(self) && !self->is_final) {
         return false;
     }
-    if (format && format->layout == TD_CALL_BARE && look_for(self, "{") == PRESENT) {
+    if (format->layout == TD_CALL_BARE && look_for(self, "{") == PRESENT) {
         return begin_call(self, 0);
     }
 
-    const sighting opening = look_for(self, format ? format->open : NULL);
+    const sighting opening = look_for(self, format->open);
     return opening == PRESENT ? begin_call(self, strlen(format->open))
                               : opening == ABSENT && enter(self, ANSWER);
 }

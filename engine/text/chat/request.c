@@ -328,6 +328,7 @@ static td_status choose_tools(td_chat_request *request, const json_t *choice, td
         [TD_TOOLS_REQUIRED] = "required",
     };
     const td_text word = {json_string_value(choice), json_string_length(choice)};
+    const td_text type = td_text_at(choice, "type");
     const json_t *name = json_object_get(td_function_of(choice), "name");
 
     for (size_t i = 0; i < TD_COUNT(words); i++) {
@@ -338,6 +339,12 @@ static td_status choose_tools(td_chat_request *request, const json_t *choice, td
                        : td_fail(error, TD_INVALID_ARGUMENT,
                                  "tool_choice is 'required', but there are no tools");
         }
+    }
+    if (type.data && !td_is_word(type, "function")) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "tool_choice has the type '%.64s', but only 'function' is supported. Send "
+                       "just the tools that may be called",
+                       type.data);
     }
     if (!json_is_string(name)) {
         return refuse("tool_choice", "", choice,
