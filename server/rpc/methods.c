@@ -223,7 +223,7 @@ static const td_method *method_at(size_t index)
 {
     const td_method_table *const *table = tables;
 
-    for (; index >= (*table)->count; table++) {
+    for (; table + 1 < tables + TD_COUNT(tables) && index >= (*table)->count; table++) {
         index -= (*table)->count;
     }
     return &(*table)->rows[index];
