@@ -36,6 +36,7 @@ typedef struct {
     uint64_t kv_wait_ms;      // for a call to start, while its device admits none; 0 is for ever
     bool deterministic;       // a row's results depend on nothing else in its step
     bool no_prefix_cache;
+    bool speculates;           // steps check tokens that are drafted from the text so far
     int step_tokens;           // the token budget of one step; 0 chooses
     const char *chat_template; // a source that replaces each checkpoint's, or NULL
     td_tensor_limits tensors;

@@ -385,6 +385,8 @@ static void add_work(td_engine_stats *stats, const td_worker_gauges *gauges)
     stats->prompt_tokens += gauges->prompt_tokens;
     stats->cached_tokens += gauges->cached_tokens;
     stats->generated_tokens += gauges->generated_tokens;
+    stats->drafted_tokens += gauges->drafted_tokens;
+    stats->accepted_drafts += gauges->accepted_drafts;
     stats->preemptions += gauges->preemptions;
     stats->starved |= gauges->starved;
 }

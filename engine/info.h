@@ -20,8 +20,10 @@ typedef struct {
     uint64_t prompt_tokens; // that were run
     uint64_t cached_tokens; // of prompts, that the prefix cache had
     uint64_t generated_tokens;
-    uint64_t preemptions; // times that a call gave its KV memory back, to be run again
-    bool starved;         // a call waits for memory while paused calls hold some
+    uint64_t drafted_tokens;  // guesses that were run
+    uint64_t accepted_drafts; // of those, that were right
+    uint64_t preemptions;     // times that a call gave its KV memory back, to be run again
+    bool starved;             // a call waits for memory while paused calls hold some
 } td_engine_stats;
 
 typedef struct {

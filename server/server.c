@@ -208,6 +208,7 @@ static td_status open_engine(driver *self, td_error *error)
         .threads = (int)options->threads,
         .max_batch = (int)options->max_batch,
         .no_prefix_cache = !options->prefix_cache,
+        .speculates = options->speculate,
         .step_tokens = (int)options->step_tokens,
         .tensors =
             {

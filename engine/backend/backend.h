@@ -8,8 +8,12 @@
 #include <stdatomic.h>
 
 #include "engine/model/model.h"
+#include "engine/speculation/drafts.h"
 
 #define TD_MAX_STEPS_IN_FLIGHT 2
+
+// A device may copy tokens in aligned groups of this many.
+#define TD_TOKEN_GROUP 4
 
 typedef struct td_backend td_backend;
 typedef struct td_lane_backend td_lane_backend;
@@ -42,6 +46,7 @@ struct td_backend {
     int default_rows;
     int default_encoder_rows; // 0 is default_rows
     double default_kv_share;  // of the memory that the weights leave free
+    td_draft_costs draft_costs;
     const td_lane_backend *lane;
 
     td_status (*open)(td_device **device, int ordinal, int threads, td_error *error);
@@ -73,6 +78,10 @@ struct td_backend {
     // Makes what the host wrote in a slot visible to the steps launched after this: its settings
     // and biases, its first `token_count` tokens, and their pages.
     td_status (*admit)(td_runner *runner, int slot, int token_count, td_error *error);
+
+    // The same for tokens [first, end) of a slot that has no step in flight. The host's slot must
+    // have the right ones for a group before them too. NULL if steps read the host's slots.
+    void (*amend)(td_runner *runner, int slot, int first, int end);
 
     // `launch` has read the step when it returns.
     // `finish` waits for the runner's oldest step, whose results last until the next `launch`.

@@ -215,9 +215,9 @@ void td_sequence_stop(td_sequence *sequence)
     sequence->stopped = true;
 }
 
-void td_sequence_repeat(td_sequence *sequence, int position)
+void td_sequence_rewind(td_sequence *sequence, int end, int position)
 {
-    if (!sequence->stopped && sequence->confirmed == position + 1) {
+    if (!sequence->stopped && sequence->confirmed == end) {
         sequence->planned = sequence->confirmed = position;
     }
 }

@@ -64,6 +64,10 @@ typedef struct {
     bool paused;
     bool awaits_mask;
 
+    // Guesses that follow the last output in `tokens`. While there are any, the sequence has one
+    // run in flight at most, and that run checks them. The caller sets this after each commit.
+    int drafts;
+
     // The rest is not the caller's to change.
     td_model_queue *queue;
     td_link link;
@@ -112,9 +116,9 @@ void td_admission_add(td_admission *admission, td_model_queue *queue, td_sequenc
 void td_sequence_stop(td_sequence *sequence);
 bool td_sequence_is_done(const td_sequence *sequence);
 
-// After the commit of a run of one position whose output came to nothing: plans that position
-// again. The runs still in flight followed that output, so theirs must come to nothing too.
-void td_sequence_repeat(td_sequence *sequence, int position);
+// After the commit of a run that ends at `end`: plans its positions from `position` on again. Any
+// runs still in flight followed those, so their outputs must come to nothing too.
+void td_sequence_rewind(td_sequence *sequence, int end, int position);
 
 // Takes back a sequence that is done or still waits, and frees its slot and pages. For one that
 // waits, it does not touch the pool.

@@ -83,30 +83,63 @@ td_status td_constraint_work(td_task *task)
     return catch_up(task, td_matcher_work(&task->constraint->matcher, &task->error), &task->error);
 }
 
-static void allow_endings(uint32_t *bits, const td_task *task)
+static void write_mask(td_masks *masks, int index, const td_matcher *matcher, const td_task *task)
 {
+    const td_model *model = task->model;
     const td_generate *call = &task->job->generate;
+    uint32_t *bits = td_mask_bits(masks, &model->shape, index);
 
-    for (int i = 0; i < task->model->end_token_count && !call->ignore_eos; i++) {
-        td_mask_add(bits, task->model->end_tokens[i]);
+    memcpy(bits, matcher->mask,
+           TD_DIVIDE_UP((size_t)model->shape.sampled_vocabulary, 32) * sizeof(uint32_t));
+    if (!matcher->may_end) {
+        return;
+    }
+    for (int i = 0; i < model->end_token_count && !call->ignore_eos; i++) {
+        td_mask_add(bits, model->end_tokens[i]);
     }
     for (size_t i = 0; i < call->stop_token_ids.count; i++) {
         td_mask_add(bits, call->stop_token_ids.ids[i]);
     }
 }
 
-void td_constraint_publish(td_task *task, td_mask *mask, bool is_new_slot)
+// A copy of the matcher goes ahead. Returns the number of drafts that it got past.
+static int write_draft_masks(td_masks *masks, td_task *task, const int32_t *drafts, int count)
+{
+    td_matcher scout = {0};
+    td_error ignored;
+    int passed = 0;
+
+    for (bool goes_on = td_matcher_copy(&scout, &task->constraint->matcher, &ignored) == TD_OK;
+         goes_on && passed < count;) {
+        const int32_t id = drafts[passed];
+
+        goes_on = id < task->model->shape.sampled_vocabulary && td_mask_has(scout.mask, id) &&
+                  td_matcher_accept(&scout, id, &ignored) == TD_OK && !scout.must_end &&
+                  (scout.mask || td_matcher_work(&scout, &ignored) == TD_OK) && scout.mask;
+        if (goes_on) {
+            write_mask(masks, ++passed, &scout, task);
+        }
+    }
+    task->constraint->matcher.bytes += scout.bytes;
+    td_matcher_free(&scout);
+    return passed;
+}
+
+// With a run in flight, the drafts only keep the sequence from being planned further.
+void td_constraint_publish(td_task *task, td_masks *masks, bool is_new_slot)
 {
     td_constraint *constraint = task->constraint;
-    const size_t words = TD_DIVIDE_UP((size_t)task->model->shape.sampled_vocabulary, 32);
+    td_sequence *sequence = &task->sequence;
+    const int length = (int)(task->input_count + task->result.count);
+    int count = 1;
 
     if (is_new_slot || !constraint->is_in_slot) {
-        memcpy(td_mask_bits(mask), constraint->matcher.mask, words * sizeof(uint32_t));
-        if (constraint->matcher.may_end) {
-            allow_endings(td_mask_bits(mask), task);
-        }
+        write_mask(masks, 0, &constraint->matcher, task);
         constraint->is_in_slot = true;
     }
-    __atomic_store_n(&mask->length, (int32_t)(task->input_count + task->result.count),
-                     __ATOMIC_RELEASE);
+    if (sequence->drafts > 0 && sequence->in_flight == 0) {
+        sequence->drafts = write_draft_masks(masks, task, task->input + length, sequence->drafts);
+        count += sequence->drafts;
+    }
+    __atomic_store_n(&masks->lengths, td_mask_lengths(length, count), __ATOMIC_RELEASE);
 }

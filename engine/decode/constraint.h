@@ -19,8 +19,9 @@ td_status td_constraint_accept(td_task *task, int32_t id);
 // Works on the mask that the sequence awaits, for a short turn.
 td_status td_constraint_work(td_task *task);
 
-// Hands the mask, which is made, to the sampler of the next token. `is_new_slot` says that the slot
-// does not hold what this last wrote.
-void td_constraint_publish(td_task *task, td_mask *mask, bool is_new_slot);
+// Hands the mask, which is made, to the sampler of the next token. It adds those that follow the
+// sequence's drafts, and drops the drafts from the first that the rule forbids or whose mask is
+// slow. `is_new_slot` says that the slot does not hold what this last wrote.
+void td_constraint_publish(td_task *task, td_masks *masks, bool is_new_slot);
 
 #endif

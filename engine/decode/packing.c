@@ -58,7 +58,7 @@ static bool add_sequence(td_admission *admission, td_batch *batch, td_sequence *
 
     const int count = sequence->planned - first;
     if (count > 0) {
-        batch->runs[batch->run_count++] = (td_run){sequence, first, count, count};
+        batch->runs[batch->run_count++] = (td_run){sequence, first, count, count, .drafts = 0};
         sequence->in_flight++;
         admission->running += first == 0;
     }

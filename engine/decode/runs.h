@@ -10,6 +10,7 @@ typedef struct {
     int position; // if it is sequence->cached, the sequence is new to its pages
     int count;
     int outputs;
+    int drafts; // all but its first position, if those are guesses; or else 0
 } td_run;
 
 // The caller provides as many runs and entries as any model has slots and rows.

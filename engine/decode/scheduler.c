@@ -54,7 +54,8 @@ static void extend_step(td_step *step, const td_run *run, const int32_t *pages)
 static bool can_decode(const td_scheduler *scheduler, const td_sequence *sequence)
 {
     return td_admission_can_run(&scheduler->admission, sequence) &&
-           sequence->planned >= sequence->known;
+           sequence->planned >= sequence->known &&
+           (sequence->drafts == 0 || sequence->in_flight == 0);
 }
 
 // Plans up to `wanted` more positions of a sequence, while the step has fewer than `rows`.
@@ -71,7 +72,8 @@ static void add_run(td_scheduler *scheduler, td_batch *batch, td_sequence *seque
     const int outputs = position + count - TD_MAX(position, sequence->first_output);
     td_run *run = &batch->runs[batch->run_count++];
 
-    *run = (td_run){sequence, position, count, TD_MAX(outputs, 0)};
+    *run = (td_run){sequence, position, count, TD_MAX(outputs, 0),
+                    position >= sequence->known ? count - 1 : 0};
     extend_step(&batch->step, run, sequence->table.pages);
     sequence->planned += count;
     sequence->in_flight++;
@@ -176,6 +178,37 @@ static bool has_stream(const td_scheduler *scheduler, const td_model_queue *queu
     return false;
 }
 
+// Runs of one row come first, as only those are decode rows. Drafts take the rows that no reply
+// needs, and end with their page, so that a guess never preempts anyone.
+static void add_decodes(td_scheduler *scheduler, td_batch *batch, int rows)
+{
+    int drafting = 0;
+
+    TD_LIST_EACH (link, &scheduler->admission.admitted) {
+        td_sequence *sequence = td_sequence_at(link);
+
+        if (sequence->queue != batch->queue || !can_decode(scheduler, sequence)) {
+            continue;
+        }
+        if (sequence->drafts > 0 && batch->step.size.rows + drafting < rows) {
+            drafting++;
+        } else {
+            add_run(scheduler, batch, sequence, 1, rows - drafting);
+        }
+    }
+    for (const td_link *link = scheduler->admission.admitted.next; drafting > 0;
+         link = link->next) {
+        td_sequence *sequence = td_sequence_at(link);
+        const int room = TD_PAGE_POSITIONS - sequence->planned % TD_PAGE_POSITIONS;
+
+        if (sequence->queue == batch->queue && sequence->drafts > 0 &&
+            can_decode(scheduler, sequence)) {
+            add_run(scheduler, batch, sequence, TD_MIN(1 + sequence->drafts, room),
+                    rows - --drafting);
+        }
+    }
+}
+
 static bool plan_step(td_scheduler *scheduler, td_batch *batch, td_model_queue *queue)
 {
     const bool streams = scheduler->paces && has_stream(scheduler, queue);
@@ -186,13 +219,7 @@ static bool plan_step(td_scheduler *scheduler, td_batch *batch, td_model_queue *
     if (scheduler->allowance == TD_STREAMS_ALONE && !streams) {
         return false;
     }
-    TD_LIST_EACH (link, &scheduler->admission.admitted) {
-        td_sequence *sequence = td_sequence_at(link);
-
-        if (sequence->queue == queue && can_decode(scheduler, sequence)) {
-            add_run(scheduler, batch, sequence, 1, rows);
-        }
-    }
+    add_decodes(scheduler, batch, rows);
 
     const int decodes = batch->step.size.rows;
     if (queue->packing.entries) {

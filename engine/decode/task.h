@@ -10,6 +10,7 @@
 
 #include "engine/decode/scheduler.h"
 #include "engine/model/model.h"
+#include "engine/speculation/drafts.h"
 #include "engine/text/grammar/matcher.h"
 #include "engine/text/stream.h"
 
@@ -102,6 +103,7 @@ struct td_task {
     bool started;
     bool scheduled;
 
+    td_drafter drafter;
     td_constraint *constraint; // or NULL
     td_link mask_link;         // in its worker's queue for masks
 

@@ -1,12 +1,10 @@
 // A device's thread: takes tasks in, keeps steps in flight, and hands their outputs to the tasks.
 #include "engine/pool/worker.h"
 
-#include <math.h>
-
 #include "engine/decode/constraint.h"
 #include "engine/decode/steering.h"
+#include "engine/pool/outputs.h"
 #include "engine/running_clock.h"
-#include "kernels/step/pass.h"
 #include "proto/core/alloc.h"
 
 static td_task *task_at(const td_link *link)
@@ -142,14 +140,35 @@ static void deliver_mask(void *context, td_task *task)
             report(worker, &(td_report){task, true}, 1);
         }
     } else if (task->sequence.slot >= 0) {
-        td_constraint_publish(task, slot_of(task).mask, false);
+        td_constraint_publish(task, slot_of(task).masks, false);
     }
 }
 
-static bool lacked_mask(const td_run *run, const td_step_results *results, size_t output)
+// ---- Drafts ----
+
+// The reply's last token is sampled, but never run.
+static void draft(td_worker *worker, td_task *task)
 {
-    return run->outputs > 0 && td_task_of(run->sequence)->constraint &&
-           results->chosen[output].id == TD_MASK_WAS_LATE;
+    const td_backend *backend = worker->device->backend;
+    const int length = (int)(task->input_count + task->result.count);
+    const td_draft_load load = {backend->draft_costs, worker->scheduler.admission.running,
+                                backend->steps_in_flight > 1};
+
+    task->sequence.drafts =
+        td_draft(&task->drafter, task->input, length, task->sequence.end - length, load);
+}
+
+static void send_drafts(const td_worker *worker, const td_run *run)
+{
+    const td_task *task = td_task_of(run->sequence);
+    const int first = run->position + 1;
+    const int from = TD_MAX(first - TD_TOKEN_GROUP, 0);
+    const int end = run->position + run->count;
+
+    memcpy(slot_of(task).tokens + from, task->input + from, (end - from) * sizeof(int32_t));
+    if (worker->device->backend->amend) {
+        worker->device->backend->amend(task->instance->runner, run->sequence->slot, first, end);
+    }
 }
 
 // ---- Steps ----
@@ -166,7 +185,7 @@ static td_status fill_slot(td_worker *worker, td_sequence *sequence)
     task->kind->fill_slot(task, slot);
     td_steer_slot(slot, task);
     if (task->constraint) {
-        td_constraint_publish(task, slot.mask, true);
+        td_constraint_publish(task, slot.masks, true);
     }
     task->started = true;
     if (!sequence->was_preempted) {
@@ -185,6 +204,9 @@ static td_status launch(td_worker *worker, td_step_in_flight *step)
     for (const td_run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
         if (!batch->step.packed && run->position == run->sequence->cached) {
             TD_TRY(fill_slot(worker, run->sequence));
+        }
+        if (run->drafts > 0) {
+            send_drafts(worker, run);
         }
         prompt_tokens += run->position < run->sequence->known ? run->count : 0;
     }
@@ -209,32 +231,27 @@ static td_step_in_flight *plan(td_worker *worker)
     return is_planned ? step : NULL;
 }
 
-static void time_token(td_worker_gauges *gauges, td_task *task, int64_t now)
+// Counts the tokens that a run has added to a reply, and prepares what follows them.
+static void continue_reply(td_worker *worker, const td_run *run, int count, int64_t now)
 {
-    td_latency_add(task->result.count == 0 ? &gauges->first_token : &gauges->token_gap,
-                   now - task->token_at);
-    task->token_at = now;
-}
+    td_worker_gauges *gauges = &worker->gauges;
+    td_task *task = td_task_of(run->sequence);
 
-// Logits that are finite can still lie too far apart for a log-probability, and the last of the
-// best candidates has the lowest.
-static bool is_finite(const td_step_results *results, size_t output, size_t top_count)
-{
-    return isfinite(results->chosen[output].value) &&
-           (top_count == 0 || isfinite(results->top[output * TD_TOP_STRIDE + top_count - 1].value));
-}
-
-// Returns false if the task wants no more outputs. One that takes vectors checks them itself.
-static bool accept_output(td_task *task, const td_step_results *results, size_t output)
-{
-    const td_model *model = task->model;
-
-    if (model->shape.vector_width > 0 || is_finite(results, output, task->result.top_count)) {
-        return task->kind->accept(task, results, output);
+    for (size_t index = task->result.count - (size_t)count; index < task->result.count; index++) {
+        td_latency_add(index == 0 ? &gauges->first_token : &gauges->token_gap,
+                       now - task->token_at);
+        task->token_at = now;
     }
-    td_fail_overflow(&task->error, model->shape.dtype);
-    td_error_prefix(&task->error, "%s", model->name);
-    return false;
+    if (run->drafts > 0) {
+        gauges->drafted_tokens += (uint64_t)run->drafts;
+        gauges->accepted_drafts += (uint64_t)count - 1;
+    }
+    if (!run->sequence->stopped) {
+        td_mask_queue_add(&worker->masks, task);
+        if (worker->speculates) {
+            draft(worker, task);
+        }
+    }
 }
 
 // Waits for the oldest step.
@@ -262,27 +279,18 @@ static td_status finish_step(td_worker *worker)
     for (int i = 0; i < step->batch.run_count; i++) {
         const td_run *run = &step->batch.runs[i];
         td_task *task = td_task_of(run->sequence);
-        const bool is_void = lacked_mask(run, &results, output);
-        const bool wanted = run->outputs > 0 && !run->sequence->stopped && !is_void;
+        const size_t before = task->result.count;
+        const int taken = td_take_outputs(run, &results, output);
 
-        if (is_void) {
-            td_sequence_repeat(run->sequence, run->position);
+        output += (size_t)run->outputs;
+        if (run->position + run->count >= run->sequence->known &&
+            task->model->shape.vector_width == 0 && task->result.count > before) {
+            continue_reply(worker, run, (int)(task->result.count - before), now);
+            generated += task->result.count - before;
         }
-        if (wanted && run->position + run->count >= run->sequence->known &&
-            task->model->shape.vector_width == 0) {
-            time_token(&worker->gauges, task, now);
-            generated++;
-        }
-        for (int j = 0; j < run->outputs; j++, output++) {
-            if (wanted && !run->sequence->stopped && !accept_output(task, &results, output)) {
-                td_sequence_stop(&task->sequence);
-            }
-        }
-        if (wanted && !run->sequence->stopped) {
-            td_mask_queue_add(&worker->masks, task);
-        }
+
         const bool finished = advance(worker, task);
-        if (finished || (wanted && run->sequence->streams)) {
+        if (finished || (taken > 0 && run->sequence->streams)) {
             worker->reports[report_count++] = (td_report){task, finished};
         }
     }
@@ -388,6 +396,7 @@ td_status td_worker_start(td_worker *worker, td_device *device, td_exchange *exc
         .rows = config->step_tokens ? config->step_tokens : device->backend->default_rows,
     };
     worker->fixed_rows = config->step_tokens > 0;
+    worker->speculates = config->speculates;
     worker->timeout.wait_ms = config->kv_wait_ms;
     worker->timeout.review_at = TD_FOREVER;
     td_mask_queue_init(&worker->masks);

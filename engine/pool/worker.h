@@ -37,6 +37,8 @@ typedef struct {
     _Atomic uint64_t prompt_tokens;
     _Atomic uint64_t cached_tokens;
     _Atomic uint64_t generated_tokens;
+    _Atomic uint64_t drafted_tokens;
+    _Atomic uint64_t accepted_drafts;
     _Atomic uint64_t preemptions;
     td_latency_gauge first_token;
     td_latency_gauge token_gap;
@@ -51,6 +53,7 @@ typedef struct {
     td_exchange *exchange;
     td_capacity capacity; // no model has more slots or rows
     bool fixed_rows;      // the operator chose them
+    bool speculates;
     td_inbox inbox;
     pthread_t thread;
     bool started;

@@ -103,7 +103,7 @@ typedef struct {
 
 // What a slot with a mask may get in place of a token. The sequence then goes on with token 0.
 enum {
-    TD_MASK_WAS_LATE = -1, // the mask was for another length
+    TD_MASK_WAS_LATE = -1, // no mask was for this length
     TD_ALL_BANNED = -2,    // the biases ban every token that the mask allows
 };
 

@@ -30,25 +30,49 @@ typedef struct {
     int32_t steered_layer;
 } td_sampling;
 
+// The most guessed tokens that one step checks for one sequence.
+#define TD_MAX_DRAFTS 7
+
 // A mask is made of lines of this many words.
 #define TD_MASK_LINE 32
 
-// The tokens that may come next. The host writes it while a step is already running, so a GPU reads
-// it from the host's own slot, and never waits for it.
+// Which tokens may come next, and after each draft. The host writes them while a step is already
+// running, so a GPU reads them from the host's own slot, and never waits for them.
 typedef struct {
-    int32_t length; // of the sequence that it is for. The host writes this last
-    int32_t unused[TD_MASK_LINE - 1];
-} td_mask;
+    uint64_t lengths; // see td_mask_lengths. The host writes this last
+    uint32_t unused[TD_MASK_LINE - 2];
+} td_masks; // each mask follows, with a bit for each id
 
-// A bit for each id follows.
-TD_SHARED uint32_t *td_mask_bits(td_mask *mask)
+// Says that there are `count` masks, and that the first is for a sequence of `length` tokens.
+TD_SHARED uint64_t td_mask_lengths(int length, int count)
 {
-    return (uint32_t *)(mask + 1);
+    return (uint64_t)count << 32 | (uint32_t)length;
 }
 
-TD_SHARED size_t td_mask_bytes(const td_model_shape *shape)
+// Which of them is for this length, or -1.
+TD_SHARED int td_mask_index(uint64_t lengths, int length)
 {
-    return sizeof(td_mask) * (1 + TD_DIVIDE_UP((size_t)shape->vocabulary, 32 * TD_MASK_LINE));
+    const uint32_t index = (uint32_t)length - (uint32_t)lengths;
+
+    return index < lengths >> 32 ? (int)index : -1;
+}
+
+TD_SHARED size_t td_mask_words(const td_model_shape *shape)
+{
+    return TD_DIVIDE_UP((size_t)shape->vocabulary, 32 * TD_MASK_LINE) * TD_MASK_LINE;
+}
+
+TD_SHARED uint32_t *td_mask_bits(td_masks *masks, const td_model_shape *shape, int index)
+{
+    return (uint32_t *)(masks + 1) + index * td_mask_words(shape);
+}
+
+// A slot that has no room for biases never samples.
+TD_SHARED size_t td_masks_bytes(const td_model_shape *shape)
+{
+    const size_t each = td_mask_words(shape) * sizeof(uint32_t);
+
+    return shape->max_biases > 0 ? sizeof(td_masks) + (1 + TD_MAX_DRAFTS) * each : 0;
 }
 
 // The parts of a slot lie one after another, so that one copy takes it to a device.
@@ -58,7 +82,7 @@ typedef struct {
     int32_t *tokens; // [context]; the device adds each token that it samples
     td_candidate *biases;
     float *steering; // like a row of the residual
-    td_mask *mask;
+    td_masks *masks;
 } td_slot;
 
 TD_SHARED size_t td_slot_bytes(const td_model_shape *shape)
@@ -67,7 +91,7 @@ TD_SHARED size_t td_slot_bytes(const td_model_shape *shape)
 
     return TD_ROUND_UP(sizeof(td_sampling) + ids * 4 + shape->max_biases * sizeof(td_candidate),
                        128) +
-           td_padded(shape->width) * sizeof(float) + td_mask_bytes(shape);
+           td_padded(shape->width) * sizeof(float) + td_masks_bytes(shape);
 }
 
 TD_SHARED td_slot td_slot_at(void *slots, const td_model_shape *shape, int index)
@@ -78,8 +102,8 @@ TD_SHARED td_slot td_slot_at(void *slots, const td_model_shape *shape, int index
     slot.pages = (int32_t *)(slot.sampling + 1);
     slot.tokens = slot.pages + td_pages_for(shape->context);
     slot.biases = (td_candidate *)(slot.tokens + shape->context);
-    slot.mask = (td_mask *)((char *)slot.sampling + td_slot_bytes(shape) - td_mask_bytes(shape));
-    slot.steering = (float *)slot.mask - td_padded(shape->width);
+    slot.masks = (td_masks *)((char *)slot.sampling + td_slot_bytes(shape) - td_masks_bytes(shape));
+    slot.steering = (float *)slot.masks - td_padded(shape->width);
     return slot;
 }
 

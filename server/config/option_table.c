@@ -311,6 +311,8 @@ const td_option td_option_table[] = {
      .help = "a Jinja template that replaces every checkpoint's"},
     {FIELD(prefix_cache), SWITCH, .fallback = "on",
      .help = "whether one user's calls that begin with the same tokens share the work"},
+    {FIELD(speculate), SWITCH, .fallback = "on",
+     .help = "whether a step checks tokens that are guessed from the text so far"},
     {FIELD(threads), AUTO_COUNT(1024), .fallback = "auto", .help = "threads of the CPU device"},
     {FIELD(max_batch), AUTO_COUNT(1 << 16), .fallback = "auto",
      .help = "calls that run at once on one model and device"},

@@ -63,6 +63,7 @@ typedef struct {
     uint64_t max_context;
     const char *chat_template; // the text of that file
     bool prefix_cache;
+    bool speculate;
     uint64_t threads;
     uint64_t max_batch;
     uint64_t step_tokens;

@@ -11,6 +11,8 @@ static void pack_work(td_record *fields, const td_engine_stats *work)
     td_pack_uint(td_pack_key(fields, "prompt_tokens"), work->prompt_tokens);
     td_pack_uint(td_pack_key(fields, "cached_tokens"), work->cached_tokens);
     td_pack_uint(td_pack_key(fields, "generated_tokens"), work->generated_tokens);
+    td_pack_uint(td_pack_key(fields, "drafted_tokens"), work->drafted_tokens);
+    td_pack_uint(td_pack_key(fields, "accepted_drafts"), work->accepted_drafts);
     td_pack_uint(td_pack_key(fields, "preemptions"), work->preemptions);
 }
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.bench.report import Report
+from tests.bench.settings import PLAIN_STEPS
 from tests.bench.streams import REPLY_TOKENS, make_prompts, time_batch
 from tests.support.daemon import Daemon
 from tests.support.wire import Wire
@@ -22,7 +23,7 @@ GREEDY = {"temperature": 0}
 @contextmanager
 def serving(folder: Path, dtype: str, report: Report) -> Iterator[tuple[Daemon, Wire]]:
     with (
-        Daemon("--model", folder, "--dtype", dtype, "--threads", THREADS) as daemon,
+        Daemon("--model", folder, *PLAIN_STEPS, "--dtype", dtype, "--threads", THREADS) as daemon,
         Wire(daemon.address) as wire,
     ):
         report.describe(daemon)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.bench.report import Report
+from tests.bench.settings import PLAIN_STEPS
 from tests.bench.streams import make_prompts
 from tests.support.daemon import Daemon
 from tests.support.load import state, wait_for_idle, wait_for_state
@@ -47,7 +48,9 @@ def scoring_rate(daemon: Daemon) -> float:
 
 
 def pacing(folder: Path, report: Report) -> None:
-    with Daemon("--model", f"first={folder}", "--model", f"second={folder}") as daemon:
+    with Daemon(
+        "--model", f"first={folder}", *PLAIN_STEPS, "--model", f"second={folder}"
+    ) as daemon:
         report.describe(daemon)
         alone = statistics.median(stream_gaps(daemon)[0])
         with scoring(daemon, "first"):

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from tests.bench.report import Report
+from tests.bench.settings import PLAIN_STEPS
 from tests.bench.streams import REPLY_TOKENS, WARM_UP_RUNS, make_prompts, time_batch
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import Daemon
@@ -61,8 +62,8 @@ def http(folder: Path, report: Report) -> None:
         template = Path(scratch, "template")
         template.write_text("{% for message in messages %}{{ message.content }}{% endfor %}")
         flags = ("--chat-template", template, *HTTP)
-        with Daemon("--model", folder, *flags, device="auto") as daemon:
+        with Daemon("--model", folder, *PLAIN_STEPS, *flags, device="auto") as daemon:
             compare(daemon, report, runs=15)
         quick = make_checkpoint(Path(scratch, "quick"), config=QUICK_MODEL)
-        with Daemon("--model", quick, "--threads", 1, *flags) as daemon:
+        with Daemon("--model", quick, *PLAIN_STEPS, "--threads", 1, *flags) as daemon:
             compare(daemon, report, runs=201)

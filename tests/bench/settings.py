@@ -14,6 +14,9 @@ T = TypeVar("T")
 DEVICE = os.environ.get("DEVICE") or "cuda:0"
 WITH_PEERS = os.environ.get("PEERS") != "0"
 
+# The replies that are timed often repeat themselves, and drafts would flatter their steps.
+PLAIN_STEPS = ("--speculate", "off")
+
 # Measured, in TB/s.
 BANDWIDTHS = {"H200": 4.44, "H100": 3.14}
 
@@ -30,8 +33,9 @@ def chosen(shapes: Mapping[str, T]) -> dict[str, T]:
     return {name: shapes[name] for name in names if name in shapes}
 
 
-def serve(folder: Path, *args: object, **options: Any) -> Daemon:
+def serve(folder: Path, *args: object, speculates: bool = False, **options: Any) -> Daemon:
     extra = shlex.split(os.environ.get("DAEMON_ARGS", ""))
+    args += () if speculates else PLAIN_STEPS
     return Daemon("--model", folder, *args, *extra, device=DEVICE, **options)
 
 

@@ -23,6 +23,7 @@ from tests.bench import (
     rows,
     schemas,
     scoring,
+    speculation,
 )
 from tests.bench.report import Report
 from tests.support.daemon import Daemon
@@ -62,11 +63,12 @@ WITH_CHECKPOINT: dict[str, Suite] = {
 }
 SELF_CONTAINED = {
     **ON_RANDOM_WEIGHTS,
+    "speculation": speculation.speculation,
     "server": families.other_server,
     "embed-cpu": embedding.on_the_cpu,
 }
 ALL = [*WITH_CHECKPOINT, *SELF_CONTAINED]
-NEED_GPU = {*ON_GPU, *ON_RANDOM_WEIGHTS}
+NEED_GPU = {*ON_GPU, *ON_RANDOM_WEIGHTS, "speculation"}
 NEED_PEERS = {"rows", "cholesky", "gemm", *images.SUITES, "cpu", "embed-cpu", "llama"}
 
 

@@ -12,6 +12,7 @@ import pytest
 import tensord
 from tests.support.bpe import ALPHABET, added_token
 from tests.support.checkpoints import make_checkpoint
+from tests.support.corpus import tensorctl
 from tests.support.daemon import Daemon
 from tests.support.load import wait_for_idle
 from tests.support.schemas import REGEXES, SCHEMAS, Person, validator_for
@@ -137,6 +138,19 @@ def test_python_takes_a_model_a_dict_or_text_and_streams(client):
     assert "".join(c.text for c in client.stream("x", json_schema=schema, **settings)) == text
 
 
+def test_tensorctl_takes_each_constraint(daemon, tmp_path):
+    def generate(*flags, status=0):
+        return tensorctl(daemon.address, "generate", "x", "-q", *flags, status=status)
+
+    (tmp_path / "schema.json").write_text('{"const": "é"}\r\n', encoding="utf-16")
+
+    assert generate("--json-schema", tmp_path / "schema.json")[0].decode() == '"é"\n'
+    assert generate("--json-schema", '{"type": "null"}')[0] == b"null\n"
+    assert generate("--regex", "X{3}")[0] == b"XXX\n"
+    assert generate("--choice", "left", "--choice", "right")[0] in (b"left\n", b"right\n")
+    assert "regex: a bracket is not closed" in generate("--regex", "[", status=1)[1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [
@@ -175,7 +189,7 @@ def mixed_calls():
 
 def test_late_masks_and_preemption_change_no_bit(checkpoint, start_daemon, faults, device):
     """On the CPU, the test build keeps two steps in flight, and runs some before their masks."""
-    flags = ["--model", checkpoint, "--deterministic", "--threads", 1]
+    flags = ["--model", checkpoint, "--deterministic", "--threads", 1, "--speculate", "off"]
     alone = start_daemon(*flags)
     expected = [together(alone, "generate", [call])[0] for call in mixed_calls()]
     overlapping = faults.options | {"env": faults.env | {"TENSORD_OVERLAP": "1"}}

@@ -54,8 +54,8 @@ def test_its_counts_are_the_daemon_s(daemon, client):
         assert run["first_token_us"]["max"] <= run["call_us"]["max"] <= run["seconds"] * 1e6
 
     calls = 2 * 6 + (1 + 4)  # with the warm-up
-    added = {key: after[key] - before[key] for key in after if key.endswith("_tokens")}
-    assert added == {"prompt_tokens": 40 * calls, "generated_tokens": 5 * calls, "cached_tokens": 0}
+    added = {"prompt_tokens": 40 * calls, "generated_tokens": 5 * calls, "cached_tokens": 0}
+    assert {key: after[key] - before[key] for key in added} == added
 
 
 def test_score_takes_a_text_longer_than_the_context(daemon):

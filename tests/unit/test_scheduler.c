@@ -99,12 +99,12 @@ START_TEST(a_position_whose_mask_was_late_is_planned_again)
     td_scheduler_plan(&scheduler, late);
     td_scheduler_plan(&scheduler, stale);
     td_scheduler_commit(&scheduler, late, 0);
-    td_sequence_repeat(&masked, 10);
+    td_sequence_rewind(&masked, 11, 10);
 
     td_scheduler_plan(&scheduler, late);
     ck_assert(late->runs[0].sequence == &masked && late->runs[0].position == 10);
     td_scheduler_commit(&scheduler, stale, 0);
-    td_sequence_repeat(&masked, 11);
+    td_sequence_rewind(&masked, 12, 11);
     ck_assert_int_eq(masked.confirmed, 10);
     td_scheduler_commit(&scheduler, late, 0);
     ck_assert_int_eq(masked.confirmed, 11);
@@ -114,6 +114,37 @@ START_TEST(a_position_whose_mask_was_late_is_planned_again)
     masked.awaits_mask = false;
     ck_assert_int_eq(step()->runs[0].position, 11);
     ck_assert(td_sequence_is_done(&masked));
+}
+END_TEST
+
+START_TEST(drafts_take_spare_rows_to_the_end_of_their_page)
+{
+    td_batch *first = batch_in(&storage[0]);
+    td_batch *second = batch_in(&storage[1]);
+    td_sequence near_the_end;
+    td_sequence drafting;
+    td_sequence plain;
+
+    add(&near_the_end, 0, PAGE - 3, 50);
+    add(&drafting, 1, 10, 50);
+    add(&plain, 2, 10, 50);
+    step();
+    near_the_end.drafts = drafting.drafts = TD_MAX_DRAFTS;
+    td_scheduler_plan(&scheduler, first);
+    td_scheduler_plan(&scheduler, second);
+
+    ck_assert(first->runs[0].sequence == &plain && first->step.size.decode_rows == 1);
+    ck_assert(first->runs[1].drafts == 2 && first->runs[2].drafts == TD_MAX_DRAFTS);
+    ck_assert_int_eq(first->step.size.outputs, first->step.size.rows);
+    ck_assert(second->run_count == 1 && second->runs[0].sequence == &plain);
+    td_scheduler_commit(&scheduler, first, 0);
+    td_scheduler_commit(&scheduler, second, 0);
+    td_sequence_rewind(&drafting, 18, 12);
+
+    queue.capacity.rows = 5;
+    step();
+    ck_assert(first->run_count == 3 && first->runs[1].drafts == 2);
+    ck_assert(first->runs[2].position == 12 && first->runs[2].count == 1);
 }
 END_TEST
 
@@ -336,6 +367,7 @@ Suite *td_test_suite(void)
     tcase_set_timeout(cases, 60);
     tcase_add_test(cases, decodes_go_first_and_prefill_fills_the_budget);
     tcase_add_test(cases, a_position_whose_mask_was_late_is_planned_again);
+    tcase_add_test(cases, drafts_take_spare_rows_to_the_end_of_their_page);
     tcase_add_test(cases, a_flood_delays_another_client_by_one_admission);
     tcase_add_test(cases, small_calls_do_not_overtake_one_that_waits_for_pages);
     tcase_add_test(cases, nor_do_the_calls_of_another_model);

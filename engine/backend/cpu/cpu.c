@@ -184,6 +184,7 @@ const td_backend td_cpu_backend = {
     .default_rows = 256,
     .default_encoder_rows = 512,
     .default_kv_share = 0.25,
+    .draft_costs = {.row = 0.3f, .drafting = 0.1f},
     .lane = &td_cpu_lane_backend,
     .open = open_device,
     .close = close_device,

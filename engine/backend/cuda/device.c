@@ -149,6 +149,7 @@ const td_backend td_cuda_backend = {
     .default_rows = 8192,
     .default_encoder_rows = 16384,
     .default_kv_share = 0.5,
+    .draft_costs = {.row = 0.02f, .drafting = 0.5f, .position = 0.0005f},
     .lane = &td_cuda_lane_backend,
     .open = open_device,
     .close = close_device,
@@ -162,6 +163,7 @@ const td_backend td_cuda_backend = {
     .load_unet = td_cuda_load_unet,
     .unload_unet = td_cuda_unload_unet,
     .admit = td_cuda_admit,
+    .amend = td_cuda_amend,
     .launch = td_cuda_launch,
     .finish = td_cuda_finish,
 };

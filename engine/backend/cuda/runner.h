@@ -83,6 +83,7 @@ td_status td_cuda_load_unet(struct td_unet **loaded, td_device *device, const st
 void td_cuda_unload_unet(struct td_unet *loaded, td_device *device);
 
 td_status td_cuda_admit(td_runner *base, int index, int token_count, td_error *error);
+void td_cuda_amend(td_runner *base, int index, int first, int end);
 td_status td_cuda_launch(td_runner *base, const td_step *step, td_error *error);
 td_status td_cuda_finish(td_runner *base, td_step_results *results, td_error *error);
 

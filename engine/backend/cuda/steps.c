@@ -119,15 +119,20 @@ td_status td_cuda_finish(td_runner *base, td_step_results *results, td_error *er
     return TD_OK;
 }
 
-// Adds the bytes [start, end) of a slot to those that the step copies. They follow any before.
-static void add_range(td_cuda_flight *flight, int index, td_slot slot, const void *start,
-                      const void *end)
+static td_cuda_admission range_of(int index, td_slot slot, const void *start, const void *end)
 {
-    const td_cuda_admission range = {
+    return (td_cuda_admission){
         index,
         (int32_t)((const char *)start - (char *)slot.sampling),
         (int32_t)((const char *)end - (char *)slot.sampling),
     };
+}
+
+// Adds the bytes [start, end) of a slot to those that the step copies. They follow any before.
+static void add_range(td_cuda_flight *flight, int index, td_slot slot, const void *start,
+                      const void *end)
+{
+    const td_cuda_admission range = range_of(index, slot, start, end);
 
     if (range.start > 0 &&
         range.start - flight->admissions[flight->admission_count - 1].end <= COPIED_GAP) {
@@ -156,6 +161,16 @@ td_status td_cuda_admit(td_runner *base, int index, int token_count, td_error *e
                   slot.steering + td_padded(runner->model->shape.width));
     }
     return TD_OK;
+}
+
+void td_cuda_amend(td_runner *base, int index, int first, int end)
+{
+    td_cuda_runner *runner = (td_cuda_runner *)base;
+    td_cuda_flight *flight = &runner->flights[runner->launched % TD_MAX_STEPS_IN_FLIGHT];
+    const td_slot slot = td_slot_at(base->slots, &runner->model->shape, index);
+
+    flight->admissions[flight->admission_count++] =
+        range_of(index, slot, slot.tokens + first, slot.tokens + end);
 }
 
 static bool follows_layers(const td_step_op *op)

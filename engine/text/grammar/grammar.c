@@ -68,6 +68,12 @@ static void let_go(td_grammar *grammar)
     }
 }
 
+void td_grammar_use_again(td_grammar *grammar)
+{
+    grammar->holders++;
+    grammar->users++;
+}
+
 // If the lock is taken, there is a new user, who will come here in turn.
 void td_grammar_release(td_grammar *grammar)
 {
@@ -151,8 +157,7 @@ static td_grammar *use_cached(td_grammar_cache *cache, const td_buffer *key)
 
         if (entry.key.size == key->size && memcmp(entry.key.data, key->data, key->size) == 0) {
             put_first(cache, entry, i);
-            entry.grammar->holders++;
-            entry.grammar->users++;
+            td_grammar_use_again(entry.grammar);
             return entry.grammar;
         }
     }

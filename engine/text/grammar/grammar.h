@@ -45,6 +45,7 @@ typedef struct {
 // Finds the rule's grammar, or compiles it.
 td_status td_grammar_use(td_grammar **grammar, td_grammar_cache *cache, const td_rule *rule,
                          td_grammar_scope scope, td_error *error);
+void td_grammar_use_again(td_grammar *grammar);
 void td_grammar_release(td_grammar *grammar);
 
 // Under the grammar's lock: whether an automaton has grown so large that its users should move on,

@@ -83,9 +83,9 @@ static td_match_state after_plain(td_automaton *automaton, td_match_state state)
     return all;
 }
 
-// Starts the draft with the plain tokens, if their length alone decides on them. It chooses no trie
+// Starts the mask with the plain tokens, if their length alone decides on them. It chooses no trie
 // if the turn ends first, and what it has found by then is kept in the rows.
-static void start_draft(td_matcher *matcher, uint64_t work_limit)
+static void start_mask(td_matcher *matcher, uint64_t work_limit)
 {
     td_automaton *automaton = automaton_of(matcher);
     const td_token_table *tokens = matcher->grammar->tokens;
@@ -99,7 +99,7 @@ static void start_draft(td_matcher *matcher, uint64_t work_limit)
         state = after_plain(automaton, state);
     }
     characters = state == TD_MIXED ? 0 : characters;
-    memcpy(matcher->draft, tokens->plain + characters * tokens->mask_words, mask_bytes(matcher));
+    memcpy(matcher->scratch, tokens->plain + characters * tokens->mask_words, mask_bytes(matcher));
     matcher->trie = state == TD_MIXED ? &tokens->all : &tokens->unusual;
     matcher->next_node = matcher->visited = 0;
     matcher->path[0] = matcher->likeness;
@@ -112,7 +112,7 @@ static void walk(td_matcher *matcher)
     td_automaton *automaton = automaton_of(matcher);
     const td_trie trie = *matcher->trie;
     const td_state_row *rows = automaton->rows;
-    uint32_t *draft = matcher->draft;
+    uint32_t *scratch = matcher->scratch;
     uint32_t at = matcher->next_node;
     uint64_t spent = 0;
 
@@ -132,7 +132,7 @@ static void walk(td_matcher *matcher)
             continue;
         }
         matcher->path[node.depth + 1] = next;
-        td_mask_add(draft, node.token);
+        td_mask_add(scratch, node.token);
         at++;
     }
     matcher->next_node = at;
@@ -150,31 +150,31 @@ static void add_special_tokens(td_matcher *matcher)
             (int32_t)node->first == TD_NO_TOKEN ? tokens->no_token : (int32_t)node->first;
 
         if (node->kind == TD_EXPR_TOKEN) {
-            td_mask_add(matcher->draft, id);
+            td_mask_add(matcher->scratch, id);
         } else if (node->kind == TD_EXPR_SPECIAL) {
-            const bool had_it = td_mask_has(matcher->draft, id);
+            const bool had_it = td_mask_has(matcher->scratch, id);
 
             for (size_t word = 0; word < tokens->mask_words; word++) {
-                matcher->draft[word] |= tokens->special[word];
+                matcher->scratch[word] |= tokens->special[word];
             }
             if (!had_it) {
-                td_mask_remove(matcher->draft, id);
+                td_mask_remove(matcher->scratch, id);
             }
         }
     }
-    td_mask_remove(matcher->draft, tokens->no_token);
+    td_mask_remove(matcher->scratch, tokens->no_token);
 }
 
-// Leaves the draft with the state, if there is memory for another.
-static void keep_draft(td_matcher *matcher)
+// Leaves the mask with the state, if there is memory for another.
+static void keep_mask(td_matcher *matcher)
 {
     td_automaton *automaton = automaton_of(matcher);
     uint32_t *another = td_alloc_raw(mask_bytes(matcher), 1);
 
     if (another) {
-        automaton->rows[matcher->likeness].mask = matcher->draft;
+        automaton->rows[matcher->likeness].mask = matcher->scratch;
         automaton->mask_bytes += mask_bytes(matcher);
-        matcher->draft = another;
+        matcher->scratch = another;
     }
 }
 
@@ -184,7 +184,7 @@ static void take_turn(td_matcher *matcher)
 
     matcher->mask = automaton->rows[matcher->likeness].mask;
     if (!matcher->mask && !matcher->trie) {
-        start_draft(matcher, automaton->work + TURN_NODES / NODES_PER_WORK);
+        start_mask(matcher, automaton->work + TURN_NODES / NODES_PER_WORK);
     }
     if (matcher->mask || !matcher->trie) {
         return;
@@ -192,9 +192,9 @@ static void take_turn(td_matcher *matcher)
     walk(matcher);
     if (matcher->next_node == matcher->trie->count && automaton->status == TD_OK) {
         add_special_tokens(matcher);
-        matcher->mask = matcher->draft;
+        matcher->mask = matcher->scratch;
         if (matcher->visited >= KEPT_MASK_NODES) {
-            keep_draft(matcher);
+            keep_mask(matcher);
         }
     }
 }
@@ -279,8 +279,8 @@ td_status td_matcher_start(td_matcher *matcher, td_grammar_cache *cache, const t
                            td_grammar_scope scope, td_error *error)
 {
     TD_TRY(td_grammar_use(&matcher->grammar, cache, rule, scope, error));
-    matcher->draft = td_alloc_raw(mask_bytes(matcher), 1);
-    if (!matcher->draft) {
+    matcher->scratch = td_alloc_raw(mask_bytes(matcher), 1);
+    if (!matcher->scratch) {
         return td_fail_memory(error);
     }
     matcher->own_bytes = mask_bytes(matcher) + td_expressions_bytes(&matcher->grammar->expressions);
@@ -290,9 +290,20 @@ td_status td_matcher_start(td_matcher *matcher, td_grammar_cache *cache, const t
     return status;
 }
 
+td_status td_matcher_copy(td_matcher *copy, const td_matcher *original, td_error *error)
+{
+    *copy = *original;
+    copy->bytes = copy->own_bytes = 0;
+    copy->trie = NULL;
+    copy->shared->holders++;
+    td_grammar_use_again(copy->grammar);
+    copy->scratch = td_alloc_raw(mask_bytes(copy), 1);
+    return copy->scratch ? TD_OK : td_fail_memory(error);
+}
+
 void td_matcher_free(td_matcher *matcher)
 {
-    td_free(matcher->draft);
+    td_free(matcher->scratch);
     td_automaton_release(matcher->shared);
     if (matcher->grammar) {
         td_grammar_release(matcher->grammar);

@@ -21,7 +21,7 @@ typedef struct {
     size_t own_bytes; // of `bytes`, those outside the automaton
     td_match_state state;
     td_match_state likeness; // of that, which the mask is made for
-    uint32_t *draft;         // the mask that is being made
+    uint32_t *scratch;       // the mask that is being made
     const td_trie *trie;     // that is being walked for it, or NULL
     uint32_t next_node;
     uint32_t visited;
@@ -33,10 +33,14 @@ td_status td_matcher_start(td_matcher *matcher, td_grammar_cache *cache, const t
                            td_grammar_scope scope, td_error *error);
 void td_matcher_free(td_matcher *matcher);
 
+// Starts a zeroed matcher where another is. The copy accounts only for what it adds to their
+// automaton, and is freed before the original moves.
+td_status td_matcher_copy(td_matcher *copy, const td_matcher *original, td_error *error);
+
 // Works on the mask, for some tens of microseconds.
 td_status td_matcher_work(td_matcher *matcher, td_error *error);
 
-// Moves past a token that the mask has. Where the next mask is the same, it stays.
+// Moves past a token that the mask has, or would have. Where the next mask is the same, it stays.
 td_status td_matcher_accept(td_matcher *matcher, int32_t id, td_error *error);
 
 #endif

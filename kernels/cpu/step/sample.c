@@ -30,9 +30,10 @@ static const float *adjust(float *adjusted, const float *logits, int count, td_s
         int32_t *tallies = memset(scratch, 0, count * sizeof(int32_t));
 
         for (int i = 0; i < length; i++) {
-            if (slot.tokens[i] < count) {
-                tallies[slot.tokens[i]] =
-                    (tallies[slot.tokens[i]] | TD_SEEN) + (i >= sampling->known);
+            const int32_t id = __atomic_load_n(&slot.tokens[i], __ATOMIC_RELAXED);
+
+            if (id < count) {
+                tallies[id] = (tallies[id] | TD_SEEN) + (i >= sampling->known);
             }
         }
         for (int id = 0; id < count; id++) {
@@ -153,14 +154,16 @@ static int choose_token(const td_cpu_state *state, td_slot slot, int length, con
 {
     const int count = state->shape.sampled_vocabulary;
     draw row = {.sampling = slot.sampling, .weights = scratch + count, .count = count};
+    const int mask = slot.sampling->masked ? td_mask_index(slot.masks->lengths, length) : 0;
     int best = 0;
 
-    if (row.sampling->masked && slot.mask->length != length) {
+    if (mask < 0) {
         return TD_MASK_WAS_LATE;
     }
     row.logits = adjust(scratch, logits, count, slot, length, row.weights);
     if (row.sampling->masked) {
-        row.logits = apply_mask(scratch, row.logits, count, td_mask_bits(slot.mask));
+        row.logits =
+            apply_mask(scratch, row.logits, count, td_mask_bits(slot.masks, &state->shape, mask));
     }
     row.best = state->vector->maximum(row.logits, (size_t)count);
     if (row.sampling->masked && row.best == -INFINITY) {
@@ -247,7 +250,9 @@ void td_cpu_sample(const td_cpu_state *state, td_row row, int output, const floa
         chosen->id = slot.tokens[length];
     } else {
         chosen->id = choose_token(state, slot, length, logits, scratch);
-        slot.tokens[length] = TD_MAX(chosen->id, 0);
+
+        // The samplers of later drafts may be reading it. If it changes, theirs are discarded.
+        __atomic_store_n(&slot.tokens[length], TD_MAX(chosen->id, 0), __ATOMIC_RELAXED);
     }
     chosen->value = td_cpu_are_finite(logits, count) ? 0 : NAN;
     if (!slot.sampling->logprobs || isnan(chosen->value) || chosen->id < 0) {

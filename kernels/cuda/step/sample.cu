@@ -131,9 +131,11 @@ __device__ bool adjust(float *adjusted, const float *logits, int count, td_slot 
     }
     __syncthreads();
     for (int i = threadIdx.x; i < length; i += THREADS) {
-        if (slot.tokens[i] < count) {
-            atomicOr(&tallies[slot.tokens[i]], TD_SEEN);
-            atomicAdd(&tallies[slot.tokens[i]], i >= sampling.known);
+        const int id = slot.tokens[i]; // a draft may be changing, and this row is then discarded
+
+        if (id < count) {
+            atomicOr(&tallies[id], TD_SEEN);
+            atomicAdd(&tallies[id], i >= sampling.known);
         }
     }
     __syncthreads();
@@ -148,19 +150,23 @@ __device__ bool adjust(float *adjusted, const float *logits, int count, td_slot 
     return __syncthreads_and(finite);
 }
 
-// Whether the host has finished the mask for this length. It then leaves it alone until the step
-// has ended.
-__device__ bool has_come(const td_mask *mask, int length)
+// The index of the mask for this length, if the host has finished it, or else -1. The host then
+// leaves it alone until the step has ended.
+__device__ int find_mask(const td_masks *masks, int length)
 {
-    int32_t written = length;
+    __shared__ int index;
 
     if (threadIdx.x == 0) {
-        asm volatile("ld.acquire.sys.s32 %0, [%1];"
-                     : "=r"(written)
-                     : "l"(&mask->length)
+        uint64_t lengths;
+
+        asm volatile("ld.acquire.sys.u64 %0, [%1];"
+                     : "=l"(lengths)
+                     : "l"(&masks->lengths)
                      : "memory");
+        index = td_mask_index(lengths, length);
     }
-    return __syncthreads_and(written == length);
+    __syncthreads();
+    return index;
 }
 
 // Returns this thread's best id among those that the mask allows, and clears `finite` if a logit is
@@ -429,17 +435,18 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
     const int length = read_early(&memory.entries[row].row.position) + 1;
     const int index = read_early(&memory.entries[row].row.slot);
     const td_slot slot = td_slot_at(memory.slots, &shape, index);
-    td_mask *mask = td_slot_at(memory.host_slots, &shape, index).mask;
+    td_masks *masks = td_slot_at(memory.host_slots, &shape, index).masks;
     if (threadIdx.x < sizeof sampling / sizeof(int32_t)) {
         ((int32_t *)&sampling)[threadIdx.x] = read_early((int32_t *)slot.sampling + threadIdx.x);
     }
     __syncthreads();
     wait_for_previous_kernel();
 
+    const int mask = sampling.masked ? find_mask(masks, length) : 0;
     td_candidate chosen = {};
     if (length < sampling.known) {
         chosen.id = slot.tokens[length];
-    } else if (sampling.masked && !has_come(mask, length)) {
+    } else if (mask < 0) {
         chosen.id = TD_MASK_WAS_LATE;
     } else {
         const int count = shape.sampled_vocabulary;
@@ -452,8 +459,8 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
             bool own_finite = true;
 
             best = block_best(apply_mask(sampling.scale == 0 ? nullptr : adjusted,
-                                         is_adjusted ? adjusted : logits, count, td_mask_bits(mask),
-                                         own_finite));
+                                         is_adjusted ? adjusted : logits, count,
+                                         td_mask_bits(masks, &shape, mask), own_finite));
             finite &= __syncthreads_and(own_finite || is_adjusted);
             best.id = best.value == -INFINITY ? TD_ALL_BANNED : best.id;
         } else if (is_adjusted) {
