@@ -7,38 +7,6 @@ namespace
 {
 
 constexpr int ROWS = 8; // of a block, which gives each a warp
-constexpr int SWEEP = 4 * WARP;
-
-// `values(column)` gives four of the row. A lane holds one four of each sweep.
-template <int SWEEPS, typename T, typename Values>
-__device__ inline void norm_into(T *out, const row_norm &norm, Values values)
-{
-    const int own = 4 * (threadIdx.x % WARP);
-    float4 held[SWEEPS];
-    float2 sums = {};
-
-#pragma unroll
-    for (int s = 0; s < SWEEPS; s++) {
-        held[s] = s * SWEEP + own < norm.padded_width ? values(s * SWEEP + own) : float4{};
-    }
-#pragma unroll
-    for (float4 four : held) {
-        add_moments(sums, four);
-    }
-
-    const row_scale scale = norm.scale_of({warp_sum(sums.x), warp_sum(sums.y)});
-#pragma unroll
-    for (int s = 0; s < SWEEPS; s++) {
-        const int column = s * SWEEP + own;
-
-        if (column < norm.padded_width) {
-            const float4 bias = norm.bias ? __ldg((const float4 *)(norm.bias + column)) : float4{};
-
-            store_as(out + column,
-                     scale.apply(held[s], __ldg((const float4 *)(norm.gain + column)), bias));
-        }
-    }
-}
 
 template <typename T>
 struct tables {
@@ -78,7 +46,7 @@ __global__ __launch_bounds__(ROWS *WARP) void embed(T *out, td_packed_entry *pac
     const auto added = [&](const float *table, int index, int column) {
         return table ? load_four(table + index * width + column) : float4{};
     };
-    norm_into<SWEEPS>(out + row * width, norm, [&](int column) {
+    norm_by_sweeps<SWEEPS>(out + row * width, norm, [&](int column) {
         const float4 token = load_four(from.tokens + max(entry.token, 0) * width + column);
 
         return each(token, [&](float x) { return x * from.scale; }) +
@@ -97,7 +65,7 @@ __global__ __launch_bounds__(ROWS *WARP) void add_and_norm(T *stream, const T *a
     release_next_kernel();
     wait_for_previous_kernel();
     if (row < rows) {
-        norm_into<SWEEPS>(stream + start, norm, [&](int column) {
+        norm_by_sweeps<SWEEPS>(stream + start, norm, [&](int column) {
             return load_four(stream + start + column) + load_four(added + start + column);
         });
     }
@@ -108,14 +76,14 @@ template <typename Function>
 void with_row(const td_model_shape &shape, Function function)
 {
     with_type(shape.dtype, [&](auto type) {
-        if (shape.width <= 3 * SWEEP) {
+        if (shape.width <= 3 * WARP_SWEEP) {
             function(type, std::integral_constant<int, 3>{});
-        } else if (shape.width <= 6 * SWEEP) {
+        } else if (shape.width <= 6 * WARP_SWEEP) {
             function(type, std::integral_constant<int, 6>{});
-        } else if (shape.width <= 8 * SWEEP) {
+        } else if (shape.width <= 8 * WARP_SWEEP) {
             function(type, std::integral_constant<int, 8>{});
         } else {
-            function(type, std::integral_constant<int, TD_CUDA_MAX_ENCODER_WIDTH / SWEEP>{});
+            function(type, std::integral_constant<int, TD_CUDA_MAX_ENCODER_WIDTH / WARP_SWEEP>{});
         }
     });
 }

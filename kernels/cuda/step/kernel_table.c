@@ -10,9 +10,10 @@
 // would spend too long on reading all of x.
 #define STREAMED_ROWS 32
 
-// Where a slim product can run, it is the faster one beyond these. The second holds where each
-// block can keep all of x, or where the slim one would have codes to widen.
+// Where a slim product can run, it is the faster one beyond these: for plain weights, for codes,
+// and where each streaming block can keep all of x.
 #define STREAMED_ROWS_BESIDE_SLIM 3
+#define QUANTIZED_ROWS_BESIDE_SLIM 5
 #define HELD_ROWS_BESIDE_SLIM 8
 #define REGISTER_ROWS_BESIDE_SLIM 32
 
@@ -78,8 +79,9 @@ static bool accepts_slim(td_cuda_call call)
 static int most_streamed_rows(td_cuda_call call)
 {
     if (accepts_slim(call)) {
-        return td_cuda_streamed_holds_x(call) || is_quantized(call) ? HELD_ROWS_BESIDE_SLIM
-                                                                    : STREAMED_ROWS_BESIDE_SLIM;
+        return td_cuda_streamed_holds_x(call) ? HELD_ROWS_BESIDE_SLIM
+               : is_quantized(call)           ? QUANTIZED_ROWS_BESIDE_SLIM
+                                              : STREAMED_ROWS_BESIDE_SLIM;
     }
     if (is_quantized(call) && (is_deterministic(call) || call.op->kind == TD_STEP_HEAD)) {
         return INT_MAX;

@@ -53,6 +53,8 @@ void td_cuda_copy_slots(const td_cuda_state *state, const void *host_slots,
                         const td_cuda_admission *admissions, int count);
 
 // The first kernel of a pass's step: its entries, and its rows of x as the residual or the tokens.
+// If the step enters normed, they are at most this wide.
+#define TD_CUDA_ENTERED_WIDTH 1024
 void td_cuda_enter_pass(td_cuda_call call, const td_pass *pass, const td_pass_step *part);
 
 // Copies the call's padded rows into a tensor of any float, from its row `first` on.

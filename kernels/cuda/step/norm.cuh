@@ -147,6 +147,42 @@ struct row_norm {
     }
 };
 
+// ---- By a warp, of a row that it makes itself ----
+
+constexpr int WARP_SWEEP = 4 * WARP;
+
+// `values(column)` gives four of the row. A lane holds one four of each sweep.
+template <int SWEEPS, typename T, typename Values>
+__device__ inline void norm_by_sweeps(T *out, const row_norm &norm, Values values)
+{
+    const int own = 4 * (threadIdx.x % WARP);
+    float4 held[SWEEPS];
+    float2 sums = {};
+
+#pragma unroll
+    for (int s = 0; s < SWEEPS; s++) {
+        held[s] =
+            s * WARP_SWEEP + own < norm.padded_width ? values(s * WARP_SWEEP + own) : float4{};
+    }
+#pragma unroll
+    for (float4 four : held) {
+        add_moments(sums, four);
+    }
+
+    const row_scale scale = norm.scale_of({warp_sum(sums.x), warp_sum(sums.y)});
+#pragma unroll
+    for (int s = 0; s < SWEEPS; s++) {
+        const int column = s * WARP_SWEEP + own;
+
+        if (column < norm.padded_width) {
+            const float4 bias = norm.bias ? __ldg((const float4 *)(norm.bias + column)) : float4{};
+
+            store_as(out + column,
+                     scale.apply(held[s], __ldg((const float4 *)(norm.gain + column)), bias));
+        }
+    }
+}
+
 // ---- By a block, each thread of which takes four columns in each sweep ----
 
 constexpr int NORM_WARPS = 8;

@@ -60,6 +60,9 @@ static td_status run_step(const td_cuda_state *state, const td_pass *pass, const
     lane.shared_percent = bucket->shared_percent;
     planned.lane = &lane;
     step.logits = td_pass_logits(pass, part);
+    step.enters_normed = state->ops->kind == TD_STEP_LINEAR && memory->shape.dtype != TD_F32 &&
+                         memory->shape.width <= TD_CUDA_ENTERED_WIDTH &&
+                         bucket->choices[state->ops - plan->state.ops].norms_first;
     td_cuda_enter_pass(call, pass, part);
     TD_TRY(td_cuda_run_step(state, plan, &step, error));
     if (pass->attention) {

@@ -88,7 +88,8 @@ typedef struct {
     bool scores_rows;
     float *row_logprobs;
 
-    float *logits; // if set, the head leaves its outputs' there, unpadded, and samples nothing
+    bool enters_normed; // a pass has run the first op's norm while it brought the rows in
+    float *logits;      // if set, the head leaves its outputs' there, unpadded, and samples nothing
     struct td_fault *fault; // if set, a pass raises it when a result is not finite
 } td_cuda_step;
 

@@ -14,7 +14,7 @@ static td_status run_op(td_cuda_call call, td_cuda_choice choice, td_error *erro
     }
     call.begins_next_norm = choice.begins_next_norm;
     call.fuses_norm = td_cuda_norms_operand(call.op) && !choice.norms_first;
-    if (choice.norms_first) {
+    if (choice.norms_first && !(call.step->enters_normed && call.op == call.state->ops)) {
         td_cuda_norm(call, memory->normed, memory->shape.dtype, td_cuda_outputs(call));
     }
     if (choice.kernel->launch_library) {

@@ -77,13 +77,10 @@ __device__ void for_own_fours(int rows, int width, Visit visit)
     }
 }
 
-// It must not release the next kernel before the entries are in place.
-template <typename In, typename T>
-__global__ void enter_pass(td_cuda_memory memory, td_pass_step part, const int32_t *ids,
-                           const In *__restrict__ x, float *__restrict__ residual,
-                           T *__restrict__ copy)
+// It does not release the next kernel before the entries are in place.
+__device__ void write_entries(const td_cuda_memory &memory, const td_pass_step &part,
+                              const int32_t *ids)
 {
-    const int width = memory.shape.width;
     const int row = blockIdx.x * THREADS + threadIdx.x;
 
     wait_for_previous_kernel();
@@ -95,10 +92,42 @@ __global__ void enter_pass(td_cuda_memory memory, td_pass_step part, const int32
         __syncthreads();
     }
     release_next_kernel();
+}
+
+template <typename In, typename T>
+__global__ void enter_pass(td_cuda_memory memory, td_pass_step part, const int32_t *ids,
+                           const In *__restrict__ x, float *__restrict__ residual,
+                           T *__restrict__ copy)
+{
+    const int width = memory.shape.width;
+
+    write_entries(memory, part, ids);
     for_own_fours(x ? part.size.rows : 0, width, [&](size_t own, int column) {
         store_residual(residual, copy, own * td_padded(width) + column,
                        read_four(x + (part.first_row + own) * width, column, width));
     });
+}
+
+// The same, where the first op's norm would be a kernel of its own. A warp takes a row.
+template <typename In, typename T>
+__global__ __launch_bounds__(THREADS) void enter_and_norm(td_cuda_memory memory, td_pass_step part,
+                                                          const In *__restrict__ x,
+                                                          float *__restrict__ residual,
+                                                          row_norm norm)
+{
+    const size_t row = (blockIdx.x * THREADS + threadIdx.x) / WARP;
+    const int width = memory.shape.width;
+
+    write_entries(memory, part, nullptr);
+    if (row < part.size.rows) {
+        norm_by_sweeps<TD_CUDA_ENTERED_WIDTH / WARP_SWEEP>(
+            (T *)memory.normed + row * norm.padded_width, norm, [&](int column) {
+                const float4 values = read_four(x + (part.first_row + row) * width, column, width);
+
+                store_as(residual + row * norm.padded_width + column, values);
+                return values;
+            });
+    }
 }
 
 template <typename Out>
@@ -146,6 +175,12 @@ void td_cuda_enter_pass(td_cuda_call call, const td_pass *pass, const td_pass_st
             using In = decltype(in);
             using T = decltype(type);
 
+            if (call.step->enters_normed) {
+                launch(call.state->lane, enter_and_norm<In, T>,
+                       {dim3(TD_DIVIDE_UP(call.rows, THREADS / WARP)), THREADS}, memory, *part,
+                       (const In *)pass->x.data, memory.residual, row_norm(call));
+                return;
+            }
             launch(call.state->lane, enter_pass<In, T>, {blocks, THREADS}, memory, *part,
                    (const int32_t *)(embeds ? pass->x.data : nullptr),
                    (const In *)(embeds ? nullptr : pass->x.data), memory.residual,

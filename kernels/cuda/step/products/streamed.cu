@@ -174,8 +174,9 @@ int shared_budget(const td_cuda_lane *lane)
 }
 
 // Each block has a multiprocessor, and the longest ring that fits. It holds all of x if that leaves
-// half of its room to the ring. Where one ring would hold less than the multiprocessor's part of
-// the matrix in 16 bits, two blocks work faster than the next kernel gains by starting early.
+// half of its room to the ring, or a little less for codes. Where one ring would hold less than the
+// multiprocessor's part of the matrix in 16 bits, two blocks work faster than the next kernel gains
+// by starting early.
 layout layout_of(td_cuda_call call)
 {
     const td_weight matrix = td_cuda_matrix(call);
@@ -199,9 +200,10 @@ layout layout_of(td_cuda_call call)
     plan.stage_rounds = TD_MIN(stage_rounds_of(plan.format), plan.rounds);
     plan.stage_bytes = TD_ROUND_UP(plan.stage_rounds * plan.shares * plan.run_bytes, LINE_BYTES);
     plan.x_bytes = rows * LINE_BYTES;
-    plan.x_stages = plan.rounds * plan.shares * plan.x_bytes <= budget / 2
-                        ? plan.rounds
-                        : TD_MIN(X_STAGES, plan.rounds);
+    plan.x_stages =
+        plan.rounds * plan.shares * plan.x_bytes <= budget * (plan.format == TD_PLAIN ? 4 : 5) / 8
+            ? plan.rounds
+            : TD_MIN(X_STAGES, plan.rounds);
     plan.sums_bytes = rows * TILE * sizeof(float);
 
     const int stages = TD_MAX((budget - plan.sums_offset(2, 0)) / plan.stage_bytes, 2);
