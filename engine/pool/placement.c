@@ -13,7 +13,7 @@
 #define MIN_HALVED_ROWS 1024
 
 // The same for an encoder's layers, and about two milliseconds. A query waits for two such steps.
-#define MAX_ENCODER_STEP_WORK 4e11
+#define MAX_ENCODER_STEP_WORK 5e11
 
 static int halved(int rows, double parameters, double most_work)
 {

@@ -147,7 +147,7 @@ const td_backend td_cuda_backend = {
     .computes_quantized = true,
     .default_slots = 256,
     .default_rows = 8192,
-    .default_encoder_rows = 16384,
+    .default_encoder_rows = 44 * 256, // its tiles, and those of its half, fill 132 multiprocessors
     .default_kv_share = 0.5,
     .draft_costs = {.row = 0.02f, .drafting = 0.5f, .position = 0.0005f},
     .lane = &td_cuda_lane_backend,
