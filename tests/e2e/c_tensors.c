@@ -132,7 +132,7 @@ static void round_trip(uint8_t *source, uint8_t *target, size_t size)
 
 START_TEST(tensors_of_any_size_move)
 {
-    const size_t sizes[] = {0, 1, 600, 65536, 65537, 4 << 20, (4 << 20) + 1, (21 << 20) + 3};
+    const size_t sizes[] = {0, 1, 600, 5000, 65536, 65537, 4 << 20, (4 << 20) + 1, (21 << 20) + 3};
     const size_t most = strtoul(getenv("MOST_BYTES") ?: "0", NULL, 10);
     uint8_t *heap = malloc(3 * most + 1);
     void *shared;

@@ -36,7 +36,7 @@ def test_against_the_daemon(run_case, daemon, name):
     [
         ([], 22 << 20),
         (["--max-message-size", "300KiB"], 22 << 20),
-        (["--max-message-size", "1KiB", "--max-open-calls", 1], 70_000),
+        (["--max-message-size", "1KiB", "--max-open-calls", 1], 5000),
     ],
 )
 def test_tensors_of_any_size_move(run_case, start_daemon, limits, most_bytes):
