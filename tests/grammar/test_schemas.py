@@ -186,6 +186,7 @@ REFUSALS = [
     (loose(a="string"), "properties must be an object of schemas"),
     (loose(a=string(required=True)), "required must be a list of strings (in #/properties/a)"),
     ("{'type': 'object'}", "it is not JSON"),
+    ({"name": "n", "strict": True, "schema": NULL}, "Give only the value of its key 'schema'"),
     ("[]", "it must be an object"),
     ("false", "no reply could satisfy"),
     (integer(minimum=0.2, maximum=0.8), "no reply could satisfy"),

@@ -28,6 +28,13 @@ static bool nests_within(const json_t *value, int depth)
     return is_within;
 }
 
+// OpenAI's {"name", "schema"} would pass for a schema of annotations, which allows any value.
+static bool is_wrapper(const json_t *root)
+{
+    return json_is_object(json_object_get(root, "schema")) && !json_object_get(root, "type") &&
+           !json_object_get(root, "properties");
+}
+
 void td_schema_parse(td_schema_document *document, td_text text)
 {
     td_expr_builder *builder = document->builder;
@@ -49,6 +56,10 @@ void td_schema_parse(td_schema_document *document, td_text text)
                      cause.line, cause.column);
     } else if (!json_is_object(document->root) && !json_is_boolean(document->root)) {
         td_expr_fail(builder, TD_INVALID_ARGUMENT, "it must be an object");
+    } else if (is_wrapper(document->root)) {
+        td_expr_fail(builder, TD_INVALID_ARGUMENT,
+                     "it wraps a schema, as OpenAI's response_format does. Give only the value of "
+                     "its key 'schema'");
     } else if (!nests_within(document->root, TD_MAX_SCHEMA_NESTING)) {
         td_expr_fail(builder, TD_TOO_LARGE, "it nests more than %d deep", TD_MAX_SCHEMA_NESTING);
     }
