@@ -174,7 +174,8 @@ static void summarize(td_run *run, FILE *out)
 {
     const embedding *self = embedding_of(run);
 
-    fprintf(out, ", %s dimensions", td_count_text((int64_t)self->width).text);
+    fprintf(out, ", %s dimension%s", td_count_text((int64_t)self->width).text,
+            td_plural((int64_t)self->width));
     if (self->truncated > 0) {
         fprintf(out, ", %s truncated", td_count_text(self->truncated).text);
     }
