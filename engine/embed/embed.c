@@ -79,7 +79,10 @@ static td_status add_text(td_task *part, td_text prompt, td_text text, const cha
     td_encoding encoding;
     td_model_input input;
 
-    TD_TRY(td_inputs_encode(&encoding, part, prompt, text, name, error));
+    TD_TRY(part->job->embed.truncate
+               ? td_inputs_encode_start(&encoding, part, prompt, text, (size_t)model->shape.context,
+                                        name, error)
+               : td_inputs_encode(&encoding, part, prompt, text, name, error));
 
     td_status status =
         td_tokenizer_input(&input, model->tokenizer, (td_tokens){encoding.ids, encoding.count},

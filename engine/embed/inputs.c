@@ -6,10 +6,15 @@
 
 #include "kernels/step/pass.h"
 #include "proto/core/alloc.h"
+#include "proto/core/utf8.h"
 
 // A part of this size is worth waking a thread for.
 #define PART_BYTES 4096
 #define MAX_PARTS 64
+
+// A cut before a space changes only the tokens next to it, so those are not counted on.
+#define SPARE_TOKENS 64
+#define BYTES_PER_TOKEN 6 // enough for most text
 
 // ---- Parts ----
 
@@ -101,6 +106,31 @@ td_status td_inputs_encode(td_encoding *encoding, td_task *part, td_text prompt,
         td_prompt_encode_text(encoding, part, (td_text){joined, size}, name, options, error);
     td_free(joined);
     return status;
+}
+
+td_status td_inputs_encode_start(td_encoding *encoding, td_task *part, td_text prompt, td_text text,
+                                 size_t wanted, const char *name, td_error *error)
+{
+    const size_t enough = wanted + SPARE_TOKENS;
+    const td_tokenizer *tokenizer = part->model->tokenizer;
+    const bool may_stop = tokenizer && !td_tokenizer_truncates_start(tokenizer) &&
+                          text.size / 2 > BYTES_PER_TOKEN * enough &&
+                          td_utf8_valid_prefix(text.data, text.size) == text.size;
+
+    for (size_t size = BYTES_PER_TOKEN * enough; may_stop && size < text.size / 2; size *= 2) {
+        const char *space = memchr(text.data + size, ' ', text.size / 2 - size);
+
+        if (!space) {
+            break;
+        }
+        size = (size_t)(space - text.data);
+        TD_TRY(td_inputs_encode(encoding, part, prompt, (td_text){text.data, size}, name, error));
+        if (encoding->count >= enough) {
+            return TD_OK;
+        }
+        td_prompt_free(encoding, part);
+    }
+    return td_inputs_encode(encoding, part, prompt, text, name, error);
 }
 
 static td_status check_length(const td_task *part, const td_model_input *tokens, bool may_cut,

@@ -31,6 +31,10 @@ td_item_name td_name_item(const char *argument, size_t index);
 td_status td_inputs_encode(td_encoding *encoding, td_task *part, td_text prompt, td_text text,
                            const char *name, td_error *error);
 
+// The same for a text that will be truncated. It may stop early, once it has `wanted` tokens.
+td_status td_inputs_encode_start(td_encoding *encoding, td_task *part, td_text prompt, td_text text,
+                                 size_t wanted, const char *name, td_error *error);
+
 // Makes `tokens` the part's next input, or refuses them.
 td_status td_inputs_add(td_task *part, const td_model_input *tokens, bool may_cut, const char *name,
                         td_error *error);

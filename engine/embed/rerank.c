@@ -22,11 +22,16 @@ static td_status add_pair(td_task *part, td_tokens query, td_error *error)
     const td_model *model = part->model;
     const td_rerank *call = &part->job->rerank;
     const td_item_name name = td_name_item("documents", part->inputs.next);
+    const td_text text = call->documents.items[part->inputs.next];
     td_encoding document;
     td_model_input input;
 
-    TD_TRY(td_inputs_encode(&document, part, (td_text){0}, call->documents.items[part->inputs.next],
-                            name.text, error));
+    // Where a pair is cut depends on which of its texts is the longer.
+    const size_t wanted = TD_MAX((size_t)model->shape.context, query.count);
+    TD_TRY(
+        call->truncate
+            ? td_inputs_encode_start(&document, part, (td_text){0}, text, wanted, name.text, error)
+            : td_inputs_encode(&document, part, (td_text){0}, text, name.text, error));
 
     td_status status = td_tokenizer_input(&input, model->tokenizer, query,
                                           &(td_tokens){document.ids, document.count},

@@ -210,6 +210,11 @@ size_t td_tokenizer_max_length(const td_tokenizer *tokenizer)
     return tokenizer->max_length;
 }
 
+bool td_tokenizer_truncates_start(const td_tokenizer *tokenizer)
+{
+    return tokenizer->pipeline.template.truncates_start;
+}
+
 // ---- Tokens ----
 
 td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer)

@@ -42,6 +42,9 @@ td_status td_tokenizer_input(td_model_input *input, const td_tokenizer *tokenize
 // The model_max_length of the tokenizer's settings, or SIZE_MAX.
 size_t td_tokenizer_max_length(const td_tokenizer *tokenizer);
 
+// Whether a text that is too long loses its start, and not its end.
+bool td_tokenizer_truncates_start(const td_tokenizer *tokenizer);
+
 // The tokens that the template puts before a text, such as a start token.
 td_tokens td_tokenizer_prefix(const td_tokenizer *tokenizer);
 

@@ -141,6 +141,28 @@ def test_truncation_keeps_the_template(served, short):
     assert_same_vectors(vectors_of(result), short.embed([cut, "a", cut, ids[1:33]]))
 
 
+@pytest.mark.parametrize("gap", [" ", " " * 30, "\n"])
+def test_a_text_far_too_long_gets_the_tokens_of_the_whole(served, short, root, gap):
+    text = gap.join(LONG.split() * 30)
+    ids = short.tokenizer.encode(text).ids
+    result = call(served, "embed", inputs=text, truncate=True)
+    assert result["truncated"] == [0]
+    assert_same_vectors(vectors_of(result), short.embed([ids[:31] + ids[-1:]]))
+    refusal(served, "invalid_argument", "embed", inputs=[text.encode() + b"\xff"], truncate=True)
+
+    reference = EncoderReference(root / "ranker")
+    reference.tokenizer.enable_truncation(48)
+    for query in ("a cat", LONG * 5):
+        got = scores(served, query, [text], truncate=True, raw_scores=True)
+        assert got == pytest.approx(reference.logits(query, [text]), abs=1e-4)
+
+
+def test_what_is_cut_off_is_not_tokenized(root, start_daemon):
+    daemon = start_daemon("--model", root / "short", "--max-result-memory", "2M")
+    assert call(daemon, "embed", inputs=LONG * 2000, truncate=True)["prompt_tokens"] == 32
+    assert "max_result_memory" in refusal(daemon, "too_large", "embed", inputs=LONG * 2000)
+
+
 @pytest.mark.parametrize(
     ("args", "code", "message"),
     [
