@@ -155,7 +155,7 @@ static td_expr spell(const speller *self, uint32_t base, digit_form lead, int re
     for (unsigned value = 0; value < 1u << lead.bits; value++) {
         const uint32_t first = base + value * size;
         const coverage covered = cover(self->set, TD_MAX(first, self->least), first + size - 1);
-        const bool is_whole = covered == HAS_ALL && first >= self->least;
+        const bool is_whole = rest == 0 || (covered == HAS_ALL && first >= self->least);
         size_t branch = 0;
 
         if (covered == HAS_NONE) {

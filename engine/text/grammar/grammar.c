@@ -221,22 +221,22 @@ td_status td_grammar_use(td_grammar **grammar, td_grammar_cache *cache, const td
     return status;
 }
 
-td_status td_grammar_cache_new(td_grammar_cache **made, const td_tokenizer *tokenizer,
+td_status td_grammar_cache_new(td_grammar_cache **cache, const td_tokenizer *tokenizer,
                                int32_t count, td_tokens ends, td_error *error)
 {
-    td_grammar_cache *cache = TD_NEW(td_grammar_cache, 1);
+    td_grammar_cache *built = TD_NEW(td_grammar_cache, 1);
 
-    if (!cache) {
+    if (!built) {
         return td_fail_memory(error);
     }
-    pthread_mutex_init(&cache->lock, NULL);
+    pthread_mutex_init(&built->lock, NULL);
 
-    const td_status status = td_token_table_build(&cache->tokens, tokenizer, count, ends, error);
+    const td_status status = td_token_table_build(&built->tokens, tokenizer, count, ends, error);
     if (status != TD_OK) {
-        td_grammar_cache_free(cache);
+        td_grammar_cache_free(built);
         return status;
     }
-    *made = cache;
+    *cache = built;
     return TD_OK;
 }
 
