@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "clients/c/errors.h"
+#include "proto/wire/tensor.h"
 
 tensord_status td_copy_options(void *ours, size_t our_size, const void *theirs,
                                tensord_error *error)
@@ -148,4 +149,23 @@ void td_add_conversation(td_record *args, const tensord_conversation *conversati
     }
     td_add_string(args, "tools", conversation->tools);
     td_add_string(args, "chat_template_kwargs", conversation->chat_template_kwargs);
+}
+
+void td_add_steering(td_record *args, const tensord_steering *steering)
+{
+    if (!steering) {
+        return;
+    }
+
+    const td_wire_tensor vector = {
+        .dtype = TD_F32,
+        .shape = {1, {(int64_t)steering->width}},
+        .data = {.form = steering->vector ? TD_PAYLOAD_INLINE : TD_PAYLOAD_NONE,
+                 .size = steering->width * sizeof(float),
+                 .bytes = (const char *)steering->vector},
+    };
+    td_record fields = td_pack_record(td_pack_key(args, "steering"));
+
+    td_pack_int(td_pack_key(&fields, "layer"), steering->layer);
+    td_pack_tensor(td_pack_key(&fields, "vector"), &vector);
 }

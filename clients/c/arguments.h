@@ -23,6 +23,7 @@ void td_add_bool(td_record *args, const char *name, bool value, bool fallback);
 void td_add_string(td_record *args, const char *name, const char *value);
 void td_add_prompt(td_record *args, const char *name, tensord_prompt prompt);
 void td_add_model(td_record *args, const char *model, int64_t timeout_ms, const char *cache_salt);
+void td_add_steering(td_record *args, const tensord_steering *steering); // which may be NULL
 
 // Its messages, its tools and its template's variables.
 void td_add_conversation(td_record *args, const tensord_conversation *conversation);

@@ -84,6 +84,7 @@ static td_record start_reply(tensord_client *client, const char *method,
     td_add_string(&args, "json_schema", given->json_schema);
     td_add_string(&args, "regex", given->regex);
     add_strings(&args, "choice", given->choice, given->choice_count);
+    td_add_steering(&args, given->steering);
     return args;
 }
 

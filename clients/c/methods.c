@@ -111,6 +111,7 @@ static tensord_status send_score(tensord_call **call, tensord_client *client, te
     td_add_bool(&args, "bos", given.bos, false);
     td_add_int(&args, "stride", given.stride, 0);
     add_stats(&args, given.stats);
+    td_add_steering(&args, given.steering);
     td_add_int(&args, "top_logprobs", given.top_logprobs, 0);
     return td_client_send(call, client, error);
 }
@@ -187,34 +188,6 @@ tensord_status tensord_detokenize(tensord_call **call, tensord_client *client,
     return td_client_send(call, client, error);
 }
 
-tensord_status tensord_forward(tensord_call **call, tensord_client *client, tensord_prompt prompt,
-                               const tensord_forward_options *options, tensord_error *error)
-{
-    tensord_forward_options given = TENSORD_FORWARD_DEFAULTS;
-    td_record args;
-
-    td_call_clear(call);
-    TD_CLIENT_TRY(td_copy_options(&given, sizeof given, options, error));
-    TD_CLIENT_TRY(td_check_length(prompt, error));
-    TD_CLIENT_TRY(td_tensor_request(&args, client, "forward", error));
-
-    td_add_model(&args, given.model, given.timeout_ms, given.cache_salt);
-    td_add_prompt(&args, "prompt", prompt);
-    td_add_bool(&args, "special", given.special, true);
-    td_add_bool(&args, "add_special_tokens", given.add_special_tokens, true);
-    td_add_string(&args, "logits", given.logits);
-    if (given.layers) {
-        td_pack_array(td_pack_key(&args, "layers"), given.layer_count);
-    }
-    for (size_t i = 0; given.layers && i < given.layer_count; i++) {
-        td_pack_int(args.out, given.layers[i]);
-    }
-    if (given.keep_count > 0) {
-        td_pack_names(td_pack_key(&args, "keep"), given.keep, given.keep_count);
-    }
-    return td_tensor_send(call, client, (td_text){0}, error);
-}
-
 static tensord_status check_lengths(const tensord_prompt *prompts, size_t count,
                                     tensord_error *error)
 {
@@ -235,6 +208,63 @@ static void add_prompts(td_record *args, const char *name, const tensord_prompt 
     for (size_t i = 0; i < count; i++) {
         td_pack_prompt(args->out, prompts[i]);
     }
+}
+
+static void add_integers(td_record *args, const char *name, const int64_t *values, size_t count)
+{
+    if (values) {
+        td_pack_array(td_pack_key(args, name), count);
+    }
+    for (size_t i = 0; values && i < count; i++) {
+        td_pack_int(args->out, values[i]);
+    }
+}
+
+// The caller adds the prompts, and sends it.
+static tensord_status start_forward(td_record *args, tensord_client *client,
+                                    const tensord_forward_options *options, tensord_error *error)
+{
+    tensord_forward_options given = TENSORD_FORWARD_DEFAULTS;
+
+    TD_CLIENT_TRY(td_copy_options(&given, sizeof given, options, error));
+    TD_CLIENT_TRY(td_tensor_request(args, client, "forward", error));
+
+    td_add_model(args, given.model, given.timeout_ms, given.cache_salt);
+    td_add_bool(args, "special", given.special, true);
+    td_add_bool(args, "add_special_tokens", given.add_special_tokens, true);
+    td_add_string(args, "logits", given.logits);
+    add_integers(args, "layers", given.layers, given.layer_count);
+    add_integers(args, "attentions", given.attentions, given.attention_count);
+    td_add_steering(args, given.steering);
+    if (given.keep_count > 0) {
+        td_pack_names(td_pack_key(args, "keep"), given.keep, given.keep_count);
+    }
+    return TENSORD_OK;
+}
+
+tensord_status tensord_forward(tensord_call **call, tensord_client *client, tensord_prompt prompt,
+                               const tensord_forward_options *options, tensord_error *error)
+{
+    td_record args;
+
+    td_call_clear(call);
+    TD_CLIENT_TRY(td_check_length(prompt, error));
+    TD_CLIENT_TRY(start_forward(&args, client, options, error));
+    td_add_prompt(&args, "prompt", prompt);
+    return td_tensor_send(call, client, (td_text){0}, error);
+}
+
+tensord_status tensord_forward_many(tensord_call **call, tensord_client *client,
+                                    const tensord_prompt *prompts, size_t count,
+                                    const tensord_forward_options *options, tensord_error *error)
+{
+    td_record args;
+
+    td_call_clear(call);
+    TD_CLIENT_TRY(check_lengths(prompts, count, error));
+    TD_CLIENT_TRY(start_forward(&args, client, options, error));
+    add_prompts(&args, "prompts", prompts, count);
+    return td_tensor_send(call, client, (td_text){0}, error);
 }
 
 tensord_status tensord_embed(tensord_call **call, tensord_client *client,

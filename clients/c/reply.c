@@ -287,6 +287,9 @@ static bool decode(td_reply *reply)
     result->top_logprobs = decode_top(&result->top_count, &from, count);
     result->outputs = decode_tensor_list(&result->output_count, &from, "outputs");
     result->hidden_states = decode_tensor_list(&result->hidden_state_count, &from, "hidden_states");
+    result->attentions = decode_tensor_list(&result->attention_count, &from, "attentions");
+    result->length_count = length_of(td_value_at(fields, "lengths"));
+    result->lengths = decode_integers(&from, "lengths", result->length_count, 0);
     result->logits = logits ? decode_tensors(&from, logits, 1) : NULL;
     result->embeddings = embeddings ? decode_tensors(&from, embeddings, 1) : NULL;
     result->ranking = decode_ranking(&result->ranking_count, &from);

@@ -116,6 +116,13 @@ typedef struct {
     float value;
 } tensord_token_value;
 
+// A vector that is added to the residual stream at every position.
+typedef struct {
+    const float *vector;
+    size_t width;  // the model's
+    int64_t layer; // the hidden state that it joins: 0 is the embedding, and -1 the last
+} tensord_steering;
+
 // The fields are the protocol's arguments. NULL, and a timeout_ms or stride of 0, mean "not given".
 typedef struct {
     size_t size;
@@ -153,6 +160,7 @@ typedef struct {
     const char *regex;
     const char *const *choice;
     size_t choice_count;
+    const tensord_steering *steering;
 } tensord_generate_options;
 
 enum {
@@ -173,6 +181,7 @@ typedef struct {
     uint64_t stats; // TENSORD_STAT_* joined with |
     bool add_special_tokens;
     const char *cache_salt;
+    const tensord_steering *steering;
 } tensord_score_options;
 
 // For tokenize and detokenize.
@@ -200,17 +209,18 @@ typedef struct {
 #define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true, NULL}
 #define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL, NULL}
 #define TENSORD_SCORE_DEFAULTS \
-    {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL}
+    {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL, \
+     NULL}
 #define TENSORD_GENERATE_DEFAULTS \
     {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
      128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL, \
-     NULL, 0, 0, false, false, false, NULL, NULL, NULL, 0}
+     NULL, 0, 0, false, false, false, NULL, NULL, NULL, 0, NULL}
 
 // For tensord_chat. Each -1 leaves a setting to the checkpoint, or max_tokens to the context.
 #define TENSORD_CHAT_DEFAULTS \
     {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
      -1, -1, -1, -1, -1, -1, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL, \
-     NULL, 0, 0, false, false, false, NULL, NULL, NULL, 0}
+     NULL, 0, 0, false, false, false, NULL, NULL, NULL, 0, NULL}
 // clang-format on
 
 // Each returns once its request is written. On failure `*call` is NULL.
@@ -424,22 +434,31 @@ typedef struct {
     const int64_t *layers; // NULL: the last. With a layer_count of 0, any other pointer is none
     size_t layer_count;
     const char *logits;      // "last" or "all"; NULL is "none"
-    const char *const *keep; // a name or NULL for each hidden state, and then for any logits
+    const char *const *keep; // a name or NULL for each hidden state, any logits, and each attention
     size_t keep_count;
     bool add_special_tokens;
     const char *cache_salt;
+    const int64_t *attentions; // the layers to give attention weights of
+    size_t attention_count;
+    const tensord_steering *steering;
 } tensord_forward_options;
 
 // clang-format off
 #define TENSORD_FORWARD_DEFAULTS \
-    {sizeof(tensord_forward_options), NULL, 0, true, NULL, 0, NULL, NULL, 0, true, NULL}
+    {sizeof(tensord_forward_options), NULL, 0, true, NULL, 0, NULL, NULL, 0, true, NULL, \
+     NULL, 0, NULL}
 // clang-format on
 
-// A model's hidden states and logits. Those that are not kept must fit in a message together.
+// A model's hidden states, attention weights and logits. Those that are not kept must fit in a
+// message together. With several prompts, the shorter ones' results end in zeros.
 TENSORD_API tensord_status tensord_forward(tensord_call **call, tensord_client *client,
                                            tensord_prompt prompt,
                                            const tensord_forward_options *options,
                                            tensord_error *error);
+TENSORD_API tensord_status tensord_forward_many(tensord_call **call, tensord_client *client,
+                                                const tensord_prompt *prompts, size_t count,
+                                                const tensord_forward_options *options,
+                                                tensord_error *error);
 
 TENSORD_API tensord_status tensord_free(tensord_call **call, tensord_client *client,
                                         const char *const *names, size_t count,
@@ -560,7 +579,11 @@ typedef struct {
     size_t reasoning_size;
     const tensord_tool_call *tool_calls; // chat
     size_t tool_call_count;
-    size_t cached_tokens; // chat: of the prompt's, that the prefix cache had
+    size_t cached_tokens;             // chat: of the prompt's, that the prefix cache had
+    const tensord_tensor *attentions; // forward. As in `outputs`
+    size_t attention_count;
+    const int32_t *lengths; // forward: the tokens of each prompt
+    size_t length_count;
 } tensord_result;
 
 // Waits for the next chunk of a call that streams. It lives until the call's next tensord_next.

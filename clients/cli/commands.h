@@ -18,6 +18,7 @@ int td_score_command(int argc, char **argv);
 int td_embed_command(int argc, char **argv);
 int td_rerank_command(int argc, char **argv);
 int td_tokenize_command(int argc, char **argv);
+int td_forward_command(int argc, char **argv);
 int td_op_command(int argc, char **argv);
 int td_info_command(int argc, char **argv);
 int td_list_command(int argc, char **argv);

@@ -20,6 +20,7 @@ static const struct {
     {"embed", td_embed_command, "Turn each document of a corpus into a vector"},
     {"rerank", td_rerank_command, "Order a corpus by its relevance to a query"},
     {"tokenize", td_tokenize_command, "Print the token ids of a text"},
+    {"forward", td_forward_command, "Write hidden states, attention weights and logits"},
     {"op", td_op_command, "Run a tensor op on .npy and .safetensors files"},
     {"list", td_list_command, "List the models that are served or pulled"},
     {"info", td_info_command, "Show the daemon's devices, models and counters"},

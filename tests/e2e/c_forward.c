@@ -57,6 +57,45 @@ START_TEST(results_are_returned_or_kept)
 }
 END_TEST
 
+START_TEST(several_prompts_are_steered_as_a_score_and_a_reply_are)
+{
+    const float vector[WIDTH] = {9, -9, 4};
+    const tensord_steering steering = {vector, WIDTH, 1};
+    const tensord_prompt prompts[] = {tensord_text("a"), tensord_tokens(ids, TIME)};
+    tensord_forward_options options = TENSORD_FORWARD_DEFAULTS;
+    tensord_score_options scoring = TENSORD_SCORE_DEFAULTS;
+    tensord_generate_options sampling = TENSORD_GENERATE_DEFAULTS;
+    const tensord_result *other;
+
+    options.steering = scoring.steering = sampling.steering = &steering;
+    options.logits = "last";
+    options.attentions = (const int64_t[]){-1};
+    options.attention_count = 1;
+    OK(tensord_connect(&client, NULL, &error));
+    OK(tensord_forward_many(&call, client, prompts, 2, &options, &error));
+    OK(tensord_wait(&result, call, &error));
+    ck_assert_uint_eq(result->length_count, 2);
+    ck_assert_int_eq(result->lengths[1], TIME);
+    ck_assert_uint_eq(result->attention_count, 1);
+    ck_assert_float_eq_tol(*(const float *)result->attentions[0].data, 1, 1e-6);
+
+    const float *logits = (const float *)result->logits->data + VOCABULARY;
+    OK(tensord_score(&call, client, tensord_tokens(ids, TIME + 1), &scoring, &error));
+    OK(tensord_wait(&other, call, &error));
+    ck_assert_double_eq_tol(logprob_of(logits, ids[TIME]), other->logprobs[TIME], 1e-4);
+
+    sampling.max_tokens = 1;
+    sampling.logprobs = true;
+    OK(tensord_generate(&call, client, prompts[1], &sampling, &error));
+    OK(tensord_wait(&other, call, &error));
+    ck_assert_double_eq_tol(logprob_of(logits, other->tokens[0]), other->logprobs[0], 1e-4);
+
+    OK(tensord_score(&call, client, tensord_tokens(ids, TIME + 1), NULL, &error));
+    OK(tensord_wait(&other, call, &error));
+    ck_assert_double_gt(fabs(logprob_of(logits, ids[TIME]) - other->logprobs[TIME]), 0.01);
+}
+END_TEST
+
 START_TEST(a_failure_reaches_sync)
 {
     tensord_forward_options options = TENSORD_FORWARD_DEFAULTS;
@@ -70,7 +109,9 @@ END_TEST
 
 int main(int argc, char **argv)
 {
-    const TTest *const cases[] = {results_are_returned_or_kept, a_failure_reaches_sync};
+    const TTest *const cases[] = {results_are_returned_or_kept,
+                                  several_prompts_are_steered_as_a_score_and_a_reply_are,
+                                  a_failure_reaches_sync};
 
     return run_named_case(cases, sizeof cases / sizeof(const TTest *), argc, argv);
 }

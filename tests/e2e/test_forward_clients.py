@@ -50,6 +50,38 @@ def test_kept_arrays_feed_ops(client, expected):
     assert result.logits.argmax().item() == logits[0, -1].argmax()
 
 
+@pytest.mark.parametrize("keep", [False, True])
+def test_a_list_of_prompts_with_attention_weights(client, tiny_checkpoint, expected, keep):
+    result = client.forward([IDS[:3], np.array(IDS[:7]), "a"], attentions=np.int64(1), keep=keep)
+    assert (result.lengths, result.logits) == ([3, 7, 1], None)
+    assert_allclose(np.asarray(result.hidden_states[0])[1], expected[0][-1, 0, :7], atol=1e-4)
+    weights = Reference(tiny_checkpoint).attentions(IDS[:7])[1]
+    assert result.attentions[0].shape == (3, *weights.shape)
+    assert_allclose(np.asarray(result.attentions[0])[1], weights, atol=1e-4)
+    assert client.forward(np.ones((2, 5), int), keep=keep).lengths == [5, 5]
+
+
+@pytest.mark.parametrize("form", ["list", "numpy", "kept"])
+def test_a_vector_from_forward_steers_each_method(client, tiny_checkpoint, form):
+    kept = client.forward("Some text", layers=1, keep=True).hidden_states[0].mean(1)
+    vector = {"list": kept.numpy()[0].tolist(), "numpy": kept.numpy(), "kept": kept}[form]
+    steering = {"layer": 1, "vector": vector, "scale": 3}
+    reference = Reference(tiny_checkpoint).steered(1, 3 * kept.numpy()[0])
+    ids = IDS[:9]
+
+    logits = client.forward(ids, logits="all", steering=steering).logits
+    assert_allclose(logits[0], reference.logits(ids), atol=1e-4)
+    assert client.generate(
+        ids, max_tokens=3, temperature=0, steering=steering
+    ).tokens == reference.greedy(ids, 3)
+    for score in [
+        client.score(ids, steering=steering),
+        *client.score_many([ids, ids], steering=steering),
+        *client.score_many([{"prompt": ids, "steering": steering}]),
+    ]:
+        assert_allclose(score.logprobs[1:], reference.token_logprobs(ids), atol=1e-4)
+
+
 def test_a_failure_is_raised_once_where_it_is_read(client):
     with pytest.raises(tensord.Error, match=r"forward: layers\[0\] is 9"):
         client.forward(IDS, layers=[9])
@@ -82,4 +114,5 @@ def test_asyncio(daemon, expected):
 def test_libtensord(daemon, tmp_path):
     run_case = case_runner(ROOT / "tests/e2e/c_forward.c", tmp_path)
     run_case("results_are_returned_or_kept", daemon.address)
+    run_case("several_prompts_are_steered_as_a_score_and_a_reply_are", daemon.address)
     run_case("a_failure_reaches_sync", daemon.address)

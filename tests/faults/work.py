@@ -134,6 +134,7 @@ def scripts(models):
         node("mul", ["shifted", "scale"], "scaled"),
         node("topk", ["scaled"], "y", None, k=3),
     ]
+    steering = {"layer": 1, "vector": [0.5] * 64}
     asked = [{"role": "user", "content": "A cat"}]
     uneven = [node("arange", [], "large", shape=[100_000]), node("sum", ["large"], "small")]
     return {
@@ -175,6 +176,7 @@ def scripts(models):
         "forward": [
             call("forward", prompt=PROSE, layers=[0, -1], logits="last", keep=["h", None, None]),
             call("op", op="mean", inputs=["h"], attrs={"axis": 1}),
+            call("forward", prompts=["A cat", [1]], layers=[1], attentions=[0], steering=steering),
         ],
         "tensors": [
             call("put", name="a", tensor=f32(1, 2, 3)),

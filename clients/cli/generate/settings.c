@@ -112,12 +112,14 @@ td_status td_reply_settings_prepare(td_reply_settings *given, td_error *error)
     }
     options->has_skip_special_tokens = options->skip_special_tokens || given->keeps_special;
     TD_TRY(td_read_json_flag(&options->json_schema, &given->schema, "--json-schema", error));
+    TD_TRY(td_read_steering_flags(&options->steering, &given->steering, error));
     return parse_stop_ids(given, error);
 }
 
 void td_reply_settings_free(td_reply_settings *given)
 {
     td_buffer_free(&given->schema);
+    td_steering_flags_free(&given->steering);
     td_free(given->stop_id_values);
     td_free(given->bias_values);
     td_free(given->stops.items);

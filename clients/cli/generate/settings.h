@@ -5,6 +5,7 @@
 #include "clients/cli/connect.h"
 #include "clients/cli/flags.h"
 #include "clients/cli/input.h"
+#include "clients/cli/inspect/steering.h"
 
 // The command sets the defaults of the first three, and zeroes the rest.
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     td_strings stop_ids;
     td_strings biases;
     td_strings choices;
+    td_steering_flags steering;
     bool keeps_special;
     bool waits; // for the whole reply
     bool json;
@@ -59,6 +61,7 @@ typedef struct {
      .real = &(given).options.presence_penalty},                                                   \
     {"logit-bias", "ID=X", "Add X to a token's logit; -inf bans it; may be repeated",              \
      .strings = &(given).biases},                                                                  \
+    TD_STEERING_FLAGS((given).steering),                                                           \
     {"seed", "N", "Make the sampling repeatable", 's', .on = &(given).options.has_seed,            \
      .count = (int64_t *)&(given).options.seed},                                                   \
     {"logprobs", NULL, "Add each token's log-probability; implies --json",                         \

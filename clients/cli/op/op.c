@@ -118,20 +118,14 @@ static int compute(job *work)
         .keep = (const char *const *)work->keep,
         .keep_count = work->output_count,
     };
-    const tensord_result *result;
     tensord_call *call;
     tensord_error error;
 
-    if (tensord_op(&call, work->client, &op, &error) || tensord_wait(&result, call, &error)) {
+    if (tensord_op(&call, work->client, &op, &error) || tensord_wait(NULL, call, &error)) {
         return td_report_failure(&error);
     }
     for (size_t i = 0; i < work->output_count; i++) {
-        const size_t size =
-            i < result->output_count ? tensord_tensor_bytes(&result->outputs[i]) : 0;
-        void *memory; // the client frees it
-        if (tensord_share(&memory, work->client, size, &error) ||
-            tensord_get(&work->outputs[i].tensor, work->client, work->keep[i], memory, size,
-                        &error)) {
+        if (td_fetch_tensor(&work->outputs[i].tensor, work->client, work->keep[i], &error)) {
             return td_report_failure(&error);
         }
     }

@@ -31,6 +31,23 @@ static td_status fail_write(td_error *error, const char *path, int cause)
     return td_fail(error, TD_INVALID_ARGUMENT, "cannot write %s: %s", path, strerror(cause));
 }
 
+tensord_status td_fetch_tensor(tensord_tensor *tensor, tensord_client *client, const char *name,
+                               tensord_error *error)
+{
+    void *memory;
+
+    if (tensord_get(tensor, client, name, NULL, 0, error) ||
+        tensord_share(&memory, client, tensord_tensor_bytes(tensor), error)) {
+        return error->status;
+    }
+    return tensord_get(tensor, client, name, memory, tensord_tensor_bytes(tensor), error);
+}
+
+bool td_is_safetensors_path(const char *path)
+{
+    return ends_with(path, ".safetensors");
+}
+
 td_status td_check_output_paths(const char *const *paths, size_t path_count, size_t tensor_count,
                                 td_error *error)
 {
@@ -38,7 +55,7 @@ td_status td_check_output_paths(const char *const *paths, size_t path_count, siz
 
     for (size_t i = 0; i < path_count; i++) {
         const bool exists = stat(paths[i], &old) == 0;
-        if (!ends_with(paths[i], ".npy") && !ends_with(paths[i], ".safetensors")) {
+        if (!ends_with(paths[i], ".npy") && !td_is_safetensors_path(paths[i])) {
             return td_fail(error, TD_INVALID_ARGUMENT,
                            "the output %s must end in .npy or .safetensors", paths[i]);
         }
@@ -55,10 +72,11 @@ td_status td_check_output_paths(const char *const *paths, size_t path_count, siz
             }
         }
     }
-    if (path_count != tensor_count && !(path_count == 1 && ends_with(paths[0], ".safetensors"))) {
-        return td_fail(error, TD_INVALID_ARGUMENT,
-                       "the op has %zu output%s; give --output for each, or one .safetensors file",
-                       tensor_count, tensor_count == 1 ? "" : "s");
+    if (path_count != tensor_count && !(path_count == 1 && td_is_safetensors_path(paths[0]))) {
+        return td_fail(
+            error, TD_INVALID_ARGUMENT,
+            "the call has %zu output%s; give --output for each, or one .safetensors file",
+            tensor_count, tensor_count == 1 ? "" : "s");
     }
     return TD_OK;
 }

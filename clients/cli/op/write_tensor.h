@@ -11,6 +11,12 @@ typedef struct {
     tensord_tensor tensor;
 } td_named_tensor;
 
+// Gets a kept output of any size, into memory that the client frees.
+tensord_status td_fetch_tensor(tensord_tensor *tensor, tensord_client *client, const char *name,
+                               tensord_error *error);
+
+bool td_is_safetensors_path(const char *path);
+
 // There must be a path for each tensor, or one .safetensors path for all.
 td_status td_check_output_paths(const char *const *paths, size_t path_count, size_t tensor_count,
                                 td_error *error);

@@ -3,6 +3,7 @@
 
 #include "clients/cli/commands.h"
 #include "clients/cli/connect.h"
+#include "clients/cli/inspect/steering.h"
 #include "clients/cli/output.h"
 #include "clients/cli/score/task.h"
 #include "proto/core/alloc.h"
@@ -13,6 +14,7 @@ typedef struct {
     tensord_score_options options;
     const char *context;
     td_strings stats;
+    td_steering_flags steering;
     bool per_token;
 } arguments;
 
@@ -47,6 +49,7 @@ static td_status settle(arguments *given, td_error *error)
     for (size_t i = 0; i < given->stats.count; i++) {
         TD_TRY(read_stats(&given->options.stats, given->stats.items[i], error));
     }
+    TD_TRY(td_read_steering_flags(&given->options.steering, &given->steering, error));
     given->per_token |= given->options.stats || given->options.top_logprobs > 0;
     given->options.context = tensord_text(given->context);
     if (given->context && run->corpus.context_field) {
@@ -80,6 +83,7 @@ static bool parse(arguments *given, int *status, int argc, char **argv)
         {"no-add-special-tokens", NULL,
          "Add no start token, whatever the tokenizer's template says",
          .off = &options->add_special_tokens},
+        TD_STEERING_FLAGS(given->steering),
         TD_MODEL_FLAGS(*options),
         {"output", "PATH", "Write to a file; if it exists, resume it", 'o', .string = &run->output},
         {"into", "NAME", "The field that gets the scores (default: score)",
@@ -128,6 +132,7 @@ int td_score_command(int argc, char **argv)
         }
     }
     td_free(given.stats.items);
+    td_steering_flags_free(&given.steering);
     td_corpus_options_free(&given.run.corpus);
     return status;
 }

@@ -49,6 +49,11 @@ static tensord_status send_document(tensord_call **call, td_queue *queue, const 
     return tensord_score(call, queue->client, prompt_of(document->text), &options, error);
 }
 
+static size_t steering_bytes(const tensord_score_options *options)
+{
+    return options->steering ? options->steering->width * sizeof(float) : 0;
+}
+
 static td_status begin(td_run *run, const tensord_value *model, const tensord_result *probe,
                        td_error *error)
 {
@@ -66,6 +71,11 @@ static td_status begin(td_run *run, const tensord_value *model, const tensord_re
     td_add_count_setting(settings, "top_logprobs", options->top_logprobs);
     td_add_count_setting(settings, "stats", options->stats);
     td_add_count_setting(settings, "per_token", self->per_token);
+    if (options->steering) {
+        td_write(settings, "steering");
+        td_buffer_append(settings, &options->steering->layer, sizeof options->steering->layer);
+        td_buffer_append(settings, options->steering->vector, steering_bytes(options));
+    }
     self->recheck = td_recheck_start(&run->queue, model);
     return TD_OK;
 }
@@ -165,7 +175,8 @@ int td_score_corpus(const td_run_settings *given, const tensord_score_options *o
 
     self.run.given.corpus.takes_messages = !given->prints_text;
     self.run.given.model = options->model;
-    self.run.given.argument_size = options->context.count + tensord_text(options->cache_salt).count;
+    self.run.given.argument_size =
+        options->context.count + tensord_text(options->cache_salt).count + steering_bytes(options);
     self.run.given.result_weight = (size_t)options->top_logprobs;
 
     const int status = td_run_corpus(&self.run);

@@ -22,6 +22,7 @@ from ._options import (
     Messages,
     Prompt,
     ScoreOptions,
+    Steering,
     TokenizeOptions,
 )
 from ._results import Chunk, Detokenized, Generation, Info, Score, Tokenized, ToolCall
@@ -58,6 +59,7 @@ __all__ = [
     "Reranking",
     "Score",
     "ScoreOptions",
+    "Steering",
     "Stream",
     "TensorsLost",
     "TokenizeOptions",

@@ -12,7 +12,7 @@ from ._array import AsyncArray
 from ._async_calls import AsyncPending, AsyncStream
 from ._async_connection import AsyncConnection
 from ._async_many import AsyncManyCalls
-from ._forward import Forward, ForwardOptions, start_forward, suppress_restart
+from ._forward import Forward, ForwardOptions, Prompts, start_forward, suppress_restart
 from ._options import (
     CallOptions,
     ChatOptions,
@@ -232,18 +232,19 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
 
     @overload
     async def forward(
-        self, prompt: Prompt, *, keep: Literal[False] = False, **options: Unpack[ForwardOptions]
+        self, prompt: Prompts, *, keep: Literal[False] = False, **options: Unpack[ForwardOptions]
     ) -> Forward[NDArray[Any]]: ...
 
     @overload
     async def forward(
-        self, prompt: Prompt, *, keep: Literal[True], **options: Unpack[ForwardOptions]
+        self, prompt: Prompts, *, keep: Literal[True], **options: Unpack[ForwardOptions]
     ) -> Forward[AsyncArray]: ...
 
     async def forward(
-        self, prompt: Prompt, *, keep: bool = False, **options: Unpack[ForwardOptions]
+        self, prompt: Prompts, *, keep: bool = False, **options: Unpack[ForwardOptions]
     ) -> Forward[Any]:
-        """The model's hidden states at `layers`, by default the last, and any logits.
+        """The model's hidden states at `layers`, by default the last, and any logits and attention
+        weights, for one prompt or a list of them.
 
         With keep=True they stay on the device, as arrays that ops take.
         """
@@ -256,8 +257,8 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
         """Waits for every op so far, and raises the first failure that has not been raised."""
         self._finish_sync(await self._wait(self._start_sync()))
 
-    async def _forward(self, prompt: Prompt, keep: bool, options: ForwardOptions) -> Forward[Any]:
-        call, kept = start_forward(self, prompt, options)
+    async def _forward(self, prompt: Prompts, keep: bool, options: ForwardOptions) -> Forward[Any]:
+        call, kept = start_forward(self, prompt, options, lambda ended: ended)
         (await self._wait(call)).outcome()
         return kept if keep else kept._holding([await array.numpy() for array in kept._arrays()])
 

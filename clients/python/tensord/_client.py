@@ -10,7 +10,7 @@ from ._address import Dialer
 from ._array import Array
 from ._calls import Pending, Stream
 from ._connection import Connection
-from ._forward import Forward, ForwardOptions, start_forward, suppress_restart
+from ._forward import Forward, ForwardOptions, Prompts, start_forward, suppress_restart
 from ._many import ManyCalls
 from ._options import (
     CallOptions,
@@ -219,23 +219,24 @@ class Client(Tensors[Array], ManyCalls):
 
     @overload
     def forward(
-        self, prompt: Prompt, *, keep: Literal[False] = False, **options: Unpack[ForwardOptions]
+        self, prompt: Prompts, *, keep: Literal[False] = False, **options: Unpack[ForwardOptions]
     ) -> Forward[NDArray[Any]]: ...
 
     @overload
     def forward(
-        self, prompt: Prompt, *, keep: Literal[True], **options: Unpack[ForwardOptions]
+        self, prompt: Prompts, *, keep: Literal[True], **options: Unpack[ForwardOptions]
     ) -> Forward[Array]: ...
 
     def forward(
-        self, prompt: Prompt, *, keep: bool = False, **options: Unpack[ForwardOptions]
+        self, prompt: Prompts, *, keep: bool = False, **options: Unpack[ForwardOptions]
     ) -> Forward[Any]:
-        """The model's hidden states at `layers`, by default the last, and any logits.
+        """The model's hidden states at `layers`, by default the last, and any logits and attention
+        weights, for one prompt or a list of them.
 
         With keep=True it does not wait, and they stay on the device, as arrays that ops take.
         """
         if keep:
-            return start_forward(self, prompt, options)[1]
+            return start_forward(self, prompt, options, self._wait)[1]
         for _ in range(self._connection.retries):
             with suppress_restart():
                 return self._fetch_forward(prompt, options)
@@ -245,8 +246,8 @@ class Client(Tensors[Array], ManyCalls):
         """Waits for every op so far, and raises the first failure that has not been raised."""
         self._finish_sync(self._wait(self._start_sync()))
 
-    def _fetch_forward(self, prompt: Prompt, options: ForwardOptions) -> Forward[Any]:
-        call, kept = start_forward(self, prompt, options)
+    def _fetch_forward(self, prompt: Prompts, options: ForwardOptions) -> Forward[Any]:
+        call, kept = start_forward(self, prompt, options, self._wait)
         self._wait(call).outcome()
         return kept._holding([array.numpy() for array in kept._arrays()])
 

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
+from ._host import to_host
+
 Prompt: TypeAlias = str | Sequence[int]
 
 # In the form of OpenAI's chat. A string is one message of the user's.
@@ -14,6 +16,17 @@ class HasSchema(Protocol):
     """Such as a pydantic model."""
 
     def model_json_schema(self) -> dict[str, Any]: ...
+
+
+class _Direction(TypedDict):
+    layer: int
+    vector: Any  # one row of the model's width: an array, a torch tensor or a list
+
+
+class Steering(_Direction, total=False):
+    """`scale * vector` is added to the hidden state `layer`, at every position."""
+
+    scale: float
 
 
 class CallOptions(TypedDict, total=False):
@@ -42,6 +55,7 @@ class _ReplyOptions(CallOptions, total=False):
     json_schema: dict[str, Any] | str | HasSchema | None
     regex: str | None
     choice: Sequence[str] | None
+    steering: Steering | None
     logprobs: bool | None
     top_logprobs: int | None
 
@@ -72,15 +86,25 @@ class ScoreOptions(CallOptions, _TemplateOptions, total=False):
     context: Prompt | None
     bos: bool | None
     stride: int | None
+    steering: Steering | None
     stats: Sequence[Literal["rank", "entropy", "variance"]] | None
     top_logprobs: int | None
     special: bool | None
     add_special_tokens: bool | None
 
 
+def with_wire_steering(args: Mapping[str, Any]) -> dict[str, Any]:
+    """The same arguments, with any array among their steering as a tensor of the protocol's."""
+    steering = args.get("steering")
+    if not isinstance(steering, Mapping) or not hasattr(steering.get("vector"), "__array__"):
+        return dict(args)
+    vector = to_host(steering["vector"], borrow=True)
+    return {**args, "steering": {**steering, "vector": vector.to_wire(bytes(vector.data))}}
+
+
 def wire_args(options: Mapping[str, Any], **inputs: object) -> dict[str, Any]:
     """Rewrites the forms that only this client accepts as the protocol's."""
-    args: dict[str, Any] = {**inputs, **options}
+    args = with_wire_steering({**inputs, **options})
     if isinstance(args.get("messages"), str):
         args["messages"] = [{"role": "user", "content": args["messages"]}]
     if isinstance(args.get("tools"), list | tuple):  # as json_schema, below

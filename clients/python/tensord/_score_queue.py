@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from ._call_queue import CallQueue, Entry, size_of
 from ._errors import Error
-from ._options import Prompt
+from ._options import Prompt, with_wire_steering
 from ._results import Score
 
 # A prompt, or one call's own arguments, such as {"prompt": " Paris", "context": "It is in"}.
@@ -30,7 +30,8 @@ class ScoreQueue(CallQueue[Score]):
 
     def push(self, document: Document) -> None:
         own = document if isinstance(document, Mapping) else {"prompt": document}
-        args = {**self._options, **own}
+        self._options = with_wire_steering(self._options)  # only the first time changes it
+        args = {**self._options, **with_wire_steering(own)}
         top = args.get("top_logprobs")
         scored = str(args["messages"]) if args.get("messages") else args.get("prompt")
         size = size_of(scored) * (1 + (max(top, 0) if isinstance(top, int) else 0))
