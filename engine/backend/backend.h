@@ -40,8 +40,7 @@ typedef struct {
 
 struct td_backend {
     int steps_in_flight;
-    bool paces_steps;        // a full step takes too long for a stream to wait for
-    bool computes_quantized; // its steps take matrices in every td_weight_format
+    bool paces_steps; // a full step takes too long for a stream to wait for
     int default_slots;
     int default_rows;
     int default_encoder_rows; // 0 is default_rows

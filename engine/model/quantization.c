@@ -89,17 +89,6 @@ void td_choose_formats(td_model *model)
     model->stored_quantization = commonest_kept_type(model);
 }
 
-bool td_widen_formats(td_model *model)
-{
-    bool has_changed = false;
-
-    for (size_t i = 0; i < model->weight_count; i++) {
-        has_changed |= model->weights[i].format != TD_PLAIN;
-        model->weights[i].format = TD_PLAIN;
-    }
-    return has_changed;
-}
-
 td_status td_check_quantizable(const td_model *model, td_error *error)
 {
     for (size_t i = 0; i < model->weight_count; i++) {

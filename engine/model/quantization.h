@@ -11,9 +11,6 @@ bool td_can_quantize(const td_model *model);
 // again.
 void td_choose_formats(td_model *model);
 
-// For a device that computes only with plain matrices. Returns whether any was not.
-bool td_widen_formats(td_model *model);
-
 // Call it once the tensors are scanned. A scale is f16, which limits the values.
 td_status td_check_quantizable(const td_model *model, td_error *error);
 

@@ -233,7 +233,7 @@ static td_status make_block(made_rows made, stored_block block, char *scratch, t
         return read_block(place_of(made, 0, 0), block, error);
     }
     TD_TRY(read_block(scratch, block, error));
-    if (recipe->keeps_codes && piece->format != TD_PLAIN) {
+    if (recipe->keeps_codes) {
         repack(made, scratch, block);
         return TD_OK;
     }

@@ -133,26 +133,6 @@ static td_status fit_context(const td_pool *pool, td_served *served, td_error *e
     return TD_OK;
 }
 
-// A device that does not compute with quantized weights gets the values of a quantized file.
-static td_status fit_formats(const td_pool *pool, td_model *model, td_error *error)
-{
-    for (size_t i = 0; i < pool->worker_count; i++) {
-        if (pool->workers[i].device->backend->computes_quantized) {
-            continue;
-        }
-        if (model->quantization > TD_QUANTIZE_NONE) {
-            td_error_set(error, TD_UNSUPPORTED,
-                         "this device does not compute with quantized weights. Leave out quantize, "
-                         "or use --device cpu");
-            return name_place(model, &pool->workers[i], error);
-        }
-        if (td_widen_formats(model)) {
-            TD_TRY(td_pool_check_room(pool, td_model_weight_bytes(model), error));
-        }
-    }
-    return TD_OK;
-}
-
 static td_status load_on_all(td_pool *pool, td_served *served, const atomic_bool *cancelled,
                              td_error *error)
 {
@@ -169,9 +149,6 @@ static td_status load_on_all(td_pool *pool, td_served *served, const atomic_bool
 td_status td_pool_load(td_pool *pool, td_served *const *models, size_t count,
                        const atomic_bool *cancelled, td_error *error)
 {
-    for (size_t i = 0; i < count; i++) {
-        TD_TRY(fit_formats(pool, &models[i]->model, error));
-    }
     for (size_t i = 0; i < pool->worker_count; i++) {
         TD_TRY(open_kv_pool(pool, &pool->workers[i], models, count, error));
     }

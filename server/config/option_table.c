@@ -280,7 +280,7 @@ td_status td_option_set_for_model(td_options *options, const td_option *option, 
 
 const td_option td_option_table[] = {
     {"model", "[NAME=]SOURCE", .set = add_model, .repeats = true,
-     .help = "a checkpoint folder, or a hub id that tensorctl has pulled"},
+     .help = "a checkpoint folder, a GGUF file, or a hub id that tensorctl has pulled"},
     {"allow_load", "FOLDER", .set = add_load_folder, .repeats = true,
      .help = "lets clients load the models in this folder, and unload any model"},
     {"listen", "ADDRESS", .set = add_address, .repeats = true,

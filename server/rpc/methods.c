@@ -27,7 +27,8 @@ static const td_param info_params[] = {
 static const td_param load_params[] = {
     TD_PARAM_TEXT(td_load, name, .help = "what calls will name it; else the last part of source"),
     TD_PARAM_TEXT(td_load, source, .required = true,
-                  .help = "a checkpoint folder or a pulled hub id, within --allow-load"),
+                  .help =
+                      "a checkpoint folder, a GGUF file or a pulled hub id, within --allow-load"),
     TD_PARAM_INT(td_load, max_context, .min = 0, .max = INT32_MAX,
                  .help = "caps its context; 0 sets no cap beyond the daemon's"),
     TD_PARAM_CHOICE(td_load, quantize, .choices = td_quantization_names,

@@ -17,7 +17,7 @@ from pathlib import Path
 from tests.bench.floors import Floors
 from tests.bench.random_model import random_model, write_checkpoint
 from tests.bench.report import Report
-from tests.bench.settings import chosen, listed, serve
+from tests.bench.settings import QUANTIZE, chosen, listed, serve
 from tests.bench.shapes import Shape
 from tests.support.http import HTTP
 
@@ -96,7 +96,7 @@ def time_server(server: Server, case: Case, floors: Floors, report: Report) -> N
     shape = case.shape
     steps = [(int(streams), PROMPT) for streams in listed("STREAMS") or case.streams]
     for streams, length in steps + [(1, LONG_PROMPT)] * case.at_long_position:
-        read = shape.step_bytes(streams, length + (SHORT_REPLY + LONG_REPLY) // 2)
+        read = shape.step_bytes(streams, length + (SHORT_REPLY + LONG_REPLY) // 2, QUANTIZE)
         row(f"step of {streams}, after {length:,}", streams, server.step(streams, length), read)
 
     for work, prompts, length, runs in (
@@ -105,14 +105,14 @@ def time_server(server: Server, case: Case, floors: Floors, report: Report) -> N
     ):
         seconds = server.median(prompts, length, 1, runs)
         operations = prompts * shape.prompt_operations(length)
-        row(work, prompts * length, seconds, shape.step_bytes(0, 0), operations)
+        row(work, prompts * length, seconds, shape.step_bytes(0, 0, QUANTIZE), operations)
 
 
 def families(report: Report) -> None:
     for name, case in chosen(CASES).items():
         with random_model(name, case.shape) as folder:
             start = time.perf_counter()
-            with serve(folder, *HTTP) as daemon:
+            with serve(folder, "--quantize", QUANTIZE, *HTTP) as daemon:
                 address = daemon.http_addresses[0].removeprefix("tcp:")
                 server = Server(f"http://{address}/v1", name, case.shape.vocabulary)
                 server.complete(1, 4, 1)

@@ -12,6 +12,7 @@ from tests.support.daemon import Daemon
 T = TypeVar("T")
 
 DEVICE = os.environ.get("DEVICE") or "cuda:0"
+QUANTIZE = os.environ.get("QUANTIZE") or "none"
 WITH_PEERS = os.environ.get("PEERS") != "0"
 
 # The replies that are timed often repeat themselves, and drafts would flatter their steps.

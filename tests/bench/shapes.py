@@ -105,10 +105,14 @@ class Shape:
     def _layer_parameters(self) -> int:
         return self.layers * sum(map(math.prod, self._layer().values()))
 
-    def step_bytes(self, streams: int, position: int) -> int:
-        """The layers, the head and the KV cache, in 16 bits."""
+    def step_bytes(self, streams: int, position: int, quantize: str = "none") -> int:
+        """The layers, the head, and the KV cache, which has 16 bits whatever the setting."""
+        layer_bits, head_bits = {"none": (16, 16), "int8": (8.25, 8.25), "int4": (4.5, 8.25)}[
+            quantize
+        ]
         cache = 2 * self.layers * self.kv_heads * self.head_size * position * streams
-        return 2 * (self._layer_parameters() + self.vocabulary * self.width + cache)
+        weights = layer_bits * self._layer_parameters() + head_bits * self.vocabulary * self.width
+        return int(weights / 8) + 2 * cache
 
     def prompt_operations(self, tokens: int, scored: bool = False) -> int:
         """Multiplications and additions for one prompt. Unless it is scored, one row has logits."""

@@ -113,6 +113,26 @@ def test_rows_that_end_within_a_padded_group_or_span_several_pieces(client, root
     assert_close(scores(client), write.reference.token_logprobs(IDS), "f16")
 
 
+def test_quantizing_a_file_only_ever_takes_bits_away(client, write):
+    def load(name, types, setting):
+        client.load(write(name=f"{name}.gguf", types=types), quantize=setting)
+        return described(client, name)["quantization"], scores(client, name)
+
+    assert load("a", "Q4_0", "int8") == load("b", "Q4_0", "none")
+    spared = ("output.weight", "blk.0.ffn_down.weight")  # which would keep their 8-bit codes
+    quantization, again = load("c", lambda name: "F32" if name in spared else "Q8_0", "int4")
+    values = dict(write.reference.weights)
+    make_checkpoint(
+        write.folder / "values",
+        config=write.reference.config,
+        edit_tensors=lambda tensors: tensors.update(
+            {name: values[name.removeprefix("model.")] for name in tensors}
+        ),
+    )
+    client.load(write.folder / "values", quantize="int4")
+    assert (quantization, again) == ("int4", scores(client, "values"))
+
+
 def test_parts_are_the_same_model_as_the_whole(client, write):
     client.load(write(types="Q4_0"))
     write(name="parts/p.gguf", types="Q4_0", tensors_in_a_part=5)

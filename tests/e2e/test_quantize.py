@@ -8,7 +8,8 @@ import pytest
 from tests.support.accuracy import assert_close_with_rotation, random_ids, sampled_logprobs
 from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import tensorctl
-from tests.support.daemon import BAD_CONFIGURATION, Daemon, failed_start, has_started
+from tests.support.daemon import Daemon, failed_start
+from tests.support.encoders import make_embedder
 from tests.support.families import FLAGGED, decoder
 from tests.support.kept import refusal
 from tests.support.quantizing import quantized_reference
@@ -25,15 +26,10 @@ MODELS = {
 
 
 @pytest.fixture(scope="module")
-def root(tmp_path_factory, device):
+def root(tmp_path_factory):
     root = tmp_path_factory.mktemp("quantize")
     for name, config in MODELS.items():
         make_checkpoint(root / name, config=config)
-    with Daemon("--model", root / "llama", "--quantize", "int8", device=device, wait=False) as one:
-        if not has_started(one):
-            assert (one.wait_for_exit(), device != "cpu") == (BAD_CONFIGURATION, True)
-            assert "this device does not compute with quantized weights" in one.log
-            pytest.skip(f"{device} refuses quantized weights")
     return root
 
 
@@ -136,6 +132,15 @@ def test_the_weights_take_less_memory(root, start_daemon):
 
     assert 8.25 < bits_a_weight("int8") < 8.6
     assert 4.5 < bits_a_weight("int4") < 5.9  # the head is a quarter of this model
+
+
+def test_the_flag_passes_over_an_encoder_and_a_load_is_refused(start_daemon, tmp_path):
+    folder = make_embedder(tmp_path / "e")
+    daemon = start_daemon("--model", folder, "--quantize", "int4", "--allow-load", tmp_path)
+    assert described(daemon, "quantization") == {"e": "none"}
+    with daemon.client() as client:
+        message = refusal("unsupported", client.load, folder, name="f", quantize="int8")
+    assert "only decoders can be quantized" in message
 
 
 def test_a_setting_that_does_not_exist(tiny_checkpoint):

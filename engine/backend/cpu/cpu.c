@@ -179,7 +179,6 @@ static td_status finish(td_runner *base, td_step_results *results, td_error *err
 const td_backend td_cpu_backend = {
     .steps_in_flight = 1,
     .paces_steps = true,
-    .computes_quantized = true,
     .default_slots = 64,
     .default_rows = 256,
     .default_encoder_rows = 512,

@@ -144,7 +144,6 @@ static td_kernel_choice choice(const td_runner *base, size_t op, int rows)
 
 const td_backend td_cuda_backend = {
     .steps_in_flight = TD_MAX_STEPS_IN_FLIGHT,
-    .computes_quantized = true,
     .default_slots = 256,
     .default_rows = 8192,
     .default_encoder_rows = 44 * 256, // its tiles, and those of its half, fill 132 multiprocessors
