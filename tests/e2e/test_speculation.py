@@ -67,6 +67,7 @@ CALLS = {
     "a schema": favouring(a=0)
     | {"json_schema": {"type": "array", "items": {"const": "aaaa"}, "minItems": 9}},
     "a stream": MOSTLY_A | {"stream": True},
+    "steering": MOSTLY_A | {"steering": {"layer": 0, "vector": [1, -1] * 32}},
 }
 
 
