@@ -27,6 +27,10 @@
 // as a context grows, so it goes by the middle of the model's.
 #define SINGLES_CONTEXT 512
 
+// Flash attention gives a head one block, however long its context. With so few rows, as in a step
+// that checks a draft, it is faster to split the context for each of them.
+#define SPLIT_ROWS 16
+
 // ---- Conditions ----
 
 static bool is_narrow(td_cuda_call call)
@@ -232,6 +236,10 @@ static void launch_tensor_core_attention(td_cuda_call call)
 {
     const bool is_short = call.step->longest <= SINGLES_CONTEXT && td_cuda_singles_fit(call);
 
+    if (call.step->size.prefill_tiles > 0 && call.rows <= SPLIT_ROWS) {
+        launch_ordered_attention(call);
+        return;
+    }
     if (call.step->size.decode_rows > 0) {
         (is_short ? td_cuda_attend_singles : td_cuda_attend_decode)(call, false);
     }
