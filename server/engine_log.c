@@ -1,6 +1,8 @@
 // Logs the devices and the models, as they come and go.
 #include "server/engine_log.h"
 
+#include <string.h>
+
 #include "server/log.h"
 
 static void log_model(const td_model_info *model)
@@ -10,8 +12,11 @@ static void log_model(const td_model_info *model)
                td_count_text(model->parameters).text, td_dtype_name(model->dtype));
         return;
     }
+
+    const bool is_plain = strcmp(model->quantization, "none") == 0;
     td_log("model %s: %s parameters in %s; context %s", model->name,
-           td_count_text(model->parameters).text, td_dtype_name(model->dtype),
+           td_count_text(model->parameters).text,
+           is_plain ? td_dtype_name(model->dtype) : model->quantization,
            td_count_text(model->context).text);
     if (model->is_short_of_kv_memory) {
         td_log("model %s: its context is cut to %s, which is all that the KV cache holds. Raise "
