@@ -23,7 +23,7 @@
     X(log, log(x))                                                                                 \
     X(expm1, expm1(x))                                                                             \
     X(log1p, log1p(x))                                                                             \
-    X(log2, log2(x))                                                                               \
+    X(log2, td_is_power_of_two(x) ? logb(x) : log2(x))                                             \
     X(log10, log10(x))                                                                             \
     X(sqrt, sqrt(x))                                                                               \
     X(erf, erf(x))                                                                                 \
@@ -91,6 +91,14 @@ TD_SHARED bool td_is_bitwise(td_op_id op)
 static inline td_dtype td_binary_dtype(const td_op_call *call)
 {
     return td_is_comparison(call->op) ? td_result_dtype(call->inputs, 2) : call->outputs[0].dtype;
+}
+
+// CUDA's log2 of a double can miss the whole number that such a value has.
+TD_SHARED bool td_is_power_of_two(double x)
+{
+    int exponent;
+
+    return frexp(x, &exponent) == 0.5;
 }
 
 // A negative power is truncated, and so is 0 unless the base is 1 or -1.
