@@ -13,7 +13,7 @@ from ._assignment import Assignable
 from ._functions import elementwise, ordering, products, shapes
 from ._functions.from_numpy import call_function, call_ufunc
 from ._functions.namespace import namespace_of
-from ._host import ITEM_SIZES, DType, dtype_name, numpy_dtype, to_numpy
+from ._host import ITEM_SIZES, DType, Layout, dtype_name, numpy_dtype, to_numpy
 from ._host_update import count_references, may_move
 from ._indexing import as_basic, index_array, normal_axes
 
@@ -238,7 +238,15 @@ class BaseArray(Assignable):
 
     def transpose(self, *axes: int | Sequence[int] | None) -> Self:
         order = None if not axes or axes[0] is None else _integers(axes)
-        return self._take_view(lambda x: x._op("transpose", x, axes=order), is_contiguous=False)
+
+        # The layout is worked out here, as asyncio could not wait for it in x.T[1:] += 1.
+        def take(x: Self) -> Self:
+            result, layout = x._op("transpose", x, axes=order), x._kept.layout_if_known()
+            if layout and order is None and not x._trace:
+                result._kept.known_layout = Layout(layout.dtype, layout.shape[::-1])
+            return result
+
+        return self._take_view(take, is_contiguous=False)
 
     def swapaxes(self, first: int, second: int) -> Self:
         order = list(range(self.ndim))
