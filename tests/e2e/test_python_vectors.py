@@ -49,7 +49,7 @@ def test_embed(style, remote, expected):
     assert result.embeddings.dtype == np.float32 and result.truncated == [len(TEXTS)]
     assert result.fingerprint == style.wait(remote.info()).models[0]["fingerprint"]
 
-    ids = np.array([style.wait(remote.tokenize(TEXTS[0])).tokens])
+    ids = np.array([style.wait(remote.tokenize(TEXTS[0], model="embedder")).tokens])
     for inputs in (TEXTS[0], ids):
         one = style.wait(remote.embed(inputs))
         np.testing.assert_allclose(one.embeddings, expected[:1], atol=1e-5)

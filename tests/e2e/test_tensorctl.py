@@ -104,7 +104,7 @@ def test_every_argument_of_generate_has_a_flag(client):
     }
     assert arguments_sent("generate", "The") == {"prompt": "The", "stream": True}
     (described,) = [each for each in client.describe()["methods"] if each["name"] == "generate"]
-    assert {each["name"] for each in described["params"]} == {*sent, "stream"}
+    assert {each["name"] for each in described["params"]} == {*sent, "stream", "steering"}
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,7 @@ static void try_call(fuzz_tree *tree, const msgpack_object *arguments, uint64_t 
     const td_signature *signature = &td_method_named((td_text){"op", 2})->signature;
     td_request request = {0};
     td_regions regions = {0};
-    const td_reading reading = {&request.spec.arena, &regions, TD_MAX_RANK};
+    const td_reading reading = {&request.spec.arena, &regions, TD_MAX_RANK, false};
     td_tensor inputs[MAX_INPUTS] = {0};
     td_op_call call = {0};
     td_error error;
