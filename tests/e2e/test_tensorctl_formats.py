@@ -155,6 +155,15 @@ def test_a_bad_row_spoils_no_other():
     assert "line 3: the row has 3 cells" in messages and "none closes it by line 10" in messages
 
 
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("header", [["text"], ["text", "tag"]])
+def test_row_numbers_for_which_the_header_has_no_cell(delimiter, header):
+    rows = [header, *([str(n), text, "x"][: len(header) + 1] for n, text in enumerate("abc", 1))]
+    content = as_lines([delimiter.join(f'"{cell}"' for cell in row) for row in rows])
+    texts, found, _ = texts_scored(input=content)
+    assert texts == ["a", "b", "c"] and [record["1"] for record in found] == ["1", "2", "3"]
+
+
 def test_a_repeated_column_name_loses_no_cell():
     _, found, _ = texts_scored(input=b"tag,tag,text\na,b,Hello\n")
     assert (found[0]["tag"], found[0]["2"]) == ("a", "b")

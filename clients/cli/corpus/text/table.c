@@ -17,6 +17,7 @@ typedef struct {
     td_buffer header; // as it was read, to know it again where files were joined
     td_buffer *keys;  // "name": of each column, or empty for one with no name of its own
     size_t width;
+    size_t unnamed; // leading columns for which the header has no cell
     size_t text;
     size_t context;
 } table;
@@ -26,8 +27,11 @@ typedef struct {
 // `number` holds the name of a column with no header.
 static td_text name_of(td_number_text *number, const table *self, size_t column)
 {
+    if (column < self->unnamed) {
+        return td_text_from("");
+    }
     if (self->reading->options->has_header) {
-        return td_trimmed(td_rows_cell(&self->rows, column));
+        return td_trimmed(td_rows_cell(&self->rows, column - self->unnamed));
     }
     snprintf(number->text, sizeof number->text, "%zu", column + 1);
     return td_text_from(number->text);
@@ -121,7 +125,7 @@ static td_status read_header(table *self, const td_row *row, td_error *error)
         return td_fail(error, TD_UNSUPPORTED, "starts with a row that %s",
                        row->is_too_long ? "is too long" : "has a quote too many or too few");
     }
-    self->width = row->width;
+    self->width = self->unnamed + row->width;
     TD_TRY(find_column(&self->text, self, options->field, error));
     if (options->context_field) {
         TD_TRY(find_column(&self->context, self, options->context_field, error));
@@ -242,7 +246,9 @@ static td_status check_encoding(const td_reading *reading, td_error *error)
 
 td_status td_read_table(td_reading *reading, const td_table_shape *shape, td_error *error)
 {
-    table self = {.reading = reading, .context = NO_COLUMN};
+    table self = {.reading = reading,
+                  .unnamed = shape->is_numbered && reading->options->has_header,
+                  .context = NO_COLUMN};
 
     TD_TRY(check_encoding(reading, error));
     td_rows_open(&self.rows, reading->stream, shape->dialect, reading->longest);

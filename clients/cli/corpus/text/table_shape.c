@@ -20,6 +20,7 @@ typedef struct {
     bool has_wanted;     // a cell is the column's name
     bool has_only_names; // so it may be a header
     bool has_key;        // it starts with a number, or with any cell before a tab
+    bool is_numbered;    // it starts with a number
     bool is_padded;
     bool is_indented; // its first cell is empty
 } row;
@@ -73,8 +74,8 @@ static row describe(const td_row *read, const td_rows *rows, const char *wanted)
     if (read->width > 0) {
         const td_text key = td_rows_cell(rows, 0);
         made.is_indented = key.size == 0;
-        made.has_key =
-            rows->dialect.delimiter == '\t' ? key.size > 0 : is_number(key) && !made.is_padded;
+        made.is_numbered = is_number(key) && !made.is_padded;
+        made.has_key = rows->dialect.delimiter == '\t' ? key.size > 0 : made.is_numbered;
     }
     return made;
 }
@@ -123,6 +124,17 @@ static td_status split(table *found, td_text sample, td_dialect dialect, const c
     return status;
 }
 
+static bool heads_numbered_rows(const table *found, size_t top_at)
+{
+    const row *top = &found->rows[top_at];
+    bool is_numbered = top->has_wanted && top_at + 1 < found->count;
+
+    for (size_t i = top_at + 1; i < found->count; i++) {
+        is_numbered &= found->rows[i].width == top->width + 1 && found->rows[i].is_numbered;
+    }
+    return is_numbered;
+}
+
 // The first row that names the column, or else the first that is as wide as most and no title. A
 // row of data may hold the name too, as in a column of types, so what looks like a header wins.
 static size_t find_top(const table *found, size_t width)
@@ -134,7 +146,7 @@ static size_t find_top(const table *found, size_t width)
         const row *next = &found->rows[i];
         const bool is_full = next->width == width && !next->is_title;
 
-        if (next->has_wanted && (next->width > 1 || width == 1) &&
+        if (next->has_wanted && (next->width > 1 || width == 1 || heads_numbered_rows(found, i)) &&
             (first_full == count || next->has_only_names)) {
             return i;
         }
@@ -166,6 +178,11 @@ static size_t measure(td_table_shape *shape, const table *found)
     shape->dialect.has_padding |= top->has_wanted && top->is_padded;
 
     const size_t fit = 1 + 2 * MOST_ROWS * (size_t)top->has_wanted;
+    shape->is_numbered = heads_numbered_rows(found, top_at);
+    if (shape->is_numbered) {
+        shape->is_evident = true;
+        return fit + 1 + rows;
+    }
     if (top->width <= 1) {
         return fit;
     }

@@ -8,6 +8,7 @@ typedef struct {
     td_dialect dialect;
     int64_t first_line; // of the header, or else of the first row. Those above it are titles
     bool has_wanted;    // the header names the column
+    bool is_numbered;   // each row starts with a number for which the header has no cell, as in R
     bool is_evident;    // the rows alone show it to be a table
 } td_table_shape;
 
