@@ -42,9 +42,11 @@ CASES = {
     "qwen3-8b": Case(Shape("qwen3", 4096, 12288, 36, 32, 8, 128, 151936, tied=False), (1, 64)),
     "qwen2-0.5b": Case(Shape("qwen2", 896, 4864, 24, 14, 2, 64, 151936), at_long_position=True),
     "qwen2-1.5b": Case(Shape("qwen2", 1536, 8960, 28, 12, 2, 128, 151936)),
-    # No kernel is tuned to these two. They have 3 and 7 queries to a KV head.
     "llama-3b": Case(Shape("llama", 3072, 8192, 28, 24, 8, 128, 128256), (1, 64)),
     "qwen2-7b": Case(Shape("qwen2", 3584, 18944, 28, 28, 4, 128, 152064, tied=False), (1, 64)),
+    # No kernel is tuned to these two. The second is made up, with 7 queries to a KV head.
+    "qwen3-4b": Case(Shape("qwen3", 2560, 9728, 36, 32, 8, 128, 151936), (1, 64)),
+    "llama-5b": Case(Shape("llama", 3584, 11520, 30, 28, 4, 128, 100352, tied=False), (1, 64)),
     "tiny": Case(Shape("qwen3", 64, 128, 1, 2, 1, 32, 1000), (1, 256), at_long_position=True),
 }
 
