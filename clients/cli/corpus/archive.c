@@ -73,7 +73,7 @@ static td_status check_end(const td_archive *archive, td_error *error)
 static td_status fill_from_member(td_stream *stream, td_error *error)
 {
     const td_archive *archive = TD_CONTAINER_OF(stream, td_archive, member);
-    char *room = td_stream_room(stream);
+    char *room = td_stream_space(stream);
 
     if (!room) {
         return td_fail_memory(error);

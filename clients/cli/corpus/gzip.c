@@ -22,7 +22,7 @@ static td_status fill_by_inflating(td_stream *stream, td_error *error)
     }
     inflater->next_in = (const Bytef *)packed.data;
     inflater->avail_in = (uInt)packed.size;
-    inflater->next_out = (Bytef *)td_stream_room(stream);
+    inflater->next_out = (Bytef *)td_stream_space(stream);
     inflater->avail_out = TD_BLOCK_SIZE;
 
     const int result = inflater->next_out ? inflate(inflater, Z_NO_FLUSH) : Z_MEM_ERROR;

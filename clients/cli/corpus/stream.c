@@ -49,7 +49,7 @@ td_status td_stream_peek(td_text *held, td_stream *stream, td_error *error)
     return TD_OK;
 }
 
-char *td_stream_room(td_stream *stream)
+char *td_stream_space(td_stream *stream)
 {
     td_buffer *bytes = &stream->bytes;
 
@@ -68,7 +68,7 @@ void td_stream_free(td_stream *stream)
 static td_status fill_from_file(td_stream *stream, td_error *error)
 {
     const td_file_stream *file = TD_CONTAINER_OF(stream, td_file_stream, stream);
-    char *room = td_stream_room(stream);
+    char *room = td_stream_space(stream);
 
     if (!room) {
         return td_fail_memory(error);

@@ -41,7 +41,7 @@ td_status td_stream_more(td_stream *stream, td_error *error);
 td_status td_stream_peek(td_text *held, td_stream *stream, td_error *error);
 
 // For `fill`: TD_BLOCK_SIZE free bytes after those that it has, or NULL if memory is short.
-char *td_stream_room(td_stream *stream);
+char *td_stream_space(td_stream *stream);
 
 // About how many of the file's bytes have been taken.
 uint64_t td_stream_position(const td_stream *stream);
