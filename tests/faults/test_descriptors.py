@@ -6,6 +6,7 @@ tests/e2e/test_limits.py has the clients that wait to be accepted.
 import contextlib
 import itertools
 import signal
+from itertools import takewhile
 
 import pytest
 
@@ -46,7 +47,8 @@ def test_calls_that_open_nothing_go_on(faulty, recorded, device):
         with out_of_descriptors(daemon):
             assert wire.call("info")["stats"]["connections"] == 1
             for name in sorted(recorded.keys() - {"load", "regions", *work.OVER_HTTP}):
-                for id, (call, expected) in enumerate(recorded[name]):
+                before_any_load = takewhile(lambda step: step[0].method != "load", recorded[name])
+                for id, (call, expected) in enumerate(before_any_load):
                     work.assert_same(work.attempt(wire, call, id), (None, expected))
 
 

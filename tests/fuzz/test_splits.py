@@ -19,7 +19,7 @@ CALLS = [
 REFUSED = {
     "no message": b"\x94\0\x07\xa4ping\x91\xc1",
     "too large": b"\x94\0\x07\xa3put\x91\x81\xa4data\xc6\xff\xff\xff\xff",
-    "too deep": b"\x94\0\x07\xa4ping" + b"\x91" * 16,
+    "too deep": b"\x94\0\x07\xa4ping" + b"\x91" * 32,
 }
 
 

@@ -62,7 +62,7 @@ class Misfits(contextlib.AbstractContextManager):
 
     def _pass_a_limit(self, rng):
         with self._wire(rng) as wire:
-            wire.send(b"\x94\x00\x01\xa4ping" + rng.choice([b"\xc6\xff\xff\xff\xff", b"\x91" * 20]))
+            wire.send(b"\x94\x00\x01\xa4ping" + rng.choice([b"\xc6\xff\xff\xff\xff", b"\x91" * 40]))
             wire.refusal(1, "too_large")
 
     def _pass_a_descriptor(self, rng):
