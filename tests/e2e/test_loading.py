@@ -2,7 +2,6 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from tests.support.daemon import failed_start
 from tests.support.http import HTTP, Http
 from tests.support.kept import Kept, floats, node, packed, refusal, unpacked
 from tests.support.load import start_endless, state, wait_for_idle, wait_for_state
+from tests.support.process import open_files
 from tests.support.reference import Reference
 from tests.support.wire import Wire, request
 
@@ -50,10 +50,7 @@ def assert_serves(client, name, folder):
 
 def holds(daemon, folder):
     """Whether the daemon has a file of that folder open."""
-    return any(
-        folder in each.resolve().parents
-        for each in Path(f"/proc/{daemon.process.pid}/fd").iterdir()
-    )
+    return f"{folder}/" in open_files(daemon)
 
 
 def test_a_model_comes_and_goes_on_every_device(start, root, device):

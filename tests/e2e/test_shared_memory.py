@@ -1,16 +1,15 @@
 """Regions of shared memory, and clients that mistreat them."""
 
-import contextlib
 import fcntl
 import mmap
 import os
 import socket
-from pathlib import Path
 
 import pytest
 
 from tests.support.daemon import WRAPPER, wait_until
 from tests.support.load import wait_for_state
+from tests.support.process import open_files
 from tests.support.tensor_wire import (
     TensorWire,
     f32,
@@ -35,14 +34,6 @@ def wire(daemon):
 
 def shared(dtype, count, data):
     return {"dtype": dtype, "shape": [count], "data": data}
-
-
-def open_files(daemon):
-    names = []
-    for link in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            names.append(os.readlink(link))
-    return "\n".join(names)
 
 
 def wait_for_no_regions(daemon):

@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,9 @@ from tests.support import unets
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import BAD_CONFIGURATION, wait_until
 from tests.support.kept import floats
-from tests.support.process import is_sanitized, memory, needs_own_process
+from tests.support.process import is_sanitized, memory, needs_own_process, open_files
 from tests.support.reference import Reference
+from tests.support.tensor_wire import mappings
 
 IDS = list(range(1, 41))
 
@@ -116,7 +116,7 @@ def test_a_loaded_model_keeps_nothing_of_its_files(start_daemon, tmp_path):
     first, second = (make_checkpoint(tmp_path / name, shards=2) for name in ("first", "second"))
     net = unets.save(unets.random_weights(), tmp_path / "net.safetensors")
     daemon = start_daemon("--model", first, "--model", net, "--allow-load", tmp_path)
-    process, x = Path(f"/proc/{daemon.process.pid}"), floats(1, 2, 8, 8)
+    x = floats(1, 2, 8, 8)
 
     with daemon.client() as client:
 
@@ -126,8 +126,7 @@ def test_a_loaded_model_keeps_nothing_of_its_files(start_daemon, tmp_path):
             return scores, weight.tobytes(), client.unet(x, model="net").numpy().tobytes()
 
         client.load(str(second))
-        assert str(tmp_path) not in (process / "maps").read_text()
-        assert not any(tmp_path in each.resolve().parents for each in (process / "fd").iterdir())
+        assert str(tmp_path) not in mappings(daemon) + open_files(daemon)
         before = results()
         for file in tmp_path.rglob("*.*"):
             os.truncate(file, 0)

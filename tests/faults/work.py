@@ -14,7 +14,7 @@ from tests.support.checkpoints import make_checkpoint
 from tests.support.encoder_tokenizers import BERT, BERT_TOKENS
 from tests.support.encoders import make_embedder, make_reranker
 from tests.support.http import HTTP
-from tests.support.kept import floats, node, packed
+from tests.support.kept import floats, node, packed, unpacked
 from tests.support.tensor_wire import TensorWire, f32, memfd, noise, span, u8
 from tests.support.wire import request
 
@@ -312,6 +312,9 @@ def assert_same(actual, expected, place="the result"):
     assert type(actual) is type(expected), difference
     if isinstance(expected, float):
         assert abs(actual - expected) <= 1e-4 * max(1, abs(expected)), difference
+    elif isinstance(expected, dict) and expected.get("dtype") == "f32" and "data" in expected:
+        assert actual | {"data": None} == expected | {"data": None}, difference
+        assert np.allclose(unpacked(actual), unpacked(expected), 1e-4, 1e-4), difference
     elif isinstance(expected, dict):
         assert actual.keys() == expected.keys(), difference
         for key in expected:

@@ -62,6 +62,15 @@ def descriptors(daemon: Daemon) -> int:
     return len(list(Path(f"/proc/{daemon.process.pid}/fd").iterdir()))
 
 
+def open_files(daemon: Daemon) -> str:
+    """What its descriptors lead to, one a line."""
+    names = []
+    for link in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it has just been closed
+            names.append(os.readlink(link))
+    return "\n".join(names)
+
+
 def is_sanitized(daemon: Daemon) -> bool:
     """Then its memory is mostly the sanitizer's, and says little."""
     program = Path(f"/proc/{daemon.process.pid}/exe").read_bytes()
