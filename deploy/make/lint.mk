@@ -31,7 +31,7 @@ lint-python: $(TEST_ENVIRONMENT)
 	@$(TEST_PYTHON) -m ruff check --quiet .
 	@$(TEST_PYTHON) -m ruff format --quiet --diff .
 	@$(TEST_PYTHON) -m mypy --no-error-summary
-	@$(TEST_PYTHON) -m mypy --no-error-summary tests/lint/includes.py
+	@$(TEST_PYTHON) -m mypy --no-error-summary tests/lint/includes.py tests/lint/links.py
 	@MYPYPATH=deploy $(TEST_PYTHON) -m mypy --no-error-summary -p manuals
 	@MYPYPATH=clients/python $(TEST_PYTHON) -m mypy --no-error-summary examples
 
