@@ -23,6 +23,7 @@ list_missing() {
         has_library msgpack-c || has_library msgpack || echo 'libmsgpack-c-dev|libmsgpack-dev'
         has_library jansson || echo libjansson-dev
         has_library libmicrohttpd || echo libmicrohttpd-dev
+        has_library libsystemd || echo libsystemd-dev
         has_library libpcre2-8 || echo libpcre2-dev
         has_library libutf8proc || echo libutf8proc-dev
         has_library libxxhash || echo libxxhash-dev

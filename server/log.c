@@ -41,6 +41,7 @@ static struct {
 // ---- Lines ----
 
 // The variable is inherited even where stderr has been sent elsewhere, so it names the stream.
+// systemd.exec(5) leaves this comparison to the program: libsystemd has no call for it.
 static bool goes_to_the_journal(void)
 {
     const char *journal = getenv("JOURNAL_STREAM");

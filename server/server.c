@@ -237,7 +237,7 @@ static td_status start_listening(driver *self, bool guarded, td_error *error)
     const td_options *options = self->server.options;
     td_passed_socket passed;
 
-    for (size_t i = 0; td_passed_socket_at(&passed, i); i++) {
+    for (size_t i = 0; td_passed_socket_at(&passed, &self->supervisor, i); i++) {
         TD_TRY(td_listeners_adopt(passed.is_http ? &self->server.http.listeners : &self->listeners,
                                   passed.descriptor, guarded, error));
     }

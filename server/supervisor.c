@@ -1,94 +1,54 @@
-// The protocols of sd_listen_fds(3) and sd_notify(3). Each is a few variables and at most a
-// datagram, which is not worth linking libsystemd for.
+// Passed sockets, readiness and the watchdog, through libsystemd.
 #include "server/supervisor.h"
 
-#include <errno.h>
-#include <stdio.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <systemd/sd-daemon.h>
 
 #include "server/log.h"
 
 enum {
-    FIRST_PASSED_DESCRIPTOR = 3,
-    FEEDS_PER_TIMEOUT = 4,
+    FEEDS_PER_TIMEOUT = 4
 };
-
-static uint64_t number_in(const char *variable)
-{
-    const char *value = getenv(variable);
-
-    return value ? strtoull(value, NULL, 10) : 0;
-}
-
-// ---- Sockets ----
-
-bool td_passed_socket_at(td_passed_socket *passed, size_t index)
-{
-    const char *name = getenv("LISTEN_FDNAMES");
-
-    if (number_in("LISTEN_PID") != (uint64_t)getpid() || index >= number_in("LISTEN_FDS")) {
-        return false;
-    }
-    for (size_t i = 0; i < index && name; i++) {
-        name = strchr(name, ':');
-        name = name ? name + 1 : NULL;
-    }
-    *passed = (td_passed_socket){
-        .descriptor = FIRST_PASSED_DESCRIPTOR + (int)index,
-        .is_http = name && strcspn(name, ":") == 4 && strncmp(name, "http", 4) == 0,
-    };
-    return true;
-}
-
-// ---- News ----
 
 td_status td_supervisor_open(td_supervisor *supervisor, uv_loop_t *loop, td_error *error)
 {
-    const char *path = getenv("NOTIFY_SOCKET");
-    const size_t size = path ? strlen(path) : 0;
-
-    *supervisor = (td_supervisor){.descriptor = -1, .place.sun_family = AF_UNIX};
+    *supervisor = (td_supervisor){0};
     uv_timer_init(loop, &supervisor->timer);
-    if (size == 0) {
-        return TD_OK;
-    }
-    if (!strchr("/@", path[0]) || size > sizeof supervisor->place.sun_path) {
+
+    const int count = sd_listen_fds_with_names(0, &supervisor->socket_names);
+    if (count < 0) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "NOTIFY_SOCKET is '%s', expected the path or the @name of a Unix socket",
-                       path);
+                       "cannot take the sockets that LISTEN_FDS and LISTEN_FDNAMES describe: %s",
+                       strerror(-count));
     }
-    memcpy(supervisor->place.sun_path, path, size);
-    supervisor->place.sun_path[0] = path[0] == '@' ? '\0' : '/';
-    supervisor->place_size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size);
-    supervisor->descriptor = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (supervisor->descriptor < 0) {
-        return td_fail(error, TD_INTERNAL, "cannot open NOTIFY_SOCKET: %s", strerror(errno));
-    }
+    supervisor->socket_count = (size_t)count;
     return TD_OK;
 }
 
 void td_supervisor_close(td_supervisor *supervisor)
 {
     uv_timer_stop(&supervisor->timer);
-    if (supervisor->descriptor >= 0) {
-        close(supervisor->descriptor);
+    for (size_t i = 0; i < supervisor->socket_count; i++) {
+        free(supervisor->socket_names[i]);
     }
+    free(supervisor->socket_names);
 }
 
-// A feed that finds the supervisor's queue full is dropped, as the next will do as well.
-static void tell(const td_supervisor *supervisor, const char *news, bool may_drop)
+bool td_passed_socket_at(td_passed_socket *passed, const td_supervisor *supervisor, size_t index)
 {
-    const int flags = MSG_NOSIGNAL | (may_drop ? MSG_DONTWAIT : 0);
-
-    if (supervisor->descriptor >= 0 &&
-        sendto(supervisor->descriptor, news, strlen(news), flags,
-               (const struct sockaddr *)&supervisor->place, supervisor->place_size) < 0 &&
-        !may_drop) {
-        td_log_as(TD_LOG_WARNING, "cannot reach NOTIFY_SOCKET: %s", strerror(errno));
+    if (index >= supervisor->socket_count) {
+        return false;
     }
+    *passed = (td_passed_socket){
+        .descriptor = SD_LISTEN_FDS_START + (int)index,
+        .is_http = strcmp(supervisor->socket_names[index], "http") == 0,
+    };
+    return true;
 }
+
+// ---- The watchdog ----
 
 bool td_find_stall(td_engine *engine, uint64_t milliseconds, td_error *error)
 {
@@ -111,7 +71,7 @@ static void feed(uv_timer_t *timer)
     const bool stalled = td_find_stall(supervisor->engine, uv_timer_get_repeat(timer), &stall);
 
     if (!stalled) {
-        tell(supervisor, "WATCHDOG=1", true);
+        sd_notify(0, "WATCHDOG=1"); // a failure was logged with READY=1
     }
     if (stalled && !supervisor->stalled) {
         td_log_as(TD_LOG_WARNING, "%s; the watchdog is not fed until it does", stall.message);
@@ -121,27 +81,61 @@ static void feed(uv_timer_t *timer)
     supervisor->stalled = stalled;
 }
 
-void td_supervisor_ready(td_supervisor *supervisor, td_engine *engine)
+// ---- States ----
+
+// Takes what sd_notify returned, and says whether a supervisor got the message.
+static bool check_sent(int result)
 {
-    const uint64_t timeout_us = number_in("WATCHDOG_USEC");
-    const uint64_t watched = number_in("WATCHDOG_PID");
+    if (result < 0) {
+        td_log_as(TD_LOG_WARNING, "cannot reach NOTIFY_SOCKET: %s", strerror(-result));
+    }
+    return result > 0;
+}
+
+static bool say_serving(td_engine *engine)
+{
     td_device_info device = {0};
-    char news[384];
 
     td_engine_device(engine, 0, &device);
-    snprintf(news, sizeof news, "READY=1\nSTATUS=Serving on %s%s", device.description,
-             td_engine_device(engine, 1, &(td_device_info){0}) ? ", and more" : "");
-    tell(supervisor, news, false);
+    return check_sent(
+        sd_notifyf(0, "READY=1\nSTATUS=Serving on %s%s", device.description,
+                   td_engine_device(engine, 1, &(td_device_info){0}) ? ", and more" : ""));
+}
+
+void td_supervisor_ready(td_supervisor *supervisor, td_engine *engine)
+{
+    uint64_t timeout_us;
 
     supervisor->engine = engine;
-    if (supervisor->descriptor >= 0 && timeout_us > 0 &&
-        (watched == 0 || watched == (uint64_t)getpid())) {
+    supervisor->serving = true;
+    if (say_serving(engine) && sd_watchdog_enabled(0, &timeout_us) > 0) {
         uv_timer_start(&supervisor->timer, feed, 0,
                        TD_MAX(timeout_us / 1000 / FEEDS_PER_TIMEOUT, 1));
     }
 }
 
+// The time tells systemd that this reload began after it sent its signal.
+void td_supervisor_reloading(td_supervisor *supervisor)
+{
+    if (supervisor->serving) {
+        check_sent(sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64 "\nSTATUS=Reloading",
+                              uv_hrtime() / 1000));
+    }
+}
+
+void td_supervisor_reloaded(td_supervisor *supervisor, const char *failure)
+{
+    if (supervisor->serving && failure) {
+        // A second line would be read as a command.
+        check_sent(sd_notifyf(0, "READY=1\nSTATUS=Serving, but the last reload failed: %.*s",
+                              (int)strcspn(failure, "\r\n"), failure));
+    } else if (supervisor->serving) {
+        say_serving(supervisor->engine);
+    }
+}
+
 void td_supervisor_stopping(td_supervisor *supervisor)
 {
-    tell(supervisor, "STOPPING=1\nSTATUS=Ending the open calls", false);
+    supervisor->serving = false;
+    check_sent(sd_notify(0, "STOPPING=1\nSTATUS=Ending the open calls"));
 }

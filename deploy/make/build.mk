@@ -14,7 +14,7 @@ CUDA ?= $(if $(NVCC),1,0)
 # msgpack-c changed its pkg-config name in version 6.
 MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 ENGINE_PACKAGES := jansson libpcre2-8 libutf8proc libxxhash
-DAEMON_PACKAGES := libuv libmicrohttpd $(MSGPACK) $(ENGINE_PACKAGES)
+DAEMON_PACKAGES := libuv libmicrohttpd libsystemd $(MSGPACK) $(ENGINE_PACKAGES)
 CLI_PACKAGES := $(MSGPACK) jansson libcurl libcrypto libarchive zlib libedit
 PACKAGES := $(sort $(DAEMON_PACKAGES) $(CLI_PACKAGES) openblas)
 libs = $(shell pkg-config --libs $(1))

@@ -1,11 +1,14 @@
 """The daemon's side of systemd: passed sockets, readiness, the watchdog and the journal."""
 
+import contextlib
 import os
+import select
 import shutil
 import signal
 import socket
 import sys
 import tempfile
+import threading
 from pathlib import Path
 
 import pytest
@@ -33,18 +36,49 @@ def passing(listener):
 
 
 class Supervisor:
+    """Reads all the time, as systemd does: a sender waits while the socket's queue is full."""
+
     def __init__(self, path):
         self.path = path
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self.socket.bind(path.replace("@", "\0"))
+        self.messages = []
+        self.arrived = threading.Condition()
+        self.is_open = True
+        self.reader = threading.Thread(target=self.read)
+
+    def __enter__(self):
+        self.reader.start()
+        return self
+
+    def __exit__(self, *_):
+        self.is_open = False
+        self.socket.shutdown(socket.SHUT_RD)
+        self.reader.join()
+        self.socket.close()
+
+    def read(self):
+        while self.is_open:
+            select.select([self.socket], [], [])
+            self.collect()
+
+    def collect(self):
+        with self.arrived, contextlib.suppress(BlockingIOError):
+            while message := self.socket.recv(4096, socket.MSG_DONTWAIT):
+                self.messages.append(message.decode().splitlines())
+                self.arrived.notify()
+
+    def receive_lines(self, timeout=PATIENCE):
+        """The next message, or None."""
+        with self.arrived:
+            self.collect()
+            self.arrived.wait_for(lambda: self.messages, timeout)
+            return self.messages.pop(0) if self.messages else None
 
     def receive(self, timeout=PATIENCE):
         """The next message's first line, or None."""
-        self.socket.settimeout(timeout)
-        try:
-            return self.socket.recv(4096).decode().splitlines()[0]
-        except (TimeoutError, BlockingIOError):
-            return None
+        lines = self.receive_lines(timeout)
+        return lines and lines[0]
 
     def discard(self):
         while self.receive(0):
@@ -64,8 +98,7 @@ def folder():
 
 @pytest.fixture
 def supervisor(folder):
-    listening = Supervisor(str(folder / "notify"))
-    with listening.socket:
+    with Supervisor(str(folder / "notify")) as listening:
         yield listening
 
 
@@ -129,9 +162,7 @@ def test_the_watchdog_stops_with_a_worker(
 
 
 def test_it_is_not_ready_until_its_models_are(start_daemon, tiny_checkpoint, faults):
-    supervisor = Supervisor(f"@tensord-test-{os.getpid()}")
-
-    with supervisor.socket:
+    with Supervisor(f"@tensord-test-{os.getpid()}") as supervisor:
         faults.env |= {"NOTIFY_SOCKET": supervisor.path}
         with faults.load.stalled():
             start_daemon("--model", tiny_checkpoint, wait=False, **faults.options)
@@ -164,6 +195,19 @@ def test_an_address_that_was_passed_is_not_bound_again(start_daemon):
 def test_a_passed_socket_must_listen():
     with socket.socket() as unbound:
         assert "Accept=no" in failed_start(**passing(unbound))
+
+
+def test_passed_sockets_and_their_names_must_be_as_many():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        log = failed_start(**passing(listener), env={"LISTEN_FDNAMES": "rpc:http"})
+    assert "LISTEN_FDNAMES" in log
+
+
+def test_it_serves_though_its_supervisor_is_gone(start_daemon, folder):
+    daemon = start_daemon(env={"NOTIFY_SOCKET": str(folder / "nobody")})
+    daemon.wait_for_log("cannot reach NOTIFY_SOCKET: No such file")
+    with Wire(daemon.address) as wire:
+        wire.assert_usable()
 
 
 def test_lines_for_the_journal_carry_their_priority(start_daemon):
