@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tests.faults import work
 from tests.faults.web import Request, complete
 from tests.faults.work import Call, call
+from tests.support.chats import user
 from tests.support.kept import node
 from tests.support.load import fill_backlog
 from tests.support.tensor_wire import f32, span
@@ -65,6 +66,17 @@ def without_a_slot(scene):
         yield
 
 
+@contextlib.contextmanager
+def preempted(scene):
+    """An older call outgrows its third page while this one has the last of four."""
+    older = call("generate", prompt=[2] * 92, **REPLY | {"max_tokens": 20})
+    with behind(older, "step")(scene):
+        scene.faults.step.stall(12)
+        scene.wait_for(lambda: scene.faults.step.is_stalled)
+        scene.wait_for(lambda: scene.gauges()["preemptions"] == 1)
+        yield
+
+
 def fall_behind(scene):
     fill_backlog(scene.caller.wire, 100)
     scene.wait_for(lambda: scene.gauges()["send_memory"] > MAX_BACKLOG)
@@ -100,6 +112,7 @@ class State:
     is_accepted: bool = True
     can_stop: bool = True
     is_behind: bool = False  # in reading, so that a daemon which stops now may not wait for it
+    flags: tuple = ()
 
 
 def states(models):
@@ -112,6 +125,8 @@ def states(models):
     # Windows that do not overlap leave nothing in the prefix cache, which allocates off the loop.
     large_result = call("score", prompt=[1] * 200, top_logprobs=64, stride=128)
     completion = complete(prompt=work.PROSE)
+    chat = {"messages": [user("A cat")], **REPLY}
+    embedder = call("load", source=str(models / "embedder"))
     return {
         "arriving": State(GENERATE, half_sent, is_accepted=False),
         "being parsed": State(many_values, stalled("off_loop"), is_accepted=False),
@@ -123,6 +138,35 @@ def states(models):
         "in its last step": State(stream, stalled("step", REPLY["max_tokens"])),
         "in a later window": State(call("score", prompt=[1] * 300), stalled("step", 3)),
         "paused": State(stream, paused_midway, is_behind=True),
+        "preempted": State(
+            call("generate", prompt=[1], stream=True, **REPLY | {"max_tokens": 20}),
+            preempted,
+            flags=("--max-batch", 2, "--kv-memory", 4 * work.PAGE, "--speculate", "off"),
+        ),
+        "having drafts checked": State(
+            call("generate", prompt=[70] * 20, stream=True, **work.REPETITIVE), stalled("step", 3)
+        ),
+        "a chat being rendered": State(
+            call("chat", **chat | {"messages": [user("A")] + [user("")] * 1000}),
+            stalled("off_loop"),
+        ),
+        "a chat, streaming": State(call("chat", stream=True, **chat), stalled("step", 4)),
+        "a schema being compiled": State(
+            call("generate", prompt=[1], json_schema=work.SCHEMA, seed=1, max_tokens=8),
+            stalled("off_loop"),
+        ),
+        "under a grammar": State(
+            call("generate", prompt=[1], regex="[a-z]{20}", seed=1, max_tokens=8),
+            stalled("step", 3),
+        ),
+        "texts being tokenized": State(
+            call("embed", inputs=[work.PROSE * 40] * 2, truncate=True),
+            stalled("off_loop"),
+            before=(embedder,),
+        ),
+        "texts being embedded": State(
+            call("embed", inputs=["a cat", "a", "cat"]), stalled("step"), before=(embedder,)
+        ),
         "an op in the queue": State(ADD, behind(ADD, "op")),
         "a paused op": State(ADD, paused_at_once, is_behind=True),
         "an op": State(ADD, stalled("op")),
@@ -152,6 +196,7 @@ def states(models):
         "HTTP, waiting for a slot": State(completion, without_a_slot),
         "HTTP, running": State(completion, stalled("step", 2)),
         "HTTP, streaming": State(complete(prompt=[1], stream=True), stalled("step", 3)),
+        "HTTP, a chat": State(Request("/v1/chat/completions", chat | {"n": 2}), stalled("step", 3)),
         "HTTP, with one choice done": State(complete(prompt=[1], n=2), stalled("step", 6)),
         "HTTP, with choices to start": State(
             complete(prompt=[[1]] * 3, n=100, max_tokens=1), stalled("step")

@@ -137,7 +137,7 @@ def test_a_call_ends_once(faults, faulty, models, results, name, event):
     timeout_ms = 50 if event is timeout else 0
 
     while True:
-        with faulty(*FLAGS) as daemon:
+        with faulty(*FLAGS, *state.flags) as daemon:
             try:
                 with Scene(daemon, faults, state, timeout_ms) as scene:
                     return play(scene, state, event, results[name])

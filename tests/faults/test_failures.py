@@ -5,6 +5,7 @@ daemon's exit.
 """
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import pytest
 from tests.faults import work
 from tests.faults.sweep import EXHAUSTIVE, Sweep
 from tests.support.daemon import Daemon, has_started
-from tests.support.load import wait_for_idle
+from tests.support.load import state, wait_for_idle
 
 SCRIPTS = list(work.scripts(Path()))
 CODES = {"allocation": {"out_of_memory"}, "backend": {"out_of_memory", "device_error"}}
@@ -87,11 +88,29 @@ def test_calls(faults, faulty, recorded, name, point, record_property):
 
 
 @pytest.mark.parametrize("point", CODES)
-def test_a_unet(faults, faulty, models, device, point, record_property):
-    calls = work.unet_script(models)
-    with Daemon(*work.flags(models), device=device) as daemon:
+@pytest.mark.parametrize("name", ["a U-Net", "encoders over HTTP"])
+def test_other_models(faults, faulty, models, device, name, point, record_property):
+    flags, calls = {
+        "a U-Net": ([], work.unet_script(models)),
+        "encoders over HTTP": (work.encoder_flags(models), work.encoder_requests()),
+    }[name]
+    with Daemon(*work.flags(models), *flags, device=device) as daemon:
         script = list(zip(calls, work.record(daemon, calls), strict=True))
-    record_property("failures", count_failures(faults, faulty, script, point))
+    record_property("failures", count_failures(faults, lambda: faulty(*flags), script, point))
+
+
+@pytest.mark.parametrize(
+    ("name", "counter"), [("speculation", "accepted_drafts"), ("preemption", "preemptions")]
+)
+def test_a_script_reaches_what_it_is_named_for(faults, faulty, models, name, counter):
+    script = work.scripts(models)[name]
+    with faulty() as daemon, ThreadPoolExecutor(1) as pool:
+        with faults.step.stalled():  # so that no sequence ends before the last one arrives
+            played = pool.submit(work.record, daemon, script)
+            faults.step.wait_for_stall()
+            state(daemon)
+        played.result()
+        assert state(daemon)[counter] > 0
 
 
 @pytest.mark.parametrize("point", CODES)

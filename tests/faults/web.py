@@ -49,6 +49,8 @@ def outcome(response):
         return response.json["error"], None
     if response.headers["Content-Type"] != "application/json":
         return None, re.findall(r"^# TYPE .*", response.body.decode(), re.MULTILINE)
+    if isinstance(response.json, list):
+        return None, response.json
     if "output" in response.json:
         return None, [item["content"] for item in response.json["output"]]
     if response.json.get("object") == "chat.completion":

@@ -43,7 +43,13 @@ CALLED = [
     assistant(None, reasoning="b", tool_calls=[{"function": {"name": "f", "arguments": "{}"}}]),
     {"role": "tool", "content": "c"},
 ]
-OVER_HTTP = {"http", "completions", "http_chats"}  # the scripts that do not use RPC
+OVER_HTTP = {"http", "completions", "http_chats", "preemption"}  # the scripts that do not use RPC
+
+PAGE = 32 * 2 * SMALL["n_embd"] * 4  # bytes: positions, keys and values, width, f32
+POOL_PAGES = 24  # few enough that a crowd is preempted
+
+# Its reply repeats one token, so drafts are made and accepted.
+REPETITIVE = {"logit_bias": [[70, 100.0]], "seed": 1, "max_tokens": 24}
 
 
 def make_models(root):
@@ -74,7 +80,7 @@ def make_models(root):
 def flags(models):
     return [
         *("--model", models / "small", "--allow-load", models, *HTTP),
-        *("--threads", 1, "--dtype", "f32", "--kv-memory", "16M"),
+        *("--threads", 1, "--dtype", "f32", "--kv-memory", POOL_PAGES * PAGE),
     ]
 
 
@@ -108,8 +114,6 @@ class Call:
         _, answered, error, result = message
         assert answered == id or (answered is None and error), message
         assert error or not streamed or streamed == result["tokens"]
-        if isinstance(result, dict):
-            result.pop("cached_tokens", None)  # which a repeat has more of
         return error, result
 
     def undo_failure(self, wire):
@@ -161,6 +165,11 @@ def scripts(models):
             call("generate", prompt="A", regex=r"(\D|[^a]b){9}", **sampling),
             call("generate", prompt="A", choice=["yes", "no"], **sampling),
         ],
+        "speculation": [
+            call("generate", prompt=[1], stream=True, top_logprobs=1, **REPETITIVE),
+            call("generate", prompt=[1], regex=".{12}b.{9}", **REPETITIVE),
+        ],
+        "preemption": [complete(prompt=[[id] * 60 for id in range(12)], max_tokens=40)],
         "chat": [
             call("tokenize", messages=CALLED, tools=TOOLS),
             call("chat", messages=[user("A")], stream=True, **sampling),
@@ -279,6 +288,20 @@ def unet_script(models):
     ]
 
 
+def encoder_flags(models):
+    """Their names leave those of their folders free."""
+    return ["--model", f"vectors={models}/embedder", "--model", f"ranks={models}/reranker"]
+
+
+def encoder_requests():
+    texts = ["a cat", "cat"]
+    return [
+        Request("/v1/embeddings", {"input": texts}),
+        Request("/embed", {"inputs": [PROSE * 40] * 2, "truncate": True}),
+        Request("/v2/rerank", {"query": "a", "documents": texts}),
+    ]
+
+
 def attempt(connection, call, id=0):
     """The error and the result, or None if the connection ends instead."""
     with contextlib.suppress(ConnectionError):
@@ -298,9 +321,9 @@ def record(daemon, script):
 
 
 def unload_the_rest(daemon):
-    """Leaves the model that it started with."""
+    """Leaves the models that it started with."""
     with daemon.client() as client:
-        for model in client.info().models[1:]:
+        for model in client.info().models[daemon.process.args.count("--model") :]:
             client.unload(model["name"])
 
 
@@ -317,7 +340,7 @@ def assert_same(actual, expected, place="the result"):
         assert np.allclose(unpacked(actual), unpacked(expected), 1e-4, 1e-4), difference
     elif isinstance(expected, dict):
         assert actual.keys() == expected.keys(), difference
-        for key in expected:
+        for key in expected.keys() - {"cached_tokens"}:  # which a repeat has more of
             assert_same(actual[key], expected[key], f"{place}[{key!r}]")
     else:
         assert isinstance(expected, list | tuple) and len(actual) == len(expected), difference

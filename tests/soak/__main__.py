@@ -9,6 +9,7 @@ from pathlib import Path
 from tests.faults import work
 from tests.soak.rounds import Round, Soak, flags
 from tests.support.daemon import Daemon
+from tests.support.load import state
 from tests.support.process import is_sanitized, memory
 
 MOST_ROUNDS = 20
@@ -52,9 +53,11 @@ def main() -> None:
         with Daemon(*flags(models), "--stall-timeout-ms", 5000, device=options.device) as daemon:
             rounds = soak_in_rounds(Soak(daemon, models, options.seed), options.seconds)
             peak, has_sanitizer = memory(daemon, "VmHWM"), is_sanitized(daemon)
+            stats = state(daemon)
             dropped = daemon.log.count("stall_timeout_ms")
 
     counts = sum((each.counts for each in rounds), Counter(timed_out_connections=dropped))
+    counts.update({name: stats[name] for name in ("preemptions", "accepted_drafts")})
     print(", ".join(f"{name}: {count:,}" for name, count in counts.most_common()))
     print(f"MiB at the peak: {peak / MIB:.1f}")
 

@@ -5,6 +5,7 @@ from collections import Counter
 
 from tests.faults import web, work
 from tests.faults.work import call
+from tests.support.chats import user
 from tests.support.kept import floats, packed
 from tests.support.wire import Wire, request
 
@@ -24,6 +25,12 @@ def random_call(rng):
             call("generate", prompt=prompt, logprobs=True, **reply),
             call("generate", prompt=text, truncate="left", stream=True, **reply),
             call("score", context=prompt, prompt=text[:500], stats=["entropy"]),
+            call("generate", prompt=prompt, stream=True, **work.REPETITIVE),
+            call("generate", prompt=prompt, json_schema=work.SCHEMA, **reply),
+            call("generate", prompt=prompt, regex=f"[a-z]{{{size % 40}}}!", **reply),
+            call("chat", messages=[user(work.PROSE[: size % 60 + 1])], **reply),
+            call("embed", inputs=[text] + ["a cat"] * (size % 20), truncate=True),
+            call("rerank", query="a", documents=["cat " * (size % 9 + 1)]),
             call("tokenize", text=text),
             call("forward", prompt=prompt, logits="last"),
             call("op", op="gemm", inputs=[x, x], attrs={"trans_b": True}),
@@ -58,6 +65,7 @@ class Clients:
         self._scripts.remove(self._loading)
         self._calls = recorded([random_call(rng) for _ in range(200)])
         self._requests = recorded([random_request(rng) for _ in range(30)])
+        self._requests += recorded(work.encoder_requests())
 
     def follow_a_script(self, rng):
         return self._play(rng.choice(self._scripts))

@@ -18,7 +18,8 @@ from tests.support.tensor_wire import wait_for_no_tensors
 
 
 def flags(models):
-    return [*work.flags(models), "--threads", 2, "--listen", "tcp:127.0.0.1:0"]
+    more = ["--threads", 2, "--listen", "tcp:127.0.0.1:0"]
+    return [*work.flags(models), *work.encoder_flags(models), *more]
 
 
 @dataclass
