@@ -28,7 +28,7 @@ list_missing() {
         has_library libutf8proc || echo libutf8proc-dev
         has_library libxxhash || echo libxxhash-dev
         has_library libcurl || echo libcurl4-openssl-dev
-        has_library libcrypto || echo libssl-dev
+        has_library libssl libcrypto || echo libssl-dev
         has_library libarchive || echo libarchive-dev
         has_library libedit || echo libedit-dev
         has_library zlib || echo zlib1g-dev

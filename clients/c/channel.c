@@ -49,11 +49,19 @@ static void empty(td_buffer *buffer)
     td_buffer_truncate(buffer, 0);
 }
 
-static void size_send_buffer(td_channel *channel)
+// The session of the current connection, or NULL.
+static td_tls *session(const td_channel *channel)
+{
+    return channel->socket >= 0 ? channel->tls : NULL;
+}
+
+static tensord_status start_connection(td_channel *channel, tensord_error *error)
 {
     if (td_channel_is_local(channel)) { // TCP sizes its own buffers
         setsockopt(channel->socket, SOL_SOCKET, SO_SNDBUF, &(int){SEND_BUFFER}, sizeof(int));
     }
+    return channel->tls ? td_tls_start(channel->tls, channel->socket, &channel->peer, error)
+                        : TENSORD_OK;
 }
 
 tensord_status td_channel_open(td_channel *channel, const tensord_connect_options *options,
@@ -69,16 +77,28 @@ tensord_status td_channel_open(td_channel *channel, const tensord_connect_option
     if (channel->interrupts < 0) {
         return td_client_fail(error, TENSORD_UNAVAILABLE, "cannot connect: %s", strerror(errno));
     }
-    TD_CLIENT_TRY(td_dial(&channel->socket, &channel->address, options, error));
-    size_send_buffer(channel);
+    TD_CLIENT_TRY(td_dial(&channel->socket, &channel->peer, options, error));
+    channel->address = td_address_text(&channel->peer);
+    if (channel->peer.is_tls) {
+        TD_CLIENT_TRY(td_tls_new(&channel->tls, options->ca_file, error));
+    } else if (options->ca_file) {
+        return td_client_fail(error, TENSORD_INVALID_ARGUMENT,
+                              "a CA file is given, but %s is not encrypted: use tls:HOST:PORT",
+                              channel->address.text);
+    }
+    TD_CLIENT_TRY(start_connection(channel, error));
+
+    const int64_t deadline = td_channel_deadline(channel);
+    while (channel->tls && !td_tls_is_ready(channel->tls)) {
+        TD_CLIENT_TRY(td_channel_exchange(channel, deadline, error));
+    }
     return TENSORD_OK;
 }
 
 tensord_status td_channel_reopen(td_channel *channel, int64_t timeout_ms, tensord_error *error)
 {
-    TD_CLIENT_TRY(td_dial_again(&channel->socket, &channel->address, timeout_ms, error));
-    size_send_buffer(channel);
-    return TENSORD_OK;
+    TD_CLIENT_TRY(td_dial_again(&channel->socket, &channel->peer, timeout_ms, error));
+    return start_connection(channel, error);
 }
 
 bool td_channel_has_ended(td_channel *channel)
@@ -95,7 +115,7 @@ bool td_channel_has_ended(td_channel *channel)
 
 bool td_channel_is_local(const td_channel *channel)
 {
-    return strncmp(channel->address.text, "unix:", strlen("unix:")) == 0;
+    return channel->peer.kind == TD_ADDRESS_UNIX;
 }
 
 static void close_descriptor(td_channel *channel)
@@ -126,6 +146,7 @@ void td_channel_hang_up(td_channel *channel)
 void td_channel_close(td_channel *channel)
 {
     td_channel_hang_up(channel);
+    td_tls_free(channel->tls);
     if (channel->interrupts >= 0) {
         close(channel->interrupts);
     }
@@ -150,6 +171,19 @@ int64_t td_channel_deadline(const td_channel *channel)
     return deadline;
 }
 
+bool td_channel_has_unsent(const td_channel *channel)
+{
+    return channel->out.size > 0 || (session(channel) && td_tls_has_unsent(channel->tls));
+}
+
+static bool wants_to_write(const td_channel *channel)
+{
+    if (session(channel) && !td_tls_is_ready(channel->tls)) {
+        return td_tls_has_unsent(channel->tls);
+    }
+    return td_channel_has_unsent(channel);
+}
+
 static ssize_t write_some(td_channel *channel)
 {
     struct iovec parts[] = {
@@ -162,6 +196,9 @@ static ssize_t write_some(td_channel *channel)
     } rights = {.bytes = {0}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = TD_COUNT(parts)};
 
+    if (session(channel)) {
+        return td_tls_send(channel->tls, parts, TD_COUNT(parts));
+    }
     if (channel->descriptor >= 0) {
         rights.header.cmsg_len = CMSG_LEN(sizeof(int));
         rights.header.cmsg_level = SOL_SOCKET;
@@ -178,7 +215,8 @@ void td_channel_write(td_channel *channel)
     td_buffer *out = &channel->out;
     td_text *tail = &channel->tail;
 
-    while (channel->written < out->size || tail->size > 0) {
+    while (channel->written < out->size || tail->size > 0 ||
+           (session(channel) && td_tls_has_unsent(channel->tls))) {
         const ssize_t size = write_some(channel);
         if (size < 0 && errno == EAGAIN) {
             return;
@@ -210,15 +248,15 @@ bool td_channel_return_tail(td_channel *channel)
 static tensord_status receive(size_t *size, td_channel *channel, char *room, size_t capacity,
                               tensord_error *error)
 {
+    if (session(channel)) {
+        return td_tls_receive(size, channel->tls, room, capacity, error);
+    }
     const ssize_t received = recv(channel->socket, room, capacity, MSG_DONTWAIT);
 
-    if (received == 0) {
-        return td_client_fail(error, TENSORD_UNAVAILABLE, "the daemon at %s closed the connection",
-                              channel->address.text);
-    }
-    if (received < 0 && errno != EAGAIN) {
-        return td_client_fail(error, TENSORD_UNAVAILABLE, "lost the connection to %s: %s",
-                              channel->address.text, strerror(errno));
+    if (received == 0 || (received < 0 && errno != EAGAIN)) {
+        td_client_lost_connection(error, channel->address.text,
+                                  received == 0 ? NULL : strerror(errno));
+        return TENSORD_UNAVAILABLE;
     }
     *size = received > 0 ? (size_t)received : 0;
     return TENSORD_OK;
@@ -279,18 +317,21 @@ static int wait_for(td_channel *channel, struct pollfd *watched, nfds_t count, i
 tensord_status td_channel_exchange(td_channel *channel, int64_t deadline, tensord_error *error)
 {
     struct pollfd watched[] = {
-        {.fd = channel->socket, .events = channel->out.size > 0 ? POLLIN | POLLOUT : POLLIN},
+        {.fd = channel->socket, .events = wants_to_write(channel) ? POLLIN | POLLOUT : POLLIN},
         {.fd = channel->interrupts, .events = POLLIN},
     };
     const int64_t left = deadline == TD_NO_DEADLINE ? INT_MAX : deadline - td_now_ms();
+    const int timeout_ms = left >= INT_MAX ? -1 : (int)left;
+    const bool has_unread = session(channel) && td_tls_has_unread(channel->tls);
     eventfd_t interrupts;
 
     if (left <= 0) {
         return td_client_fail(error, TENSORD_TIMED_OUT, "the daemon at %s did not answer in %s ms",
                               channel->address.text, td_count_text(channel->timeout_ms).text);
     }
-    if (wait_for(channel, watched, TD_COUNT(watched), left >= INT_MAX ? -1 : (int)left) < 0 &&
-        errno != EINTR) {
+    const int ready = has_unread ? poll(watched, TD_COUNT(watched), 0)
+                                 : wait_for(channel, watched, TD_COUNT(watched), timeout_ms);
+    if (ready < 0 && errno != EINTR) {
         return td_client_fail(error, TENSORD_UNAVAILABLE, "cannot wait: %s", strerror(errno));
     }
     if (watched[1].revents && eventfd_read(channel->interrupts, &interrupts) == 0) {
@@ -299,7 +340,8 @@ tensord_status td_channel_exchange(td_channel *channel, int64_t deadline, tensor
     if (watched[0].revents & POLLOUT) {
         td_channel_write(channel);
     }
-    return watched[0].revents & ~POLLOUT ? td_channel_read(channel, error) : TENSORD_OK;
+    return has_unread || watched[0].revents & ~POLLOUT ? td_channel_read(channel, error)
+                                                       : TENSORD_OK;
 }
 
 tensord_status td_channel_take(td_text *message, td_channel *channel, tensord_error *error)

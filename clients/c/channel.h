@@ -4,6 +4,7 @@
 #define TD_CLIENT_CHANNEL_H
 
 #include "clients/c/tensord.h"
+#include "clients/c/tls.h"
 #include "proto/wire/address.h"
 #include "proto/wire/frame.h"
 #include "proto/wire/pack.h"
@@ -13,7 +14,9 @@
 typedef struct {
     int socket;     // -1 between connections
     int interrupts; // an eventfd
-    td_address_string address;
+    td_address peer;
+    td_address_string address; // the same, as text
+    td_tls *tls;               // NULL unless the peer speaks TLS
     int64_t timeout_ms;
     int64_t spin_ns;
     bool is_quick; // the last wait was short enough to make spinning worthwhile
@@ -39,6 +42,8 @@ void td_channel_close(td_channel *channel);
 // Ends the connection, and drops the bytes of both directions. Until it is reopened, an exchange
 // only waits.
 void td_channel_hang_up(td_channel *channel);
+
+// It leaves TLS's handshake to the exchanges that follow.
 tensord_status td_channel_reopen(td_channel *channel, int64_t timeout_ms, tensord_error *error);
 
 // Whether the peer has hung up. There may be bytes left to read. It asks the kernel at most once a
@@ -52,6 +57,8 @@ void td_channel_interrupt(const td_channel *channel);
 
 // When a wait that starts now times out.
 int64_t td_channel_deadline(const td_channel *channel);
+
+bool td_channel_has_unsent(const td_channel *channel);
 
 // Writes as much as the socket takes at once.
 void td_channel_write(td_channel *channel);

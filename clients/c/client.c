@@ -170,7 +170,7 @@ void tensord_interrupt(tensord_client *client)
 
 static bool has_unsent(const tensord_client *client)
 {
-    return client->channel.out.size > 0 || client->held_calls > 0;
+    return td_channel_has_unsent(&client->channel) || client->held_calls > 0;
 }
 
 tensord_status td_client_flush(tensord_client *client, tensord_error *error)

@@ -110,20 +110,20 @@ static td_status list_addresses(td_address *addresses, size_t *count, const char
 
     *count = 1;
     if (given) {
-        return td_address_parse(&addresses[0], given, error);
+        return td_address_parse_peer(&addresses[0], given, error);
     }
     if (variable && variable[0]) {
-        const td_status status = td_address_parse(&addresses[0], variable, error);
+        const td_status status = td_address_parse_peer(&addresses[0], variable, error);
         return status == TD_OK ? TD_OK : td_error_prefix(error, "TENSORD_ADDRESS");
     }
     if (td_address_default(&addresses[0], error) == TD_OK) {
         *count = 2;
     }
-    return td_address_parse(&addresses[*count - 1], TD_SYSTEM_ADDRESS, error);
+    return td_address_parse_peer(&addresses[*count - 1], TD_SYSTEM_ADDRESS, error);
 }
 
-tensord_status td_dial(int *descriptor, td_address_string *found,
-                       const tensord_connect_options *options, tensord_error *error)
+tensord_status td_dial(int *descriptor, td_address *found, const tensord_connect_options *options,
+                       tensord_error *error)
 {
     td_address addresses[2];
     size_t count;
@@ -135,13 +135,13 @@ tensord_status td_dial(int *descriptor, td_address_string *found,
     }
     for (size_t i = 0; i < count; i++) {
         const char *reason = dial(descriptor, &addresses[i], options->timeout_ms);
-        *found = td_address_text(&addresses[i]);
+        *found = addresses[i];
         if (!reason) {
             return TENSORD_OK;
         }
         const size_t used = strlen(failures);
         snprintf(failures + used, sizeof failures - used, "%s%s (%s)", i > 0 ? " or " : "",
-                 found->text, reason);
+                 td_address_text(found).text, reason);
     }
     return td_client_fail(error, TENSORD_UNAVAILABLE,
                           "no daemon answers at %s. Start one with: "
@@ -149,16 +149,10 @@ tensord_status td_dial(int *descriptor, td_address_string *found,
                           failures);
 }
 
-tensord_status td_dial_again(int *descriptor, const td_address_string *found, int64_t timeout_ms,
+tensord_status td_dial_again(int *descriptor, const td_address *found, int64_t timeout_ms,
                              tensord_error *error)
 {
-    td_address address;
-    td_error cause;
-
-    if (td_address_parse(&address, found->text, &cause) != TD_OK) {
-        return td_client_fail_from(error, &cause);
-    }
-    const char *reason = dial(descriptor, &address, timeout_ms);
+    const char *reason = dial(descriptor, found, timeout_ms);
     return reason ? td_client_fail(error, TENSORD_UNAVAILABLE, "%s", reason) : TENSORD_OK;
 }
 

@@ -41,6 +41,17 @@ void td_client_error_set(tensord_error *error, tensord_status status, const char
     error->status = status;
 }
 
+void td_client_lost_connection(tensord_error *error, const char *address, const char *reason)
+{
+    if (reason) {
+        td_client_error_set(error, TENSORD_UNAVAILABLE, "lost the connection to %s: %s", address,
+                            reason);
+    } else {
+        td_client_error_set(error, TENSORD_UNAVAILABLE, "the daemon at %s closed the connection",
+                            address);
+    }
+}
+
 // Copies as many whole characters as fit.
 static void copy_text(char *out, size_t capacity, td_text text)
 {

@@ -29,6 +29,9 @@ static inline tensord_status td_client_fail_again(tensord_error *error, const te
     return kept->status;
 }
 
+// Sets the error of a connection that has ended. Without a reason, the peer closed it.
+void td_client_lost_connection(tensord_error *error, const char *address, const char *reason);
+
 // Fails with the {code, message} of a response.
 tensord_status td_client_fail_as_sent(tensord_error *error, const msgpack_object *sent);
 

@@ -64,8 +64,8 @@ typedef struct {
 
 typedef struct {
     size_t size;
-    // "unix:PATH" or "tcp:HOST:PORT". NULL: $TENSORD_ADDRESS, else the user's socket and then the
-    // system's.
+    // "unix:PATH", "tcp:HOST:PORT" or "tls:HOST:PORT". NULL: $TENSORD_ADDRESS, else the user's
+    // socket and then the system's.
     const char *address;
     const char *token;      // NULL: the one in `token_file`
     const char *token_file; // NULL: $TENSORD_TOKEN_FILE, if that is set
@@ -77,6 +77,8 @@ typedef struct {
     // How often a call that changes nothing, such as generate or score, is sent again. A stream
     // goes on where it was.
     int64_t retries;
+    // For a tls: address, the CAs to trust, in PEM. NULL: $TENSORD_CA_FILE, else the system's.
+    const char *ca_file;
 } tensord_connect_options;
 
 // `options` may be NULL, here and below.
@@ -205,7 +207,7 @@ typedef struct {
 // They name every field in order, which C and C++ both accept without a warning.
 // clang-format off
 #define TENSORD_CONNECT_DEFAULTS \
-    {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5}
+    {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5, NULL}
 #define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true, NULL}
 #define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL, NULL}
 #define TENSORD_SCORE_DEFAULTS \

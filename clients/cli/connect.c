@@ -1,6 +1,8 @@
 // Finds the daemon, with a little patience, and its model.
 #include "clients/cli/connect.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "clients/cli/output.h"
@@ -8,6 +10,13 @@
 
 #define GRACE_SECONDS 0.5
 #define PAUSE_US 5000
+
+// A proxy listens whether or not its daemons do, and a refused certificate stays refused.
+static bool is_proxy(const tensord_connect_options *options)
+{
+    const char *address = options->address ? options->address : getenv("TENSORD_ADDRESS");
+    return address && strncmp(address, "tls:", strlen("tls:")) == 0;
+}
 
 tensord_status td_connect(tensord_client **client, const tensord_connect_options *options,
                           tensord_error *error)
@@ -18,7 +27,7 @@ tensord_status td_connect(tensord_client **client, const tensord_connect_options
     once.reconnect_timeout_ms = 0; // a command reports a daemon that goes away
     for (;;) {
         const tensord_status status = tensord_connect(client, &once, error);
-        if (status != TENSORD_UNAVAILABLE || td_seconds() >= deadline) {
+        if (status != TENSORD_UNAVAILABLE || is_proxy(options) || td_seconds() >= deadline) {
             return status;
         }
         usleep(PAUSE_US);

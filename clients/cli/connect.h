@@ -7,10 +7,12 @@
 // The flags of every command that talks to the daemon, filling a tensord_connect_options.
 // clang-format off
 #define TD_CONNECT_FLAGS(options)                                                                  \
-    {"address", "ADDRESS", "unix:PATH or tcp:HOST:PORT (default: $TENSORD_ADDRESS, else local)",   \
+    {"address", "ADDRESS", "unix:PATH, tcp:HOST:PORT or tls:HOST:PORT (default: $TENSORD_ADDRESS)", \
      'a', .string = &(options).address},                                                           \
     {"token-file", "PATH", "File with the daemon's token (default: $TENSORD_TOKEN_FILE)",          \
-     .string = &(options).token_file}
+     .string = &(options).token_file},                                                             \
+    {"ca-file", "PATH", "CAs to trust for tls: (default: $TENSORD_CA_FILE, else the system's)",    \
+     .string = &(options).ca_file}
 
 // The flags of every command that calls a model, filling any method's options.
 #define TD_MODEL_FLAGS(options)                                                                    \

@@ -15,7 +15,8 @@ CUDA ?= $(if $(NVCC),1,0)
 MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 ENGINE_PACKAGES := jansson libpcre2-8 libutf8proc libxxhash
 DAEMON_PACKAGES := libuv libmicrohttpd libsystemd $(MSGPACK) $(ENGINE_PACKAGES)
-CLI_PACKAGES := $(MSGPACK) jansson libcurl libcrypto libarchive zlib libedit
+CLIENT_PACKAGES := $(MSGPACK) libssl libcrypto
+CLI_PACKAGES := $(CLIENT_PACKAGES) jansson libcurl libarchive zlib libedit
 PACKAGES := $(sort $(DAEMON_PACKAGES) $(CLI_PACKAGES) openblas)
 libs = $(shell pkg-config --libs $(1))
 
@@ -112,7 +113,7 @@ $(BUILD)/tensorctl: $(CLI_OBJECTS) $(BUILD)/libtensord.a
 	$(call link,$(call libs,$(CLI_PACKAGES) ncursesw) -lcsv -lm)
 
 $(BUILD)/$(SONAME): $(CLIENT_OBJECTS) $(BUILD)/obj/proto.a
-	$(call link,-shared -Xlinker -soname=$(SONAME) $(call libs,$(MSGPACK)) -lm)
+	$(call link,-shared -Xlinker -soname=$(SONAME) $(call libs,$(CLIENT_PACKAGES)) -lm)
 
 $(BUILD)/libtensord.so: $(BUILD)/$(SONAME)
 	@ln -sf $(SONAME) $@
@@ -123,10 +124,10 @@ $(BUILD)/include/tensord.h: clients/c/tensord.h
 
 $(BUILD)/tensord.pc: clients/c/tensord.pc.in proto/core/base.h $(BUILD)/include/tensord.h
 	@sed -e 's|@VERSION@|$(VERSION)|' \
-	    -e 's|@PRIVATE_LIBS@|$(strip $(call libs,$(MSGPACK))) -lm|' $< > $@
+	    -e 's|@PRIVATE_LIBS@|$(strip $(call libs,--static $(CLIENT_PACKAGES))) -lm|' $< > $@
 
 $(BUILD)/tests/bench_calls: $(BUILD)/obj/tests/bench/calls.c.o $(BUILD)/libtensord.a
-	$(call link,$(call libs,$(MSGPACK)) -lm)
+	$(call link,$(call libs,$(CLIENT_PACKAGES)) -lm)
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.c.o $(BUILD)/obj/tests/unit/main.c.o $(DAEMON_ARCHIVES)
 	$(call link,$(call libs,check $(DAEMON_PACKAGES)) $(ENGINE_LIBS))

@@ -18,10 +18,14 @@ typedef struct {
     char path[sizeof(((struct sockaddr_un *)0)->sun_path)];
     char host[256]; // a name or a number; IPv6 without its brackets
     uint16_t port;  // to a listener, 0 is any free port
+    bool is_tls;    // TCP to a proxy that speaks TLS
 } td_address;
 
 // Reads "unix:PATH", "tcp:HOST:PORT" or "tcp:[IPV6]:PORT".
 td_status td_address_parse(td_address *address, const char *text, td_error *error);
+
+// The same for a client, which may also connect to "tls:HOST:PORT".
+td_status td_address_parse_peer(td_address *address, const char *text, td_error *error);
 
 // Where a user's own daemon listens: tensord.sock in $XDG_RUNTIME_DIR or, where that is unset, in
 // the private folder.
@@ -35,7 +39,7 @@ typedef struct {
 td_address_string td_address_private_folder(void);
 bool td_address_is_in_private_folder(const td_address *address);
 
-// The address as td_address_parse reads it.
+// The address as td_address_parse_peer reads it.
 td_address_string td_address_text(const td_address *address);
 
 #endif

@@ -34,7 +34,7 @@ static inline void connect_with_timeout(int64_t timeout_ms)
     tensord_connect_options options = TENSORD_CONNECT_DEFAULTS;
 
     options.timeout_ms = timeout_ms;
-    OK(tensord_connect(&client, &options, &error));
+    PATIENTLY(tensord_connect(&client, &options, &error), TENSORD_OK);
 }
 
 // Has the test do something to the peer, and waits for that.

@@ -254,6 +254,25 @@ START_TEST(a_wait_for_the_next_daemon_can_be_ended)
 }
 END_TEST
 
+START_TEST(a_handshake_can_time_out)
+{
+    tensord_connect_options options = TENSORD_CONNECT_DEFAULTS;
+
+    options.timeout_ms = 50;
+    FAILS(tensord_connect(&client, &options, &error), TENSORD_TIMED_OUT);
+}
+END_TEST
+
+START_TEST(the_next_certificate_is_verified_too)
+{
+    connect_with(500, 5);
+    OK(ask("ping"));
+    order("replace");
+    FAILS(ask("score"), TENSORD_UNAVAILABLE);
+    says("no daemon took over");
+}
+END_TEST
+
 START_TEST(bad_settings_are_refused)
 {
     tensord_connect_options options = TENSORD_CONNECT_DEFAULTS;
@@ -281,6 +300,8 @@ int main(int argc, char **argv)
         unload_is_not_repeated,
         a_stopping_daemon_finishes_its_calls,
         a_wait_for_the_next_daemon_can_be_ended,
+        a_handshake_can_time_out,
+        the_next_certificate_is_verified_too,
         bad_settings_are_refused,
     };
     return run_named_case(cases, sizeof cases / sizeof(const TTest *), argc, argv);

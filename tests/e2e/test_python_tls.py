@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensord
-from tests.support.certificates import make_certificate
+from tests.support.certificates import make_certificate, server_context
 from tests.support.relay import Relay
 
 
@@ -21,15 +21,13 @@ def trusted(files):
 
 
 @pytest.fixture
-def server_context(files):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(files[1])
-    return context
+def context(files):
+    return server_context(files[1])
 
 
 @pytest.fixture
-def proxy(daemon, server_context):
-    with Relay(daemon, tls=server_context) as relay:
+def proxy(daemon, context):
+    with Relay(daemon, tls=context) as relay:
         yield relay
 
 
@@ -57,8 +55,8 @@ def test_the_certificate_and_its_name_are_verified(style, proxy, trusted):
     assert proxy.connections == 0
 
 
-def test_a_reconnection_speaks_tls_too(style, daemon, server_context, trusted):
-    with Relay(daemon, [1], server_context) as relay:
+def test_a_reconnection_speaks_tls_too(style, daemon, context, trusted):
+    with Relay(daemon, [1], context) as relay:
         assert style.wait(style.connect(relay.address, tls=trusted).ping()) == "pong"
         assert relay.connections == 2
 

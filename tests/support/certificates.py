@@ -1,6 +1,7 @@
 """Self-signed certificates, from the openssl command."""
 
 import shutil
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -21,3 +22,9 @@ def make_certificate(stem: Path, names: str = "IP:127.0.0.1") -> tuple[Path, Pat
     )
     both.write_text(certificate.read_text() + key.read_text())
     return certificate, both
+
+
+def server_context(certificate_and_key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate_and_key)
+    return context

@@ -7,6 +7,7 @@ import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgpack
@@ -50,10 +51,11 @@ class MockDaemon:
         self._folder = tempfile.TemporaryDirectory(prefix="tensord-test-")
         self._scripts = scripts
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(f"{self._folder.name}/socket")
+        self.path = Path(self._folder.name, "socket")
+        self._listener.bind(str(self.path))
         self._listener.listen()
         self._thread = threading.Thread(target=self._serve, daemon=True)
-        self.address = f"unix:{self._folder.name}/socket"
+        self.address = f"unix:{self.path}"
         self.received: list[tuple[Any, str, dict[str, Any]]] = []
 
     def _serve(self) -> None:

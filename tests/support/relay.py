@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from tests.support.daemon import PATIENCE, Daemon
+from tests.support.mock_daemon import MockDaemon
 
 
 async def _copy(source: asyncio.StreamReader, sink: asyncio.StreamWriter, budget: int) -> None:
@@ -25,7 +26,10 @@ class Relay:
     """Connection i ends after `cuts[i]` bytes from the daemon. Later ones are left alone."""
 
     def __init__(
-        self, daemon: Daemon, cuts: Iterable[int] = (), tls: ssl.SSLContext | None = None
+        self,
+        daemon: Daemon | MockDaemon,
+        cuts: Iterable[int] = (),
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         self.connections = 0
         self._path = daemon.path

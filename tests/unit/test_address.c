@@ -36,6 +36,7 @@ START_TEST(an_address_parses_and_prints_back)
     }
     const td_address_string printed = td_address_text(&address);
     ck_assert_str_eq(printed.text, good[_i].text);
+    ck_assert(!address.is_tls);
 }
 END_TEST
 
@@ -59,6 +60,7 @@ static const struct {
     {"tcp:[]:80", "no valid host"},
     {"tcp://host:80", "no valid host"},
     {"tcp:::1:80", "brackets"},
+    {"tls:host:443", "put a proxy"},
 };
 
 START_TEST(a_bad_address_is_refused_with_its_cause)

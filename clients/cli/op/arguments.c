@@ -160,6 +160,9 @@ static td_status read_flag(td_op_arguments *line, const tensord_value *descripti
     if (is_flag(at, NULL, "--token-file")) {
         return take_value(&line->connection.token_file, at, error);
     }
+    if (is_flag(at, NULL, "--ca-file")) {
+        return take_value(&line->connection.ca_file, at, error);
+    }
     if (!line->op) {
         return td_fail(error, TD_INVALID_ARGUMENT,
                        "op has no option %.*s; an attribute comes after the op's name",

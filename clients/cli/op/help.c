@@ -39,10 +39,12 @@ void td_print_op_usage(void)
         "Options:\n"
         "  -o, --output PATH           A .npy or .safetensors file for each output, or one\n"
         "                              .safetensors file for all (default: print them)\n"
-        "  -a, --address ADDRESS       unix:PATH or tcp:HOST:PORT (default: $TENSORD_ADDRESS, "
-        "else local)\n"
+        "  -a, --address ADDRESS       unix:PATH, tcp:HOST:PORT or tls:HOST:PORT\n"
+        "                              (default: $TENSORD_ADDRESS)\n"
         "      --token-file PATH       File with the daemon's token (default: "
         "$TENSORD_TOKEN_FILE)\n"
+        "      --ca-file PATH          CAs to trust for tls: (default: $TENSORD_CA_FILE, else the\n"
+        "                              system's)\n"
         "  -h, --help                  Print this help\n",
         stdout);
 }
