@@ -1,6 +1,7 @@
 """tensorctl chat, for one message and in a terminal, and the flags that came with it."""
 
 import json
+import os
 import signal
 
 import pytest
@@ -74,9 +75,18 @@ def test_each_flag_reaches_the_daemon(tmp_path):
 def test_a_pipe_or_a_file_follows_the_argument(tmp_path):
     (tmp_path / "notes").write_text("c\n")
     with MockDaemon(answering, answering) as peer:
-        tensorctl(peer.address, "chat", "a", input=b"b\n")
+        tensorctl(peer.address, "chat", "a", "-f", "-", input=b"b\n")
         tensorctl(peer.address, "chat", "a", "--file", tmp_path / "notes")
     assert conversations(peer) == [[("user", "a\n\nb")], [("user", "a\n\nc")]]
+
+
+def test_a_message_leaves_an_open_pipe_unread():
+    reading, writing = os.pipe()
+    with open(reading, "rb") as pipe, open(writing, "wb", 0) as feed, MockDaemon(answering) as peer:
+        feed.write(b"the script's next line\n")
+        tensorctl(peer.address, "chat", "a", stdin=pipe)
+        assert pipe.readline() == b"the script's next line\n"
+    assert conversations(peer) == [[("user", "a")]]
 
 
 def test_messages_that_await_an_answer_need_no_other():

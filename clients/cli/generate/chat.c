@@ -1,6 +1,5 @@
 // tensorctl chat: answers one message, or talks in the terminal.
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "clients/cli/commands.h"
@@ -271,20 +270,13 @@ static bool awaits_reply(const chat *self)
     return role && (strcmp(role, "user") == 0 || strcmp(role, "tool") == 0);
 }
 
-// Unlike a terminal or a socket, these come to an end.
-static bool has_piped_input(void)
-{
-    struct stat input;
-
-    return fstat(STDIN_FILENO, &input) == 0 && (S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode));
-}
-
-// The text of a file or a pipe follows the argument, as in: cat notes | tensorctl chat Summarize
+// The text of a file follows the argument, as in: git diff | tensorctl chat Summarize -f -
+// Standard input is left alone otherwise, since the one that a script inherits may never end.
 static td_status read_message(td_buffer *text, td_input input, td_error *error)
 {
     td_buffer more = {0};
 
-    if (!input.argument || strcmp(input.argument, "-") == 0 || !(input.file || has_piped_input())) {
+    if (!input.argument || strcmp(input.argument, "-") == 0 || !input.file) {
         return td_input_read(text, input, error);
     }
     TD_TRY(td_input_read(text, (td_input){.argument = input.argument}, error));
@@ -340,7 +332,8 @@ static bool parse(chat *self, int *status, int argc, char **argv)
     tensord_generate_options *options = &self->reply.options;
     tensord_conversation *conversation = &self->conversation;
     const td_flag flags[] = {
-        {"file", "PATH", "Read the message from a file", 'f', .string = &self->reply.input.file},
+        {"file", "PATH", "Read the message, or its rest, from a file; - is standard input", 'f',
+         .string = &self->reply.input.file},
         {"system", "TEXT", "Start with this system message", .string = &self->system},
         {"messages", "FILE", "Start with these messages, as OpenAI's JSON",
          .string = &self->earlier},
@@ -364,10 +357,10 @@ static bool parse(chat *self, int *status, int argc, char **argv)
     const td_syntax syntax = {
         .usage = "[MESSAGE]",
         .about =
-            "Answers the message in the argument, a file or a pipe, or in the argument and\n"
-            "then one of those. With none, it talks in the terminal. The answer and any tool\n"
-            "calls go to standard output, and reasoning to standard error. A FILE of JSON may\n"
-            "also be the JSON itself. Ctrl-C cancels.",
+            "Answers the message in the argument, in a file, or in the argument and then the\n"
+            "file. With neither, it reads a pipe, or talks in the terminal. The answer and any\n"
+            "tool calls go to standard output, and reasoning to standard error. A FILE of JSON\n"
+            "may also be the JSON itself. Ctrl-C cancels.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };
