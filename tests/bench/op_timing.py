@@ -9,7 +9,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tests.support.daemon import Daemon
@@ -20,9 +20,22 @@ Shape = tuple[int, ...]
 
 BEYOND_CACHE = 128 << 20  # bytes
 MAX_SETS = 64
-REPLAY_SECONDS = 0.003
 REPLAYS = 10
-RUNS = 5
+
+
+@dataclass(frozen=True)
+class Method:
+    replay_seconds: float = 0.003  # the least that a replay lasts
+    replays: int = REPLAYS  # in a run
+    runs: int = 5
+    clock: Callable[[], float] = time.perf_counter
+
+
+THOROUGH = Method()
+
+
+def sets_for(input_bytes: int) -> int:
+    return min(math.ceil(BEYOND_CACHE / max(input_bytes, 1)), MAX_SETS)
 
 
 @dataclass(frozen=True)
@@ -40,28 +53,58 @@ class Workload:
 
     @property
     def sets(self) -> int:
-        return min(math.ceil(BEYOND_CACHE / self.input_bytes), MAX_SETS)
+        return sets_for(self.input_bytes)
 
 
-# It replays a graph REPLAYS times, and waits for the device.
+# It replays a graph as often as the method says, and waits for the device.
 Run = Callable[[], None]
 
 
-def median_seconds(run: Run, runs: int = RUNS) -> float:
+def median_seconds(run: Run, method: Method = THOROUGH) -> float:
     """Of a replay, after a run to warm up."""
     times = []
-    for _ in range(1 + runs):
-        start = time.perf_counter()
+    for _ in range(1 + method.runs):
+        start = method.clock()
         run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:]) / REPLAYS
+        times.append(method.clock() - start)
+    return statistics.median(times[1:]) / method.replays
 
 
-def time_copy(graph_of: Callable[[int], Run], workload: Workload) -> float:
+def time_copy(graph_of: Callable[[int], Run], sets: int, method: Method) -> float:
     """Seconds for one copy. `graph_of` makes a graph of so many."""
-    rounds = math.ceil(REPLAY_SECONDS / median_seconds(graph_of(workload.sets), runs=1))
-    copies = rounds * workload.sets
-    return median_seconds(graph_of(copies)) / copies
+    first = median_seconds(graph_of(sets), replace(method, runs=1))
+    copies = sets * math.ceil(method.replay_seconds / max(first, 1e-6))
+    return median_seconds(graph_of(copies), method) / copies
+
+
+def time_node(
+    wire: TensorWire,
+    node: Mapping[str, Any],
+    sets: Sequence[Sequence[Any]],
+    method: Method = THOROUGH,
+) -> float:
+    """Seconds for a graph's node, at a client. A set is its inputs, which name kept tensors."""
+    kept = {name: None for inputs in sets for name in inputs if isinstance(name, str)}
+    graph = {"name": "copies", "inputs": list(kept)}
+    calls = [request(id, "graph_run", **graph, keep=["done"]) for id in range(method.replays)]
+
+    def copy(number: int) -> dict[str, Any]:
+        outputs = [f"{name}_{number}" for name in node["outputs"]]
+        return {**node, "inputs": sets[number % len(sets)], "outputs": outputs}
+
+    def run() -> None:
+        wire.send(b"".join(calls) + request(len(calls), "sync"))
+        for error, _ in wire.responses(len(calls) + 1).values():
+            assert error is None, error
+
+    def graph_of(copies: int) -> Run:
+        # The graph's only output is tiny, so that no large result has to move between runs.
+        done = {"op": "arange", "inputs": [], "attrs": {"shape": [1]}, "outputs": ["done"]}
+        nodes = [*map(copy, range(copies)), done]
+        wire.call("graph_define", **graph, nodes=nodes, outputs=["done"])
+        return run
+
+    return time_copy(graph_of, len(sets), method)
 
 
 def time_ours(daemon: Daemon, workload: Workload) -> float:
@@ -72,36 +115,13 @@ def time_ours(daemon: Daemon, workload: Workload) -> float:
         for turn in range(workload.sets)
     ]
     shapes = {name: shape for each in (*sets, weights) for name, shape in each.items()}
-
-    def node(copy: int) -> dict[str, Any]:
-        return {
-            "op": workload.op,
-            "inputs": [*sets[copy % len(sets)], *weights],
-            "attrs": dict(workload.attributes),
-            "outputs": [f"y{copy}"],
-        }
-
-    def graph_of(copies: int) -> Run:
-        # The graph's only output is tiny, so that no large result has to move between runs.
-        done = {"op": "arange", "inputs": [], "attrs": {"shape": [1]}, "outputs": ["done"]}
-        graph = {"name": "copies", "inputs": list(shapes)}
-        wire.call(
-            "graph_define", **graph, nodes=[*map(node, range(copies)), done], outputs=["done"]
-        )
-        calls = b"".join(request(id, "graph_run", **graph, keep=["done"]) for id in range(REPLAYS))
-
-        def run() -> None:
-            wire.send(calls + request(REPLAYS, "sync"))
-            for error, _ in wire.responses(REPLAYS + 1).values():
-                assert error is None, error
-
-        return run
+    node = {"op": workload.op, "attrs": dict(workload.attributes), "outputs": ["y"]}
 
     with TensorWire(daemon.address) as wire:
         for seed, (name, shape) in enumerate(shapes.items()):
             attributes = {"shape": shape, "dtype": "bf16", "seed": seed}
             wire.call("op", op="randn", inputs=[], attrs=attributes, keep=[name])
-        return time_copy(graph_of, workload)
+        return time_node(wire, node, [[*inputs, *weights] for inputs in sets])
 
 
 def torch_arguments(workload: Workload) -> list[list[Any]]:
@@ -128,22 +148,38 @@ def compiled(function: Callable[..., Any], workload: Workload) -> Callable[..., 
 
 def time_torch(function: Callable[..., Any], workload: Workload) -> float:
     """Seconds for `function`, which takes the workload's inputs and weights."""
+    return time_function(function, torch_arguments(workload))
+
+
+def time_function(
+    function: Callable[..., Any],
+    sets: Sequence[Sequence[Any]],
+    method: Method = THOROUGH,
+    captured: bool = True,
+) -> float:
+    """Seconds for a call. Unless its copies are captured in a CUDA graph, they are a plain loop."""
     import torch
 
-    sets = torch_arguments(workload)
     function(*sets[0])
 
     def graph_of(copies: int) -> Run:
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        def loop() -> None:
             for copy in range(copies):
                 function(*sets[copy % len(sets)])
 
+        replay = loop
+        if captured:
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.graph(graph):
+                loop()
+            replay = graph.replay
+
         def run() -> None:
-            for _ in range(REPLAYS):
-                graph.replay()
-            torch.cuda.synchronize()
+            for _ in range(method.replays):
+                replay()
+            if torch.cuda.is_initialized():
+                torch.cuda.synchronize()
 
         return run
 
-    return time_copy(graph_of, workload)
+    return time_copy(graph_of, len(sets), method)

@@ -26,6 +26,7 @@ from tests.bench import (
     speculation,
 )
 from tests.bench.report import Report
+from tests.bench.sweep.suite import sweep
 from tests.support.daemon import Daemon
 
 Suite = Callable[[Path, Report], None]
@@ -66,10 +67,11 @@ SELF_CONTAINED = {
     "speculation": speculation.speculation,
     "server": families.other_server,
     "embed-cpu": embedding.on_the_cpu,
+    "sweep": sweep,
 }
 ALL = [*WITH_CHECKPOINT, *SELF_CONTAINED]
-NEED_GPU = {*ON_GPU, *ON_RANDOM_WEIGHTS, "speculation"}
-NEED_PEERS = {"rows", "cholesky", "gemm", *images.SUITES, "cpu", "embed-cpu", "llama"}
+NEED_GPU = {*ON_GPU, *ON_RANDOM_WEIGHTS, "speculation", "sweep"}
+NEED_PEERS = {"rows", "cholesky", "gemm", *images.SUITES, "cpu", "embed-cpu", "llama", "sweep"}
 
 
 @functools.cache
