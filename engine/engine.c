@@ -401,10 +401,10 @@ bool td_engine_device(td_engine *engine, size_t index, td_device_info *info)
     const int64_t steps_stall = stall_of(worker->gauges.busy_since);
     const int64_t tensors_stall = stall_of(engine->tensors.workers[index].gauges.busy_since);
 
-    // The load has the tasks that came during a step too. One that ends leaves the load before it
+    // `calls` has those that came during a step too. One that ends leaves `calls` before it
     // leaves `running`, so in this order it is never taken for one that waits.
     const uint64_t running = worker->gauges.running;
-    const uint64_t load = worker->load;
+    const uint64_t calls = worker->calls;
 
     *info = (td_device_info){
         .name = worker->device->name,
@@ -415,7 +415,7 @@ bool td_engine_device(td_engine *engine, size_t index, td_device_info *info)
         .kv_memory = worker->kv_memory,
         .kv_memory_used = worker->gauges.kv_memory_used,
         .running = running,
-        .queued = load - TD_MIN(load, running),
+        .queued = calls - TD_MIN(calls, running),
         .first_token = td_latency_read(&worker->gauges.first_token),
         .token_gap = td_latency_read(&worker->gauges.token_gap),
         .stalled_us = TD_MAX(steps_stall, tensors_stall),

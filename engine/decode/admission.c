@@ -68,7 +68,7 @@ static bool give_pages(td_admission *admission, td_sequence *sequence)
     }
     sequence->cached = sequence->table.shared * TD_PAGE_POSITIONS;
     sequence->planned = sequence->confirmed = sequence->cached;
-    admission->running++;
+    admission->running += !sequence->group || sequence->group->running++ == 0;
     return true;
 }
 
@@ -89,7 +89,7 @@ static void take_pages_back(td_admission *admission, td_sequence *sequence)
         td_share_pages(admission, sequence);
         td_page_table_clear(&sequence->table);
         admission->releases++;
-        admission->running--;
+        admission->running -= !sequence->group || --sequence->group->running == 0;
     }
 }
 

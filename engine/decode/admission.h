@@ -44,10 +44,17 @@ typedef struct {
     td_packing packing;
 } td_model_queue;
 
+// The sequences that one call has on one device. The gauges count them as one.
+typedef struct {
+    _Atomic int open; // the caller's count of those that have not ended
+    int running;
+} td_sequence_group;
+
 // Positions [0, end) of one token sequence, to be run. The caller owns it.
 typedef struct {
     uint64_t client;
     td_prefix_scope scope;
+    td_sequence_group *group; // NULL if it is its call's only one
 
     // Each token after the known ones is the output before it, which the caller adds here after the
     // commit. A preemption raises `known` and `first_output` past what has been run.
@@ -96,7 +103,7 @@ typedef struct {
     bool is_dry;                   // a sequence that has a slot lacks pages
     const td_sequence *giving_way; // must end its runs in flight, to be preempted
 
-    int running; // sequences that hold pages, or are an encoder's and have begun
+    int running; // calls that hold pages, or are an encoder's and have begun
     int scoring; // sequences that score, admitted or not
     uint64_t preemptions;
 } td_admission;

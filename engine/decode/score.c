@@ -1,8 +1,10 @@
 // The score job. A text longer than the context is run in overlapping windows, each of which
-// scores only the tokens that no earlier one did.
+// scores only the tokens that no earlier one does. The task's parts run several at once.
 #include "engine/chat/inputs.h"
 #include "engine/decode/prompt.h"
 #include "proto/core/alloc.h"
+
+// ---- The input ----
 
 static size_t input_size(const td_job *job)
 {
@@ -126,6 +128,32 @@ static size_t tokens_before_result(const td_task *task)
                : task->input_count - task->result.count;
 }
 
+// ---- Windows ----
+
+// Windows move on by the stride, but each keeps a token before the first that it scores. Those that
+// would hold only the context are left out.
+static void plan_windows(td_task *task)
+{
+    const size_t window = (size_t)task->model->shape.context;
+    const size_t stride =
+        task->job->score.stride > 0 ? (size_t)task->job->score.stride : window / 2;
+    const size_t first = TD_MAX(tokens_before_result(task), 1);
+
+    if (first >= task->input_count) {
+        return;
+    }
+
+    const size_t skipped = first < window ? 0 : (first - window) / stride + 1;
+    const size_t begin = TD_MIN(skipped * stride, first - 1);
+    const size_t beyond = task->input_count - TD_MIN(begin + window, task->input_count);
+
+    task->score.first_begin = begin;
+    task->score.first_scored = first;
+    task->score.stride = TD_MIN(stride, window - 1);
+    task->independent_sequences = 1 + TD_DIVIDE_UP(beyond, task->score.stride);
+    task->longest_sequence = (int)TD_MIN(task->input_count, window) - 1;
+}
+
 static td_status prepare(td_task *task, td_error *error)
 {
     const td_score *call = &task->job->score;
@@ -148,34 +176,44 @@ static td_status prepare(td_task *task, td_error *error)
     TD_TRY(task->job->conversation.messages.data ? td_read_scored_conversation(task, error)
                                                  : read_input(task, error));
     TD_TRY(reserve_result(task, error));
-
-    const size_t before = tokens_before_result(task);
-    task->score.scored = task->result.unscored = before == 0 && task->result.count > 0;
-    task->score.stride = call->stride > 0 ? (size_t)call->stride : window / 2;
-    task->score.next = TD_MAX(before, 1);
-    if (task->score.next < task->input_count) {
-        task->longest_sequence = (int)TD_MIN(task->input_count, window) - 1;
-    }
+    task->result.unscored = tokens_before_result(task) == 0 && task->result.count > 0;
+    plan_windows(task);
     return TD_OK;
+}
+
+static bool is_in_result(const td_task *whole, size_t position)
+{
+    return whole->score.is_scored ? whole->score.is_scored[position]
+                                  : position >= whole->input_count - whole->result.count;
+}
+
+// Moves past the context, and past the windows that other parts have taken.
+static void skip_to(td_task *task, size_t position)
+{
+    const td_task *whole = td_whole_task(task);
+
+    for (; task->score.next < position; task->score.next++) {
+        task->score.index += is_in_result(whole, task->score.next);
+    }
 }
 
 static bool next_sequence(td_task *task)
 {
-    const size_t window = (size_t)task->model->shape.context;
-    const size_t next = task->score.next;
+    td_task *whole = td_whole_task(task);
+    const size_t number = whole->score.windows_taken++;
 
-    if (next == task->input_count) {
+    if (number >= whole->independent_sequences) {
         return false;
     }
 
-    // Windows move on by the stride, but each keeps a token before the first that it scores.
-    while (task->score.begin + window <= next) {
-        task->score.begin = TD_MIN(task->score.begin + task->score.stride, next - 1);
-    }
+    const size_t window = (size_t)task->model->shape.context;
+    const size_t begin = whole->score.first_begin + number * whole->score.stride;
+
+    skip_to(task, number == 0 ? whole->score.first_scored : begin + window - whole->score.stride);
     task->sequence.scores = true;
-    task->sequence.tokens = task->input + task->score.begin;
-    task->sequence.known = (int)TD_MIN(task->input_count - task->score.begin, window);
-    task->sequence.first_output = (int)(next - 1 - task->score.begin);
+    task->sequence.tokens = whole->input + begin;
+    task->sequence.known = (int)TD_MIN(whole->input_count - begin, window);
+    task->sequence.first_output = (int)(task->score.next - 1 - begin);
     task->sequence.end = task->sequence.known - 1;
     task->sequence.cacheable =
         task->job->score.is_continued ? task->sequence.known : task->sequence.first_output + 1;
@@ -187,25 +225,25 @@ static void fill_slot(const td_task *task, td_slot slot)
     *slot.sampling = (td_sampling){
         .known = task->sequence.known,
         .top_count = (int32_t)task->result.top_count,
-        .stats = task->stats != NULL,
+        .stats = task->job->score.stats != 0,
         .logprobs = true,
     };
 }
 
 static bool accept(td_task *task, const td_step_results *results, size_t output)
 {
-    const size_t position = task->score.next++;
+    td_task *whole = td_whole_task(task);
 
-    if (task->score.is_scored && !task->score.is_scored[position]) {
+    if (!is_in_result(whole, task->score.next++)) {
         return true;
     }
 
-    const size_t index = task->score.scored++;
-    td_task_set_logprobs(task, index, results, output);
-    if (task->stats) {
+    const size_t index = task->score.index++;
+    td_task_set_logprobs(whole, index, results, output);
+    if (whole->stats) {
         const td_spread spread = results->stats[output];
 
-        task->stats[index] = (td_token_stats){spread.rank, spread.entropy, spread.variance};
+        whole->stats[index] = (td_token_stats){spread.rank, spread.entropy, spread.variance};
     }
     return true;
 }

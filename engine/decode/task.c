@@ -80,13 +80,16 @@ td_status td_task_add_parts(td_task *task, const td_task_kind *kind, size_t coun
     if (!task->parts) {
         return td_fail_memory(error);
     }
-    task->open_parts = task->part_count = count;
     for (td_task *part = task->parts; part < task->parts + count; part++) {
         start(part, task->job, kind, task->budget);
         part->whole = task;
         part->served = task->served;
         part->model = task->model;
+        part->sequence.scope = task->sequence.scope;
+        part->result.top_count = task->result.top_count;
     }
+    task->open_parts = count;
+    task->part_count = count;
     return TD_OK;
 }
 
@@ -95,8 +98,9 @@ td_task *td_task_end_part(td_task *part)
     td_task *whole = part->whole;
     td_task *const end = whole->parts + whole->part_count;
 
-    for (td_task *later = part + 1; part->error.status != TD_OK && later < end; later++) {
-        later->cancelled = true;
+    for (td_task *other = whole->runs_in_parts ? whole->parts : part + 1;
+         part->error.status != TD_OK && other < end; other++) {
+        other->cancelled = true;
     }
     if (--whole->open_parts > 0) {
         return NULL;

@@ -78,12 +78,14 @@ struct td_task {
     // A part is a task of the same job, which the owner never sees.
     td_task *whole; // NULL unless this is a part
     td_task *parts;
-    size_t part_count;
+    _Atomic size_t part_count; // a text thread may raise it from 0 while the owner reads it
     _Atomic size_t open_parts;
-    bool runs_in_parts; // once it is prepared, they go to the devices in its place
+    bool runs_in_parts;      // once it is prepared, they go to the devices in its place
+    td_sequence_group group; // of the parts on a device, if this is the first that went there
 
     atomic_bool cancelled;
-    atomic_bool paused;
+    atomic_bool paused;  // this and the next are the whole task's, and hold for its parts
+    atomic_bool started; // a sequence has been admitted
 
     td_link text_link; // while it waits for a text thread, whose lock guards it
 
@@ -97,10 +99,14 @@ struct td_task {
     td_error error;
     td_result result;
     int longest_sequence; // in positions; 0 if there is nothing to run
+
+    // If it is above 1, the task's sequences need nothing of each other. The router then gives it
+    // parts of its own kind, and each takes the whole's next sequence until none is left.
+    size_t independent_sequences;
+
     td_sequence sequence;
     int64_t waits_since; // for its first sequence to be admitted
     int64_t token_at;    // when it last generated one, or else was submitted
-    bool started;
     bool scheduled;
 
     td_drafter drafter;
@@ -135,11 +141,16 @@ struct td_task {
             struct td_chat_reply *chat; // NULL unless it is a chat
         } generate;
         struct {
+            // The whole task's. Positions are in `input`.
+            size_t first_begin;  // of the first window
+            size_t first_scored; // position
             size_t stride;
-            size_t begin;    // of the window, in `input`
-            size_t next;     // the token of `input` to score next
-            size_t scored;   // tokens so far, with any first one that cannot be
-            bool *is_scored; // for each of `input`. If NULL, its last tokens are the result
+            _Atomic size_t windows_taken;
+            bool *is_scored; // for each position. If NULL, the last ones are the result
+
+            // Of the task or part that runs a window.
+            size_t next;  // the position to score next
+            size_t index; // where that goes in the result
         } score;
         struct {
             size_t first; // this and the next two count the call's inputs
@@ -156,14 +167,19 @@ static inline td_task *td_task_of(td_sequence *sequence)
     return TD_CONTAINER_OF(sequence, td_task, sequence);
 }
 
+static inline td_task *td_whole_task(const td_task *task)
+{
+    return task->whole ? task->whole : (td_task *)task;
+}
+
 td_task *td_task_new(td_job *job, td_result_budget *budget);
 void td_task_free(td_task *task);
 
 td_status td_task_add_parts(td_task *task, const td_task_kind *kind, size_t count, td_error *error);
 
-// Ends a part's preparing, or its running. If it has failed, the later parts are cancelled. After
-// the last part, this returns the whole task, with the error of the first that failed; and else
-// NULL.
+// Ends a part's preparing, or its running. If it has failed to run, all parts are cancelled; if to
+// prepare, the later ones. After the last part, this returns the whole task, with the error of the
+// first that failed; and else NULL.
 td_task *td_task_end_part(td_task *part);
 
 // Counts `bytes` against the budget until they are refunded or the task is freed, or refuses them.

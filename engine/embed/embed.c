@@ -179,7 +179,7 @@ static float inverse_length(const float *vector, size_t width)
 
 static bool accept(td_task *task, const td_step_results *results, size_t output)
 {
-    const td_task *whole = task->whole ? task->whole : task;
+    const td_task *whole = td_whole_task(task);
     const td_optional_bool asked = task->job->embed.normalize;
     const size_t width = whole->result.width;
     size_t index;

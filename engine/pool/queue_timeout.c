@@ -10,7 +10,7 @@ static td_task *task_at(const td_link *link)
 // A paused one waits for its own client, and not for memory.
 static int64_t due_at(const td_queue_timeout *timeout, const td_task *task)
 {
-    if (timeout->wait_ms == 0 || task->started || task->sequence.paused) {
+    if (timeout->wait_ms == 0 || td_whole_task(task)->started || task->sequence.paused) {
         return TD_FOREVER;
     }
     return TD_MAX(task->waits_since, timeout->prefilled_at) + (int64_t)timeout->wait_ms * 1000;

@@ -7,27 +7,69 @@
 // An input of this size is tokenized in less time than it takes to wake another thread.
 #define QUICK_INPUT 2048
 
-static void route(td_router *router, td_task *task)
+static size_t least_loaded(const td_router *router)
 {
     size_t best = 0;
 
     for (size_t i = 1; i < router->worker_count; i++) {
         best = router->workers[i].load < router->workers[best].load ? i : best;
     }
-    task->instance = task->served->instances[best];
-    router->workers[best].load++;
-    td_exchange_send(router->exchange, &router->workers[best].inbox, task);
+    return best;
 }
 
-// The task may be freed as soon as its last part is on its way.
+static void route(td_router *router, td_task *task, size_t device)
+{
+    td_worker *worker = &router->workers[device];
+    td_sequence_group *group = task->sequence.group;
+
+    task->instance = task->served->instances[device];
+    worker->load++;
+    worker->calls += !group || group->open++ == 0;
+    td_exchange_send(router->exchange, &worker->inbox, task);
+}
+
+// The task may be freed as soon as its last part is on its way. A cancel that came before it had
+// parts has reached none of them.
 static void route_parts(td_router *router, td_task *task)
 {
     td_task *const end = task->parts + task->part_count;
+    td_sequence_group *groups[TD_MAX_DEVICES] = {0};
 
     task->open_parts = task->part_count;
     for (td_task *part = task->parts; part < end; part++) {
-        route(router, part);
+        const size_t device = least_loaded(router);
+
+        if (task->cancelled) {
+            part->cancelled = true;
+        }
+        part->sequence.group = groups[device] = groups[device] ? groups[device] : &part->group;
+        route(router, part, device);
     }
+}
+
+// So many of the task's sequences fill all the steps that the devices have in flight. The two more
+// are those that the first and the last step cut.
+static size_t sequences_to_fill_devices(const td_router *router, const td_task *task)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < router->worker_count; i++) {
+        const td_capacity capacity = task->served->instances[i]->queue.capacity;
+        const int rows = capacity.rows * router->workers[i].device->backend->steps_in_flight;
+
+        count += (size_t)TD_MIN(rows / task->longest_sequence + 2, capacity.slots);
+    }
+    return count;
+}
+
+static td_status share_out(const td_router *router, td_task *task, td_error *error)
+{
+    const size_t wanted = sequences_to_fill_devices(router, task);
+    const size_t count = TD_MIN(task->independent_sequences, wanted);
+
+    task->runs_in_parts = true;
+    TD_TRY(td_task_charge(task, count * sizeof *task, error));
+    return td_task_add_parts(task, task->kind, count, error);
 }
 
 // On success the task is no longer the caller's.
@@ -35,12 +77,15 @@ static td_status prepare_and_route(td_router *router, td_task *task, td_error *e
 {
     TD_TRY(td_steer_task(task, error));
     TD_TRY(task->kind->prepare(task, error));
+    if (task->independent_sequences > 1) {
+        TD_TRY(share_out(router, task, error));
+    }
     if (task->longest_sequence == 0) {
         td_exchange_finish(router->exchange, task);
     } else if (task->runs_in_parts) {
         route_parts(router, task);
     } else {
-        route(router, task);
+        route(router, task, least_loaded(router));
     }
     return TD_OK;
 }
@@ -103,18 +148,14 @@ void td_router_cancel(td_router *router, td_task *task)
     }
 }
 
-static void set_paused(td_router *router, td_task *task, bool paused)
-{
-    if (atomic_exchange(&task->paused, paused) != paused) {
-        td_exchange_remind(router->exchange, task);
-    }
-}
-
 void td_router_pause(td_router *router, td_task *task, bool paused)
 {
-    set_paused(router, task, paused);
+    if (atomic_exchange(&task->paused, paused) == paused) {
+        return;
+    }
+    td_exchange_remind(router->exchange, task);
     for (size_t i = 0; i < task->part_count; i++) {
-        set_paused(router, &task->parts[i], paused);
+        td_exchange_remind(router->exchange, &task->parts[i]);
     }
 }
 

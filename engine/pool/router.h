@@ -18,7 +18,8 @@ td_status td_router_start(td_router *router, td_worker *workers, size_t count, t
 void td_router_destroy(td_router *router);
 
 // A task that is quick to prepare is prepared here, and may be refused unless it was split. A text
-// thread prepares any other. If it needs a device, it then goes to the least loaded one.
+// thread prepares any other. If it needs a device, it then goes to the least loaded one, as does
+// each part that runs in its place.
 td_status td_router_submit(td_router *router, td_task *task, td_error *error);
 
 // Makes the task end soon, wherever it is.

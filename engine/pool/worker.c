@@ -41,7 +41,10 @@ static void report(td_worker *worker, const td_report *reports, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (reports[i].finished) {
+            td_sequence_group *group = reports[i].task->sequence.group;
+
             worker->load--;
+            worker->calls -= !group || --group->open == 0;
             td_list_remove(&reports[i].task->mask_link);
         }
     }
@@ -117,7 +120,7 @@ static int64_t next_review(const td_worker *worker)
 // Takes a task that is new, or whose flags have changed.
 static void look_at(td_worker *worker, td_task *task)
 {
-    task->sequence.paused = task->paused;
+    task->sequence.paused = td_whole_task(task)->paused;
     td_queue_timeout_start(&worker->timeout, task, td_running_microseconds());
     if (task->scheduled && task->cancelled) {
         td_sequence_stop(&task->sequence);
@@ -187,7 +190,7 @@ static td_status fill_slot(td_worker *worker, td_sequence *sequence)
     if (task->constraint) {
         td_constraint_publish(task, slot.masks, true);
     }
-    task->started = true;
+    td_whole_task(task)->started = true;
     if (!sequence->was_preempted) {
         task->result.cached_tokens += (size_t)sequence->cached;
         worker->gauges.cached_tokens += sequence->cached;

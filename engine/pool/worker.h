@@ -67,7 +67,8 @@ typedef struct {
     td_scheduler scheduler;
     pthread_mutex_t kv_pool_lock;
 
-    _Atomic uint64_t load; // tasks that were sent here and have not finished
+    _Atomic uint64_t load;  // tasks that were sent here and have not finished
+    _Atomic uint64_t calls; // the same, with all the parts of a task as one
     td_worker_gauges gauges;
     td_error failure;
 

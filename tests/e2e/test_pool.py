@@ -11,7 +11,6 @@ from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import wait_until
 from tests.support.kept import refusal
 from tests.support.load import (
-    ENDLESS,
     ONE_SLOT,
     fill_backlog,
     hold_the_slot,
@@ -49,17 +48,15 @@ def wait_for_loads(client, expected):
     wait_until(lambda: loads() == expected, f"loads of {expected}")
 
 
-def test_a_call_goes_to_the_least_loaded_device(start, two_workers):
-    daemon = start(device=two_workers)
+def test_a_call_goes_to_the_least_loaded_device(start, two_workers, faults):
+    daemon = start(device=two_workers, **faults.options)
     with Wire(daemon.address) as wire, daemon.client() as client:
-        for id, loads in enumerate([[1, 0], [1, 1], [2, 1], [2, 2]]):
-            wire.send(request(id, "score", **ENDLESS))
-            wait_for_loads(client, loads)
-        wire.send([2, "cancel", [{"id": 1}]], [2, "cancel", [{"id": 3}]])
-        assert wire.responses(2).keys() == {1, 3}
-        for id, loads in enumerate([[2, 1], [2, 2]], 4):
-            wire.send(request(id, "score", **ENDLESS))
-            wait_for_loads(client, loads)
+        for _ in range(2):  # by turns, the second round would begin on the second device
+            with faults.step.stalled():
+                for id, loads in enumerate([[1, 0], [1, 1], [2, 1], [2, 2], [3, 2]]):
+                    wire.send(request(id, "score", prompt=[1, 2]))
+                    wait_for_loads(client, loads)
+            assert [error for error, _ in wire.responses(5).values()] == [None] * 5
 
 
 def test_two_workers_give_the_same_results(start, two_workers, tiny_checkpoint):

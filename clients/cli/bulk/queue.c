@@ -9,7 +9,7 @@
 
 #define MOST_WEIGHT ((size_t)2 << 20) // about 250,000 tokens of prose
 
-// A long document runs one window at a time, so it takes several of them to fill a step.
+// Several long documents are open at once, so that the next ones are tokenized while one runs.
 #define LONG_DOCUMENTS 32
 #define MOST_LONG_WEIGHT ((size_t)32 << 20)
 

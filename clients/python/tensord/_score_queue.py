@@ -15,7 +15,7 @@ Document: TypeAlias = Prompt | Mapping[str, Any]
 
 MAX_CALLS = 1024
 MAX_SIZE = 1 << 20  # characters, which is about 250,000 tokens of prose
-# A long document runs one window at a time, so it takes several of them to fill a step.
+# Several long documents are open at once, so that the next ones are tokenized while one runs.
 LONG_DOCUMENTS = 16
 
 
