@@ -5,6 +5,7 @@
 #ifndef TD_ENGINE_H
 #define TD_ENGINE_H
 
+#include "engine/backend/cpu/host.h"
 #include "engine/config.h"
 #include "engine/info.h"
 #include "engine/job.h"

@@ -55,7 +55,8 @@ CLIENT_OBJECTS := $(call objects,clients/c/*.c clients/c/*/*.c)
 CLI_OBJECTS := $(call objects,clients/cli/*.c clients/cli/*/*.c clients/cli/*/*/*.c \
     $(addprefix engine/model/checkpoint/,gguf_model.c module_files.c names.c) \
     $(filter-out engine/model/arch/unet%,$(wildcard engine/model/arch/*.c)))
-UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,\
+    $(wildcard tests/unit/test_*.c tests/unit/*/test_*.c))
 ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl
 
 # cudart is linked statically and cuBLASLt and cuDNN are opened at run time, so that one binary also

@@ -1,7 +1,7 @@
 # What a build and the commands need first: system packages and Python environments.
 
 OBJECTS := $(PROTO_OBJECTS) $(ENGINE_OBJECTS) $(SERVER_OBJECTS) $(CLIENT_OBJECTS) $(CLI_OBJECTS) \
-    $(call objects,tests/unit/*.c)
+    $(call objects,tests/unit/*.c tests/unit/*/*.c)
 
 quote = '$(subst ','\'',$(1))'
 packages = CC=$(call quote,$(CC)) deploy/packages.sh $(1)

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <uv.h>
 
 #include "proto/wire/frame.h"
 #include "server/config/origin.h"
@@ -51,20 +50,13 @@ static td_status set_count(td_options *options, const td_option *option, const c
     return TD_OK;
 }
 
-static uint64_t host_memory(void)
-{
-    const uint64_t allowed = uv_get_constrained_memory(); // by the control group; 0 if unknown
-
-    return allowed ? TD_MIN(allowed, uv_get_total_memory()) : uv_get_total_memory();
-}
-
 // The bytes in one `unit`, or 0 if it is not a unit. G, GB and GiB are all 2^30.
 static double unit_size(const char *unit, bool allow_share)
 {
     static const char prefixes[] = "KMGT";
 
     if (strcmp(unit, "%") == 0) {
-        return allow_share ? (double)host_memory() / 100 : 0;
+        return allow_share ? (double)td_usable_memory() / 100 : 0;
     }
     if (*unit == '\0' || strcasecmp(unit, "B") == 0) {
         return 1;
