@@ -78,8 +78,15 @@ __device__ inline void find_share(Share &share, const row_plan &plan, int lanes)
     share.take(length, lane, lanes, KIND != team_kind::SPLIT && lanes > WARP);
 }
 
+// Before CUDA 12.4, only the number of blocks that must fit can limit a kernel's registers.
+#if CUDART_VERSION >= 12040
+#define MOST_REGISTERS(count) __maxnreg__(count)
+#else
+#define MOST_REGISTERS(count) __launch_bounds__(MAX_THREADS, 65536 / MAX_THREADS / (count))
+#endif
+
 template <typename Op, team_kind KIND>
-__global__ void __maxnreg__(Op::REGISTERS)
+__global__ void MOST_REGISTERS(Op::REGISTERS)
     run_rows(const __grid_constant__ Op op, const __grid_constant__ row_plan plan)
 {
     using Summary = typename Op::summary;
