@@ -18,8 +18,8 @@ WITH_BUILD = TENSORD_BUILD=$(BUILD) PYTHONPATH=clients/python$${PYTHONPATH:+:$$P
 PYTEST = -m pytest $(PYTEST_ARGS)
 IN_PARALLEL = --numprocesses $(JOBS) --maxprocesses 4 --dist loadfile
 
-# The other parts use what these two define.
-FIRST_PARTS := deploy/make/build.mk deploy/make/setup.mk
+# The other parts use what these define.
+FIRST_PARTS := deploy/make/cuda.mk deploy/make/build.mk deploy/make/setup.mk
 PARTS := $(FIRST_PARTS) $(filter-out $(FIRST_PARTS),$(sort $(wildcard deploy/make/*.mk)))
 include $(PARTS)
 

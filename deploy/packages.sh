@@ -5,12 +5,24 @@
 #
 # The groups are the cases of list_missing. With --check it only names what is missing. A need is
 # met by whatever is on PATH or PKG_CONFIG_PATH, so a ready machine of any kind needs no apt.
+# A library that is too old is refused, with the version needed.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
-has_library() { pkg-config --exists "$@" 2>/dev/null; }
+has_library() { pkg-config --exists "$1" 2>/dev/null; }
 # shellcheck disable=SC2086 # both may be several words
 has_header() { echo "#include <$1>" | ${CC:-cc} ${CPPFLAGS-} -E - >/dev/null 2>&1; }
+
+# library NAME PACKAGE [VERSION] prints the package if the library is missing. apt cannot help with
+# one that is older than VERSION, so that is a failure.
+library() {
+    if ! has_library "$1"; then
+        echo "$2"
+    elif ! pkg-config --atleast-version="${3:-0}" "$1"; then
+        echo "$1 is version $(pkg-config --modversion "$1"), and tensord needs $3 or newer." >&2
+        any_too_old=true
+    fi
+}
 
 # Prints the packages that a group lacks. Of "a|b", apt installs the first that it offers.
 list_missing() {
@@ -19,28 +31,30 @@ list_missing() {
         compiler=${CC:-cc}
         { has "${compiler%% *}" && has c++; } || echo build-essential
         has pkg-config || echo pkg-config
-        has_library libuv || echo libuv1-dev
-        has_library msgpack-c || has_library msgpack || echo 'libmsgpack-c-dev|libmsgpack-dev'
-        has_library jansson || echo libjansson-dev
-        has_library libmicrohttpd || echo libmicrohttpd-dev
-        has_library libsystemd || echo libsystemd-dev
-        has_library libpcre2-8 || echo libpcre2-dev
-        has_library libutf8proc || echo libutf8proc-dev
-        has_library libxxhash || echo libxxhash-dev
-        has_library libcurl || echo libcurl4-openssl-dev
-        has_library libssl libcrypto || echo libssl-dev
-        has_library libarchive || echo libarchive-dev
-        has_library libedit || echo libedit-dev
-        has_library zlib || echo zlib1g-dev
+        # Each comment names the newest thing that the code uses.
+        library libuv libuv1-dev 1.43                  # uv_ip_name
+        library jansson libjansson-dev 2.14            # json_object_getn
+        library libmicrohttpd libmicrohttpd-dev 0.9.74 # MHD_HTTP_CONTENT_TOO_LARGE
+        library libsystemd libsystemd-dev 227          # sd_listen_fds_with_names
+        library libpcre2-8 libpcre2-dev 10.32          # PCRE2_ERROR_HEAP_FAILED
+        library libxxhash libxxhash-dev 0.8.0          # XXH3's final digests
+        library libcurl libcurl4-openssl-dev 7.85.0    # CURLOPT_REDIR_PROTOCOLS_STR
+        library libssl libssl-dev 3.0.0                # SSL_CTX_load_verify_file
+        library libarchive libarchive-dev 3.3.3        # zstd
+        has_library msgpack-c ||
+            library msgpack 'libmsgpack-c-dev|libmsgpack-dev' 2.1.0 # MSGPACK_OBJECT_FLOAT32
+        library libutf8proc libutf8proc-dev
+        library libedit libedit-dev
+        library zlib zlib1g-dev
+        library ncursesw libncurses-dev
+        library openblas libopenblas-dev
         has_header csv.h || echo libcsv-dev
-        has_library ncursesw || echo libncurses-dev
-        has_library openblas || echo libopenblas-dev
         if has apt-get && [ ! -e /etc/ssl/certs/ca-certificates.crt ]; then
             echo ca-certificates
         fi
         ;;
     test)
-        has_library check || echo check
+        library check check 0.11.0 # ck_assert_mem_eq
         has systemd-socket-activate || echo systemd
         for program in jq lz4 zstd; do has $program || echo $program; done
         ;;
@@ -87,6 +101,16 @@ list_missing() {
     esac
 }
 
+list_all_missing() {
+    any_too_old=false
+    for group; do list_missing "$group"; done
+    if $any_too_old; then
+        echo "Debian 12 and Ubuntu 24.04 have versions that are new enough." \
+            "To use your own build of a library, put its folder on PKG_CONFIG_PATH." >&2
+        exit 1
+    fi
+}
+
 # Picks among "a|b" by what apt knows. The last is the fallback.
 choose() {
     if has apt-cache && apt-cache policy "${1%%|*}" 2>/dev/null | grep -q 'Candidate: [0-9]'; then
@@ -115,7 +139,7 @@ if [ "${1-}" = --check ]; then
 fi
 [ $# -gt 0 ] || set -- build
 
-missing=$(for group; do list_missing "$group"; done)
+missing=$(list_all_missing "$@")
 [ -n "$missing" ] || exit 0
 
 has apt-get || refuse "This system has no apt-get: install their equivalents."
@@ -135,3 +159,6 @@ echo "Installing:$packages"
 # shellcheck disable=SC2086 # one word for each package
 $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq -o DPkg::Lock::Timeout=300 \
     --no-install-recommends $packages
+
+# What an older system has just installed may be too old.
+list_all_missing "$@" >/dev/null

@@ -6,10 +6,6 @@ VERSION := $(shell sed -n 's/^.define TD_VERSION "\(.*\)"/\1/p' proto/core/base.
 SONAME := libtensord.so.0
 
 CFLAGS ?= -O2 -g
-NVCCFLAGS ?= -O3 -lineinfo
-CUDA_ARCHS ?= 80 90
-NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc))
-CUDA ?= $(if $(NVCC),1,0)
 
 # msgpack-c changed its pkg-config name in version 6.
 MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
@@ -25,15 +21,6 @@ TD_CPPFLAGS := -I. -D_GNU_SOURCE -DTD_WITH_CUDA=$(CUDA) \
 TD_CFLAGS := -std=c11 -pthread -fPIC -fvisibility=hidden -fstack-protector-strong \
     -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 -Wvla
 TD_LDFLAGS := -pthread -Wl,--as-needed,-z,relro,-z,now
-TD_NVCCFLAGS := -std=c++17 -I. -Xcompiler -fPIC,-Wall,-Wextra
-gencode = $(foreach arch,$(1),-gencode arch=compute_$(arch),code=sm_$(arch)) \
-    -gencode arch=compute_$(lastword $(CUDA_ARCHS)),code=compute_$(lastword $(CUDA_ARCHS))
-
-# Hopper's warpgroup instructions exist only in the target 90a.
-HOPPER_SOURCES := $(addprefix kernels/cuda/,images/direct/pointwise.cu images/direct/strips.cu \
-    ops/flash.cu step/attention/packed.cu step/attention/prefill.cu step/products/slim_hopper.cu \
-    step/products/wide_hopper.cu triangular/tiles.cu)
-archs_of = $(if $(filter $(HOPPER_SOURCES),$(1)),$(patsubst 90,90a,$(CUDA_ARCHS)),$(CUDA_ARCHS))
 
 ifeq ($(WERROR),1)
 TD_CFLAGS += -Werror
@@ -62,11 +49,10 @@ ENGINE_LIBS = $(call libs,$(ENGINE_PACKAGES)) -lm -ldl
 # cudart is linked statically and cuBLASLt and cuDNN are opened at run time, so that one binary also
 # starts on a machine that has no driver.
 ifeq ($(CUDA),1)
-CUDA_ROOT := $(abspath $(dir $(realpath $(NVCC)))..)
 ENGINE_OBJECTS += $(call objects,engine/backend/cuda/*.c \
     $(foreach folder,kernels/cuda kernels/cuda/* kernels/cuda/*/*,$(folder)/*.c $(folder)/*.cu))
-TD_CPPFLAGS += $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_ROOT)/include))
-ENGINE_LIBS += -L$(CUDA_ROOT)/lib64 -lcudart_static -lstdc++ -lrt
+TD_CPPFLAGS += $(addprefix -isystem ,$(CUDA_INCLUDE))
+ENGINE_LIBS += $(addprefix -L,$(CUDA_LIB)) -lcudart_static -lstdc++ -lrt
 endif
 
 .PHONY: all
@@ -88,7 +74,7 @@ $(BUILD)/obj/%.c.o: %.c
 $(BUILD)/obj/%.cu.o: %.cu
 	@mkdir -p $(@D)
 	@echo "  NVCC  $<"
-	@$(NVCC) $(TD_NVCCFLAGS) $(call gencode,$(call archs_of,$<)) $(NVCCFLAGS) -MMD -MP -c $< -o $@
+	@$(NVCC) $(TD_NVCCFLAGS) $(call gencode,$<) $(NVCCFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/obj/proto.a: $(PROTO_OBJECTS)
 $(BUILD)/obj/engine.a: $(ENGINE_OBJECTS)

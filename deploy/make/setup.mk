@@ -15,14 +15,8 @@ $(BUILD)/obj/settings: preflight
 	@printf '%s\n' $(SETTINGS) | cmp -s - $@ || printf '%s\n' $(SETTINGS) >$@
 
 .PHONY: preflight
-preflight:
+preflight: check-toolkit
 	@$(call packages,--check build)
-ifeq ($(CUDA)$(NVCC),1)
-	@echo "CUDA=1, but there is no nvcc on PATH or in /usr/local/cuda/bin. Name it with NVCC=" >&2
-	@false
-else ifeq ($(NVCC)$(origin CUDA),file)
-	@echo "No CUDA toolkit (nvcc) found: building for the CPU only."
-endif
 
 # A make of its own sees the packages that were installed a moment ago, and can use every core.
 JOBS ?= $(shell nproc)
