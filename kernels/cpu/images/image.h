@@ -2,6 +2,7 @@
 #ifndef TD_CPU_IMAGES_IMAGE_H
 #define TD_CPU_IMAGES_IMAGE_H
 
+#include "kernels/cpu/ops/copies.h"
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/vectorize.h"
 #include "kernels/ops/image.h"

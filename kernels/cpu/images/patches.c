@@ -1,24 +1,6 @@
 // Gathers a tile of a convolution's patches.
 #include "kernels/cpu/images/patches.h"
 
-TD_INLINE void copy_elements(char *out, int64_t out_step, const char *in, int64_t in_step,
-                             int64_t count, size_t size)
-{
-    for (int64_t i = 0; i < count; i++) {
-        memcpy(out + i * out_step * size, in + i * in_step * size, size);
-    }
-}
-
-void td_copy_strided(void *out, int64_t out_step, const void *in, int64_t in_step, int64_t count,
-                     size_t size)
-{
-    if (out_step == 1 && in_step == 1) {
-        memcpy(out, in, count * size);
-    } else {
-        TD_WITH_SIZE(size, copy_elements, out, out_step, in, in_step, count);
-    }
-}
-
 // What one tap reads in a plane, for positions that follow each other along the last axis.
 typedef struct {
     int64_t offset;  // of the first element that is on the image
@@ -56,19 +38,31 @@ static void gather_line(char *out, const td_patches *tile, const int64_t *positi
     const td_sweep *sweeps = tile->sweeps;
     const int64_t taps = sweeps[0].window.taps * sweeps[1].window.taps * sweeps[2].window.taps;
     const int64_t plane = td_plane_size(tile->x);
-    const size_t size = td_dtype_size(tile->x->dtype);
-    const size_t row_bytes = td_range_length(tile->columns) * size;
+    const int64_t size = (int64_t)td_dtype_size(tile->x->dtype);
+    const int64_t row_bytes = td_range_length(tile->columns) * size;
     const td_range rows = tile->rows;
 
     for (int64_t first = rows.from; first < TD_MIN(rows.from + taps, rows.to); first++) {
         const reach tap = reach_of(tile, position, count, first % taps);
-        int64_t offset = (tile->first_plane + first / taps) * plane + tap.offset;
+        const int64_t offset = (tile->first_plane + first / taps) * plane + tap.offset;
+        const int64_t length = td_range_length(tap.inside);
+        const int64_t stride = sweeps[2].window.stride;
+        const td_blocks channels = {
+            .out = out + (first - rows.from) * row_bytes + tap.inside.from * size,
+            .out_step = taps * row_bytes,
+            .in = (const char *)tile->x->data + (length > 0 ? offset * size : 0),
+            .in_step = plane * size,
+            .count = length > 0 ? TD_DIVIDE_UP(rows.to - first, taps) : 0,
+            .length = length * size,
+        };
 
-        for (int64_t row = first; row < rows.to && tap.inside.to > tap.inside.from; row += taps) {
-            td_copy_strided(out + (row - rows.from) * row_bytes + tap.inside.from * size, 1,
-                            (const char *)tile->x->data + offset * size, sweeps[2].window.stride,
-                            td_range_length(tap.inside), size);
-            offset += plane;
+        if (stride == 1) {
+            td_copy_blocks(&channels);
+            continue;
+        }
+        for (int64_t i = 0; i < channels.count; i++) {
+            td_copy_strided((char *)channels.out + i * channels.out_step, 1,
+                            (const char *)channels.in + i * channels.in_step, stride, length, size);
         }
     }
 }

@@ -22,10 +22,6 @@ typedef struct {
 // Writes the tile densely, in x's dtype.
 void td_gather_patches(void *out, const td_patches *tile);
 
-// Copies `count` elements of `size` bytes. Each side has its own step, in elements.
-void td_copy_strided(void *out, int64_t out_step, const void *in, int64_t in_step, int64_t count,
-                     size_t size);
-
 static inline int64_t td_range_length(td_range range)
 {
     return range.to - range.from;

@@ -14,51 +14,55 @@ typedef struct {
     td_adamw_terms terms;
     td_dtype dtype;
     int64_t count;
-    td_run param;
-    td_run grad;
-    td_run m;
-    td_run v;
+    const void *in[4]; // param, grad, m and v
+    void *out[3];      // param, m and v
 } adamw_run;
 
-#define LOOP(type, member)                                                                         \
-    TD_SIMD for (int64_t i = 0; i < run->count; i++)                                               \
+#define LOOP(type)                                                                                 \
+    TD_SIMD for (int64_t i = 0; i < run.count; i++)                                                \
     {                                                                                              \
-        TD_ADAMW_UPDATE(type, terms, run->param.member[i], run->grad.member[i], run->m.member[i],  \
-                        run->v.member[i]);                                                         \
+        const type grad = ((const type *)run.in[1])[i];                                            \
+        type param = ((const type *)run.in[0])[i];                                                 \
+        type m = ((const type *)run.in[2])[i];                                                     \
+        type v = ((const type *)run.in[3])[i];                                                     \
+                                                                                                   \
+        TD_ADAMW_UPDATE(type, run.terms, param, grad, m, v);                                       \
+        ((type *)run.out[0])[i] = param;                                                           \
+        ((type *)run.out[1])[i] = m;                                                               \
+        ((type *)run.out[2])[i] = v;                                                               \
     }
 
-TD_INLINE void loops(adamw_run *run)
+TD_INLINE void loops(const adamw_run run)
 {
-    const td_adamw_terms terms = run->terms;
-
-    if (run->dtype == TD_F32) {
-        LOOP(float, f32)
+    if (run.dtype == TD_F32) {
+        LOOP(float)
     } else {
-        LOOP(double, f64)
+        LOOP(double)
     }
 }
 
-TD_VECTORIZE(update, loops, adamw_run *)
+TD_VECTORIZE(update, loops, adamw_run)
 
 static void adamw_range(const void *context, int64_t from, int64_t to, int member)
 {
     const adamw_job *job = context;
     const td_op_call *call = job->call;
-    adamw_run run;
-    td_run *const inputs[] = {&run.param, &run.grad, &run.m, &run.v};
-    const td_run *const outputs[] = {&run.param, &run.m, &run.v};
+    adamw_run run = {.terms = job->terms, .dtype = td_adamw_dtype(call)};
+    td_run buffers[TD_COUNT(run.in)];
 
     (void)member;
-    run.terms = job->terms;
-    run.dtype = td_adamw_dtype(call);
     for (int64_t first = from; first < to; first += TD_RUN) {
         run.count = TD_MIN(to - first, TD_RUN);
-        for (size_t i = 0; i < TD_COUNT(inputs); i++) {
-            td_read_run_as(call->cpu, inputs[i], run.dtype, &call->inputs[i], first, run.count);
+        for (size_t i = 0; i < TD_COUNT(run.in); i++) {
+            run.in[i] =
+                td_view_run(call->cpu, &buffers[i], run.dtype, &call->inputs[i], first, run.count);
         }
-        update(call->cpu, &run);
-        for (size_t i = 0; i < TD_COUNT(outputs); i++) {
-            td_write_run_as(call->cpu, &call->outputs[i], first, outputs[i], run.dtype, run.count);
+        for (size_t i = 0; i < TD_COUNT(run.out); i++) {
+            run.out[i] = td_place_run(&buffers[i], run.dtype, &call->outputs[i], first);
+        }
+        update(call->cpu, run);
+        for (size_t i = 0; i < TD_COUNT(run.out); i++) {
+            td_write_run_as(call->cpu, &call->outputs[i], first, run.out[i], run.dtype, run.count);
         }
     }
 }

@@ -1,81 +1,9 @@
 // The broadcasting ops, on the CPU.
-#include <tgmath.h>
-
-#include "kernels/cpu/ops/elements.h"
+#include "kernels/cpu/ops/broadcast.h"
+#include "kernels/cpu/ops/copies.h"
+#include "kernels/cpu/ops/vector_math.h"
 #include "kernels/cpu/ops/vectorize.h"
 #include "kernels/ops/formulas.h"
-
-// An input, read as `dtype` in the order of the output's elements.
-typedef struct {
-    const td_cpu_lane *lane;
-    const td_tensor *tensor;
-    td_dtype dtype;
-    td_walk walk;
-    bool is_constant; // it has one element, with which the buffer is already filled
-    td_run buffer;
-} operand;
-
-TD_INLINE void repeat_as(char *out, const char *element, int64_t count, size_t size)
-{
-    TD_SIMD for (int64_t i = 0; i < count; i++)
-    {
-        memcpy(out + i * size, element, size);
-    }
-}
-
-// Copies elements as they are stored, one stretch of the innermost axis at a time.
-static void collect(char *out, const operand *self, int64_t first, int64_t count)
-{
-    const td_walk *walk = &self->walk;
-    const size_t size = td_dtype_size(self->tensor->dtype);
-    int64_t within = first % walk->dims[0];
-
-    for (int64_t done = 0; done < count; within = 0) {
-        const int64_t part = TD_MIN(count - done, walk->dims[0] - within);
-        const char *in = (char *)self->tensor->data + td_walk_offset(walk, 0, first + done) * size;
-
-        if (walk->strides[0][0] == 1) {
-            memcpy(out + done * size, in, part * size);
-        } else {
-            TD_WITH_SIZE(size, repeat_as, out + done * size, in, part);
-        }
-        done += part;
-    }
-}
-
-static const void *read_operand(operand *self, int64_t first, int64_t count)
-{
-    const td_walk *walk = &self->walk;
-    td_run stored;
-
-    if (self->is_constant) {
-        return &self->buffer;
-    }
-    if (walk->strides[0][0] == 1 && first % walk->dims[0] + count <= walk->dims[0]) {
-        return td_view_run(self->lane, &self->buffer, self->dtype, self->tensor,
-                           td_walk_offset(walk, 0, first), count);
-    }
-
-    td_run *collected = self->tensor->dtype == self->dtype ? &self->buffer : &stored;
-    collect((char *)collected, self, first, count);
-    td_convert_run(self->lane, &self->buffer, self->dtype, collected, self->tensor->dtype, count);
-    return &self->buffer;
-}
-
-static void open_operand(operand *self, const td_op_call *call, int input, td_dtype dtype)
-{
-    const td_tensor *y = &call->outputs[0];
-
-    self->lane = call->cpu;
-    self->tensor = &call->inputs[input];
-    self->dtype = dtype;
-    self->walk = td_plan_walk(&y->shape, self->tensor, 1);
-    self->is_constant = false;
-    if (td_element_count(self->tensor) == 1) {
-        read_operand(self, 0, TD_MIN(td_element_count(y), TD_RUN));
-        self->is_constant = true;
-    }
-}
 
 typedef struct {
     td_op_id op;
@@ -84,23 +12,29 @@ typedef struct {
     const void *a;
     const void *b;
     int64_t count;
+    bool has_one_b; // every b is the same
 } binary_run;
 
-#define LOOP_INTO(type, name, result)                                                              \
+#define EACH(type, result)                                                                         \
+    TD_SIMD for (int64_t i = 0; i < run.count; i++)                                                \
+    {                                                                                              \
+        const V a = ((const stored *)run.a)[i];                                                    \
+        const V b __attribute__((unused)) = ((const stored *)run.b)[i];                            \
+        ((type *)run.out)[i] = (type)(result);                                                     \
+    }                                                                                              \
+    return
+
+#define LOOP(name, result)                                                                         \
     case TD_OP_##name:                                                                             \
-        TD_SIMD for (int64_t i = 0; i < run.count; i++)                                            \
-        {                                                                                          \
-            const V a = ((const V *)run.a)[i];                                                     \
-            const V b = ((const V *)run.b)[i];                                                     \
-            ((type *)run.out)[i] = (type)(result);                                                 \
-        }                                                                                          \
-        break;
+        EACH(stored, result);
 
-#define LOOP(name, result) LOOP_INTO(V, name, result)
-#define COMPARING_LOOP(name, result) LOOP_INTO(uint8_t, name, result)
+#define COMPARING_LOOP(name, result)                                                               \
+    case TD_OP_##name:                                                                             \
+        EACH(uint8_t, result);
 
-#define LOOPS(type, list)                                                                          \
+#define LOOPS(stored_type, type, list)                                                             \
     do {                                                                                           \
+        typedef stored_type stored;                                                                \
         typedef type V;                                                                            \
         switch (run.op) {                                                                          \
             list(LOOP);                                                                            \
@@ -110,38 +44,146 @@ typedef struct {
         }                                                                                          \
     } while (0)
 
+// The common powers are products and roots. The rest are computed before the choice that the shared
+// formula makes, as a call under a condition has no vector form.
+#define POWERS(type)                                                                               \
+    do {                                                                                           \
+        typedef type stored, V;                                                                    \
+        const V power = run.has_one_b ? *(const V *)run.b : 0;                                     \
+        V general[TD_RUN];                                                                         \
+                                                                                                   \
+        if (power == 2) {                                                                          \
+            EACH(V, a *a);                                                                         \
+        } else if (power == 3) {                                                                   \
+            EACH(V, a *a *a);                                                                      \
+        } else if (power == 0.5) {                                                                 \
+            EACH(V, a == -INFINITY ? INFINITY : sqrt(a + 0));                                      \
+        }                                                                                          \
+        TD_SIMD for (int64_t i = 0; i < run.count; i++)                                            \
+        {                                                                                          \
+            general[i] = pow(((const V *)run.a)[i], ((const V *)run.b)[i]);                        \
+        }                                                                                          \
+        EACH(V, b == 2 ? a * a : general[i]);                                                      \
+    } while (0)
+
+// Whether f64 holds each whole quotient, and its product with b, exactly.
+TD_INLINE bool has_small_quotients(const binary_run run)
+{
+    int is_large = 0;
+
+#pragma omp simd reduction(| : is_large)
+    for (int64_t i = 0; i < run.count; i++) {
+        const float b = fabs(((const float *)run.b)[i]);
+
+        is_large |= !(fabs(((const float *)run.a)[i]) < b * 0x1p24f) | (b == INFINITY);
+    }
+    return !is_large;
+}
+
+// It gives what the shared formulas do, without their fmod.
+TD_INLINE void divide_floats(const binary_run run)
+{
+    typedef float stored;
+    typedef double V;
+
+    if (run.op == TD_OP_floor_divide) {
+        EACH(float, floor(a / b));
+    }
+    EACH(float, copysign(a - floor(a / b) * b, b));
+}
+
 TD_INLINE void loops(const binary_run run)
 {
-    if (run.dtype == TD_F32) {
-        LOOPS(float, TD_REAL_BINARY);
+    const bool divides = run.op == TD_OP_floor_divide || run.op == TD_OP_remainder;
+
+    if (run.dtype == TD_F32 && run.op == TD_OP_pow) {
+        POWERS(float);
+    } else if (run.dtype == TD_F64 && run.op == TD_OP_pow) {
+        POWERS(double);
+    } else if (run.dtype == TD_F32 && divides && has_small_quotients(run)) {
+        divide_floats(run);
+    } else if (run.dtype == TD_F32) {
+        LOOPS(float, float, TD_REAL_BINARY);
     } else if (run.dtype == TD_F64) {
-        LOOPS(double, TD_REAL_BINARY);
+        LOOPS(double, double, TD_REAL_BINARY);
+    } else if (run.dtype == TD_U8) {
+        LOOPS(uint8_t, int64_t, TD_INTEGER_BINARY);
+    } else if (run.dtype == TD_I32) {
+        LOOPS(int32_t, int64_t, TD_INTEGER_BINARY);
     } else {
-        LOOPS(int64_t, TD_INTEGER_BINARY);
+        LOOPS(int64_t, int64_t, TD_INTEGER_BINARY);
     }
 }
 
 TD_VECTORIZE(compute, loops, binary_run)
 
+// Fewer elements than a vector has are padded to one, with copies of the first.
+static void compute_tail(const td_cpu_lane *lane, binary_run run, size_t result_size)
+{
+    const size_t size = td_dtype_size(run.dtype);
+    double padded[3][TD_WIDEST_VECTOR];
+
+    for (int i = 0; i < 2; i++) {
+        td_copy_strided(padded[i], 1, i ? run.b : run.a, 0, TD_WIDEST_VECTOR, size);
+        memcpy(padded[i], i ? run.b : run.a, run.count * size);
+    }
+    compute(lane, (binary_run){run.op, run.dtype, padded[2], padded[0], padded[1], TD_WIDEST_VECTOR,
+                               run.has_one_b});
+    memcpy(run.out, padded[2], run.count * result_size);
+}
+
+static bool holds(td_dtype dtype, const td_op_call *call, const td_tensor *x)
+{
+    int64_t value;
+
+    if (td_element_count(x) != 1) {
+        return td_dtype_size(x->dtype) <= td_dtype_size(dtype);
+    }
+    td_read_run(call->cpu, &value, x, 0, 1);
+    return dtype == TD_U8 ? value == (uint8_t)value : value == (int32_t)value;
+}
+
+// Integers need no widening where that would change no result. Bools count as u8.
+static td_dtype working_dtype(const td_op_call *call)
+{
+    const td_dtype met = td_binary_dtype(call);
+    const td_dtype narrow = met == TD_BOOL ? TD_U8 : met;
+    const bool is_narrow = (narrow == TD_U8 || narrow == TD_I32) &&
+                           holds(narrow, call, &call->inputs[0]) &&
+                           holds(narrow, call, &call->inputs[1]);
+
+    return is_narrow ? narrow : td_compute_dtype(met);
+}
+
 static void binary_range(const void *context, int64_t from, int64_t to, int member)
 {
     const td_op_call *call = context;
     const td_tensor *y = &call->outputs[0];
-    const td_dtype dtype = td_compute_dtype(td_binary_dtype(call));
+    const td_dtype dtype = working_dtype(call);
     const td_dtype result = td_is_comparison(call->op) ? TD_BOOL : dtype;
-    operand a;
-    operand b;
+    const bool has_one_b = td_element_count(&call->inputs[1]) == 1;
+    const bool calls_library = call->op == TD_OP_pow || call->op == TD_OP_atan2;
+    td_operand a;
+    td_operand b;
     td_run buffer;
 
     (void)member;
-    open_operand(&a, call, 0, dtype);
-    open_operand(&b, call, 1, dtype);
-    for (int64_t first = from; first < to; first += TD_RUN) {
-        const int64_t count = TD_MIN(to - first, TD_RUN);
-        void *out = y->dtype == result ? td_element_at(y, first) : &buffer;
+    td_open_operand(&a, call, 0, dtype, from);
+    td_open_operand(&b, call, 1, dtype, from);
+    for (int64_t first = from, count; first < to; first += count) {
+        count = td_operand_reach(&a, td_operand_reach(&b, to - first));
+        count -= calls_library && count > TD_WIDEST_VECTOR ? count % TD_WIDEST_VECTOR : 0;
 
-        compute(call->cpu, (binary_run){call->op, dtype, out, read_operand(&a, first, count),
-                                        read_operand(&b, first, count), count});
+        void *out = td_place_run(&buffer, result, y, first);
+        const binary_run run = {
+            call->op, dtype,    out, td_read_operand(&a, count), td_read_operand(&b, count),
+            count,    has_one_b};
+
+        if (calls_library && count < TD_WIDEST_VECTOR) {
+            compute_tail(call->cpu, run, td_dtype_size(result));
+        } else {
+            compute(call->cpu, run);
+        }
         td_write_run_as(call->cpu, y, first, out, result, count);
     }
 }
@@ -190,21 +232,21 @@ static void where_range(const void *context, int64_t from, int64_t to, int membe
 {
     const td_op_call *call = context;
     const td_tensor *y = &call->outputs[0];
-    operand condition;
-    operand a;
-    operand b;
+    td_operand condition;
+    td_operand a;
+    td_operand b;
 
     (void)member;
-    open_operand(&condition, call, 0, TD_BOOL);
-    open_operand(&a, call, 1, y->dtype);
-    open_operand(&b, call, 2, y->dtype);
-    for (int64_t first = from; first < to; first += TD_RUN) {
-        const int64_t count = TD_MIN(to - first, TD_RUN);
-
+    td_open_operand(&condition, call, 0, TD_BOOL, from);
+    td_open_operand(&a, call, 1, y->dtype, from);
+    td_open_operand(&b, call, 2, y->dtype, from);
+    for (int64_t first = from, count; first < to; first += count) {
+        count = td_operand_reach(&a, td_operand_reach(&b, to - first));
+        count = td_operand_reach(&condition, count);
         choose(call->cpu,
                (choice_run){td_dtype_size(y->dtype), td_element_at(y, first),
-                            read_operand(&condition, first, count), read_operand(&a, first, count),
-                            read_operand(&b, first, count), count});
+                            td_read_operand(&condition, count), td_read_operand(&a, count),
+                            td_read_operand(&b, count), count});
     }
 }
 

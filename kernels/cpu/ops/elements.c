@@ -5,86 +5,6 @@
 
 #define MAX_RANGES (1 << 20)
 
-#define EACH(to_type, from_type, result)                                                           \
-    TD_SIMD for (int64_t i = 0; i < count; i++)                                                    \
-    {                                                                                              \
-        const from_type x = ((const from_type *)in)[i];                                            \
-        ((to_type *)out)[i] = (to_type)(result);                                                   \
-    }                                                                                              \
-    break
-
-static bool is_half(td_dtype dtype)
-{
-    return dtype == TD_F16 || dtype == TD_BF16;
-}
-
-// To f64 for a float, and else to i64. Both are exact.
-TD_INLINE void widen(void *out, const void *in, td_dtype from, int64_t count)
-{
-    switch (from) {
-    case TD_F16:
-        EACH(double, uint16_t, td_f16_to_float(x));
-    case TD_BF16:
-        EACH(double, uint16_t, td_bf16_to_float(x));
-    case TD_I32:
-        EACH(int64_t, int32_t, x);
-    case TD_U8:
-        EACH(int64_t, uint8_t, x);
-    default:
-        EACH(int64_t, uint8_t, x != 0);
-    }
-}
-
-TD_INLINE void from_reals(void *out, td_dtype to, const void *in, int64_t count)
-{
-    switch (to) {
-    case TD_F32:
-        EACH(float, double, x);
-    case TD_F16:
-        EACH(uint16_t, double, td_float_to_f16(td_real_to_odd(x)));
-    case TD_BF16:
-        EACH(uint16_t, double, td_float_to_bf16(td_real_to_odd(x)));
-    case TD_I64:
-        EACH(int64_t, double, td_truncate(x));
-    case TD_I32:
-        EACH(int32_t, double, td_truncate(x));
-    case TD_U8:
-        EACH(uint8_t, double, td_truncate(x));
-    default:
-        EACH(uint8_t, double, x != 0);
-    }
-}
-
-TD_INLINE void from_integers(void *out, td_dtype to, const void *in, int64_t count)
-{
-    switch (to) {
-    case TD_F64:
-        EACH(double, int64_t, x);
-    case TD_F32:
-        EACH(float, int64_t, x);
-    case TD_F16:
-        EACH(uint16_t, int64_t, td_float_to_f16((float)x));
-    case TD_BF16:
-        EACH(uint16_t, int64_t, td_float_to_bf16(td_integer_to_odd(x)));
-    case TD_I32:
-        EACH(int32_t, int64_t, x);
-    case TD_U8:
-        EACH(uint8_t, int64_t, x);
-    default:
-        EACH(uint8_t, int64_t, x != 0);
-    }
-}
-
-TD_INLINE void from_floats(void *out, td_dtype to, const void *in, int64_t count)
-{
-    switch (to) {
-    case TD_BF16:
-        EACH(uint16_t, float, td_float_to_bf16(x));
-    default:
-        EACH(double, float, x);
-    }
-}
-
 typedef struct {
     void *out;
     td_dtype to;
@@ -93,26 +13,94 @@ typedef struct {
     int64_t count;
 } conversion;
 
+static bool is_half(td_dtype dtype)
+{
+    return dtype == TD_F16 || dtype == TD_BF16;
+}
+
+#define EACH(to_type, from_type, result)                                                           \
+    TD_SIMD for (int64_t i = 0; i < run.count; i++)                                                \
+    {                                                                                              \
+        const from_type x = ((const from_type *)run.in)[i];                                        \
+        ((to_type *)run.out)[i] = (to_type)(result);                                               \
+    }                                                                                              \
+    break
+
+// `value`, `whole` and `odd` are expressions of x. For a 16-bit target it writes `odd` as f32,
+// which then rounds as x itself would.
+#define FROM(type, value, whole, odd)                                                              \
+    switch (run.to) {                                                                              \
+    case TD_F64:                                                                                   \
+        EACH(double, type, value);                                                                 \
+    case TD_F32:                                                                                   \
+        EACH(float, type, value);                                                                  \
+    case TD_I64:                                                                                   \
+        EACH(int64_t, type, whole);                                                                \
+    case TD_I32:                                                                                   \
+        EACH(int32_t, type, whole);                                                                \
+    case TD_U8:                                                                                    \
+        EACH(uint8_t, type, whole);                                                                \
+    case TD_BOOL:                                                                                  \
+        EACH(uint8_t, type, x != 0);                                                               \
+    default:                                                                                       \
+        EACH(float, type, odd);                                                                    \
+    }
+
+// Only then can a vector instruction truncate them.
+TD_INLINE bool floats_fit_i32(const conversion run)
+{
+    int is_large = 0;
+
+#pragma omp simd reduction(| : is_large)
+    for (int64_t i = 0; i < run.count; i++) {
+        is_large |= !(fabsf(((const float *)run.in)[i]) < 0x1p31f);
+    }
+    return !is_large;
+}
+
 TD_INLINE void loops(const conversion run)
 {
     if (run.from == TD_F64) {
-        from_reals(run.out, run.to, run.in, run.count);
-    } else if (run.from == TD_I64) {
-        from_integers(run.out, run.to, run.in, run.count);
+        FROM(double, x, td_truncate(x), td_real_to_odd(x))
+    } else if (run.from == TD_F32 && (run.to == TD_F64 || floats_fit_i32(run))) {
+        FROM(float, x, (int32_t)x, x)
     } else if (run.from == TD_F32) {
-        from_floats(run.out, run.to, run.in, run.count);
+        FROM(float, x, td_truncate(x), x)
+    } else if (run.from == TD_I64) {
+        FROM(int64_t, x, x, td_integer_to_odd(x))
+    } else if (run.from == TD_I32) {
+        FROM(int32_t, x, x, td_real_to_odd(x))
+    } else if (run.from == TD_U8) {
+        FROM(uint8_t, x, x, x)
     } else {
-        widen(run.out, run.in, run.from, run.count);
+        FROM(uint8_t, TD_MIN(x, 1), TD_MIN(x, 1), TD_MIN(x, 1))
     }
 }
 
 TD_VECTORIZE(convert_directly, loops, conversion)
 
+// 16-bit floats come and go by way of f32.
+static void convert_halves(const td_cpu_lane *lane, const conversion all)
+{
+    float floats[TD_RUN];
+
+    for (int64_t done = 0; done < all.count; done += TD_RUN) {
+        const int64_t count = TD_MIN(all.count - done, TD_RUN);
+        const char *in = (const char *)all.in + done * td_dtype_size(all.from);
+
+        if (is_half(all.from)) {
+            lane->vector->widen(floats, in, all.from, (size_t)count);
+        } else {
+            convert_directly(lane, (conversion){floats, all.to, in, all.from, count});
+        }
+        td_convert_run(lane, (char *)all.out + done * td_dtype_size(all.to), all.to, floats, TD_F32,
+                       count);
+    }
+}
+
 void td_convert_run(const td_cpu_lane *lane, void *out, td_dtype to, const void *in, td_dtype from,
                     int64_t count)
 {
-    const td_dtype wide = td_is_float(from) ? TD_F64 : TD_I64;
-
     if (count == 0 || out == in) {
         return;
     }
@@ -120,21 +108,12 @@ void td_convert_run(const td_cpu_lane *lane, void *out, td_dtype to, const void 
         memcpy(out, in, (size_t)count * td_dtype_size(to));
     } else if (to == TD_F32 && is_half(from)) {
         lane->vector->widen(out, in, from, (size_t)count);
-    } else if (from == TD_F32 && to == TD_F16) {
+    } else if (from == TD_F32 && is_half(to)) {
         lane->vector->narrow(out, in, to, (size_t)count);
-    } else if (from == wide || to == wide || (from == TD_F32 && to == TD_BF16)) {
-        convert_directly(lane, (conversion){out, to, in, from, count});
+    } else if (is_half(from) || is_half(to)) {
+        convert_halves(lane, (conversion){out, to, in, from, count});
     } else {
-        const td_dtype between = is_half(from) && is_half(to) ? TD_F32 : wide;
-        td_run run;
-
-        for (int64_t done = 0; done < count; done += TD_RUN) {
-            const int64_t part = TD_MIN(count - done, TD_RUN);
-
-            td_convert_run(lane, &run, between, (const char *)in + done * td_dtype_size(from), from,
-                           part);
-            td_convert_run(lane, (char *)out + done * td_dtype_size(to), to, &run, between, part);
-        }
+        convert_directly(lane, (conversion){out, to, in, from, count});
     }
 }
 

@@ -35,6 +35,13 @@ void td_convert_run(const td_cpu_lane *lane, void *out, td_dtype to, const void 
 const void *td_view_run(const td_cpu_lane *lane, void *buffer, td_dtype dtype,
                         const td_tensor *tensor, int64_t first, int64_t count);
 
+// Where to compute elements from `first` on as `dtype`, before they are written to the tensor.
+static inline void *td_place_run(void *buffer, td_dtype dtype, const td_tensor *tensor,
+                                 int64_t first)
+{
+    return tensor->dtype == dtype ? td_element_at(tensor, first) : buffer;
+}
+
 // Copy elements [first, first + count) from or to an array of `dtype`. That array may be the very
 // elements, and then nothing happens.
 void td_read_run_as(const td_cpu_lane *lane, void *out, td_dtype dtype, const td_tensor *tensor,

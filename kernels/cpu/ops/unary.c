@@ -1,32 +1,8 @@
 // The unary ops and cast, on the CPU.
-#include <math.h>
-
-// glibc has vector forms of these, and declares them only under -ffast-math. That of log10 is left
-// out, as it is not exact for powers of 10.
-#if defined(__x86_64__) && !defined(__clang__) && __GLIBC__ == 2 && __GLIBC_MINOR__ >= 35
-#define HAS_VECTOR_FORM(name)                                                                      \
-    __attribute__((simd("notinbranch"))) float name##f(float);                                     \
-    __attribute__((simd("notinbranch"))) double name(double)
-HAS_VECTOR_FORM(exp);
-HAS_VECTOR_FORM(log);
-HAS_VECTOR_FORM(expm1);
-HAS_VECTOR_FORM(log1p);
-HAS_VECTOR_FORM(log2);
-HAS_VECTOR_FORM(sin);
-HAS_VECTOR_FORM(cos);
-HAS_VECTOR_FORM(tanh);
-HAS_VECTOR_FORM(erf);
-#endif
-
-#include <tgmath.h>
-
 #include "kernels/cpu/ops/elements.h"
+#include "kernels/cpu/ops/vector_math.h"
 #include "kernels/cpu/ops/vectorize.h"
 #include "kernels/ops/formulas.h"
-
-// A function's scalar form may differ from its vector form in the last bit. Runs are padded to
-// this, so that an element's result does not depend on its place.
-#define WIDEST_VECTOR 16
 
 typedef struct {
     td_op_id op;
@@ -34,20 +10,20 @@ typedef struct {
     void *out;
     const void *in;
     int64_t count;
-    bool is_bool;
 } unary_run;
 
 #define LOOP(name, result)                                                                         \
     case TD_OP_##name:                                                                             \
         TD_SIMD for (int64_t i = 0; i < run.count; i++)                                            \
         {                                                                                          \
-            const V x = ((const V *)run.in)[i];                                                    \
-            ((V *)run.out)[i] = (V)(result);                                                       \
+            const V x = ((const stored *)run.in)[i];                                               \
+            ((stored *)run.out)[i] = (stored)(result);                                             \
         }                                                                                          \
-        break;
+        return;
 
-#define LOOPS(type, list)                                                                          \
+#define LOOPS(stored_type, type, list)                                                             \
     do {                                                                                           \
+        typedef stored_type stored;                                                                \
         typedef type V;                                                                            \
         switch (run.op) {                                                                          \
             list(LOOP);                                                                            \
@@ -56,16 +32,38 @@ typedef struct {
         }                                                                                          \
     } while (0)
 
+// These go before the shared formulas, which have no vector form. glibc's log2 is exact for powers
+// of 2 as it is, and rounding to f32 makes this log10 exact for powers of 10.
+#define DOUBLE_SHORTCUTS(X) X(log2, log2(x))
+#define FLOAT_SHORTCUTS(X) DOUBLE_SHORTCUTS(X) X(log10, M_LOG10E *log((double)x))
+
+// What 16-bit floats can do without being widened.
+#define SIGN_CHANGES(X) X(abs, x & 0x7FFF) X(neg, x ^ 0x8000)
+
 TD_INLINE void loops(const unary_run run)
 {
     if (run.dtype == TD_F32) {
-        LOOPS(float, TD_REAL_UNARY);
+        LOOPS(float, float, FLOAT_SHORTCUTS);
+        LOOPS(float, float, TD_REAL_UNARY);
     } else if (run.dtype == TD_F64) {
-        LOOPS(double, TD_REAL_UNARY);
-    } else {
-        const bool is_bool = run.is_bool;
+        LOOPS(double, double, DOUBLE_SHORTCUTS);
+        LOOPS(double, double, TD_REAL_UNARY);
+    } else if (td_is_float(run.dtype)) {
+        LOOPS(uint16_t, uint16_t, SIGN_CHANGES);
+    } else if (run.dtype == TD_BOOL) {
+        const bool is_bool = true;
 
-        LOOPS(int64_t, TD_INTEGER_UNARY);
+        LOOPS(uint8_t, int64_t, TD_INTEGER_UNARY);
+    } else {
+        const bool is_bool = false;
+
+        if (run.dtype == TD_U8) {
+            LOOPS(uint8_t, int64_t, TD_INTEGER_UNARY);
+        } else if (run.dtype == TD_I32) {
+            LOOPS(int32_t, int64_t, TD_INTEGER_UNARY);
+        } else {
+            LOOPS(int64_t, int64_t, TD_INTEGER_UNARY);
+        }
     }
 }
 
@@ -74,23 +72,25 @@ TD_VECTORIZE(compute, loops, unary_run)
 static void unary_range(const void *context, int64_t from, int64_t to, int member)
 {
     const td_op_call *call = context;
+    const td_tensor *x = &call->inputs[0];
     const td_tensor *y = &call->outputs[0];
-    const td_dtype dtype = td_compute_dtype(y->dtype);
+    const bool widens = td_is_float(y->dtype) && call->op != TD_OP_abs && call->op != TD_OP_neg;
+    const td_dtype dtype = widens ? td_compute_dtype(y->dtype) : y->dtype;
+    const int64_t longest = x->dtype == dtype ? to - from : TD_RUN;
     td_run buffer;
 
     (void)member;
-    for (int64_t first = from; first < to; first += TD_RUN) {
-        const int64_t count = TD_MIN(to - first, TD_RUN);
-        unary_run run = {
-            call->op,           dtype, &buffer, &buffer, TD_ROUND_UP(count, WIDEST_VECTOR),
-            y->dtype == TD_BOOL};
+    for (int64_t first = from, count; first < to; first += count) {
+        unary_run run = {call->op, dtype, &buffer, &buffer, TD_WIDEST_VECTOR};
 
-        if (run.count == count) {
-            run.in = td_view_run(call->cpu, &buffer, dtype, &call->inputs[0], first, count);
-            run.out = y->dtype == dtype ? td_element_at(y, first) : &buffer;
+        count = TD_MIN(to - first, longest);
+        if (count >= TD_WIDEST_VECTOR) {
+            run.count = count -= count % TD_WIDEST_VECTOR;
+            run.in = td_view_run(call->cpu, &buffer, dtype, x, first, count);
+            run.out = td_place_run(&buffer, dtype, y, first);
         } else {
-            memset(&buffer, 0, (size_t)run.count * td_dtype_size(dtype));
-            td_read_run_as(call->cpu, &buffer, dtype, &call->inputs[0], first, count);
+            memset(&buffer, 0, TD_WIDEST_VECTOR * sizeof(double));
+            td_read_run_as(call->cpu, &buffer, dtype, x, first, count);
         }
         compute(call->cpu, run);
         td_write_run_as(call->cpu, y, first, run.out, dtype, count);

@@ -20,7 +20,7 @@
 // Defines name(lane, argument), which runs body(argument) with the lane's instructions.
 #ifdef __x86_64__
 #define TD_VECTORIZE(name, body, type)                                                             \
-    __attribute__((target("avx512f"))) static void name##_avx512(type argument)                    \
+    __attribute__((target("avx512f,avx512bw"))) static void name##_avx512(type argument)           \
     {                                                                                              \
         body(argument);                                                                            \
     }                                                                                              \

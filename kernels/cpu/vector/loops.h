@@ -47,6 +47,30 @@ TARGET static void widen(float *out, const void *in, td_dtype dtype, size_t coun
     FOR_DTYPE(dtype, widen_as, out, in, count);
 }
 
+// Two vectors, as td_float_to_bf16 rounds them.
+INLINE void store_bf16_pair(uint16_t *out, const float *in)
+{
+    typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
+    typedef uint32_t pair __attribute__((vector_size(2 * sizeof(vec))));
+    typedef uint16_t halves __attribute__((vector_size(sizeof(vec))));
+    union {
+        bits each[2];
+        pair both;
+    } rounded;
+
+    UNROLL
+    for (int i = 0; i < 2; i++) {
+        const vec value = load(TD_F32, in, (size_t)i * LANES);
+        const bits high = (bits)value >> 16;
+        const bits nearest = ((bits)value + 0x7FFF + (high & 1)) >> 16;
+
+        rounded.each[i] = (bits)choose(value != value, (vec)(high | 0x40), (vec)nearest);
+    }
+
+    const halves packed = __builtin_convertvector(rounded.both, halves);
+    memcpy(out, &packed, sizeof packed);
+}
+
 TARGET static void narrow(void *out, const float *in, td_dtype dtype, size_t count)
 {
     uint16_t *halves = out;
@@ -58,6 +82,9 @@ TARGET static void narrow(void *out, const float *in, td_dtype dtype, size_t cou
     }
     for (; dtype == TD_F16 && i + LANES <= count; i += LANES) {
         store_f16(halves + i, load(TD_F32, in, i));
+    }
+    for (; dtype == TD_BF16 && i + (size_t)2 * LANES <= count; i += (size_t)2 * LANES) {
+        store_bf16_pair(halves + i, in + i);
     }
     for (; i < count; i++) {
         halves[i] = dtype == TD_F16 ? td_float_to_f16(in[i]) : td_float_to_bf16(in[i]);

@@ -1,0 +1,129 @@
+// Long stretches of an input are read in place. A short input that repeats is laid out once, and
+// all else is collected for each run.
+#include "kernels/cpu/ops/broadcast.h"
+
+#include "kernels/cpu/ops/copies.h"
+#include "kernels/cpu/ops/vectorize.h"
+
+// A stretch of the innermost axis that is worth a run of its own.
+#define LONG_STRETCH 256
+
+// Bytes that `repeat` writes at a time, and so may write past its end.
+#define SPLAT 32
+
+// Writes each of `count` elements `times` times.
+TD_INLINE void repeat(char *out, const char *in, int64_t count, int64_t times, size_t size)
+{
+    const uint64_t spread = UINT64_MAX / (UINT64_MAX >> (64 - 8 * size));
+
+    for (int64_t i = 0; i < count; i++, out += times * size) {
+        uint64_t __attribute__((vector_size(SPLAT / 2))) copies = {0};
+        uint64_t element = 0;
+
+        memcpy(&element, in + i * size, size);
+        copies += element * spread;
+        for (size_t at = 0; at < times * size; at += SPLAT) {
+            memcpy(out + at, &copies, sizeof copies);
+            memcpy(out + at + sizeof copies, &copies, sizeof copies);
+        }
+    }
+}
+
+// Goes `count` places along an axis, to its end at most.
+static void advance(td_operand *self, int axis, int64_t count)
+{
+    const td_walk *walk = &self->walk;
+
+    for (; axis < walk->rank; axis++, count = 1) {
+        self->place[axis] += count;
+        self->offset += count * walk->strides[0][axis];
+        if (self->place[axis] < walk->dims[axis]) {
+            return;
+        }
+        self->offset -= walk->dims[axis] * walk->strides[0][axis];
+        self->place[axis] = 0;
+    }
+}
+
+// Copies elements as they are stored. Of the two innermost axes, one repeats and one does not.
+static void collect(char *out, td_operand *self, int64_t count)
+{
+    const td_walk *walk = &self->walk;
+    const int64_t size = (int64_t)td_dtype_size(self->tensor->dtype);
+
+    while (count > 0) {
+        const char *in = (const char *)self->tensor->data + self->offset * size;
+        const int64_t length = TD_MIN(count, walk->dims[0] - self->place[0]);
+        const bool is_whole = length == walk->dims[0] && walk->rank > 1;
+        const int64_t rows = is_whole ? TD_MIN(count / length, walk->dims[1] - self->place[1]) : 1;
+
+        if (walk->strides[0][0] == 1) {
+            td_copy_blocks(&(td_blocks){out, length * size, in, 0, rows, length * size, NULL});
+        } else {
+            TD_WITH_SIZE(size, repeat, out, in, rows, length);
+        }
+        advance(self, is_whole, is_whole ? rows : length);
+        out += rows * length * size;
+        count -= rows * length;
+    }
+}
+
+void td_open_operand(td_operand *self, const td_op_call *call, int input, td_dtype dtype,
+                     int64_t first)
+{
+    const td_tensor *y = &call->outputs[0];
+    const td_walk *walk = &self->walk;
+    const int64_t count = td_element_count(&call->inputs[input]);
+
+    self->lane = call->cpu;
+    self->tensor = &call->inputs[input];
+    self->dtype = dtype;
+    self->walk = td_plan_walk(&y->shape, self->tensor, 1);
+    self->offset = td_walk_offset(walk, 0, first);
+    for (int axis = 0; axis < walk->rank; first /= walk->dims[axis++]) {
+        self->place[axis] = first % walk->dims[axis];
+    }
+
+    const bool is_one_row = count == 1 || (walk->rank == 2 && walk->strides[0][0] == 1);
+    self->period = is_one_row && count <= TD_RUN ? count : 0;
+    if (self->period) {
+        const size_t size = td_dtype_size(dtype);
+        const size_t bytes = (TD_MIN(td_element_count(y), TD_RUN) + count) * size;
+        char *buffer = (char *)self->buffer;
+
+        td_read_run_as(self->lane, buffer, dtype, self->tensor, 0, count);
+        for (size_t done = count * size; done < bytes; done *= 2) {
+            memcpy(buffer + done, buffer, TD_MIN(done, bytes - done));
+        }
+    }
+}
+
+int64_t td_operand_reach(const td_operand *self, int64_t wanted)
+{
+    const td_walk *walk = &self->walk;
+    const bool stops = !self->period && walk->strides[0][0] == 1 && walk->dims[0] >= LONG_STRETCH;
+
+    return TD_MIN(TD_MIN(wanted, TD_RUN), stops ? walk->dims[0] - self->place[0] : wanted);
+}
+
+const void *td_read_operand(td_operand *self, int64_t count)
+{
+    const td_walk *walk = &self->walk;
+    const int64_t offset = self->offset;
+
+    if (self->period) {
+        self->offset = (offset + count) % self->period;
+        return (const char *)self->buffer + offset * td_dtype_size(self->dtype);
+    }
+    if (walk->strides[0][0] == 1 && self->place[0] + count <= walk->dims[0]) {
+        advance(self, 0, count);
+        return td_view_run(self->lane, self->buffer, self->dtype, self->tensor, offset, count);
+    }
+
+    _Alignas(64) char stored[sizeof(td_run) + SPLAT];
+    char *collected = self->tensor->dtype == self->dtype ? (char *)self->buffer : stored;
+
+    collect(collected, self, count);
+    td_convert_run(self->lane, self->buffer, self->dtype, collected, self->tensor->dtype, count);
+    return self->buffer;
+}
