@@ -456,3 +456,8 @@ const char *td_engine_fallback_reason(td_engine *engine)
 {
     return engine->devices.fallback.status == TD_OK ? NULL : engine->devices.fallback.message;
 }
+
+const char *td_engine_skipped_gpus(td_engine *engine)
+{
+    return engine->devices.skipped.status == TD_OK ? NULL : engine->devices.skipped.message;
+}

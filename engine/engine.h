@@ -104,4 +104,7 @@ td_engine_stats td_engine_get_stats(td_engine *engine); // of all devices
 // Why "auto" chose the CPU, or NULL if it did not.
 const char *td_engine_fallback_reason(td_engine *engine);
 
+// Why "auto" or "cuda" left some GPUs out, or NULL if it did not.
+const char *td_engine_skipped_gpus(td_engine *engine);
+
 #endif

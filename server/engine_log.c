@@ -31,11 +31,15 @@ static void log_model(const td_model_info *model)
 void td_log_engine(td_engine *engine)
 {
     const char *fallback = td_engine_fallback_reason(engine);
+    const char *skipped = td_engine_skipped_gpus(engine);
     td_device_info device;
     td_model_info model;
 
     if (fallback) {
         td_log("using the CPU: %s", fallback);
+    }
+    if (skipped) {
+        td_log_as(TD_LOG_WARNING, "not using every GPU: %s", skipped);
     }
     for (size_t i = 0; td_engine_device(engine, i, &device); i++) {
         td_log("device %s: %s; %s of KV memory", device.name, device.description,

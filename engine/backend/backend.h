@@ -96,6 +96,9 @@ extern const td_backend td_cuda_backend;
 
 // Fails, saying why, unless there is at least one GPU.
 td_status td_cuda_count(int *count, td_error *error);
+
+// Fails with TD_UNSUPPORTED if that GPU is too old for our kernels.
+td_status td_cuda_check_age(int ordinal, td_error *error);
 #endif
 
 #endif

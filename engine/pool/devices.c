@@ -11,6 +11,36 @@ static td_status add(td_device_list *list, const td_backend *backend, int ordina
     return TD_OK;
 }
 
+#if TD_WITH_CUDA
+// Leaves out those that are too old, and fails only if all are.
+static td_status add_every_gpu(td_device_list *list, int count, td_error *error)
+{
+    const size_t count_before = list->count;
+    td_error skipped = {.status = TD_OK};
+
+    for (int i = 0; i < count; i++) {
+        td_error reason;
+        const td_status status = td_cuda_check_age(i, &reason);
+
+        if (status == TD_OK) {
+            TD_TRY(add(list, &td_cuda_backend, i, error));
+        } else if (status == TD_UNSUPPORTED) {
+            const td_error earlier = skipped;
+
+            td_error_set(&skipped, status, "%s%s%s", earlier.message,
+                         earlier.status == TD_OK ? "" : "; ", reason.message);
+        } else {
+            return td_fail(error, status, "%s", reason.message);
+        }
+    }
+    if (list->count == count_before) {
+        return td_fail(error, TD_UNSUPPORTED, "%s", skipped.message);
+    }
+    list->skipped = skipped;
+    return TD_OK;
+}
+#endif
+
 // An ordinal of -1 means every GPU.
 static td_status add_gpus(td_device_list *list, int ordinal, td_error *error)
 {
@@ -22,12 +52,11 @@ static td_status add_gpus(td_device_list *list, int ordinal, td_error *error)
         return td_fail(error, TD_NOT_FOUND, "there is no cuda:%d; the GPUs are cuda:0 to cuda:%d",
                        ordinal, count - 1);
     }
-    for (int i = 0; i < count; i++) {
-        if (ordinal < 0 || ordinal == i) {
-            TD_TRY(add(list, &td_cuda_backend, i, error));
-        }
+    if (ordinal < 0) {
+        return add_every_gpu(list, count, error);
     }
-    return TD_OK;
+    TD_TRY(td_cuda_check_age(ordinal, error));
+    return add(list, &td_cuda_backend, ordinal, error);
 #else
     (void)list;
     (void)ordinal;
@@ -63,7 +92,7 @@ static td_status add_named(td_device_list *list, const char *name, size_t size, 
 td_status td_choose_devices(td_device_list *list, const char *setting, td_error *error)
 {
     list->count = 0;
-    list->fallback.status = TD_OK;
+    list->fallback.status = list->skipped.status = TD_OK;
     if (!setting || strcmp(setting, "auto") == 0) {
         if (add_gpus(list, -1, &list->fallback) == TD_OK) {
             return TD_OK;

@@ -13,6 +13,7 @@ typedef struct {
     } items[TD_MAX_DEVICES];
     size_t count;
     td_error fallback; // why "auto" chose the CPU; otherwise its status is TD_OK
+    td_error skipped;  // why "auto" or "cuda" left some GPUs out; likewise
 } td_device_list;
 
 // A device that is named twice gets two workers.

@@ -25,16 +25,20 @@ td_status td_cuda_count(int *count, td_error *error)
     if (code != cudaSuccess || *count == 0) {
         return td_fail(error, TD_DEVICE_ERROR, "no GPU was found: %s", cudaGetErrorString(code));
     }
-    for (int ordinal = 0; ordinal < *count; ordinal++) {
-        int major;
+    return TD_OK;
+}
 
-        TD_CUDA_TRY(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal));
-        if (major < MIN_MAJOR) {
-            return td_fail(error, TD_UNSUPPORTED,
-                           "cuda:%d has compute capability %d, and tensord needs %d. "
-                           "CUDA_VISIBLE_DEVICES can hide it",
-                           ordinal, major, MIN_MAJOR);
-        }
+td_status td_cuda_check_age(int ordinal, td_error *error)
+{
+    int major;
+    int minor;
+
+    TD_CUDA_TRY(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, ordinal));
+    TD_CUDA_TRY(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, ordinal));
+    if (major < MIN_MAJOR) {
+        return td_fail(error, TD_UNSUPPORTED,
+                       "cuda:%d has compute capability %d.%d, and tensord needs %d.0", ordinal,
+                       major, minor, MIN_MAJOR);
     }
     return TD_OK;
 }
