@@ -164,13 +164,15 @@ __global__ __launch_bounds__(THREADS, 2) void streamed(const __grid_constant__ C
     }
 }
 
-// What a block may take: with dependent launch, less than half of the multiprocessor's share.
+// What a block may take: with dependent launch, less than half of Hopper's multiprocessor. Some
+// newer cards have dependent launch and less room than that.
 int shared_budget(const td_cuda_lane *lane)
 {
-    if (!lane->dependent_launch) {
-        return TD_MIN((int)lane->shared_memory - STATIC_SHARED, SHORTER_RING);
-    }
-    return lane->shared_percent == TD_CUDA_LONG_CONTEXT_PERCENT ? SHORTER_RING : RING;
+    const bool is_long =
+        lane->dependent_launch && lane->shared_percent != TD_CUDA_LONG_CONTEXT_PERCENT;
+    const int room = (int)lane->shared_memory - STATIC_SHARED;
+
+    return is_long && RING <= room ? RING : TD_MIN(room, SHORTER_RING);
 }
 
 // Each block has a multiprocessor, and the longest ring that fits. It holds all of x if that leaves
