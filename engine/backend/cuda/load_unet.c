@@ -1,5 +1,6 @@
 // Puts a U-Net on a GPU. Its weights go up as they are, and the loading lane packs them.
 #include "engine/backend/cuda/runner.h"
+#include "kernels/cuda/common/stream_memory.h"
 #include "kernels/cuda/images/unet_weights.h"
 #include "proto/core/alloc.h"
 
@@ -55,6 +56,7 @@ static td_status fill(resident_unet *self, const td_cuda_device *device, const t
 {
     const size_t bytes = td_cuda_shape_packed_unet(&self->packed, net, net->layers[0].weight.dtype);
     cudaStream_t stream = device->loading.stream;
+    td_stream_memory memory;
     size_t staged = 0;
     void *staging;
 
@@ -65,11 +67,12 @@ static td_status fill(resident_unet *self, const td_cuda_device *device, const t
         self->net.layers[i].weight.data = self->net.layers[i].bias.data = NULL;
     }
     TD_CUDA_TRY(cudaSetDevice(device->ordinal));
+    TD_CUDA_TRY(td_stream_memory_init(&memory, stream));
     TD_TRY(allocated(cudaMalloc(&self->block, bytes), bytes, error));
-    TD_TRY(allocated(cudaMallocAsync(&staging, staged, stream), staged, error));
+    TD_TRY(allocated(td_stream_allocate(&memory, &staging, staged), staged, error));
 
     const td_status status = pack(self, *net, staging, &device->loading, cancelled, error);
-    cudaFreeAsync(staging, stream);
+    td_stream_free(&memory, staging);
     cudaStreamSynchronize(stream);
     return status;
 }

@@ -1,10 +1,11 @@
-// A GPU's lane for tensors: a stream of the lowest priority, and a stream-ordered pool.
+// A GPU's lane for tensors: a stream of the lowest priority, and memory in its order.
 #include <sys/mman.h>
 
 #include "engine/backend/cuda/runner.h"
 #include "engine/backend/lane.h"
 #include "kernels/cuda/common/capture.h"
 #include "kernels/cuda/common/gemm.h"
+#include "kernels/cuda/common/stream_memory.h"
 #include "kernels/cuda/images/images.h"
 #include "proto/core/alloc.h"
 
@@ -15,7 +16,8 @@ typedef struct {
     td_lane base;
     int ordinal;
     td_cuda_lane kernels;
-    cudaMemPool_t pool;
+    td_stream_memory memory;
+    uint64_t allocated; // bytes
     cudaEvent_t marks[TD_LANE_MARKS];
 } cuda_lane;
 
@@ -34,13 +36,26 @@ static td_status outcome(cudaError_t code, const char *what, td_error *error)
     return td_cuda_fail(error, code, what);
 }
 
-static td_status start(cuda_lane *lane, size_t conv_workspace, int threads, td_error *error)
+// The lane has a pool of its own, which keeps what is freed until it is trimmed.
+static td_status open_memory(cuda_lane *lane, td_error *error)
 {
     const struct cudaMemPoolProps properties = {
         .allocType = cudaMemAllocationTypePinned,
         .location = {.type = cudaMemLocationTypeDevice, .id = lane->ordinal},
     };
+    td_stream_memory *memory = &lane->memory;
     uint64_t never = UINT64_MAX;
+
+    TD_CUDA_TRY(td_stream_memory_init(memory, lane->kernels.stream));
+    if (memory->has_pools) {
+        TD_CUDA_TRY(cudaMemPoolCreate(&memory->pool, &properties));
+        TD_CUDA_TRY(cudaMemPoolSetAttribute(memory->pool, cudaMemPoolAttrReleaseThreshold, &never));
+    }
+    return TD_OK;
+}
+
+static td_status start(cuda_lane *lane, size_t conv_workspace, int threads, td_error *error)
+{
     int lowest;
     int double_ratio;
 
@@ -52,8 +67,7 @@ static td_status start(cuda_lane *lane, size_t conv_workspace, int threads, td_e
     TD_CUDA_TRY(cudaStreamCreateWithPriority(&lane->kernels.stream, cudaStreamNonBlocking, lowest));
     TD_TRY(td_gemm_open(&lane->kernels.gemm, error));
     TD_TRY(td_cuda_images_open(&lane->kernels.images, conv_workspace, error));
-    TD_CUDA_TRY(cudaMemPoolCreate(&lane->pool, &properties));
-    TD_CUDA_TRY(cudaMemPoolSetAttribute(lane->pool, cudaMemPoolAttrReleaseThreshold, &never));
+    TD_TRY(open_memory(lane, error));
     TD_CUDA_TRY(cudaMallocHost((void **)&lane->base.staging, TD_LANE_MARKS * TD_STAGING_BYTES));
     for (int i = 0; i < TD_LANE_MARKS; i++) {
         TD_CUDA_TRY(cudaEventCreateWithFlags(&lane->marks[i], cudaEventDisableTiming));
@@ -76,8 +90,8 @@ static void close_lane(td_lane *base)
     for (int i = 0; i < TD_LANE_MARKS && lane->marks[i]; i++) {
         cudaEventDestroy(lane->marks[i]);
     }
-    if (lane->pool) {
-        cudaMemPoolDestroy(lane->pool);
+    if (lane->memory.pool) {
+        cudaMemPoolDestroy(lane->memory.pool);
     }
     if (lane->kernels.gemm) {
         td_gemm_close(lane->kernels.gemm);
@@ -122,45 +136,56 @@ static td_status zero(td_lane *lane, void *to, size_t size, td_error *error)
     return outcome(cudaMemsetAsync(to, 0, size, stream_of(lane)), "cudaMemsetAsync", error);
 }
 
-static void release(td_lane *lane, void *block, size_t size)
+static void release(td_lane *base, void *block, size_t size)
 {
-    (void)size;
-    cudaFreeAsync(block, stream_of(lane));
+    cuda_lane *lane = (cuda_lane *)base;
+
+    td_stream_free(&lane->memory, block);
+    lane->allocated -= size;
 }
 
-static td_status allocate(td_lane *lane, void **block, size_t size, td_error *error)
+static td_status allocate(td_lane *base, void **block, size_t size, td_error *error)
 {
-    const cudaError_t code =
-        cudaMallocFromPoolAsync(block, size, ((cuda_lane *)lane)->pool, stream_of(lane));
+    cuda_lane *lane = (cuda_lane *)base;
+    const cudaError_t code = td_stream_allocate(&lane->memory, block, size);
 
     if (code == cudaErrorMemoryAllocation) {
         cudaGetLastError();
         return td_fail(error, TD_OUT_OF_MEMORY, "the GPU has no room for another %s",
                        td_bytes_text(size).text);
     }
-    TD_TRY(outcome(code, "cudaMallocFromPoolAsync", error));
-    if (zero(lane, *block, size, error) != TD_OK) {
-        release(lane, *block, size);
+    TD_TRY(outcome(code, "an allocation", error));
+    lane->allocated += size;
+    if (zero(base, *block, size, error) != TD_OK) {
+        release(base, *block, size);
         return error->status;
     }
     return TD_OK;
 }
 
-static uint64_t reserved(td_lane *lane)
+static uint64_t reserved(td_lane *base)
 {
-    uint64_t bytes = 0;
+    const cuda_lane *lane = (cuda_lane *)base;
+    uint64_t bytes = lane->allocated;
 
-    cudaMemPoolGetAttribute(((cuda_lane *)lane)->pool, cudaMemPoolAttrReservedMemCurrent, &bytes);
+    if (lane->memory.pool) {
+        cudaMemPoolGetAttribute(lane->memory.pool, cudaMemPoolAttrReservedMemCurrent, &bytes);
+    }
     return bytes;
 }
 
 // The pool holds on to a freed block until the host has seen the stream pass its release.
 static void trim(td_lane *lane, uint64_t keep, bool idle)
 {
+    cudaMemPool_t pool = ((cuda_lane *)lane)->memory.pool;
+
+    if (!pool) {
+        return;
+    }
     if (idle) {
         cudaStreamSynchronize(stream_of(lane));
     }
-    cudaMemPoolTrimTo(((cuda_lane *)lane)->pool, keep);
+    cudaMemPoolTrimTo(pool, keep);
 }
 
 // The model's steps wait while the driver pins, so the slow part, the page faults, comes first.

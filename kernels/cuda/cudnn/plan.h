@@ -2,6 +2,7 @@
 #ifndef TD_CUDA_CUDNN_PLAN_H
 #define TD_CUDA_CUDNN_PLAN_H
 
+#include "kernels/cuda/common/stream_memory.h"
 #include "kernels/cuda/cudnn/library.h"
 #include "kernels/cuda/images/convolution.h"
 
@@ -24,6 +25,7 @@ typedef struct {
     td_cuda_convolution of_groups;
     bool tries_epilogue;
     bool tries_groups;
+    td_stream_memory memory;
     char *block; // on the device. NULL if it tries neither, and every plan passes
 } td_dnn_probe;
 

@@ -74,8 +74,9 @@ td_status td_dnn_probe_open(td_dnn_probe *probe, const td_dnn *dnn,
     const size_t zeros = bias + TD_ROUND_UP(bias_bytes, ALIGNMENT);
     const size_t groups = zeros + TD_ROUND_UP(most, ALIGNMENT);
 
-    TD_CUDA_TRY(cudaMallocAsync((void **)&probe->block,
-                                groups + (probe->tries_groups ? input_bytes : 0), dnn->stream));
+    TD_CUDA_TRY(td_stream_memory_init(&probe->memory, dnn->stream));
+    TD_CUDA_TRY(td_stream_allocate(&probe->memory, (void **)&probe->block,
+                                   groups + (probe->tries_groups ? input_bytes : 0)));
     TD_CUDA_TRY(cudaMemsetAsync(probe->block, 0, groups, dnn->stream));
     for (td_role role = 0; role < TD_ROLE_COUNT; role++) {
         if (role != convolution->result) {
@@ -161,6 +162,6 @@ td_status td_dnn_probe_judge(bool *passed, const td_dnn_probe *probe, td_error *
 void td_dnn_probe_close(td_dnn_probe *probe)
 {
     if (probe->block) {
-        cudaFreeAsync(probe->block, probe->dnn->stream);
+        td_stream_free(&probe->memory, probe->block);
     }
 }
