@@ -6,7 +6,7 @@ CLANG_TIDY ?= $(call preferring_14,clang-tidy)
 
 SOURCE_FOLDERS := $(wildcard proto server engine kernels clients examples tests)
 C_AND_CUDA = $(sort $(shell find $(SOURCE_FOLDERS) -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
-NEEDS_TOOLKIT := $(if $(filter 1,$(CUDA)),,engine/backend/cuda/% kernels/cuda/%)
+NEEDS_TOOLKIT := $(if $(filter 1,$(CUDA)),,engine/backend/cuda/% kernels/cuda/% tests/unit/cuda/%)
 HOST_C = $(filter-out $(NEEDS_TOOLKIT),$(filter %.c,$(C_AND_CUDA)))
 
 # The analyzer's budget for one function. It takes unseen branches first, so its default of 225,000
