@@ -3,7 +3,7 @@
 FAULTY := $(BUILD)/tests/tensord_faulty
 FAULT_OBJECTS := $(call objects,tests/faults/*.c)
 WRAPPED := malloc calloc realloc posix_memalign free mmap mmap64 mremap munmap pthread_create \
-    td_cpu_backend
+    sd_listen_fds_with_names td_cpu_backend
 ifeq ($(CUDA),1)
 WRAPPED += td_cuda_backend $(addprefix cuda,Malloc MallocHost MallocAsync MallocFromPoolAsync \
     MemPoolCreate EventCreateWithFlags StreamCreateWithPriority GraphInstantiateWithFlags \

@@ -192,6 +192,14 @@ def test_an_address_that_was_passed_is_not_bound_again(start_daemon):
         assert start_daemon("--listen", address, **passing(listener)).addresses == [address]
 
 
+def test_the_names_of_passed_sockets_do_not_leak(start_daemon, faults):
+    faults.env |= {"LISTEN_FDNAMES": "rpc"}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        daemon = start_daemon(**passing(listener), **faults.options)
+        daemon.process.terminate()
+        assert daemon.wait_for_exit() == 0
+
+
 def test_a_passed_socket_must_listen():
     with socket.socket() as unbound:
         assert "Accept=no" in failed_start(**passing(unbound))

@@ -76,6 +76,15 @@ WRAP(void, free, (void *block))
     __real_free(td_count_block(block, -1));
 }
 
+// The daemon frees what libsystemd allocates here.
+WRAP(int, sd_listen_fds_with_names, (int unset_environment, char ***names))
+{
+    const int count = __real_sd_listen_fds_with_names(unset_environment, names);
+
+    td_count_block(*names, count + 1);
+    return count;
+}
+
 WRAP(void *, mmap, (void *address, size_t size, int access, int flags, int file, off_t offset))
 {
     if (td_is_refused()) {

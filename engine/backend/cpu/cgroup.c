@@ -201,11 +201,10 @@ static double tightest_limit(const char *root, controller wanted)
     const int version = find_group(group, root, wanted.name);
     FILE *mounts = version ? open_in(root, "proc/self/mountinfo") : NULL;
     double limit = INFINITY;
-    char *line = NULL;
-    size_t capacity = 0;
+    char line[3 * PATH_MAX]; // an overlay's may be longer, and then its pieces match nothing
     mount shown;
 
-    while (mounts && getline(&line, &capacity, mounts) > 0) {
+    while (mounts && fgets(line, sizeof line, mounts)) {
         if (!parse_mount(&shown, line)) {
             continue;
         }
@@ -216,7 +215,6 @@ static double tightest_limit(const char *root, controller wanted)
             limit = fmin(limit, limit_in(root, &shown, group, wanted.version_1));
         }
     }
-    free(line);
     if (mounts) {
         fclose(mounts);
     }
