@@ -5,18 +5,23 @@ import os
 import re
 import shutil
 import socket
+import ssl
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from http.client import HTTPSConnection
 from pathlib import Path
 
 import pytest
 
 from tests.support.certificates import make_certificate
-from tests.support.daemon import ROOT, Daemon, wait_until
+from tests.support.daemon import PATIENCE, ROOT, Daemon, wait_until
+from tests.support.http import Http
 
 CONFIGURATION = ROOT / "deploy/haproxy/haproxy.cfg"
+TOKEN = "the fleet's token"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
 class HAProxy(ExitStack):
@@ -69,6 +74,12 @@ class HAProxy(ExitStack):
         with suppress(OSError):
             return all(self.state(f"http/gpu{n}")["check_status"] == "L7OK" for n in (1, 2))
         return False
+
+    def https(self) -> Http:
+        client = Http(address=f"tcp:127.0.0.1:{self.http_port}")
+        context = ssl.create_default_context(cafile=self.certificate)
+        client.connection = HTTPSConnection(*client.place, timeout=PATIENCE, context=context)
+        return client
 
     def command(self, line: str) -> str:
         with socket.socket(socket.AF_UNIX) as admin:

@@ -2,18 +2,15 @@
 
 import ssl
 from contextlib import contextmanager
-from http.client import HTTPSConnection
 
 import pytest
 
 import tensord
-from tests.fleet.haproxy import HAProxy
+from tests.fleet.haproxy import BEARER, TOKEN, HAProxy
 from tests.fleet.traffic import Traffic
 from tests.support.daemon import PATIENCE, wait_until
-from tests.support.http import HTTP, Http
+from tests.support.http import HTTP
 
-TOKEN = "the fleet's token"
-BEARER = {"Authorization": f"Bearer {TOKEN}"}
 HANG_TIMEOUT_MS = 3000
 
 
@@ -58,13 +55,6 @@ def caught_with_open_calls(daemon, faults):
         faults.step.wait_for_stall()
         assert info(daemon).stats["open_calls"] > 0
         yield
-
-
-def https(proxy):
-    client = Http(address=f"tcp:127.0.0.1:{proxy.http_port}")
-    context = ssl.create_default_context(cafile=proxy.certificate)
-    client.connection = HTTPSConnection(*client.place, timeout=PATIENCE, context=context)
-    return client
 
 
 def test_a_kill_under_load_loses_no_call(proxy, daemons, faults):
@@ -136,7 +126,7 @@ def test_the_token_and_the_certificate_are_checked(proxy):
         tensord.Client(proxy.address, "wrong", tls=proxy.certificate)
     with pytest.raises(tensord.Unavailable, match="certificate"):
         tensord.Client(proxy.address, TOKEN, tls=ssl.create_default_context())
-    with https(proxy) as client:
+    with proxy.https() as client:
         assert client.get("/v1/models").status == 401
         assert client.get("/v1/models", BEARER).status == 200
 
@@ -144,7 +134,7 @@ def test_the_token_and_the_certificate_are_checked(proxy):
 def test_http_streams_pass_as_they_come(proxy, faults):
     proxy.command("set server http/gpu2 state drain")
     request = {"prompt": "The", "max_tokens": 40, "temperature": 0, "stream": True}
-    with https(proxy) as client:
+    with proxy.https() as client:
         with faults.step.stalled(20):
             client.send("POST", "/v1/completions", request, BEARER)
             response = client.connection.getresponse()
@@ -155,7 +145,7 @@ def test_http_streams_pass_as_they_come(proxy, faults):
 def test_an_http_client_that_hangs_up_cancels_its_work(proxy, daemons, faults):
     proxy.command("set server http/gpu2 state drain")
     with faults.step.stalled():
-        with https(proxy) as client:
+        with proxy.https() as client:
             client.send("POST", "/v1/completions", {"max_tokens": 200, "ignore_eos": True}, BEARER)
             faults.step.wait_for_stall()
         wait_until(lambda: proxy.state("http/gpu1")["scur"] == "0", "the hang-up to pass")
@@ -165,7 +155,7 @@ def test_an_http_client_that_hangs_up_cancels_its_work(proxy, daemons, faults):
 
 def test_an_http_request_with_no_answer_goes_to_the_other_daemon(proxy, daemons, faults):
     proxy.command("set server http/gpu2 state drain")
-    with https(proxy) as client, faults.step.stalled():
+    with proxy.https() as client, faults.step.stalled():
         client.send("POST", "/v1/completions", {"prompt": "The", "max_tokens": 1}, BEARER)
         faults.step.wait_for_stall()
         proxy.command("set server http/gpu2 state ready")
