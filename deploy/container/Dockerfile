@@ -22,7 +22,13 @@ RUN apt-get update -qq \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
         systemd-standalone-sysusers libopenblas0 /tmp/tensord_*.deb \
     && rm -rf /var/lib/apt/lists/* /tmp/tensord_*.deb \
-    && install -d -o 10001 -g 10001 /models
+    && install -d -o 10001 -g 10001 /models /var/cache/tensord
+
+# The driver keeps here the kernels that it compiles for a GPU that is newer than the build. The size
+# is the most that it allows. As a volume, the folder stays writable in a read-only container.
+ENV CUDA_CACHE_PATH=/var/cache/tensord \
+    CUDA_CACHE_MAXSIZE=4294967296
+VOLUME /var/cache/tensord
 
 # TENSORD_ADDRESS is for tensorctl within the container. The daemon does not start without a token.
 ENV HF_HUB_CACHE=/models \

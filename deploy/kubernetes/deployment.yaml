@@ -100,11 +100,16 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
+            - {name: kernels, mountPath: /var/cache/tensord}
             - {name: token, mountPath: /run/secrets/tensord, readOnly: true}
 
       volumes:
         - name: models
           emptyDir: {}
+        # The image's CUDA_CACHE_PATH, for a GPU that is newer than the build. It outlasts a restart
+        # of the container. A pod that outgrew the limit would be evicted, so CUDA_CACHE_MAXSIZE is less.
+        - name: kernels
+          emptyDir: {sizeLimit: 5Gi}
         - name: token
           secret:
             secretName: tensord

@@ -7,6 +7,24 @@ from docker.utils.build import exclude_paths
 from dockerfile_parse import DockerfileParser
 
 from tests.support.daemon import ROOT, environment
+from tests.support.installing import unit_settings
+
+with (ROOT / "deploy/container/Dockerfile").open("rb") as file:
+    parser = DockerfileParser(fileobj=file)
+    STEPS = [(step["instruction"], step["value"]) for step in parser.structure]
+    IMAGE_ENV = dict(parser.envs)
+
+
+def test_its_user_can_write_the_cache_of_kernels():
+    cache = IMAGE_ENV["CUDA_CACHE_PATH"]
+    user, group = dict(STEPS)["USER"].split(":")
+    owned = dict(STEPS)["RUN"].partition(f"install -d -o {user} -g {group} ")[2]
+    assert cache in owned.split()
+    # What a step writes into a volume is dropped.
+    assert STEPS.index(("VOLUME", cache)) > STEPS.index(("RUN", dict(STEPS)["RUN"]))
+
+    unit = unit_settings(ROOT / "deploy/systemd/tensord.service")
+    assert f"CUDA_CACHE_MAXSIZE={IMAGE_ENV['CUDA_CACHE_MAXSIZE']}" in unit["Environment"]
 
 
 def test_the_build_stage_works_on_what_the_builder_is_sent(tmp_path):
@@ -17,8 +35,7 @@ def test_the_build_stage_works_on_what_the_builder_is_sent(tmp_path):
             shutil.copy(ROOT / name, tmp_path / name)
     assert not any((tmp_path / name).exists() for name in ["build", ".git", "tests"])
 
-    with (ROOT / "deploy/container/Dockerfile").open("rb") as file:
-        steps = [step["value"] for step in DockerfileParser(fileobj=file).structure]
+    steps = [value for _, value in STEPS]
     (command,) = [step for step in steps if step.startswith("make ")]
     (copy,) = [step for step in steps if step.startswith("--from=build ")]
 

@@ -79,6 +79,16 @@ def test_the_grace_period_covers_the_drain():
     assert POD["terminationGracePeriodSeconds"] > int(pause) + drain + 11
 
 
+def test_the_driver_can_keep_the_kernels_that_it_compiles():
+    (mount,) = [
+        it for it in SERVE["volumeMounts"] if it["mountPath"] == IMAGE_ENV["CUDA_CACHE_PATH"]
+    ]
+    (volume,) = [it for it in POD["volumes"] if it["name"] == mount["name"]]
+    assert not mount.get("readOnly")
+    limit = int(volume["emptyDir"]["sizeLimit"].removesuffix("Gi")) << 30
+    assert limit > int(IMAGE_ENV["CUDA_CACHE_MAXSIZE"])
+
+
 class Container:
     """Moves a container's mounts into a folder, its ports to loopback, and GPT-2 to a mock."""
 

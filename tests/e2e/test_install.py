@@ -105,6 +105,13 @@ def test_the_sample_config_shows_the_real_defaults(prefix, tmp_path, start_daemo
         assert explicit.info().limits == default.info().limits
 
 
+def test_the_unit_gives_the_driver_a_cache_for_kernels(units):
+    unit = unit_settings(units / "tensord.service")
+    variables = dict(each.split("=") for each in unit["Environment"])
+    assert [variables["CUDA_CACHE_PATH"]] == [f"%C/{name}" for name in unit["CacheDirectory"]]
+    assert (BUILD / "tensord").stat().st_size < int(variables["CUDA_CACHE_MAXSIZE"]) <= 4 << 30
+
+
 def test_the_unit_waits_for_the_drain(units, client):
     (timeout,) = unit_settings(units / "tensord.service")["TimeoutStopSec"]
     assert int(timeout) * 1000 > client.info().limits["drain_timeout_ms"] + 11_000
