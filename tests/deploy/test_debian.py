@@ -8,8 +8,10 @@ import subprocess
 
 import pytest
 
+from tests.deploy.answers import ANSWER, QUESTION, TEXTS, assert_vectors_of_texts
 from tests.support.c_programs import output_of
 from tests.support.daemon import BUILD, ROOT
+from tests.support.http import HTTP, Http
 from tests.support.installing import unit_settings
 from tests.support.published import GPT2, find_model
 from tests.support.system import in_namespace, require
@@ -81,12 +83,22 @@ def test_lintian_finds_no_error(packages):
     }
 
 
-def test_it_serves_gpt2_by_the_units_command(root, tmp_path, start_daemon):
+@pytest.fixture
+def serve(root, tmp_path, start_daemon):
+    """Starts the unit's command, with more lines in its config file."""
     (unit,) = root.glob("**/systemd/system/tensord.service")
     program, flag, config, *_ = shlex.split(unit_settings(unit)["ExecStart"][0])
-    edited = tmp_path / "tensord.conf"
-    edited.write_text(f"{(root / config[1:]).read_text()}model = {find_model(GPT2)}\ndtype = f32\n")
-    daemon = start_daemon(flag, edited, program=root / program[1:])
+
+    def start(*lines):
+        edited = tmp_path / "tensord.conf"
+        edited.write_text((root / config[1:]).read_text() + "\n".join(lines))
+        return start_daemon(flag, edited, *HTTP, program=root / program[1:])
+
+    return start
+
+
+def test_it_serves_gpt2_by_the_units_command(root, serve):
+    daemon = serve(f"model = {find_model(GPT2)}", "dtype = f32")
 
     for prompt, tokens in GREEDY.items():
         answer = output_of(
@@ -94,6 +106,25 @@ def test_it_serves_gpt2_by_the_units_command(root, tmp_path, start_daemon):
             TENSORD_ADDRESS=daemon.address,
         )
         assert json.loads(answer)["tokens"] == tokens
+
+
+def test_it_chats_and_embeds_by_the_units_command(root, serve, real_models, tmp_path):
+    daemon = serve(*(f"model = {model}" for model in real_models))
+    (tmp_path / "texts.txt").write_text("\n".join(TEXTS))
+
+    def tensorctl(*arguments):
+        return output_of(root / "usr/bin/tensorctl", *arguments, TENSORD_ADDRESS=daemon.address)
+
+    assert tensorctl("chat", QUESTION, "-t0") == f"{ANSWER}\n"
+    lines = tensorctl("embed", tmp_path / "texts.txt").splitlines()
+    assert_vectors_of_texts([json.loads(line)["embedding"] for line in lines])
+
+    with Http(daemon) as http:
+        request = {"messages": [{"role": "user", "content": QUESTION}], "temperature": 0}
+        (choice,) = http.post("/v1/chat/completions", request).result["choices"]
+        assert choice["message"]["content"] == ANSWER
+        found = http.post("/v1/embeddings", {"input": TEXTS}).result["data"]
+        assert_vectors_of_texts([each["embedding"] for each in found])
 
 
 def test_a_program_builds_against_the_library(root, tmp_path, daemon):
@@ -118,6 +149,25 @@ def test_it_declares_its_settings_and_what_it_needs(packages):
     needs = output_of("dpkg-deb", "--field", package, "Depends")
     for name in ["ca-certificates", "libcurl4", "libuv1", "systemd-standalone-sysusers"]:
         assert name in needs
+
+
+@pytest.mark.parametrize(
+    "package, path",
+    [
+        ("tensord", "usr/bin/tensord"),
+        ("tensord", "usr/bin/tensorctl"),
+        ("libtensord0", "usr/lib/*/libtensord.so.0"),
+    ],
+)
+def test_it_depends_on_each_library_that_it_links(packages, root, package, path):
+    needs = re.split(r"[ ,\n]+", output_of("dpkg-deb", "--field", packages[package], "Depends"))
+    (program,) = root.glob(path)
+    linked = re.findall(r"Shared library: \[(.*)\]", output_of("readelf", "--dynamic", program))
+
+    assert len(linked) > 2
+    for library in linked:
+        owners = re.findall(r"^[^:\n]+", output_of("dpkg-query", "--search", f"*/{library}"), re.M)
+        assert set(owners) & set(needs), library
 
 
 def test_an_upgrade_restarts_the_daemon_and_no_socket(packages):

@@ -1,5 +1,6 @@
 """The Python client, installed into a clean environment as a user would."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -7,15 +8,18 @@ import sys
 import pytest
 
 import tensord
+from tests.deploy.answers import ANSWER, QUESTION, TEXTS, assert_vectors_of_texts
 from tests.support.daemon import ROOT, environment
 from tests.support.system import require
 
 PROGRAM = """
-import importlib.metadata, importlib.resources, sys, tensord
+import importlib.metadata, importlib.resources, json, sys, tensord
 assert tensord.__file__.startswith(sys.prefix), tensord.__file__
 assert (importlib.resources.files("tensord") / "py.typed").is_file()
-with tensord.Client(sys.argv[1]) as client:
-    print(importlib.metadata.version("tensord"), client.generate("The", temperature=0).tokens)
+address, question, *texts = sys.argv[1:]
+with tensord.Client(address) as client:
+    reply, vectors = client.chat(question, temperature=0), client.embed(texts).embeddings
+print(json.dumps([importlib.metadata.version("tensord"), reply.text, vectors.tolist()]))
 """
 
 
@@ -45,10 +49,14 @@ def git_url(venv, folder):
 
 
 @pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_installs_and_talks_to_a_daemon(source, tmp_path, daemon, client):
+def test_it_installs_chats_and_embeds(source, tmp_path, start_daemon, real_models):
     venv = tmp_path / "venv"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     python(venv, "-m", "pip", "install", source(venv, tmp_path))
 
-    expected = f"{tensord.__version__} {client.generate('The', temperature=0).tokens}\n"
-    assert python(venv, "-c", PROGRAM, daemon.address) == expected
+    daemon = start_daemon(*(f"--model={model}" for model in real_models))
+    version, answer, vectors = json.loads(
+        python(venv, "-c", PROGRAM, daemon.address, QUESTION, *TEXTS)
+    )
+    assert (version, answer) == (tensord.__version__, ANSWER)
+    assert_vectors_of_texts(vectors)

@@ -28,16 +28,20 @@ def allowed_by(filters):
     return allowed
 
 
-def test_the_filter_allows_every_call(tmp_path, monkeypatch, start_daemon, tiny_checkpoint):
+def test_the_filter_allows_every_call(
+    tmp_path, monkeypatch, start_daemon, tiny_checkpoint, real_models
+):
     require("strace", "systemd-analyze")
     trace = tmp_path / "trace"
     monkeypatch.setattr(tests.support.daemon, "WRAPPER", ["strace", "-f", "-o", trace])
 
-    daemon = start_daemon("--model", tiny_checkpoint, *HTTP)
+    daemon = start_daemon(*(f"--model={each}" for each in (tiny_checkpoint, *real_models)), *HTTP)
     with daemon.client() as client, Http(daemon) as http:
         assert http.complete(model="tiny", prompt="The", stream=True).status == 200
         assert http.get("/metrics").status == 200
         client.score("The cat sat on the mat.")
+        client.chat("Name a river.", json_schema={"type": "string"}, max_tokens=4)
+        client.embed(["The cat sat on the mat. " * 30] * 8)
         client.op("relu", np.ones(1 << 20, np.float32))  # large enough for shared memory
     daemon.stop()
 
