@@ -53,6 +53,31 @@ typedef struct {
     int size; // a multiple of 16
 } td_mixture;
 
+// out[rows, columns] += a[rows, depth] * b. Strides are from row to row, in elements.
+typedef struct {
+    float *out;
+    size_t out_stride;
+    const float *a;
+    size_t a_stride;
+    const void *b;
+    size_t b_stride; // at most INT_MAX
+    td_dtype dtype;  // of b
+    int rows;
+    int depth;
+    int columns;
+} td_strided_product;
+
+// out = a + b, or with another of + - * /, computed in f32 and rounded once.
+typedef struct {
+    char operation;
+    td_dtype dtype;   // of out and a: f16 or bf16
+    td_dtype b_dtype; // the same, or f32
+    void *out;
+    const void *a;
+    const void *b;
+    size_t count;
+} td_half_arithmetic;
+
 typedef struct {
     const char *name;
     bool (*is_supported)(void);
@@ -66,6 +91,13 @@ typedef struct {
 
     // A row's result does not depend on the others.
     void (*mix)(const td_mixture *mixture);
+
+    // For the first, b is [depth, columns], and the columns are a multiple of 16. For the second,
+    // which is for few rows, b is [columns, depth], and the depth is a multiple of 16.
+    void (*add_product)(const td_strided_product *product);
+    void (*add_dot_products)(const td_strided_product *product);
+
+    void (*combine_halves)(const td_half_arithmetic *arithmetic);
 
     void (*widen)(float *out, const void *in, td_dtype dtype, size_t count);
     void (*narrow)(void *out, const float *in, td_dtype dtype, size_t count);

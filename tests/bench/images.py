@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.bench.op_timing import REPLAYS, Shape, Workload, median_seconds, time_ours
+from tests.bench.op_timing import REPLAYS, Shape, Workload, replay_seconds, time_ours
 from tests.bench.report import Report
 from tests.support.daemon import Daemon
 from tests.support.tensor_wire import TensorWire
@@ -90,7 +90,7 @@ def time_unet(daemon: Daemon, shape: Shape) -> float:
             for error, _ in wire.responses(REPLAYS + 1).values():
                 assert error is None, error
 
-        return median_seconds(run)
+        return replay_seconds(run)
 
 
 def unet(_model: Path, report: Report) -> None:

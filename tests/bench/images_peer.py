@@ -15,7 +15,7 @@ from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from tests.bench.compiling import Turns, in_processes
-from tests.bench.op_timing import REPLAYS, Shape, Workload, median_seconds, time_torch
+from tests.bench.op_timing import REPLAYS, Shape, Workload, replay_seconds, time_torch
 
 CLASSES = 2
 
@@ -108,7 +108,7 @@ def time_passes(run: Any) -> float:
             run()
         torch.cuda.synchronize()
 
-    return median_seconds(passes)
+    return replay_seconds(passes)
 
 
 @torch.no_grad()

@@ -25,10 +25,11 @@ REPLAYS = 10
 
 @dataclass(frozen=True)
 class Method:
-    replay_seconds: float = 0.003  # the least that a replay lasts
+    least_seconds: float = 0.003  # that a replay lasts
     replays: int = REPLAYS  # in a run
     runs: int = 5
     clock: Callable[[], float] = time.perf_counter
+    choose: Callable[[list[float]], float] = statistics.median  # among the runs' times
 
 
 THOROUGH = Method()
@@ -60,21 +61,21 @@ class Workload:
 Run = Callable[[], None]
 
 
-def median_seconds(run: Run, method: Method = THOROUGH) -> float:
+def replay_seconds(run: Run, method: Method = THOROUGH) -> float:
     """Of a replay, after a run to warm up."""
     times = []
     for _ in range(1 + method.runs):
         start = method.clock()
         run()
         times.append(method.clock() - start)
-    return statistics.median(times[1:]) / method.replays
+    return method.choose(times[1:]) / method.replays
 
 
 def time_copy(graph_of: Callable[[int], Run], sets: int, method: Method) -> float:
     """Seconds for one copy. `graph_of` makes a graph of so many."""
-    first = median_seconds(graph_of(sets), replace(method, runs=1))
-    copies = sets * math.ceil(method.replay_seconds / max(first, 1e-6))
-    return median_seconds(graph_of(copies), method) / copies
+    first = replay_seconds(graph_of(sets), replace(method, runs=1))
+    copies = sets * math.ceil(method.least_seconds / max(first, 1e-6))
+    return replay_seconds(graph_of(copies), method) / copies
 
 
 def time_node(

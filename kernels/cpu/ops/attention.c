@@ -4,10 +4,11 @@
 
 #include "kernels/cpu/ops/elements.h"
 #include "kernels/cpu/ops/matrix.h"
+#include "kernels/cpu/ops/vectorize.h"
 #include "kernels/ops/shapes/rules.h"
 #include "kernels/step/sampling.h"
 
-#define STRIP_ROWS 64
+#define STRIP_ROWS 96
 
 // A strip has fewer rows where its scores would be more than this.
 #define STRIP_SCORES ((int64_t)1 << 18)
@@ -24,19 +25,36 @@ typedef struct {
     size_t member_bytes;
 } strip_plan;
 
+typedef struct {
+    float *scores;
+    int64_t count;
+    float scale;
+} score_run;
+
+// A NaN becomes +inf, as either makes its query's result NaN.
+TD_INLINE void loops(const score_run run)
+{
+    TD_SIMD
+    for (int64_t i = 0; i < run.count; i++) {
+        run.scores[i] = TD_MIN(run.scores[i] * run.scale, INFINITY);
+    }
+}
+
+TD_VECTORIZE(scale_scores, loops, score_run)
+
 // Each replaces scores by their shares of the softmax, not yet normalized, and returns the total.
 static double share_floats(const td_cpu_lane *lane, float *scores, int64_t count, float scale)
 {
-    bool has_nan = false;
+    const int64_t padded = td_strip_stride(count);
 
-    for (int64_t i = 0; i < count; i++) {
-        scores[i] *= scale;
-        has_nan |= isnan(scores[i]);
+    scale_scores(lane, (score_run){scores, count, scale});
+    for (int64_t i = count; i < padded; i++) {
+        scores[i] = -INFINITY;
     }
 
-    const float best = lane->vector->maximum(scores, (size_t)count);
-    const float total = lane->vector->exponentiate(scores, scores, best, TD_LOG2_E, (size_t)count);
-    return has_nan || best == INFINITY ? NAN : total;
+    const float best = lane->vector->maximum(scores, (size_t)padded);
+    const float total = lane->vector->exponentiate(scores, scores, best, TD_LOG2_E, (size_t)padded);
+    return best == INFINITY ? NAN : total;
 }
 
 static double share_doubles(double *scores, int64_t count, double scale)
@@ -57,12 +75,15 @@ static double share_doubles(double *scores, int64_t count, double scale)
 
 static void scale_row(void *row, td_dtype dtype, int64_t count, double factor)
 {
-    for (int64_t i = 0; i < count; i++) {
-        if (dtype == TD_F32) {
+    if (dtype == TD_F32) {
+        TD_SIMD
+        for (int64_t i = 0; i < count; i++) {
             ((float *)row)[i] *= (float)factor;
-        } else {
-            ((double *)row)[i] *= factor;
         }
+        return;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        ((double *)row)[i] *= factor;
     }
 }
 
@@ -133,6 +154,20 @@ static void attend_strips(const void *context, int64_t from, int64_t to, int mem
     }
 }
 
+// A lone query sees every key. The heads of a group then become the queries of one head, which
+// reads its keys and values once.
+static td_attention with_groups_joined(td_attention attention)
+{
+    if (attention.queries == 1 && attention.batch.dims[2] > 1) {
+        attention.queries = attention.batch.dims[2];
+        attention.q.row_stride = attention.q.steps[2];
+        attention.out.row_stride = attention.out.steps[2];
+        attention.batch.dims[2] = 1;
+        attention.causal = false;
+    }
+    return attention;
+}
+
 td_status td_cpu_attend(td_op_call *call, const td_attention *attention, td_error *error)
 {
     const int64_t longest = TD_MAX(attention->keys, TD_MAX(attention->size, attention->value_size));
@@ -160,7 +195,7 @@ td_status td_cpu_attend(td_op_call *call, const td_attention *attention, td_erro
 
 td_status td_attention_on_cpu(td_op_call *call, td_error *error)
 {
-    const td_attention attention = td_attention_of(call);
+    const td_attention attention = with_groups_joined(td_attention_of(call));
 
     return td_cpu_attend(call, &attention, error);
 }

@@ -15,12 +15,15 @@ typedef struct {
     bool has_one_b; // every b is the same
 } binary_run;
 
+// Bools are stored as signed bytes here, which tells them from u8. Any but 0 counts as 1.
+#define AS_VALUE(x) _Generic((stored)0, int8_t : (x) != 0, default : (x))
+
 #define EACH(type, result)                                                                         \
     TD_SIMD for (int64_t i = 0; i < run.count; i++)                                                \
     {                                                                                              \
-        const V a = ((const stored *)run.a)[i];                                                    \
-        const V b __attribute__((unused)) = ((const stored *)run.b)[i];                            \
-        ((type *)run.out)[i] = (type)(result);                                                     \
+        const V a = AS_VALUE(((const stored *)run.a)[i]);                                          \
+        const V b __attribute__((unused)) = AS_VALUE(((const stored *)run.b)[i]);                  \
+        ((type *)run.out)[i] = (type)AS_VALUE(result);                                             \
     }                                                                                              \
     return
 
@@ -106,6 +109,8 @@ TD_INLINE void loops(const binary_run run)
         LOOPS(float, float, TD_REAL_BINARY);
     } else if (run.dtype == TD_F64) {
         LOOPS(double, double, TD_REAL_BINARY);
+    } else if (run.dtype == TD_BOOL) {
+        LOOPS(int8_t, int64_t, TD_INTEGER_BINARY);
     } else if (run.dtype == TD_U8) {
         LOOPS(uint8_t, int64_t, TD_INTEGER_BINARY);
     } else if (run.dtype == TD_I32) {
@@ -143,16 +148,14 @@ static bool holds(td_dtype dtype, const td_op_call *call, const td_tensor *x)
     return dtype == TD_U8 ? value == (uint8_t)value : value == (int32_t)value;
 }
 
-// Integers need no widening where that would change no result. Bools count as u8.
+// Integers need no widening where that would change no result.
 static td_dtype working_dtype(const td_op_call *call)
 {
     const td_dtype met = td_binary_dtype(call);
-    const td_dtype narrow = met == TD_BOOL ? TD_U8 : met;
-    const bool is_narrow = (narrow == TD_U8 || narrow == TD_I32) &&
-                           holds(narrow, call, &call->inputs[0]) &&
-                           holds(narrow, call, &call->inputs[1]);
+    const bool is_narrow = (met == TD_U8 || met == TD_I32) && holds(met, call, &call->inputs[0]) &&
+                           holds(met, call, &call->inputs[1]);
 
-    return is_narrow ? narrow : td_compute_dtype(met);
+    return is_narrow || met == TD_BOOL ? met : td_compute_dtype(met);
 }
 
 static void binary_range(const void *context, int64_t from, int64_t to, int member)
@@ -188,11 +191,45 @@ static void binary_range(const void *context, int64_t from, int64_t to, int memb
     }
 }
 
+// The sign of an op that 16-bit floats can do without a buffer in between, or 0.
+static char half_operation(const td_op_call *call)
+{
+    const td_dtype dtype = call->outputs[0].dtype;
+
+    if (td_dtype_size(dtype) != 2 || call->inputs[0].dtype != dtype) {
+        return 0;
+    }
+    return call->op == TD_OP_add   ? '+'
+           : call->op == TD_OP_sub ? '-'
+           : call->op == TD_OP_mul ? '*'
+           : call->op == TD_OP_div ? '/'
+                                   : 0;
+}
+
+static void halves_range(const void *context, int64_t from, int64_t to, int member)
+{
+    const td_op_call *call = context;
+    const td_tensor *y = &call->outputs[0];
+    const td_dtype b_dtype = call->inputs[1].dtype == y->dtype ? y->dtype : TD_F32;
+    td_operand a;
+    td_operand b;
+
+    (void)member;
+    td_open_operand(&a, call, 0, y->dtype, from);
+    td_open_operand(&b, call, 1, b_dtype, from);
+    for (int64_t first = from, count; first < to; first += count) {
+        count = td_operand_reach(&a, td_operand_reach(&b, to - first));
+        call->cpu->vector->combine_halves(&(td_half_arithmetic){
+            half_operation(call), y->dtype, b_dtype, td_element_at(y, first),
+            td_read_operand(&a, count), td_read_operand(&b, count), (size_t)count});
+    }
+}
+
 td_status td_binary_on_cpu(td_op_call *call, td_error *error)
 {
     (void)error;
-    td_parallel_for(call->cpu, td_element_count(&call->outputs[0]), 2 * TD_GRAIN, binary_range,
-                    call);
+    td_parallel_for(call->cpu, td_element_count(&call->outputs[0]), 2 * TD_GRAIN,
+                    half_operation(call) ? halves_range : binary_range, call);
     return TD_OK;
 }
 

@@ -9,25 +9,44 @@
 #define LONG_STRETCH 256
 
 // Bytes that `repeat` writes at a time, and so may write past its end.
-#define SPLAT 32
+#define SPLAT 64
+
+typedef struct {
+    void *out;
+    const void *in;
+    int64_t count;
+    int64_t times;
+    size_t size;
+} repetition;
+
+#define REPEAT(type)                                                                               \
+    for (int64_t i = 0; i < run.count; i++) {                                                      \
+        const type element = ((const type *)run.in)[i];                                            \
+        type *out = (type *)run.out + i * run.times;                                               \
+                                                                                                   \
+        for (int64_t at = 0; at < run.times; at += SPLAT / sizeof(type)) {                         \
+            TD_SIMD for (size_t j = 0; j < SPLAT / sizeof(type); j++)                              \
+            {                                                                                      \
+                out[at + j] = element;                                                             \
+            }                                                                                      \
+        }                                                                                          \
+    }
 
 // Writes each of `count` elements `times` times.
-TD_INLINE void repeat(char *out, const char *in, int64_t count, int64_t times, size_t size)
+TD_INLINE void loops(const repetition run)
 {
-    const uint64_t spread = UINT64_MAX / (UINT64_MAX >> (64 - 8 * size));
-
-    for (int64_t i = 0; i < count; i++, out += times * size) {
-        uint64_t __attribute__((vector_size(SPLAT / 2))) copies = {0};
-        uint64_t element = 0;
-
-        memcpy(&element, in + i * size, size);
-        copies += element * spread;
-        for (size_t at = 0; at < times * size; at += SPLAT) {
-            memcpy(out + at, &copies, sizeof copies);
-            memcpy(out + at + sizeof copies, &copies, sizeof copies);
-        }
+    if (run.size == 1) {
+        REPEAT(uint8_t)
+    } else if (run.size == 2) {
+        REPEAT(uint16_t)
+    } else if (run.size == 4) {
+        REPEAT(uint32_t)
+    } else {
+        REPEAT(uint64_t)
     }
 }
+
+TD_VECTORIZE(repeat, loops, repetition)
 
 // Goes `count` places along an axis, to its end at most.
 static void advance(td_operand *self, int axis, int64_t count)
@@ -60,7 +79,7 @@ static void collect(char *out, td_operand *self, int64_t count)
         if (walk->strides[0][0] == 1) {
             td_copy_blocks(&(td_blocks){out, length * size, in, 0, rows, length * size, NULL});
         } else {
-            TD_WITH_SIZE(size, repeat, out, in, rows, length);
+            repeat(self->lane, (repetition){out, in, rows, length, (size_t)size});
         }
         advance(self, is_whole, is_whole ? rows : length);
         out += rows * length * size;

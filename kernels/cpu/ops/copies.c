@@ -26,10 +26,22 @@ TD_INLINE void copy_by_pieces(const td_blocks all, bool has_places, int64_t piec
     }
 }
 
+TD_INLINE void copy_whole(const td_blocks all, bool has_places, int64_t length)
+{
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < all.count; i++) {
+        memcpy((char *)all.out + i * all.out_step,
+               (const char *)all.in + (has_places ? all.places[i] : i) * all.in_step,
+               (size_t)length);
+    }
+}
+
 TD_INLINE void copy_by_length(const td_blocks all, bool has_places)
 {
-    if (all.length > LONGEST_BY_PIECES) {
-        copy_by_pieces(all, has_places, all.length);
+    if (all.length == 1 || all.length == 2 || all.length == 4 || all.length == 8) {
+        TD_WITH_SIZE(all.length, copy_whole, all, has_places);
+    } else if (all.length > LONGEST_BY_PIECES) {
+        copy_whole(all, has_places, all.length);
     } else if (all.length >= 32) {
         copy_by_pieces(all, has_places, 32);
     } else if (all.length >= 16) {
@@ -40,8 +52,6 @@ TD_INLINE void copy_by_length(const td_blocks all, bool has_places)
         copy_by_pieces(all, has_places, 4);
     } else if (all.length >= 2) {
         copy_by_pieces(all, has_places, 2);
-    } else if (all.length == 1) {
-        copy_by_pieces(all, has_places, 1);
     }
 }
 

@@ -19,6 +19,9 @@ typedef struct {
     int64_t columns;
 } td_strip;
 
+// A strip of no more rows than this is bound by reading b.
+#define TD_FEW_ROWS 8
+
 static inline int64_t td_strip_stride(int64_t columns)
 {
     return TD_ROUND_UP(columns, 16);

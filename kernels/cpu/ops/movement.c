@@ -140,6 +140,28 @@ td_status td_concat_on_cpu(td_op_call *call, td_error *error)
     return TD_OK;
 }
 
+typedef struct {
+    int64_t *places;
+    const int64_t *given;
+    int64_t count;
+    int64_t size;
+    bool *is_outside;
+} index_run;
+
+TD_INLINE void loops(const index_run run)
+{
+    int64_t is_outside = 0;
+
+#pragma omp simd reduction(| : is_outside)
+    for (int64_t i = 0; i < run.count; i++) {
+        run.places[i] = run.given[i] + (run.given[i] < 0 ? run.size : 0);
+        is_outside |= (uint64_t)run.places[i] >= (uint64_t)run.size;
+    }
+    *run.is_outside = is_outside;
+}
+
+TD_VECTORIZE(count_from_front, loops, index_run)
+
 // Puts the call's indices in its workspace, counted from the front.
 static td_status read_indices(int64_t **indices, td_op_call *call, td_error *error)
 {
@@ -152,11 +174,11 @@ static td_status read_indices(int64_t **indices, td_op_call *call, td_error *err
         const int64_t part = TD_MIN(count - first, TD_RUN);
         const int64_t *given =
             td_view_run(call->cpu, &buffer, TD_I64, &call->inputs[1], first, part);
-        int64_t *places = *indices + first;
+        bool is_outside;
 
-        for (int64_t i = 0; i < part; i++) {
-            places[i] = given[i] + (given[i] < 0 ? size : 0);
-            if ((uint64_t)places[i] >= (uint64_t)size) {
+        count_from_front(call->cpu, (index_run){*indices + first, given, part, size, &is_outside});
+        for (int64_t i = 0; is_outside && i < part; i++) {
+            if (given[i] < -size || given[i] >= size) {
                 return td_fail_index(error, given[i], size);
             }
         }

@@ -23,14 +23,16 @@ static void merge(td_row_summary *total, const td_row_summary *part)
 #include "kernels/cpu/ops/norm_body.h" // NOLINT(readability-duplicate-include)
 
 TD_VECTORIZE(read_floats, read_f32, td_row_run *)
+TD_VECTORIZE(summarize_floats, summarize_f32, td_row_run *)
 TD_VECTORIZE(write_floats, write_f32, td_row_run *)
 TD_VECTORIZE(read_doubles, read_f64, td_row_run *)
+TD_VECTORIZE(summarize_doubles, summarize_f64, td_row_run *)
 TD_VECTORIZE(write_doubles, write_f64, td_row_run *)
 
 td_status td_norm_on_cpu(td_op_call *call, td_error *error)
 {
-    static const td_row_op of_floats = {read_floats, merge, write_floats};
-    static const td_row_op of_doubles = {read_doubles, merge, write_doubles};
+    static const td_row_op of_floats = {read_floats, summarize_floats, merge, write_floats};
+    static const td_row_op of_doubles = {read_doubles, summarize_doubles, merge, write_doubles};
     const td_norm_terms terms = td_norm_terms_of(call);
 
     (void)error;

@@ -18,11 +18,20 @@ typedef struct {
     td_row_summary total;
 } row_loop;
 
+static void open_run(const row_loop *loop, td_row_run *run, int64_t row)
+{
+    run->call = loop->call;
+    run->terms = loop->terms;
+    run->row = row;
+    run->rows = 1;
+    run->is_whole = loop->width <= TD_ROW_RUN;
+}
+
 static void read_run(const row_loop *loop, td_row_run *run, int64_t column)
 {
     run->column = column;
     run->index = run->row * loop->width + column;
-    run->count = (int)TD_MIN(loop->width - column, TD_RUN);
+    run->count = (int)TD_MIN(loop->width - column, TD_ROW_RUN);
     loop->op->read(loop->call->cpu, run);
 }
 
@@ -35,56 +44,72 @@ static void add_summary(const row_loop *loop, td_row_summary *total, const td_ro
     }
 }
 
-static td_row_summary summarize(const row_loop *loop, td_row_run *run, int64_t from, int64_t to)
+static td_row_summary summarize(const row_loop *loop, int64_t row, int64_t from, int64_t to)
 {
     td_row_summary total = {0};
+    td_row_run run;
 
-    for (int64_t column = from; column < to; column += TD_RUN) {
-        read_run(loop, run, column);
-        add_summary(loop, &total, &run->summary);
+    open_run(loop, &run, row);
+    for (int64_t column = from; column < to; column += TD_ROW_RUN) {
+        read_run(loop, &run, column);
+        loop->op->summarize(loop->call->cpu, &run);
+        add_summary(loop, &total, &run.summaries[0]);
     }
     return total;
 }
 
-static void rewrite(const row_loop *loop, td_row_run *run, int64_t from, int64_t to)
+static void rewrite(const row_loop *loop, int64_t row, td_row_summary total, int64_t from,
+                    int64_t to)
 {
-    for (int64_t column = from; column < to; column += TD_RUN) {
-        if (loop->width > TD_RUN) { // or else the run still holds the row
-            read_run(loop, run, column);
-        }
-        loop->op->write(loop->call->cpu, run);
+    td_row_run run;
+
+    open_run(loop, &run, row);
+    run.summaries[0] = total;
+    for (int64_t column = from; column < to; column += TD_ROW_RUN) {
+        read_run(loop, &run, column);
+        loop->op->write(loop->call->cpu, &run);
     }
 }
 
-static void run_whole_rows(const void *context, int64_t from, int64_t to, int member)
+static void run_narrow_rows(const void *context, int64_t from, int64_t to, int member)
 {
     const row_loop *loop = context;
-    td_row_run run = {.call = loop->call, .terms = loop->terms};
+    const int64_t most = TD_MIN(TD_DIVIDE_UP(TD_RUN, loop->width), TD_RUN_ROWS);
+    td_row_run run;
 
     (void)member;
-    for (run.row = from; run.row < to; run.row++) {
-        run.total = summarize(loop, &run, 0, loop->width);
-        rewrite(loop, &run, 0, loop->width);
+    for (open_run(loop, &run, from); run.row < to; run.row += run.rows) {
+        run.rows = (int)TD_MIN(to - run.row, most);
+        read_run(loop, &run, 0);
+        loop->op->summarize(loop->call->cpu, &run);
+        loop->op->write(loop->call->cpu, &run);
+    }
+}
+
+static void run_wide_rows(const void *context, int64_t from, int64_t to, int member)
+{
+    const row_loop *loop = context;
+
+    (void)member;
+    for (int64_t row = from; row < to; row++) {
+        rewrite(loop, row, summarize(loop, row, 0, loop->width), 0, loop->width);
     }
 }
 
 static void summarize_part(const void *context, int64_t from, int64_t to, int member)
 {
     const row_loop *loop = context;
-    td_row_run run = {.call = loop->call, .terms = loop->terms, .row = loop->row};
 
     (void)member;
-    loop->parts[from / loop->part_width] = summarize(loop, &run, from, to);
+    loop->parts[from / loop->part_width] = summarize(loop, loop->row, from, to);
 }
 
 static void rewrite_part(const void *context, int64_t from, int64_t to, int member)
 {
     const row_loop *loop = context;
-    td_row_run run = {
-        .call = loop->call, .terms = loop->terms, .row = loop->row, .total = loop->total};
 
     (void)member;
-    rewrite(loop, &run, from, to);
+    rewrite(loop, loop->row, loop->total, from, to);
 }
 
 void td_run_rows(const td_op_call *call, const td_row_op *op, const void *terms)
@@ -95,7 +120,8 @@ void td_run_rows(const td_op_call *call, const td_row_op *op, const void *terms)
     row_loop loop = {.call = call, .op = op, .terms = terms, .width = width, .parts = parts};
 
     if (width <= WIDEST_WHOLE_ROW) {
-        td_parallel_for(call->cpu, rows, td_grain_for(width), run_whole_rows, &loop);
+        td_parallel_for(call->cpu, rows, td_grain_for(width),
+                        width <= TD_ROW_RUN ? run_narrow_rows : run_wide_rows, &loop);
         return;
     }
     loop.part_width = TD_ROUND_UP(TD_DIVIDE_UP(width, MAX_PARTS), TD_GRAIN);

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/vector/products.h"
 #include "kernels/cpu/vector/quantized.h"
+#include "kernels/cpu/vector/strided.h"
 #include "kernels/step/sampling.h"
 
 INLINE vec choose(ints mask, vec chosen, vec otherwise)
@@ -48,7 +49,7 @@ TARGET static void widen(float *out, const void *in, td_dtype dtype, size_t coun
 }
 
 // Two vectors, as td_float_to_bf16 rounds them.
-INLINE void store_bf16_pair(uint16_t *out, const float *in)
+INLINE void store_bf16_pair(uint16_t *out, const vec values[2])
 {
     typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
     typedef uint32_t pair __attribute__((vector_size(2 * sizeof(vec))));
@@ -60,7 +61,7 @@ INLINE void store_bf16_pair(uint16_t *out, const float *in)
 
     UNROLL
     for (int i = 0; i < 2; i++) {
-        const vec value = load(TD_F32, in, (size_t)i * LANES);
+        const vec value = values[i];
         const bits high = (bits)value >> 16;
         const bits nearest = ((bits)value + 0x7FFF + (high & 1)) >> 16;
 
@@ -69,6 +70,16 @@ INLINE void store_bf16_pair(uint16_t *out, const float *in)
 
     const halves packed = __builtin_convertvector(rounded.both, halves);
     memcpy(out, &packed, sizeof packed);
+}
+
+INLINE void store_half_pair(td_dtype dtype, uint16_t *out, const vec values[2])
+{
+    if (dtype == TD_BF16) {
+        store_bf16_pair(out, values);
+    } else {
+        store_f16(out, values[0]);
+        store_f16(out + LANES, values[1]);
+    }
 }
 
 TARGET static void narrow(void *out, const float *in, td_dtype dtype, size_t count)
@@ -80,14 +91,60 @@ TARGET static void narrow(void *out, const float *in, td_dtype dtype, size_t cou
         memcpy(out, in, count * sizeof(float));
         return;
     }
-    for (; dtype == TD_F16 && i + LANES <= count; i += LANES) {
-        store_f16(halves + i, load(TD_F32, in, i));
-    }
-    for (; dtype == TD_BF16 && i + (size_t)2 * LANES <= count; i += (size_t)2 * LANES) {
-        store_bf16_pair(halves + i, in + i);
+    for (; i + PANEL <= count; i += PANEL) {
+        store_half_pair(dtype, halves + i,
+                        (vec[]){load(TD_F32, in, i), load(TD_F32, in, i + LANES)});
     }
     for (; i < count; i++) {
         halves[i] = dtype == TD_F16 ? td_float_to_f16(in[i]) : td_float_to_bf16(in[i]);
+    }
+}
+
+INLINE void combine_pair(td_dtype dtype, td_dtype b_dtype, const td_half_arithmetic all, size_t at)
+{
+    vec results[2];
+
+    UNROLL
+    for (size_t v = 0; v < 2; v++) {
+        const vec a = load(dtype, all.a, at + v * LANES);
+        const vec b = load(b_dtype, all.b, at + v * LANES);
+
+        results[v] = all.operation == '+'   ? a + b
+                     : all.operation == '*' ? a * b
+                     : all.operation == '-' ? a - b
+                                            : a / b;
+    }
+    store_half_pair(dtype, (uint16_t *)all.out + at, results);
+}
+
+// The last pair of vectors may overlap the one before it.
+INLINE void combine_as(td_dtype dtype, td_dtype b_dtype, const td_half_arithmetic all)
+{
+    if (all.count < PANEL) {
+        float padded[3][PANEL] = {0};
+
+        memcpy(padded[1], all.a, all.count * size_of(dtype));
+        memcpy(padded[2], all.b, all.count * size_of(b_dtype));
+        combine_pair(dtype, b_dtype,
+                     (td_half_arithmetic){all.operation, .out = padded[0], padded[1], padded[2]},
+                     0);
+        memcpy(all.out, padded[0], all.count * size_of(dtype));
+        return;
+    }
+    for (size_t at = 0; at + PANEL < all.count; at += PANEL) {
+        combine_pair(dtype, b_dtype, all, at);
+    }
+    combine_pair(dtype, b_dtype, all, all.count - PANEL);
+}
+
+TARGET static void combine_halves(const td_half_arithmetic *all)
+{
+    if (all->dtype == TD_F16) {
+        all->b_dtype == TD_F32 ? combine_as(TD_F16, TD_F32, *all)
+                               : combine_as(TD_F16, TD_F16, *all);
+    } else {
+        all->b_dtype == TD_F32 ? combine_as(TD_BF16, TD_F32, *all)
+                               : combine_as(TD_BF16, TD_BF16, *all);
     }
 }
 
@@ -179,7 +236,7 @@ TARGET static float sum_squares(const void *x, td_dtype dtype, const float *scal
 }
 
 // 2^x to about one part in 10^7, by a Taylor series around the nearest integer. It is 0 for NaN
-// and below 2^-125, and stops growing at 2^127.
+// and below 2^-126, and stops growing at 2^127.
 INLINE vec power_of_two(vec x)
 {
     static const float terms[] = {1.5403530e-4f,
@@ -190,7 +247,7 @@ INLINE vec power_of_two(vec x)
                                   6.9314718e-1f,
                                   1};
     const vec rounder = splat(0x1.8p23f);
-    const ints normal = x >= splat(-125);
+    const ints normal = x >= splat(-126);
     const vec held = choose(normal, choose(x < splat(127), x, splat(127)), splat(0));
     const vec shifted = held + rounder;
     const vec fraction = held - (shifted - rounder);
@@ -272,7 +329,7 @@ TARGET static void activate(float *x, td_activation activation, size_t count)
 
 #define VECTOR_KERNELS(name)                                                                       \
     {                                                                                              \
-        name, is_supported, multiply, multiply_packed, mix, widen, narrow, maximum,                \
-            largest_magnitude, add_squares, sum_squares, exponentiate, activate, quantize, repack, \
-            dequantize, round_inputs, multiply_quantized                                           \
+        name, is_supported, multiply, multiply_packed, mix, add_product, add_dot_products,         \
+            combine_halves, widen, narrow, maximum, largest_magnitude, add_squares, sum_squares,   \
+            exponentiate, activate, quantize, repack, dequantize, round_inputs, multiply_quantized \
     }

@@ -15,7 +15,8 @@ from tests.support.daemon import Daemon
 from tests.support.tensor_wire import TensorWire, span
 from tests.support.wire import request
 
-BRIEF = Method(replay_seconds=0.001, replays=3, runs=3)
+BRIEF = Method(least_seconds=0.001, replays=3, runs=3)
+ON_THE_CPU = Method(least_seconds=0.003, replays=1, runs=5, choose=min)
 SHARED_BYTES = 1 << 30  # more than any tensor has. Only what is used takes memory
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -68,11 +69,12 @@ class Sides(TensorWire):
             return
         torch.set_num_threads(threads)
         keep_freed_memory()
-        if threads == 1:  # CPU time, which other programs do not disturb
+        self.method = self.peer_method = ON_THE_CPU
+        if threads == 1:  # CPU time, which other programs disturb less
             clock = ctypes.c_int()
             ctypes.CDLL(None).clock_getcpuclockid(daemon.process.pid, ctypes.byref(clock))
-            self.peer_method = Method(0.003, replays=1, runs=3, clock=time.process_time)
-            self.method = replace(self.peer_method, clock=lambda: time.clock_gettime(clock.value))
+            self.peer_method = replace(ON_THE_CPU, clock=time.process_time)
+            self.method = replace(ON_THE_CPU, clock=lambda: time.clock_gettime(clock.value))
 
     def __enter__(self) -> "Sides":
         return self

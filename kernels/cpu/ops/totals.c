@@ -1,0 +1,335 @@
+// Each loop is compiled for every kind of fold and dtype of terms, so that it has no switch left.
+#include "kernels/cpu/ops/totals.h"
+
+#include "kernels/cpu/ops/elements.h"
+#include "kernels/cpu/ops/vectorize.h"
+
+// So many rows are added for each load and store of a total.
+#define ROWS 4
+
+// A scan of fewer lines than this takes them one at a time.
+#define FEW_LINES 4
+
+typedef struct {
+    enum {
+        CLEAR,
+        ADD,
+        MERGE,
+        FINISH
+    } action;
+    const td_folder *folder;
+    td_totals totals;
+    td_totals more;
+    const td_terms *terms;
+    int64_t count;
+} task;
+
+// What the loops take as constants.
+typedef struct {
+    td_fold_kind kind;
+    bool takes_integers;
+    bool is_narrow; // the terms have 32 bits
+    bool has_factors;
+    bool scans;
+} variant;
+
+TD_INLINE td_term term_at(const variant is, const void *terms, int64_t i)
+{
+    td_term term;
+
+    if (is.takes_integers) {
+        term.integer = is.is_narrow ? ((const int32_t *)terms)[i] : ((const int64_t *)terms)[i];
+    } else {
+        term.real = is.is_narrow ? ((const float *)terms)[i] : ((const double *)terms)[i];
+    }
+    return term;
+}
+
+TD_INLINE void put_term(const variant is, void *terms, int64_t i, td_term term)
+{
+    if (is.takes_integers) {
+        ((int64_t *)terms)[i] = term.integer;
+    } else {
+        ((double *)terms)[i] = term.real;
+    }
+}
+
+TD_INLINE bool has_places(const variant is)
+{
+    return is.kind == TD_FOLD_EXTREME || is.kind == TD_FOLD_INTEGER_EXTREME;
+}
+
+TD_INLINE td_partial total_at(const variant is, const td_totals totals, int64_t i)
+{
+    td_partial total = {term_at((variant){.takes_integers = is.takes_integers}, totals.first, i),
+                        {0}};
+
+    if (has_places(is) || is.kind == TD_FOLD_MOMENTS) {
+        total.second = term_at((variant){.takes_integers = has_places(is)}, totals.second, i);
+    }
+    return total;
+}
+
+TD_INLINE void put_total(const variant is, const td_totals totals, int64_t i, td_partial total)
+{
+    put_term(is, totals.first, i, total.first);
+    if (has_places(is) || is.kind == TD_FOLD_MOMENTS) {
+        put_term((variant){.takes_integers = has_places(is)}, totals.second, i, total.second);
+    }
+}
+
+// `more` comes later in its line, so of two equals `total` stays.
+TD_INLINE td_partial extended(const variant is, td_partial total, td_partial more)
+{
+    if (is.kind != TD_FOLD_EXTREME) {
+        return td_merge_partials(is.kind, total, more);
+    }
+
+    const double least = total.first.real;
+    const bool is_empty = total.second.integer == INT64_MAX;
+    const bool wins = (!(more.first.real >= least) & (least == least)) | is_empty;
+
+    total.first.real = wins ? more.first.real : least;
+    total.second.integer = wins ? more.second.integer : total.second.integer;
+    return total;
+}
+
+// Where some rows of a slab are.
+typedef struct {
+    int64_t total;
+    int64_t term;
+    int64_t row;
+    int64_t width;
+} rows_at;
+
+TD_INLINE void add_rows(const variant is, const td_fold fold, const td_totals totals,
+                        const td_terms terms, const rows_at at, int rows)
+{
+    const int64_t place_step = terms.is_flat ? terms.width : 1;
+    const int64_t columns_count = terms.is_flat ? -1 : 0;
+    const int64_t written = (at.total * terms.rows) + at.row * terms.width;
+
+    TD_SIMD
+    for (int64_t j = 0; j < at.width; j++) {
+        const td_term pivot = {is.kind == TD_FOLD_MOMENTS ? terms.pivots[at.total + j] : 0};
+        td_partial total = total_at(is, totals, at.total + j);
+
+#pragma GCC unroll 4
+        for (int r = 0; r < rows; r++) {
+            const int64_t i = at.term + r * terms.stride + j;
+            const int64_t place = terms.place + (at.row + r) * place_step + (j & columns_count);
+            td_term term = term_at(is, terms.values, i);
+
+            if (is.has_factors) {
+                term = td_multiply_terms(is.takes_integers, term, term_at(is, terms.factors, i));
+            }
+            total = extended(is, total, td_partial_of(is.kind, &fold, term, place, pivot));
+            if (is.scans) {
+                put_term(is, terms.running, written + r * terms.width + j, total.first);
+            }
+        }
+        put_total(is, totals, at.total + j, total);
+    }
+}
+
+// Runs `statement` for each group of `rows` rows, which is `at`.
+#define FOR_ROWS(terms, statement)                                                                 \
+    for (int64_t slab = 0; slab < (terms).slabs; slab++) {                                         \
+        rows_at at = {slab * (terms).width, slab * ((terms).rows * (terms).stride + (terms).tail), \
+                      0, (terms).width};                                                           \
+                                                                                                   \
+        for (; at.row + ROWS <= (terms).rows; at.row += ROWS, at.term += ROWS * (terms).stride) {  \
+            const int rows = ROWS;                                                                 \
+            statement;                                                                             \
+        }                                                                                          \
+        for (; at.row <= (terms).rows; at.row++, at.term += (terms).stride) {                      \
+            const int rows = 1;                                                                    \
+            at.width = at.row < (terms).rows ? (terms).width : (terms).tail;                       \
+            statement;                                                                             \
+        }                                                                                          \
+    }
+
+// A sum takes two terms at a time, as each addition to the total waits for the one before.
+TD_INLINE void scan_line(const variant is, const td_totals totals, const td_terms terms,
+                         int64_t slab, int64_t line)
+{
+    const int64_t end = (slab + 1) * terms.rows * terms.width;
+    td_partial total = total_at(is, totals, slab * terms.width + line);
+    int64_t i = slab * terms.rows * terms.width + line;
+
+    for (; is.kind == TD_FOLD_SUM && i + terms.width < end; i += 2 * terms.width) {
+        const double term = term_at(is, terms.values, i).real;
+
+        ((double *)terms.running)[i] = total.first.real + term;
+        total.first.real += term + term_at(is, terms.values, i + terms.width).real;
+        ((double *)terms.running)[i + terms.width] = total.first.real;
+    }
+    for (; i < end; i += terms.width) {
+        total = td_merge_partials(is.kind, total, (td_partial){term_at(is, terms.values, i), {0}});
+        put_term(is, terms.running, i, total.first);
+    }
+    put_total(is, totals, slab * terms.width + line, total);
+}
+
+TD_INLINE void add_as(const variant is, const task *job)
+{
+    const td_fold fold = job->folder->fold;
+    const td_totals totals = job->totals;
+    const td_terms terms = *job->terms;
+
+    if (!is.scans || terms.width >= FEW_LINES || terms.stride != terms.width) {
+        FOR_ROWS(terms, add_rows(is, fold, totals, terms, at, rows))
+        return;
+    }
+    for (int64_t slab = 0; slab < terms.slabs; slab++) {
+        for (int64_t line = 0; line < terms.width; line++) {
+            scan_line(is, totals, terms, slab, line);
+        }
+    }
+}
+
+TD_INLINE void add(td_fold_kind kind, bool takes_integers, bool is_narrow, const task *job)
+{
+    const bool is_sum = kind == TD_FOLD_SUM || kind == TD_FOLD_INTEGER_SUM;
+    const bool is_product = kind == TD_FOLD_PRODUCT || kind == TD_FOLD_INTEGER_PRODUCT;
+
+    if (is_sum && job->terms->factors) {
+        add_as((variant){kind, takes_integers, is_narrow, true, false}, job);
+    } else if ((is_sum || is_product) && job->terms->running) {
+        add_as((variant){kind, takes_integers, is_narrow, false, true}, job);
+    } else {
+        add_as((variant){kind, takes_integers, is_narrow, false, false}, job);
+    }
+}
+
+TD_INLINE void finish_as(const variant is, td_op_id op, const task job)
+{
+    td_fold fold = job.folder->fold;
+
+    fold.op = op;
+    TD_SIMD
+    for (int64_t i = 0; i < job.count; i++) {
+        put_term(is, job.totals.first, i, td_fold_result(&fold, total_at(is, job.totals, i)));
+    }
+}
+
+TD_INLINE void run_fold(td_fold_kind kind, bool takes_integers, const task job)
+{
+    const variant is = {.kind = kind, .takes_integers = takes_integers};
+    const td_op_id op = job.folder->fold.op;
+
+    if (job.action == CLEAR) {
+        TD_SIMD
+        for (int64_t i = 0; i < job.count; i++) {
+            put_total(is, job.totals, i, td_empty_partial(kind));
+        }
+    } else if (job.action == MERGE) {
+        TD_SIMD
+        for (int64_t i = 0; i < job.count; i++) {
+            put_total(
+                is, job.totals, i,
+                td_merge_partials(kind, total_at(is, job.totals, i), total_at(is, job.more, i)));
+        }
+    } else if (job.action == ADD && td_dtype_size(job.folder->dtype) == 4) {
+        add(kind, takes_integers, true, &job);
+    } else if (job.action == ADD) {
+        add(kind, takes_integers, false, &job);
+    } else if (kind == TD_FOLD_SUM && op == TD_OP_mean) {
+        finish_as(is, TD_OP_mean, job);
+    } else if (kind == TD_FOLD_SUM && op == TD_OP_rms) {
+        finish_as(is, TD_OP_rms, job);
+    } else if (kind == TD_FOLD_MOMENTS) {
+        finish_as(is, op == TD_OP_var ? TD_OP_var : TD_OP_stddev, job);
+    }
+}
+
+// ---- min and max. A NaN stays. ----
+
+#define KEEP_ROWS(type, beats)                                                                     \
+    TD_SIMD for (int64_t j = 0; j < at.width; j++)                                                 \
+    {                                                                                              \
+        type best = ((type *)job.totals.first)[at.total + j];                                      \
+                                                                                                   \
+        _Pragma("GCC unroll 4") for (int r = 0; r < rows; r++)                                     \
+        {                                                                                          \
+            const type x = ((const type *)terms.values)[at.term + r * terms.stride + j];           \
+                                                                                                   \
+            best = (x beats best) | (x != x) ? x : best;                                           \
+        }                                                                                          \
+        ((type *)job.totals.first)[at.total + j] = best;                                           \
+    }
+
+#define KEEP(type, least, greatest)                                                                \
+    if (job.action == CLEAR) {                                                                     \
+        TD_SIMD for (int64_t i = 0; i < job.count; i++)                                            \
+        {                                                                                          \
+            ((type *)job.totals.first)[i] = is_min ? (greatest) : (least);                         \
+        }                                                                                          \
+    } else if (is_min) {                                                                           \
+        FOR_ROWS(terms, KEEP_ROWS(type, <))                                                        \
+    } else {                                                                                       \
+        FOR_ROWS(terms, KEEP_ROWS(type, >))                                                        \
+    }
+
+TD_INLINE void run_extreme(const task job)
+{
+    const bool is_min = job.folder->fold.op == TD_OP_min;
+    const td_terms one_row = {.values = job.more.first, .slabs = 1, .rows = 1, .width = job.count};
+    const td_terms terms = job.action == ADD ? *job.terms : one_row;
+
+    if (job.folder->dtype == TD_F32) {
+        KEEP(float, -INFINITY, INFINITY)
+    } else if (job.folder->dtype == TD_F64) {
+        KEEP(double, -INFINITY, INFINITY)
+    } else if (job.folder->dtype == TD_I32) {
+        KEEP(int32_t, INT32_MIN, INT32_MAX)
+    } else {
+        KEEP(int64_t, INT64_MIN, INT64_MAX)
+    }
+}
+
+TD_INLINE void loops(const task *job)
+{
+    if (td_keeps_terms(job->folder)) {
+        run_extreme(*job);
+        return;
+    }
+    switch (job->folder->fold.kind) {
+#define RUN_FOLD(kind, takes_integers)                                                             \
+    case kind:                                                                                     \
+        run_fold(kind, takes_integers, *job);                                                      \
+        break;
+        TD_FOLDS(RUN_FOLD)
+#undef RUN_FOLD
+    }
+}
+
+TD_VECTORIZE(run, loops, const task *)
+
+void td_clear_totals(const td_folder *folder, td_totals totals, int64_t count)
+{
+    run(folder->lane, &(task){CLEAR, folder, totals, .count = count});
+}
+
+void td_add_terms(const td_folder *folder, td_totals totals, const td_terms *terms)
+{
+    run(folder->lane, &(task){ADD, folder, totals, .terms = terms});
+}
+
+void td_merge_totals(const td_folder *folder, td_totals totals, td_totals more, int64_t count)
+{
+    run(folder->lane, &(task){MERGE, folder, totals, more, .count = count});
+}
+
+void td_write_totals(const td_folder *folder, td_totals totals, int64_t count, const td_tensor *y,
+                     int64_t first)
+{
+    if (folder->fold.op == TD_OP_argmin || folder->fold.op == TD_OP_argmax) {
+        td_write_run_as(folder->lane, y, first, totals.second, TD_I64, count);
+        return;
+    }
+    if (!td_keeps_terms(folder)) {
+        run(folder->lane, &(task){FINISH, folder, totals, .count = count});
+    }
+    td_write_run_as(folder->lane, y, first, totals.first, td_totals_dtype(folder), count);
+}
