@@ -137,6 +137,11 @@ def states(models):
         "streaming": State(stream, stalled("step", 4)),
         "in its last step": State(stream, stalled("step", REPLY["max_tokens"])),
         "in a later window": State(call("score", prompt=[1] * 300), stalled("step", 3)),
+        "among its windows": State(
+            call("score", prompt=[1] * 300),
+            stalled("step", 3),
+            flags=("--max-batch", 4, "--step-tokens", 40),
+        ),
         "paused": State(stream, paused_midway, is_behind=True),
         "preempted": State(
             call("generate", prompt=[1], stream=True, **REPLY | {"max_tokens": 20}),

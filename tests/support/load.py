@@ -1,5 +1,6 @@
 """Keeps a daemon busy, and watches what it does, without depending on how fast its device is."""
 
+import random
 import time
 from typing import Any
 
@@ -7,8 +8,9 @@ from tests.support.daemon import Daemon, wait_until
 from tests.support.process import is_asleep
 from tests.support.wire import Wire, request
 
-# A window for every token: many seconds of work for the fastest device, in a 1 MB message.
-ENDLESS = {"prompt": [1] * 1_000_000, "stride": 1}
+# A window for every token: many seconds of work for the fastest device, in a 1 MB message. The
+# ids are random, or the prefix cache would have nearly all of each window.
+ENDLESS = {"prompt": random.Random(0).choices(range(128), k=1_000_000), "stride": 1}
 
 # Flags for a daemon on which hold_the_slot makes every other call queue.
 ONE_SLOT = ["--max-batch", 1, "--step-tokens", 4, "--starve-timeout-ms", 600_000]
