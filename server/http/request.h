@@ -59,6 +59,7 @@ struct td_http_request {
     td_model_task task;   // the route's, unless its `read` changes it
     td_served *model;     // held, once td_http_find_model has succeeded
     bool sends_events;    // the route sets this before it writes
+    bool splits_events;   // a part has ended inside one, so no failure can be told any more
     unsigned http_status; // of a failure, where it does not follow from the error
 
     // The rest is not for routes.

@@ -45,7 +45,7 @@ static bool refill(td_http_request *request)
         }
     }
     if (request->error.status != TD_OK) {
-        if (request->has_headers && !request->sends_events) {
+        if (request->has_headers && (!request->sends_events || request->splits_events)) {
             td_log_as(TD_LOG_WARNING, "dropped %s: %s", request->peer->name.text,
                       request->error.message);
             return false;

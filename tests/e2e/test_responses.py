@@ -116,6 +116,22 @@ def test_a_stream_adds_up_to_the_whole_response(web, script, limit, status):
     assert last["status"] == whole["status"] == whole["output"][-1]["status"] == status
 
 
+def test_long_lists_of_logprobs_are_whole(web):
+    """Each list is written in several parts."""
+    options = {"top_logprobs": 20, "min_tokens": 60, "logit_bias": {chats.IDS["weather"]: 100}}
+    fields = LOGPROBS | options | {"max_output_tokens": 60}
+    whole = respond(web, **fields).result
+    events = respond(web, **fields, stream=True).named_events
+
+    assert replay(events) == events[-1]["response"]["output"]
+    for response in (whole, events[-1]["response"]):
+        entries = response["output"][0]["content"][0]["logprobs"]
+        assert len(json.dumps(entries)) > 64 << 10
+        assert [(each["token"], len(each["top_logprobs"])) for each in entries] == [
+            ("weather", 20)
+        ] * 60
+
+
 def test_text_after_a_call_is_not_lost(web):
     fields = {"tools": FUNCTIONS, **over_http(scripted("So: ", *HERMES_CALL, "weather"))}
     events = respond(web, **fields, stream=True).named_events

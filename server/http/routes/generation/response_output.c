@@ -98,14 +98,26 @@ static void write_item_id(const writer *w, const char *key, const output_item *i
                     w->self->generation.id, item->index);
 }
 
+// An unfinished job may still fail, and then its stream must be between two events.
+static void write_logprobs(const writer *w, const output_item *item)
+{
+    if (w->job->finished) {
+        td_defer_logprobs(&w->self->deferred, w->out, item->first_token, item->end_token);
+        return;
+    }
+    for (size_t i = item->first_token; i < item->end_token; i++) {
+        td_write_chat_logprob(w->out, w->request, w->job, i);
+    }
+}
+
 static void write_text(const writer *w, const char *key, const output_item *item)
 {
     td_write_format(w->out, ",\"%s\":", key);
     td_write_string(w->out, item->text);
     if (item->kind == MESSAGE) {
         td_write(w->out, ",\"logprobs\":[");
-        for (size_t i = item->first_token; w->job->generate.logprobs && i < item->end_token; i++) {
-            td_write_chat_logprob(w->out, w->request, w->job, i);
+        if (w->job->generate.logprobs) {
+            write_logprobs(w, item);
         }
         td_write(w->out, "]");
     }
@@ -296,22 +308,35 @@ static void write_events(const writer *w)
     }
 }
 
+static void write_news(const writer *w)
+{
+    follow_first_message(w->self, &w->job->result);
+    if (w->request->sends_events) {
+        write_events(w);
+    } else {
+        write_finished_response(w);
+        td_write(w->out, "\n");
+    }
+}
+
 td_written td_write_response(td_buffer *out, td_http_request *request)
 {
     td_response *self = request->state;
-    td_choice *choice = td_generation_next(&self->generation);
+    const bool has_begun_lists = self->deferred.count > 0;
+    td_choice *choice =
+        has_begun_lists ? self->generation.choices : td_generation_next(&self->generation);
 
     if (!choice) {
         return TD_WROTE_NOTHING;
     }
     const writer w = {out, request, self, &choice->call->spec.job};
 
-    follow_first_message(self, &w.job->result);
-    if (request->sends_events) {
-        write_events(&w);
-    } else {
-        write_finished_response(&w);
-        td_write(out, "\n");
+    if (!has_begun_lists) {
+        write_news(&w);
+    }
+    if (!td_write_deferred(out, &self->deferred, request, w.job)) {
+        request->splits_events = true;
+        return TD_WROTE_PART;
     }
     td_generation_advance(request, choice);
     return self->generation.choices_written > 0 ? TD_WROTE_ALL : TD_WROTE_PART;

@@ -2,6 +2,7 @@
 #ifndef TD_SERVER_HTTP_ROUTES_RESPONSE_OUTPUT_H
 #define TD_SERVER_HTTP_ROUTES_RESPONSE_OUTPUT_H
 
+#include "server/http/routes/generation/deferred_logprobs.h"
 #include "server/http/routes/generation/generation.h"
 
 // The route's state.
@@ -20,6 +21,8 @@ typedef struct {
     bool is_item_open;
     size_t item_sent; // bytes
     size_t logprobs_sent;
+
+    td_deferred_logprobs deferred; // once the job has finished
 } td_response;
 
 td_written td_write_response(td_buffer *out, td_http_request *request);
