@@ -264,6 +264,11 @@ typedef enum {
     TD_JOB_FORWARD,
 } td_job_kind;
 
+// The device of the first job that went to one. It starts zeroed, and is then the engine's.
+typedef struct {
+    _Atomic size_t number;
+} td_shared_device;
+
 // The owner allocates a job, zeroed, and fills the first part. The job and all that it points to
 // stay in place and unchanged until td_engine_next returns it with `finished` set.
 typedef struct {
@@ -275,6 +280,9 @@ typedef struct {
     // Jobs share the prefix cache only if both of these are equal.
     uint64_t identity;  // of the user, who may have several clients
     td_text cache_salt; // at most TD_MAX_SALT_BYTES; one with no data is the empty one
+
+    // If set, the jobs that have this one run on one device, and so find each other's prefixes.
+    td_shared_device *shared_device;
 
     // If set, it is used in place of `model`, though it may have lost its name. Not for tensor
     // jobs.

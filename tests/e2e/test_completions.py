@@ -158,6 +158,15 @@ def test_an_echoed_prompt_is_not_run_again_for_its_reply(web, client, tiny_check
         assert choice["logprobs"]["token_logprobs"][-1] == pytest.approx(best, abs=1e-3)
 
 
+def test_nor_is_it_run_on_two_devices(start_daemon, tiny_checkpoint, device):
+    twice = "cpu,cpu" if device == "cpu" else "cuda:0,cuda:0"
+    daemon = start_daemon("--model", tiny_checkpoint, *HTTP, device=twice)
+    prompts = np.random.default_rng(77).integers(600, size=(4, 200)).tolist()
+    with Http(daemon) as web, daemon.client() as client:
+        assert web.complete(prompt=prompts, echo=True, logprobs=1, max_tokens=1).status == 200
+        assert client.info().stats["prompt_tokens"] == 4 * (199 + 200 % 32)
+
+
 def test_offsets_count_the_prompt_even_without_echo(web, client):
     letter = client.tokenize("a").tokens[0]
     for prompt in ("né 😀", client.tokenize("né 😀").tokens):

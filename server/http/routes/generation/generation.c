@@ -22,22 +22,23 @@ static bool scores_prompts(const td_generation *self)
 static td_call_spec spec_for(const td_generation *self, size_t index)
 {
     const size_t place = index % self->calls_for_a_prompt;
-    const td_prompt prompt = self->prompts[index / self->calls_for_a_prompt].prompt;
+    td_generation_prompt *prompt = &self->prompts[index / self->calls_for_a_prompt];
     const td_generate *generate = &self->spec.job.generate;
     td_call_spec spec = self->spec;
 
     spec.id = index;
+    spec.job.shared_device = scores_prompts(self) && place <= 1 ? &prompt->device : NULL;
     if (scores_prompts(self) && place == 0) {
         spec.job.kind = TD_JOB_SCORE;
         spec.job.score = (td_score){
-            .prompt = prompt,
+            .prompt = prompt->prompt,
             .special = generate->special,
             .add_special_tokens = generate->add_special_tokens,
             .top_logprobs = generate->top_logprobs,
             .is_continued = generate->max_tokens > 0,
         };
     } else {
-        spec.job.generate.prompt = prompt;
+        spec.job.generate.prompt = prompt->prompt;
         spec.job.generate.seed.value += place - scores_prompts(self);
     }
     return spec;

@@ -8,8 +8,9 @@
 // A chat has one, which is empty: its messages are in the spec.
 typedef struct {
     td_prompt prompt;
-    size_t characters; // of a text
-    td_call *score;    // once it has finished
+    size_t characters;       // of a text
+    td_call *score;          // once it has finished
+    td_shared_device device; // of that and the first choice, so that the prompt runs once
     size_t choices_written;
     bool is_counted; // in the usage
 } td_generation_prompt;
