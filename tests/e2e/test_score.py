@@ -1,5 +1,6 @@
 """Scores against the reference, within one context and in windows."""
 
+import gc
 import math
 
 import numpy as np
@@ -138,3 +139,24 @@ def test_refusals(client, options, cause):
     with pytest.raises(tensord.Error, match=cause) as raised:
         client.score([1, 2], **options)
     assert raised.value.code == "invalid_argument"
+
+
+def test_python_gives_the_same_types_whatever_else_is_open(client):
+    """It reads scores as tuples, and other replies that come between them as lists."""
+    options = {"top_logprobs": 2, "stats": ["rank"]}
+    raw = client.call("score", prompt="The tide", **options)
+    others = []
+
+    def documents():
+        for _ in range(3):
+            others.append(client.submit("score", prompt="The tide", **options))
+            yield "The tide"
+
+    for score in [*client.score_many(documents(), **options), client.score("The tide", **options)]:
+        assert (score.tokens, type(score.logprobs), type(score.rank)) == (raw["tokens"], list, list)
+        assert score.offsets == [tuple(pair) for pair in raw["offsets"]]
+        assert [type(row) for row in score.top_logprobs[:2]] == [type(None), list]
+        assert [type(pair) for pair in score.top_logprobs[1]] == [tuple, tuple]
+    assert [other.result()["offsets"] for other in others] == [raw["offsets"]] * 3
+    assert client.call("tokenize", text="The tide")["offsets"] == raw["offsets"]
+    assert gc.isenabled()

@@ -107,7 +107,9 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
 
     async def call(self, method: str, /, **args: Any) -> Any:
         """Makes any call, and returns its result as the daemon sent it."""
-        call = self._connection.send(method, args)
+        return await self._result(self._connection.send(method, args))
+
+    async def _result(self, call: Call) -> Any:
         try:
             return (await self._wait(call)).outcome()
         except BaseException:
@@ -199,7 +201,9 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
 
     async def score(self, prompt: Prompt | None = None, **options: Unpack[ScoreOptions]) -> Score:
         """The log-probability of each token of `prompt`, or of the assistant's in `messages`."""
-        return Score.from_wire(await self.call("score", **wire_args(options, prompt=prompt)))
+        call = self._connection.send("score", wire_args(options, prompt=prompt))
+        call.takes_tuples = True
+        return Score.from_wire(await self._result(call))
 
     @overload
     async def embed(

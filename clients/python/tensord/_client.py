@@ -102,7 +102,9 @@ class Client(Tensors[Array], ManyCalls):
 
     def call(self, method: str, /, **args: Any) -> Any:
         """Makes any call, and returns its result as the daemon sent it."""
-        call = self._connection.send(method, args)
+        return self._result(self._connection.send(method, args))
+
+    def _result(self, call: Call) -> Any:
         try:
             return Pending(self._connection, call).result()
         except BaseException:
@@ -188,7 +190,9 @@ class Client(Tensors[Array], ManyCalls):
 
     def score(self, prompt: Prompt | None = None, **options: Unpack[ScoreOptions]) -> Score:
         """The log-probability of each token of `prompt`, or of the assistant's in `messages`."""
-        return Score.from_wire(self.call("score", **wire_args(options, prompt=prompt)))
+        call = self._connection.send("score", wire_args(options, prompt=prompt))
+        call.takes_tuples = True
+        return Score.from_wire(self._result(call))
 
     @overload
     def embed(

@@ -8,11 +8,18 @@ from typing import Any, Literal
 from ._words import Word, words_of
 
 
+def _list(items: Any) -> Any:
+    return None if items is None else list(items)
+
+
 def _pairs(rows: Any) -> Any:
-    return None if rows is None else list(map(tuple, rows))
+    """If the rows came as a tuple, then so did each."""
+    return list(map(tuple, rows)) if isinstance(rows, list) else _list(rows)
 
 
 def _candidates(rows: Any) -> Any:
+    if isinstance(rows, tuple):
+        return [row if row is None else list(row) for row in rows]
     return None if rows is None else list(map(_pairs, rows))
 
 
@@ -175,15 +182,15 @@ class Score:
     @classmethod
     def from_wire(cls, fields: dict[str, Any]) -> Score:
         return cls(
-            tokens=fields["tokens"],
-            logprobs=fields["logprobs"],
+            tokens=list(fields["tokens"]),
+            logprobs=list(fields["logprobs"]),
             offsets=_pairs(fields["offsets"]),
             total=fields["total"],
             count=fields["count"],
             perplexity=fields["perplexity"],
-            rank=fields.get("rank"),
-            entropy=fields.get("entropy"),
-            variance=fields.get("variance"),
+            rank=_list(fields.get("rank")),
+            entropy=_list(fields.get("entropy")),
+            variance=_list(fields.get("variance")),
             fingerprint=fields["fingerprint"],
             top_logprobs=_candidates(fields.get("top_logprobs")),
         )

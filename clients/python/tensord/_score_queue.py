@@ -9,6 +9,7 @@ from ._call_queue import CallQueue, Entry, size_of
 from ._errors import Error
 from ._options import Prompt, with_wire_steering
 from ._results import Score
+from ._session import Call
 
 # A prompt, or one call's own arguments, such as {"prompt": " Paris", "context": "It is in"}.
 Document: TypeAlias = Prompt | Mapping[str, Any]
@@ -36,6 +37,11 @@ class ScoreQueue(CallQueue[Score]):
         scored = str(args["messages"]) if args.get("messages") else args.get("prompt")
         size = size_of(scored) * (1 + (max(top, 0) if isinstance(top, int) else 0))
         self._append(Entry(args, size + size_of(args.get("context"))))
+
+    def _send(self, args: dict[str, Any]) -> Call:
+        call = super()._send(args)
+        call.takes_tuples = True
+        return call
 
     def pop(self, return_errors: bool) -> Iterable[Score | Error]:
         args, call = self._take_first()

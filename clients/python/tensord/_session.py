@@ -9,6 +9,7 @@ from typing import Any
 import msgpack
 
 from ._errors import Error, TensorsLost, Unavailable
+from ._message_reader import MessageReader
 from ._replay import Replay, with_seed
 
 REQUEST, RESPONSE, NOTIFICATION = 0, 1, 2
@@ -42,13 +43,14 @@ class Call:
 
     __slots__ = (
         *("chunks", "done", "error", "id", "is_cancelled", "is_cut_off", "may_keep", "retry"),
-        *("value", "watchers"),
+        *("takes_tuples", "value", "watchers"),
     )
 
     def __init__(self, streams: bool = False) -> None:
         self.id = -1  # until it is sent
         self.may_keep = False  # it uses, or leaves, something that the connection keeps
         self.retry: Retry | None = None
+        self.takes_tuples = False  # its value may have them in place of lists
         self.is_cancelled = False
         self.is_cut_off = False  # its error is the connection's, and not its own
         self.chunks: deque[dict[str, Any]] | None = deque() if streams else None
@@ -115,16 +117,11 @@ class Session:
         )
         self._retries = retries
         self._packer = msgpack.Packer(default=_plain)
-        self._unpacker = self._new_unpacker()
+        self._reader = MessageReader()
         self._calls: dict[int, Call] = {}
         self._last_id = 0
         self._may_keep = False  # whether this connection may have tensors
         self._loss: TensorsLost | None = None  # of the latest earlier one that may have had some
-
-    @staticmethod
-    def _new_unpacker() -> msgpack.Unpacker:
-        # 0 lifts the default limit of 100 MiB, which replies may pass.
-        return msgpack.Unpacker(max_buffer_size=0, strict_map_key=False)
 
     @property
     def open_count(self) -> int:
@@ -171,9 +168,10 @@ class Session:
         Raises Error if the connection cannot go on.
         """
         diverged: list[Call] = []
+        if latest := self._calls.get(self._last_id):
+            self._reader.wants_tuples = latest.takes_tuples
         try:
-            self._unpacker.feed(data)
-            for message in self._unpacker:
+            for message in self._reader.read(data, self._takes_tuples):
                 if message[0] != NOTIFICATION:
                     self._take_response(*message)
                 elif message[1] == "chunk":
@@ -181,6 +179,10 @@ class Session:
         except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
             raise Unavailable("the peer does not speak tensord's protocol") from error
         return diverged
+
+    def _takes_tuples(self, message: Any) -> bool:
+        call = self._calls.get(message[1]) if message[0] == RESPONSE else None
+        return call is not None and call.takes_tuples
 
     def _take_chunk(self, chunk: dict[str, Any], diverged: list[Call]) -> None:
         call = self._calls.get(chunk["id"])
@@ -245,7 +247,7 @@ class Session:
         if self._may_keep:
             self._may_keep, self._loss = False, loss
         self.exit_notice = None
-        self._unpacker = self._new_unpacker()
+        self._reader = MessageReader()
 
     def release_held(self) -> list[bytes]:
         """The requests to send on a new connection."""
