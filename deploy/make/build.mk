@@ -60,7 +60,7 @@ all: $(BUILD)/tensord $(BUILD)/tensorctl $(BUILD)/libtensord.a $(BUILD)/$(SONAME
     $(BUILD)/libtensord.so $(BUILD)/tensord.pc
 
 # These let the compiler vectorize the ops' loops, and change no result.
-$(BUILD)/obj/engine/embed/% \
+$(BUILD)/obj/engine/embed/% $(BUILD)/obj/proto/core/json_number% \
 $(foreach folder,ops images step triangular,$(BUILD)/obj/kernels/cpu/$(folder)/%): private TD_CFLAGS += \
     -fopenmp-simd -fno-math-errno -fno-trapping-math
 

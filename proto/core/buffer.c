@@ -7,15 +7,10 @@
 
 #include "proto/core/alloc.h"
 
-void td_buffer_append(td_buffer *buffer, const void *data, size_t size)
+bool td_buffer_grow(td_buffer *buffer, size_t size)
 {
-    if (size > buffer->capacity - buffer->size && !buffer->failed) {
-        buffer->failed = !td_reserve(&buffer->data, &buffer->capacity, buffer->size + size, 1);
-    }
-    if (size > 0 && !buffer->failed) {
-        memcpy(buffer->data + buffer->size, data, size);
-        buffer->size += size;
-    }
+    buffer->failed = !td_reserve(&buffer->data, &buffer->capacity, buffer->size + size, 1);
+    return !buffer->failed;
 }
 
 void td_buffer_truncate(td_buffer *buffer, size_t size)

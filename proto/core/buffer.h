@@ -15,9 +15,37 @@ typedef struct {
     bool failed;
 } td_buffer;
 
-void td_buffer_append(td_buffer *buffer, const void *data, size_t size);
 void td_buffer_truncate(td_buffer *buffer, size_t size); // also clears `failed`
 void td_buffer_free(td_buffer *buffer);                  // leaves it empty and usable
+
+bool td_buffer_grow(td_buffer *buffer, size_t size); // the slow part of the next
+
+// Makes room for `size` more bytes, or returns false. A caller may write them from td_buffer_end
+// on, and then says where it stopped.
+static inline bool td_buffer_reserve(td_buffer *buffer, size_t size)
+{
+    return !buffer->failed &&
+           (size <= buffer->capacity - buffer->size || td_buffer_grow(buffer, size));
+}
+
+static inline char *td_buffer_end(const td_buffer *buffer)
+{
+    return buffer->data + buffer->size;
+}
+
+static inline void td_buffer_end_at(td_buffer *buffer, const char *end)
+{
+    buffer->size = (size_t)(end - buffer->data);
+}
+
+// It is inline as most pieces are a byte or two, which take longer to pass than to copy.
+static inline void td_buffer_append(td_buffer *buffer, const void *data, size_t size)
+{
+    if (size > 0 && td_buffer_reserve(buffer, size)) {
+        memcpy(td_buffer_end(buffer), data, size);
+        buffer->size += size;
+    }
+}
 
 static inline void td_write(td_buffer *out, const char *string)
 {

@@ -7,7 +7,7 @@
 
 static bool is_plain(unsigned char byte)
 {
-    return byte >= ' ' && byte < 0x7F && byte != '"' && byte != '\\';
+    return (byte >= ' ') & (byte < 0x7F) & (byte != '"') & (byte != '\\');
 }
 
 // A byte that is not plain sets a high bit: its own, or by the borrow or the carry of a sum.
@@ -95,6 +95,27 @@ static void write_quoted(td_buffer *out, td_text text, bool escapes_all_controls
 void td_write_string(td_buffer *out, td_text text)
 {
     write_quoted(out, text, true);
+}
+
+bool td_write_if_plain(td_buffer *out, td_text text)
+{
+    if (!td_buffer_reserve(out, text.size + 2)) {
+        return false;
+    }
+
+    char *at = td_buffer_end(out);
+    bool is_all_plain = true;
+
+    *at++ = '"';
+    for (size_t i = 0; i < text.size; i++) {
+        is_all_plain &= is_plain((unsigned char)text.data[i]);
+        *at++ = text.data[i];
+    }
+    *at++ = '"';
+    if (is_all_plain) {
+        td_buffer_end_at(out, at);
+    }
+    return is_all_plain;
 }
 
 void td_write_minimal_string(td_buffer *out, td_text text)

@@ -12,6 +12,10 @@ size_t td_json_plain_size(td_text text);
 void td_write_escaped(td_buffer *out, td_text text);
 void td_write_string(td_buffer *out, td_text text); // with its quotes
 
+// The same for a short text that is likely to be all plain. If it is not, this writes nothing and
+// returns false.
+bool td_write_if_plain(td_buffer *out, td_text text);
+
 // With its quotes, and only the escapes that JSON requires. `tensorctl score` compares these bytes
 // with those of a stored output, so they must never change.
 void td_write_minimal_string(td_buffer *out, td_text text);

@@ -11,13 +11,7 @@ static inline int append(void *context, const char *data, size_t size)
 {
     td_buffer *buffer = context;
 
-    // Most values are a byte or two, which a call would take longer to pass than to copy.
-    if (size > 0 && size <= buffer->capacity - buffer->size && !buffer->failed) {
-        memcpy(buffer->data + buffer->size, data, size);
-        buffer->size += size;
-    } else {
-        td_buffer_append(buffer, data, size);
-    }
+    td_buffer_append(buffer, data, size);
     return buffer->failed ? -1 : 0;
 }
 

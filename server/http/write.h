@@ -5,6 +5,7 @@
 
 #include <string.h>
 
+#include "proto/core/json_number.h"
 #include "proto/core/json_string.h"
 #include "proto/wire/pack.h"
 
@@ -16,9 +17,11 @@ static inline td_text td_text_of(const char *string)
 // The comma before every item of a list but the first.
 static inline void td_write_comma(td_buffer *out)
 {
-    const bool is_first = out->size > 0 && strchr("[{", out->data[out->size - 1]);
+    const int last = out->size > 0 ? out->data[out->size - 1] : 0;
 
-    td_buffer_append(out, ",", !is_first);
+    if (last != '[' && last != '{') {
+        td_write(out, ",");
+    }
 }
 
 static inline void td_write_string_or_null(td_buffer *out, td_text text)

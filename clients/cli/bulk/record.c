@@ -25,7 +25,7 @@ void td_add_count_setting(td_buffer *settings, const char *name, uint64_t value)
 {
     if (value > 0) {
         td_write(settings, name);
-        td_json_count(settings, value);
+        td_write_count(settings, value);
     }
 }
 
@@ -94,7 +94,7 @@ static void write_place(td_buffer *out, const td_document *document, bool has_li
     }
     if (has_line) {
         td_write(out, "\"line\": ");
-        td_json_count(out, document->line);
+        td_write_count(out, document->line);
         td_write(out, ", ");
     }
 }

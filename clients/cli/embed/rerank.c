@@ -124,7 +124,7 @@ static td_status add_candidate(td_run *run, const td_outcome *outcome, td_error 
     } else {
         td_write(record,
                  outcome->is_truncated ? "\"truncated\": true, \"score\": " : "\"score\": ");
-        td_json_real(record, added->score);
+        td_write_real(record, added->score);
         td_write(record, TD_RECORD_ENDING);
     }
     return record->failed ? td_fail_memory(error) : TD_OK;

@@ -89,17 +89,8 @@ static void write_vector(td_buffer *out, const char *field, const float *vector,
 {
     td_write(out, ", ");
     td_write_minimal_string(out, td_text_from(field));
-    td_write(out, ": [");
-    if (!td_reserve(&out->data, &out->capacity, out->size + width * (TD_JSON_NUMBER_SIZE + 1), 1)) {
-        out->failed = true;
-        return;
-    }
-    char *at = out->data + out->size;
-    for (size_t i = 0; i < width; i++) {
-        at = td_json_put_real(at, vector[i]);
-        *at++ = i + 1 < width ? ',' : ']';
-    }
-    out->size = (size_t)(at - out->data);
+    td_write(out, ": ");
+    td_write_floats(out, vector, width);
 }
 
 // For a document that has been counted.

@@ -7,9 +7,8 @@
 #include "clients/cli/bulk/record.h"
 #include "clients/cli/json_text.h"
 #include "clients/cli/output.h"
-#include "proto/core/alloc.h"
 
-#define MOST_PAIR_SIZE (2 * TD_JSON_NUMBER_SIZE + 8) // with its brackets and commas
+#define MOST_PAIR_SIZE (2 * TD_NUMBER_ROOM + 8) // with its brackets and commas
 #define COUNT_KEY "\"count\": "
 #define TOTAL_KEY ", \"total\": "
 
@@ -18,22 +17,22 @@ typedef char *item_writer(char *at, const tensord_result *result, size_t index);
 
 static char *put_token(char *at, const tensord_result *result, size_t index)
 {
-    return td_json_put_count(at, result->tokens[index]);
+    return td_put_count(at, result->tokens[index]);
 }
 
 static char *put_offset(char *at, const tensord_result *result, size_t index)
 {
     *at++ = '[';
-    at = td_json_put_count(at, result->offsets[index].start);
+    at = td_put_count(at, result->offsets[index].start);
     *at++ = ',';
-    at = td_json_put_count(at, result->offsets[index].end);
+    at = td_put_count(at, result->offsets[index].end);
     *at++ = ']';
     return at;
 }
 
 static char *put_logprob(char *at, const tensord_result *result, size_t index)
 {
-    return td_json_put_real(at, result->logprobs[index]);
+    return td_put_real(at, result->logprobs[index]);
 }
 
 static char *put_top(char *at, const tensord_result *result, size_t index)
@@ -44,9 +43,9 @@ static char *put_top(char *at, const tensord_result *result, size_t index)
     for (; count < result->top_count && top[count].id >= 0; count++) {
         *at++ = count == 0 ? '[' : ',';
         *at++ = '[';
-        at = td_json_put_count(at, top[count].id);
+        at = td_put_count(at, top[count].id);
         *at++ = ',';
-        at = td_json_put_real(at, top[count].value);
+        at = td_put_real(at, top[count].value);
         *at++ = ']';
     }
     return stpcpy(at, count > 0 ? "]" : "null");
@@ -55,32 +54,28 @@ static char *put_top(char *at, const tensord_result *result, size_t index)
 static char *put_rank(char *at, const tensord_result *result, size_t index)
 {
     const int32_t rank = result->rank[index];
-    return rank > 0 ? td_json_put_count(at, rank) : stpcpy(at, "null");
+    return rank > 0 ? td_put_count(at, rank) : stpcpy(at, "null");
 }
 
 static char *put_entropy(char *at, const tensord_result *result, size_t index)
 {
-    return td_json_put_real(at, result->entropy[index]);
+    return td_put_real(at, result->entropy[index]);
 }
 
 static char *put_variance(char *at, const tensord_result *result, size_t index)
 {
-    return td_json_put_real(at, result->variance[index]);
+    return td_put_real(at, result->variance[index]);
 }
 
 static void write_items(td_buffer *out, const tensord_result *result, item_writer *put)
 {
     const size_t room = (result->top_count + 1) * MOST_PAIR_SIZE; // for any item
 
-    for (size_t i = 0; i < result->token_count && !out->failed; i++) {
-        if (out->capacity - out->size < room &&
-            !td_reserve(&out->data, &out->capacity, out->size + room, 1)) {
-            out->failed = true;
-            return;
-        }
-        char *at = out->data + out->size;
+    for (size_t i = 0; i < result->token_count && td_buffer_reserve(out, room); i++) {
+        char *at = td_buffer_end(out);
+
         *at = ',';
-        out->size = (size_t)(put(at + (i > 0), result, i) - out->data);
+        td_buffer_end_at(out, put(at + (i > 0), result, i));
     }
 }
 
@@ -112,11 +107,11 @@ static void write_lists(td_buffer *out, const tensord_result *result)
 void td_write_scores(td_buffer *out, const tensord_result *result, bool per_token)
 {
     td_write(out, COUNT_KEY);
-    td_json_count(out, result->count);
+    td_write_count(out, result->count);
     td_write(out, TOTAL_KEY);
-    td_json_real(out, result->total);
+    td_write_real(out, result->total);
     td_write(out, ", \"perplexity\": ");
-    td_json_real(out, result->perplexity > 0 ? result->perplexity : NAN);
+    td_write_real(out, result->perplexity > 0 ? result->perplexity : NAN);
     if (per_token) {
         write_lists(out, result);
     }

@@ -4,7 +4,6 @@
 #include "proto/core/utf8.h"
 #include "server/http/calls.h"
 #include "server/http/fields.h"
-#include "server/http/numbers.h"
 #include "server/http/routes/single_call.h"
 #include "server/http/write.h"
 #include "server/params/shared_params.h"

@@ -1,7 +1,6 @@
 // Frames the choices of a request.
 #include "server/http/routes/generation/choices.h"
 
-#include "server/http/numbers.h"
 #include "server/http/write.h"
 
 static void write_head(td_buffer *out, const td_http_request *request, const td_choices_form *form)

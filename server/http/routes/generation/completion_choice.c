@@ -1,7 +1,6 @@
 // Writes one choice of a completion: its text, and its log-probabilities in OpenAI's four lists.
 #include "server/http/routes/generation/completion_choice.h"
 
-#include "server/http/numbers.h"
 #include "server/http/routes/generation/choices.h"
 #include "server/http/routes/generation/logprobs.h"
 #include "server/http/write.h"
@@ -29,7 +28,7 @@ static void write_logprob(td_buffer *out, const entry *token)
     if (token->index < token->result->unscored) {
         td_write(out, "null");
     } else {
-        td_write_float(out, token->result->logprobs[token->index]);
+        td_write_real(out, token->result->logprobs[token->index]);
     }
 }
 
@@ -38,7 +37,7 @@ static void write_candidate(td_buffer *out, const td_served *model, td_token_val
     td_write_comma(out);
     td_write_spelling(out, model, candidate.id);
     td_write(out, ":");
-    td_write_float(out, candidate.value);
+    td_write_real(out, candidate.value);
 }
 
 // The token itself is always there, with the very value of token_logprobs: clients compare the two
@@ -174,22 +173,25 @@ static bool write_logprobs(td_buffer *out, const td_http_request *request, td_ch
     const td_call *call = choice->call;
     const size_t length =
         1 + echoed_count(choice) + call->spec.job.result.count - call->sent_tokens;
+    size_t place = choice->listed % length;
 
-    do {
-        const size_t list = choice->listed / length;
-        const size_t place = choice->listed++ % length;
+    for (size_t list = choice->listed / length; list < TD_COUNT(lists); list++, place = 0) {
+        for (; place < length; place++, choice->listed++) {
+            if (choice->listed > 0 && td_is_part_full(out, request)) {
+                return false;
+            }
+            if (place == 0) {
+                td_write(out, lists[list].start);
+                continue;
+            }
 
-        td_write(out, place == 0 ? lists[list].start : place > 1 ? "," : "");
-        if (place > 0) {
             const entry token = entry_at(choice, request->model, place - 1);
+            td_buffer_append(out, ",", place > 1);
             lists[list].write(out, &token);
         }
-        if (choice->listed == TD_COUNT(lists) * length) {
-            td_write(out, "]}");
-            return true;
-        }
-    } while (!td_is_part_full(out, request));
-    return false;
+    }
+    td_write(out, "]}");
+    return true;
 }
 
 // A character may lie in several tokens, so they are joined before they are escaped.

@@ -2,24 +2,37 @@
 #include "server/http/routes/generation/logprobs.h"
 
 #include "proto/core/utf8.h"
-#include "server/http/numbers.h"
 #include "server/http/routes/generation/generation.h"
 #include "server/http/write.h"
+
+static void write_piece(td_buffer *out, td_text piece)
+{
+    static const char digits[] = "0123456789abcdef";
+
+    if (td_utf8_valid_prefix(piece.data, piece.size) == piece.size) {
+        td_write_string(out, piece);
+        return;
+    }
+    td_write(out, "\"bytes:");
+    for (size_t i = 0; i < piece.size; i++) {
+        const uint8_t byte = (uint8_t)piece.data[i];
+
+        td_write(out, "\\\\x");
+        td_buffer_append(out, (char[]){digits[byte >> 4], digits[byte & 15]}, 2);
+    }
+    td_write(out, "\"");
+}
 
 void td_write_spelling(td_buffer *out, const td_served *model, int32_t id)
 {
     const td_text piece = td_served_piece(model, id);
 
     if (piece.size == 0) {
-        td_write_format(out, "\"token_id:%d\"", id);
-    } else if (td_utf8_valid_prefix(piece.data, piece.size) == piece.size) {
-        td_write_string(out, piece);
-    } else {
-        td_write(out, "\"bytes:");
-        for (size_t i = 0; i < piece.size; i++) {
-            td_write_format(out, "\\\\x%02x", (uint8_t)piece.data[i]);
-        }
+        td_write(out, "\"token_id:");
+        td_write_count(out, (uint64_t)id);
         td_write(out, "\"");
+    } else if (!td_write_if_plain(out, piece)) {
+        write_piece(out, piece);
     }
 }
 
@@ -32,7 +45,7 @@ static void begin_entry(td_buffer *out, const td_served *model, td_token_value t
     td_write(out, "{\"token\":");
     td_write_spelling(out, model, token.id);
     td_write(out, ",\"logprob\":");
-    td_write_float(out, token.value);
+    td_write_real(out, token.value);
     td_write(out, ",\"bytes\":[");
     for (size_t i = 0; i < piece.size; i++) {
         td_write_comma(out);

@@ -1,8 +1,8 @@
 // One embed job for each request.
 #include "server/http/routes/vectors/embed.h"
 
+#include "server/http/base64.h"
 #include "server/http/fields.h"
-#include "server/http/numbers.h"
 #include "server/http/routes/single_call.h"
 #include "server/http/write.h"
 #include "server/params/shared_params.h"

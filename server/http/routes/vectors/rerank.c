@@ -4,7 +4,6 @@
 #include "proto/wire/message.h"
 #include "server/http/calls.h"
 #include "server/http/fields.h"
-#include "server/http/numbers.h"
 #include "server/http/routes/single_call.h"
 #include "server/http/write.h"
 #include "server/params/shared_params.h"
@@ -142,7 +141,7 @@ static void write_result(td_buffer *out, const td_http_request *request, size_t 
     td_write(out, "{\"index\":");
     td_write_count(out, (size_t)result.id);
     td_write(out, is_cohere(self) ? ",\"relevance_score\":" : ",\"score\":");
-    td_write_float(out, result.value);
+    td_write_real(out, result.value);
     if (self->return_documents || self->return_text) {
         td_write(out, self->return_documents ? ",\"document\":{\"text\":" : ",\"text\":");
         td_write_string(out, self->texts.items[result.id]);
