@@ -7,7 +7,8 @@ TD_NVCCFLAGS := -std=c++17 -I. -Xcompiler -fPIC,-Wall,-Wextra,-Wno-psabi
 
 ifeq ($(CUDA)$(if $(NVCC),,missing),1)
 NVCC_VERSION := $(shell $(NVCC) --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\).*/\1/p')
-nvcc_is_from = $(filter $(1),$(firstword $(shell printf '%s\n' $(1) $(or $(NVCC_VERSION),0) | sort -V)))
+nvcc_is_from = $(filter $(1),$(firstword \
+    $(shell printf '%s\n' $(1) $(or $(NVCC_VERSION),0) | sort -V)))
 
 # conda keeps the toolkit's files under targets/, and Debian among the system's.
 NVCC_PREFIX := $(abspath $(dir $(realpath $(shell command -v $(NVCC))))..)
@@ -44,7 +45,8 @@ archs_of = $(if $(call uses_warpgroups,$(1)),$(CUDA_ARCHS:90=90a),$(CUDA_ARCHS))
 ptx_of = compute_$(or $(filter 8% 90a,$(1)),$(NEWEST_PTX))
 
 # The last architecture also goes in as PTX, which the driver compiles for any newer card.
-gencode = $(foreach arch,$(call archs_of,$(1)),-gencode arch=$(call ptx_of,$(arch)),code=sm_$(arch)) \
+gencode = \
+    $(foreach arch,$(call archs_of,$(1)),-gencode arch=$(call ptx_of,$(arch)),code=sm_$(arch)) \
     -gencode arch=$(LAST_PTX),code=$(LAST_PTX)
 LAST_PTX = $(call ptx_of,$(lastword $(CUDA_ARCHS)))
 
