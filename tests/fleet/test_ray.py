@@ -8,6 +8,17 @@ import pytest
 import tensord
 from tests.fleet.ray_cluster import ray_cluster
 from tests.support.c_programs import output_of
+from tests.support.chats import (
+    HERMES,
+    HERMES_CALL,
+    THOUGHT,
+    TOOLS,
+    ZURICH,
+    assistant,
+    make_chat_checkpoint,
+    scripted,
+    user,
+)
 from tests.support.checkpoints import make_checkpoint
 from tests.support.corpus import sentences
 from tests.support.daemon import BUILD
@@ -19,7 +30,9 @@ from tests.support.service import Service
 def services(tiny_checkpoint, tmp_path_factory, device):
     with ExitStack() as stack:
         embedder = make_embedder(tmp_path_factory.mktemp("embedder"), context=64)
-        flags = ["--model", tiny_checkpoint, "--model", embedder, "--dtype", "f32"]
+        chatter = make_chat_checkpoint(tmp_path_factory.mktemp("models") / "chatter", HERMES)
+        flags = [f"--model={each}" for each in (tiny_checkpoint, embedder, chatter)]
+        flags += ["--dtype", "f32"]
         yield [stack.enter_context(Service(*flags, device=device)) for _ in range(2)]
 
 
@@ -155,6 +168,47 @@ def test_vectors_are_those_of_embed_and_a_bad_row_gets_its_reason(run, services)
             (expected,) = client.embed(row["text"], dimensions=8).embeddings
             assert list(row["embedding"]) == pytest.approx(expected, abs=1e-5)
     assert sorted(row["id"] for row in rows) == list(range(len(texts)))
+
+
+def replies_to(conversations, **options):
+    import pyarrow
+    import ray.data
+
+    from tensord.ray import chat
+
+    table = pyarrow.table({"id": range(len(conversations)), "messages": conversations})
+    rows = chat(ray.data.from_arrow(table).repartition(2), batch_size=5, **options).take_all()
+    return [row["reply"] for row in sorted(rows, key=lambda row: row["id"])]
+
+
+def test_replies_are_those_of_chat_and_a_bad_row_gets_its_reason(run, services):
+    call = {"id": "1", "function": {"name": "weather", "arguments": ZURICH}}
+    answer = {"role": "tool", "content": "Rain", "tool_call_id": "1"}
+    good = [[user(text)] for text in sentences(12)]
+    good.append([user("Weather?"), assistant(None, tool_calls=[call]), answer])
+    options = {"temperature": 0, "max_tokens": 3, "top_logprobs": 2}
+    *found, missing, long = replies_to([*good, None, [user("tide " * 2000)]], **options)
+
+    with tensord.Client(services[0].address, "") as client:
+        for reply, messages in zip(found, good, strict=True):
+            wanted = client.chat(messages, **options)
+            assert (reply["tokens"], reply["error"]) == (wanted.tokens, None)
+            assert reply["prompt_tokens"] == wanted.prompt_tokens
+            assert reply["logprobs"] == pytest.approx(wanted.logprobs, abs=1e-4)
+    assert "messages" in missing["error"] and "tokens" in long["error"] and long["text"] is None
+
+
+def test_a_text_is_answered_with_reasoning_and_tool_calls(run):
+    for reply in replies_to(["Weather?", "Now?"], tools=TOOLS, **scripted(*THOUGHT, *HERMES_CALL)):
+        (call,) = reply["tool_calls"]
+        assert (call["name"], call["arguments"]) == ("weather", ZURICH)
+        assert (reply["reasoning"], reply["finish_reason"]) == ("Hm, é.", "tool_calls")
+
+
+@pytest.mark.parametrize("name", ["max_tokens", "temperature"])
+def test_a_bad_option_fails_the_chats_job(run, name):
+    with pytest.raises(Exception, match=f"invalid_argument: .*{name}"):
+        replies_to(["Hello"], **{name: -1})
 
 
 def test_a_task_waits_for_a_daemon_that_is_restarting(run, services):

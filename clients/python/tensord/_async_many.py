@@ -1,4 +1,4 @@
-"""The asyncio client's `score_many` and `embed_many`."""
+"""The asyncio client's `score_many`, `embed_many` and `chat_many`."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from ._async_connection import AsyncConnection
 from ._call_queue import CallQueue, R, is_busy, require_many
+from ._chat_queue import MAX_CHATS, ChatQueue
 from ._embed_queue import BATCH_SIZE, MAX_BATCHES, EmbedQueue
 from ._errors import Error
-from ._options import Prompt, ScoreOptions
-from ._results import Score
+from ._options import ChatOptions, Messages, Prompt, ScoreOptions
+from ._results import Generation, Score
 from ._score_queue import MAX_CALLS, Document, ScoreQueue
 from ._vectors import EmbedOptions, Vectors
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+Conversations: TypeAlias = Iterable[Messages] | AsyncIterable[Messages]
 Documents: TypeAlias = Iterable[Document] | AsyncIterable[Document]
 Prompts: TypeAlias = Iterable[Prompt] | AsyncIterable[Prompt]
 
@@ -39,7 +41,7 @@ class _AsyncView:
 
 
 class AsyncManyCalls:
-    """The part of `AsyncClient` that scores and embeds corpora."""
+    """The part of `AsyncClient` that works through corpora."""
 
     @property
     def _connection(self) -> AsyncConnection:
@@ -116,6 +118,39 @@ class AsyncManyCalls:
         require_many("embed", documents)
         queue = EmbedQueue(self._connection, options, max_calls, batch_size, fingerprint)
         return self._outcomes(documents, queue, return_errors)
+
+    @overload
+    def chat_many(
+        self,
+        conversations: Conversations,
+        *,
+        return_errors: Literal[False] = False,
+        max_calls: int = MAX_CHATS,
+        **options: Unpack[ChatOptions],
+    ) -> AsyncGenerator[Generation, None]: ...
+
+    @overload
+    def chat_many(
+        self,
+        conversations: Conversations,
+        *,
+        return_errors: bool,
+        max_calls: int = MAX_CHATS,
+        **options: Unpack[ChatOptions],
+    ) -> AsyncGenerator[Generation | Error, None]: ...
+
+    def chat_many(
+        self,
+        conversations: Conversations,
+        *,
+        return_errors: bool = False,
+        max_calls: int = MAX_CHATS,
+        **options: Unpack[ChatOptions],
+    ) -> AsyncGenerator[Generation | Error, None]:
+        """As `Client.chat_many`, for `async for`. `aclose` cancels its calls."""
+        require_many("chat", conversations)
+        queue = ChatQueue(self._connection, options, max_calls)
+        return self._outcomes(conversations, queue, return_errors)
 
     async def _outcomes(
         self,

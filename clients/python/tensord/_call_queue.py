@@ -1,4 +1,4 @@
-"""The calls that `score_many` and `embed_many` have in flight. It sends, and never waits."""
+"""The calls that `score_many` and its like have in flight. It sends, and never waits."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ MOST_SENT = 1 << 16  # at first. A daemon that is busy lowers it
 DEPTH_GAIN = 0.125  # for each call that ends
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.001, 1.0
 BAD_DOCUMENT = ("invalid_argument", "too_large")  # the codes of a failure that leaves others alone
+WORDS = {"score": ("scores", "score"), "embed": ("vectors", "embed"), "chat": ("replies", "answer")}
 
 
 @dataclass(slots=True)
@@ -48,11 +49,11 @@ def require_positive(name: str, count: int) -> None:
 def require_same_model(method: str, first: str, now: str) -> None:
     """Takes two fingerprints."""
     if now != first:
-        results = "scores" if method == "score" else "vectors"
+        results, verb = WORDS[method]
         raise Error(
             "model_changed",
             f"the earlier {results} are of the model with the fingerprint {first}, but the daemon "
-            f"now has {now}. Serve the first model again, or {method} every document anew",
+            f"now has {now}. Serve the first model again, or {verb} every document anew",
         )
 
 

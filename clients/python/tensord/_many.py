@@ -1,4 +1,4 @@
-"""The blocking client's `score_many` and `embed_many`."""
+"""The blocking client's `score_many`, `embed_many` and `chat_many`."""
 
 from __future__ import annotations
 
@@ -7,23 +7,25 @@ from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from ._call_queue import CallQueue, R, is_busy, require_many
+from ._chat_queue import MAX_CHATS, ChatQueue
 from ._connection import Connection
 from ._embed_queue import BATCH_SIZE, MAX_BATCHES, EmbedQueue
 from ._errors import Error
-from ._options import Prompt, ScoreOptions
-from ._results import Score
+from ._options import ChatOptions, Messages, Prompt, ScoreOptions
+from ._results import Generation, Score
 from ._score_queue import MAX_CALLS, Document, ScoreQueue
 from ._vectors import EmbedOptions, Vectors
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+Conversations: TypeAlias = Iterable[Messages]
 Documents: TypeAlias = Iterable[Document]
 Prompts: TypeAlias = Iterable[Prompt]
 
 
 class ManyCalls:
-    """The part of `Client` that scores and embeds corpora."""
+    """The part of `Client` that works through corpora."""
 
     _connection: Connection
 
@@ -108,6 +110,42 @@ class ManyCalls:
         require_many("embed", documents)
         queue = EmbedQueue(self._connection, options, max_calls, batch_size, fingerprint)
         return self._outcomes(documents, queue, return_errors)
+
+    @overload
+    def chat_many(
+        self,
+        conversations: Conversations,
+        *,
+        return_errors: Literal[False] = False,
+        max_calls: int = MAX_CHATS,
+        **options: Unpack[ChatOptions],
+    ) -> Generator[Generation, None, None]: ...
+
+    @overload
+    def chat_many(
+        self,
+        conversations: Conversations,
+        *,
+        return_errors: bool,
+        max_calls: int = MAX_CHATS,
+        **options: Unpack[ChatOptions],
+    ) -> Generator[Generation | Error, None, None]: ...
+
+    def chat_many(
+        self,
+        conversations: Conversations,
+        *,
+        return_errors: bool = False,
+        max_calls: int = MAX_CHATS,
+        **options: Unpack[ChatOptions],
+    ) -> Generator[Generation | Error, None, None]:
+        """Yields the reply to each conversation, in order, as `score_many` yields scores.
+
+        A conversation is what `chat` takes: a list of messages, or one string of the user's.
+        """
+        require_many("chat", conversations)
+        queue = ChatQueue(self._connection, options, max_calls)
+        return self._outcomes(conversations, queue, return_errors)
 
     def _outcomes(
         self, documents: Iterable[Any], queue: CallQueue[R], return_errors: bool

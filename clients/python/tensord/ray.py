@@ -1,12 +1,12 @@
-"""Ray Data stages that score or embed a dataset with each node's daemon. They need tensord[ray]."""
+"""Ray Data stages that score, embed or chat with each node's daemon. They need tensord[ray]."""
 
 from __future__ import annotations
 
 import socket
 import time
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,16 +17,16 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from ._call_queue import BAD_DOCUMENT, require_same_model
 from ._client import Client
 from ._errors import Error, Unavailable
-from ._options import ScoreOptions
+from ._options import ChatOptions, ScoreOptions
 from ._reconnect import RECONNECT_TIMEOUT
-from ._results import Score
+from ._results import Generation, Score
 from ._vectors import EmbedOptions, Vectors
 
 if TYPE_CHECKING:
     from ray.data import Dataset
     from typing_extensions import Unpack
 
-__all__ = ["embed", "score"]
+__all__ = ["chat", "embed", "score"]
 
 CONNECT_PAUSE = 0.25  # seconds
 
@@ -34,6 +34,16 @@ TOTALS = {"count": pa.int64(), "total": pa.float64(), "perplexity": pa.float64()
 PER_TOKEN = {"tokens": pa.int32(), "offsets": pa.list_(pa.int64()), "logprobs": pa.float32()}
 STATS = {"rank": pa.int32(), "entropy": pa.float32(), "variance": pa.float32()}
 CANDIDATES = pa.list_(pa.struct({"id": pa.int32(), "value": pa.float32()}))
+TOOL_CALL = {"id": pa.string(), "name": pa.string(), "arguments": pa.string()}
+REPLY = {
+    "text": pa.string(),
+    "reasoning": pa.string(),
+    "tool_calls": pa.list_(pa.struct(TOOL_CALL)),
+    "finish_reason": pa.string(),
+    "prompt_tokens": pa.int64(),
+    "tokens": pa.list_(pa.int32()),
+    "seed": pa.uint64(),
+}
 
 
 def score(
@@ -82,6 +92,31 @@ def embed(
     )
 
 
+def chat(
+    dataset: Dataset,
+    column: str = "messages",
+    *,
+    into: str = "reply",
+    batch_size: int = 1024,
+    client_args: Mapping[str, Any] | None = None,
+    ray_args: Mapping[str, Any] | None = None,
+    **options: Unpack[ChatOptions],
+) -> Dataset:
+    """Adds the struct column `into`, with the reply to the messages or the one text in `column`.
+
+    Its fields are named as in `Client.chat`'s result. The rest is as in `score`.
+    """
+    fields = dict(REPLY)
+    if options.get("logprobs") or options.get("top_logprobs"):
+        fields["logprobs"] = pa.list_(pa.float32())
+    if options.get("top_logprobs"):
+        fields["top_logprobs"] = pa.list_(CANDIDATES)
+    stage = _Chatting(column, into, dict(client_args or {}), fields, options)
+    return dataset.map_batches(
+        stage.tensord_chat, batch_format="pyarrow", batch_size=batch_size, **(ray_args or {})
+    )
+
+
 def _fields(per_token: bool, options: ScoreOptions) -> dict[str, pa.DataType]:
     """The types are given, or blocks whose values are all null would not match the rest."""
     lists: dict[str, pa.DataType] = {}
@@ -123,6 +158,33 @@ def _reason(error: Error) -> str:
     if error.code not in BAD_DOCUMENT:
         raise error
     return error.message
+
+
+def _records(
+    method: str,
+    outcomes: Iterable[Score | Generation | Error],
+    fingerprint: str,
+    fields: dict[str, pa.DataType],
+) -> pa.Array:
+    """A struct for each outcome, with its `fields` or its `error`."""
+    records: list[dict[str, Any]] = []
+    for outcome in outcomes:
+        if isinstance(outcome, Error):
+            records.append({"error": _reason(outcome)})
+            continue
+        require_same_model(method, fingerprint, outcome.fingerprint)
+        record = {name: getattr(outcome, name) for name in fields}
+        if "tool_calls" in record:
+            record["tool_calls"] = list(map(asdict, record["tool_calls"]))
+        records.append(record)
+    return pa.array(records, pa.struct(fields | {"error": pa.string()}))
+
+
+def _without_nulls(value: Any) -> Any:
+    """Arrow gives each struct of a column every field that any has. A template would see those."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 @dataclass(frozen=True)
@@ -173,20 +235,14 @@ class _Scoring(_Stage):
             fingerprint = client.score([0], **self.options).fingerprint
             self._agree_on("score", fingerprint)
             scores = client.score_many(self._documents(batch), return_errors=True, **self.options)
-            records = [self._record(each, fingerprint) for each in scores]
-        record_type = pa.struct(self.fields | {"error": pa.string()})
-        return batch.append_column(self.into, pa.array(records, record_type))
+            return batch.append_column(
+                self.into, _records("score", scores, fingerprint, self.fields)
+            )
 
     def _documents(self, batch: pa.Table) -> list[dict[str, Any]]:
         columns = {"prompt": self.column, "context": self.context_column}
         table = pa.table({key: batch[name] for key, name in columns.items() if name is not None})
         return list(table.to_pylist())
-
-    def _record(self, outcome: Score | Error, fingerprint: str) -> dict[str, Any]:
-        if isinstance(outcome, Error):
-            return {"error": _reason(outcome)}
-        require_same_model("score", fingerprint, outcome.fingerprint)
-        return {name: getattr(outcome, name) for name in self.fields}
 
 
 @dataclass(frozen=True)
@@ -212,3 +268,26 @@ class _Embedding(_Stage):
                 reasons.append(_reason(each) if isinstance(each, Error) else None)
         batch = batch.append_column(self.into, pa.array(vectors, pa.list_(pa.float32())))
         return batch.append_column(error_column, pa.array(reasons, pa.string()))
+
+
+@dataclass(frozen=True)
+class _Chatting(_Stage):
+    fields: dict[str, pa.DataType]
+    options: ChatOptions
+
+    def tensord_chat(self, batch: pa.Table) -> pa.Table:
+        self._check_columns(batch, [self.column], [self.into])
+        with self._connect() as client:
+            fingerprint = client.chat("Hello", **self._for_a_short_reply()).fingerprint
+            self._agree_on("chat", fingerprint)
+            conversations = _without_nulls(batch[self.column].to_pylist())
+            replies = client.chat_many(conversations, return_errors=True, **self.options)
+            return batch.append_column(
+                self.into, _records("chat", replies, fingerprint, self.fields)
+            )
+
+    def _for_a_short_reply(self) -> ChatOptions:
+        """Options that are as valid or invalid as the caller's."""
+        shortest = self.options.get("min_tokens") or 1
+        given = self.options.get("max_tokens")
+        return self.options | {"max_tokens": shortest if given is None else min(given, shortest)}
