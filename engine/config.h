@@ -2,6 +2,7 @@
 #ifndef TD_ENGINE_CONFIG_H
 #define TD_ENGINE_CONFIG_H
 
+#include "engine/info.h"
 #include "engine/quantize.h"
 #include "engine/tensor_job.h"
 
@@ -25,6 +26,8 @@ typedef struct {
     size_t model_settings_count;
     const char *const *load_folders; // all that a load job may read
     size_t load_folder_count;
+    const char *const *model_folders; // whose models are loaded on their first use
+    size_t model_folder_count;
     size_t max_models;        // at least model_count
     const char *devices;      // "auto", "cpu", "cuda", or a list such as "cuda:0,cuda:1"
     td_dtype dtype;           // TD_F32, TD_F16 or TD_BF16; TD_DTYPE_NONE is "auto"
@@ -47,6 +50,14 @@ typedef struct {
     // Called from any thread when td_engine_next or td_engine_failure has news. Calls may merge.
     void (*wake)(void *context);
     void *wake_context;
+
+    // Called on the owner's thread, for each change once the engine is open. It may be NULL.
+    void (*announce)(const td_model_news *news);
 } td_engine_config;
+
+static inline bool td_may_add_models(const td_engine_config *config)
+{
+    return config->load_folder_count > 0 || config->model_folder_count > 0;
+}
 
 #endif

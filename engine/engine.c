@@ -39,7 +39,7 @@ static td_status open_devices(td_engine *engine, const td_engine_config *config,
 {
     TD_TRY(td_choose_devices(&engine->devices, config->devices, error));
     TD_TRY(td_pool_start(&engine->pool, &engine->devices, config, error));
-    return td_pool_check_room(&engine->pool, weight_bytes, error);
+    return td_pool_check_room(&engine->pool, weight_bytes, false, error);
 }
 
 // Another thread reads the checkpoints while this one waits for the devices' driver.
@@ -73,7 +73,7 @@ static td_status start(td_engine *engine, const td_engine_config *config, td_err
     TD_TRY(td_pool_load(&engine->pool, snapshot->models, snapshot->count, NULL, error));
     TD_TRY(td_catalog_release_files(&engine->catalog, error));
     TD_TRY(td_tensor_service_start(&engine->tensors, &engine->pool, config, error));
-    return td_loader_start(&engine->catalog.loader, error);
+    return td_catalog_start(&engine->catalog, error);
 }
 
 td_status td_engine_open(td_engine **opened, const td_engine_config *config, td_error *error)
@@ -97,20 +97,16 @@ td_status td_engine_open(td_engine **opened, const td_engine_config *config, td_
 
 void td_engine_close(td_engine *engine)
 {
+    td_catalog_stop(&engine->catalog);
     td_tensor_service_stop(&engine->tensors);
     td_catalog_close(&engine->catalog);
     td_pool_destroy(&engine->pool);
     td_free(engine);
 }
 
-// A weight's name starts with its model's.
 static void note_model_of_weight(td_job *job, const td_model_snapshot *snapshot)
 {
-    const td_text name = job->get.name;
-    const char *colon = name.size > 0 ? memrchr(name.data, ':', name.size) : NULL;
-    const td_served *served =
-        colon ? td_snapshot_named(snapshot, (td_text){name.data, (size_t)(colon - name.data)})
-              : NULL;
+    const td_served *served = td_snapshot_called(snapshot, td_model_of_weight(job->get.name));
 
     if (served) {
         job->fingerprint = served->model.fingerprint;
@@ -119,11 +115,11 @@ static void note_model_of_weight(td_job *job, const td_model_snapshot *snapshot)
 
 static td_status submit_tensor_job(td_engine *engine, td_job *job, td_error *error)
 {
-    job->snapshot = td_catalog_use_snapshot(&engine->catalog);
+    job->snapshot = td_use_snapshot(&engine->catalog);
 
     const td_status status = td_tensor_submit(&engine->tensors, job, error);
     if (status != TD_OK) {
-        td_catalog_release_snapshot(&engine->catalog, job->snapshot);
+        td_release_snapshot(&engine->catalog, job->snapshot);
     }
     return status;
 }
@@ -132,6 +128,15 @@ static td_status start_task(td_engine *engine, td_task *task, td_error *error)
 {
     td_job *job = task->job;
 
+    task->model = &task->served->model;
+    job->fingerprint = task->model->fingerprint;
+    if (job->kind == TD_JOB_HOLD) {
+        td_exchange_finish(&engine->pool.exchange, task);
+        return TD_OK;
+    }
+    if (job->kind == TD_JOB_CHAT) {
+        td_fill_chat_defaults(&job->generate, task->model->chat);
+    }
     if (task->kind->split) {
         TD_TRY(task->kind->split(task, error));
     }
@@ -148,6 +153,8 @@ static td_model_task task_of(const td_job *job)
         return TD_TASK_CHAT;
     }
     switch (job->kind) {
+    case TD_JOB_HOLD:
+        return job->hold;
     case TD_JOB_GENERATE:
         return TD_TASK_GENERATE;
     case TD_JOB_SCORE:
@@ -163,23 +170,21 @@ static td_model_task task_of(const td_job *job)
 
 static td_status submit_task(td_engine *engine, td_task *task, td_error *error)
 {
-    if (task->job->kind == TD_JOB_LOAD) {
-        return td_catalog_load(&engine->catalog, task, error);
+    const td_job *job = task->job;
+
+    if (td_is_catalog_job(job)) {
+        return td_catalog_submit(&engine->catalog, task, error);
     }
-    if (task->job->kind == TD_JOB_UNLOAD) {
-        return td_catalog_unload(&engine->catalog, task, error);
-    }
-    if (task->job->held) {
-        TD_TRY(td_require_task(&task->job->held->model, task_of(task->job), error));
-        task->served = td_catalog_use_again(task->job->held);
+    if (job->held) {
+        TD_TRY(td_require_task(&job->held->model, task_of(job), error));
+        task->served = td_use_model(&engine->catalog, job->held);
+    } else if (td_runs_in_order(job)) {
+        TD_TRY(td_catalog_use(&task->served, &engine->catalog, job->model, task_of(job), error));
     } else {
-        TD_TRY(td_catalog_use(&task->served, &engine->catalog, task->job->model, task_of(task->job),
-                              error));
+        TD_TRY(td_catalog_find(&engine->catalog, task, task_of(job), error));
     }
-    task->model = &task->served->model;
-    task->job->fingerprint = task->model->fingerprint;
-    if (task->job->kind == TD_JOB_CHAT) {
-        td_fill_chat_defaults(&task->job->generate, task->model->chat);
+    if (task->is_waiting) {
+        return TD_OK;
     }
 
     const td_status status = start_task(engine, task, error);
@@ -220,9 +225,8 @@ bool td_engine_cancel(td_engine *engine, td_job *job)
     if (job->kind == TD_JOB_UNLOAD) {
         return false;
     }
-    if (job->kind == TD_JOB_LOAD) {
-        job->task->cancelled = true;
-        td_catalog_cancel_load(&engine->catalog, job->task);
+    if (td_is_catalog_job(job) || job->task->is_waiting) {
+        td_catalog_cancel(&engine->catalog, job->task);
     } else {
         td_router_cancel(&engine->pool.router, job->task);
     }
@@ -243,20 +247,53 @@ void td_engine_pause(td_engine *engine, td_job *job, bool paused)
     }
 }
 
+// Returns whether the task has gone on, now that its model is there.
+static bool resume(td_engine *engine, td_task *task)
+{
+    td_error error;
+
+    task->is_waiting = false;
+    if (!task->served || task->cancelled) {
+        return false;
+    }
+    task->job->finished = false;
+    if (td_require_task(&task->served->model, task_of(task->job), &error) == TD_OK &&
+        start_task(engine, task, &error) == TD_OK) {
+        return true;
+    }
+    task->job->finished = true;
+    task->error = error;
+    return false;
+}
+
+// Returns whether the owner is to see the job.
+static bool settle(td_engine *engine, td_job *job)
+{
+    td_task *task = job->task;
+
+    if (task->is_waiting && resume(engine, task)) {
+        return false;
+    }
+    if (job->kind == TD_JOB_HOLD && task->error.status == TD_OK && !task->cancelled) {
+        job->result.model = td_use_model(&engine->catalog, task->served);
+    }
+    if (!td_catalog_settle(&engine->catalog, task)) {
+        return false;
+    }
+    job->error = task->error;
+    if (task->cancelled) {
+        td_error_set(&job->error, TD_CANCELLED, "the call was cancelled");
+    }
+    return true;
+}
+
 static td_job *next_model_job(td_engine *engine)
 {
-    td_job *job = td_exchange_next(&engine->pool.exchange);
+    td_job *job;
 
-    while (job && job->finished && !td_catalog_settle(&engine->catalog, job->task)) {
-        job->finished = false;
+    do {
         job = td_exchange_next(&engine->pool.exchange);
-    }
-    if (job && job->finished) {
-        job->error = job->task->error;
-        if (job->task->cancelled) {
-            td_error_set(&job->error, TD_CANCELLED, "the call was cancelled");
-        }
-    }
+    } while (job && job->finished && !settle(engine, job));
     return job;
 }
 
@@ -265,7 +302,7 @@ static td_job *next_tensor_job(td_engine *engine)
     td_job *job = td_tensor_next(&engine->tensors);
 
     if (job) {
-        td_catalog_release_snapshot(&engine->catalog, job->snapshot);
+        td_release_snapshot(&engine->catalog, job->snapshot);
     }
     return job;
 }
@@ -351,6 +388,11 @@ td_status td_engine_hold(td_served **model, td_engine *engine, td_text name, td_
     return td_catalog_use(model, &engine->catalog, name, task, error);
 }
 
+bool td_engine_must_wait(td_engine *engine, td_text name)
+{
+    return td_catalog_must_wait(&engine->catalog, name);
+}
+
 void td_engine_let_go(td_engine *engine, td_served *model)
 {
     td_catalog_release(&engine->catalog, model);
@@ -371,6 +413,7 @@ td_model_info td_served_info(const td_served *model)
     td_model_info info = td_model_describe(&model->model);
 
     info.is_short_of_kv_memory = model->is_short_of_kv_memory;
+    info.is_on_demand = model->origin == TD_FROM_FOLDER;
     return info;
 }
 
@@ -450,6 +493,11 @@ td_engine_stats td_engine_get_stats(td_engine *engine)
         add_work(&stats, &engine->pool.workers[i].gauges);
     }
     return stats;
+}
+
+uint64_t td_engine_model_changes(td_engine *engine, td_model_change change)
+{
+    return engine->catalog.changes[change];
 }
 
 const char *td_engine_fallback_reason(td_engine *engine)

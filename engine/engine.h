@@ -82,6 +82,9 @@ td_status td_engine_hold(td_served **model, td_engine *engine, td_text name, td_
                          td_error *error);
 void td_engine_let_go(td_engine *engine, td_served *model);
 
+// Whether a model of this name is not ready, but may be in a model folder. A hold job waits for it.
+bool td_engine_must_wait(td_engine *engine, td_text name);
+
 // The bytes that an id stands for, which may be part of a character. With no data if it has none.
 td_text td_served_piece(const td_served *model, int32_t id);
 
@@ -99,7 +102,8 @@ bool td_engine_model(td_engine *engine, size_t index, td_model_info *info);
 bool td_engine_plan(td_engine *engine, size_t model, size_t device, td_plan_line *line);
 
 td_model_info td_served_info(const td_served *model);
-td_engine_stats td_engine_get_stats(td_engine *engine); // of all devices
+td_engine_stats td_engine_get_stats(td_engine *engine);                      // of all devices
+uint64_t td_engine_model_changes(td_engine *engine, td_model_change change); // since the start
 
 // Why "auto" chose the CPU, or NULL if it did not.
 const char *td_engine_fallback_reason(td_engine *engine);

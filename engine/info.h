@@ -43,17 +43,7 @@ typedef struct {
     td_tensor_info tensors;
 } td_device_info;
 
-// What a call may need a model for.
-typedef enum {
-    TD_TASK_GENERATE,
-    TD_TASK_CHAT,
-    TD_TASK_SCORE,
-    TD_TASK_EMBED,
-    TD_TASK_RERANK,
-    TD_TASK_TOKENIZE, // every language model does, so it is never listed
-} td_model_task;
-
-// Of those that are listed.
+// Of the tasks that are listed.
 extern const char *const td_task_names[TD_TASK_TOKENIZE];
 
 typedef struct {
@@ -76,7 +66,23 @@ typedef struct {
     int32_t eos_token;         // -1 if there is none
     const char *text_refusal;  // why the model takes no text, or NULL if it does
     const char *chat_template; // its source, or NULL if the model cannot chat
+    bool is_on_demand;         // it came from a model folder, and may be evicted
 } td_model_info;
+
+typedef enum {
+    TD_MODEL_LOADED,
+    TD_MODEL_REPLACED,
+    TD_MODEL_UNLOADED,
+    TD_MODEL_EVICTED,
+    TD_MODEL_FAILED, // to load
+    TD_MODEL_CHANGES,
+} td_model_change;
+
+typedef struct {
+    td_model_change change;
+    const td_served *model; // of a replace, the new one; NULL if it failed
+    const td_error *error;  // of a failure, unless a job of the owner's has it
+} td_model_news;
 
 // A line of a model's plan on one device: the kernel that runs an op, for a range of rows. Every
 // layer has the same plan.

@@ -28,6 +28,26 @@ typedef struct {
 // A model that is served.
 typedef struct td_served td_served;
 
+// What a call may need a model for.
+typedef enum {
+    TD_TASK_GENERATE,
+    TD_TASK_CHAT,
+    TD_TASK_SCORE,
+    TD_TASK_EMBED,
+    TD_TASK_RERANK,
+    TD_TASK_TOKENIZE, // every language model does, so it is never listed
+} td_model_task;
+
+// A model that a call can name. Until it is loaded, this is what its config says.
+typedef struct {
+    const char *name;
+    const char *source;
+    const char *architecture;
+    uint32_t tasks; // a bit for each td_model_task that it can do
+    int context;    // 0 only in a U-Net
+    bool is_loaded;
+} td_listed_model;
+
 typedef struct {
     const int32_t *ids;
     size_t count;
@@ -200,7 +220,7 @@ typedef struct {
 // lies below them never changes. Log-probabilities are finite. The arrays live until
 // td_job_release.
 typedef struct {
-    size_t count;              // of tokens; or of vectors, or of the ranking
+    size_t count;              // of tokens; or of vectors, or of the ranking, or of models
     const int32_t *tokens;     // tokenize, generate, score
     const td_offset *offsets;  // tokenize, score; NULL for a prompt of ids
     td_text text;              // detokenize, generate; always whole characters
@@ -223,6 +243,8 @@ typedef struct {
     size_t width;
     const td_token_value *ranking; // rerank: each document's index and score, best first
     const bool *truncated;         // embed, rerank: for each input or document
+    const td_listed_model *models; // list
+    td_served *model;              // hold: for td_engine_let_go
 } td_result;
 
 // Takes the next part of a reply that the cursor has not passed. Returns false if there is none.
@@ -234,6 +256,7 @@ typedef struct {
     int64_t max_context;   // 0 to INT32_MAX; 0 is no cap
     td_text chat_template; // a file within those folders, or a template itself; or no data
     td_quantization quantize;
+    bool replace; // it takes the place of any model that has its name
 } td_load;
 
 typedef struct {
@@ -248,8 +271,12 @@ typedef enum {
     TD_JOB_SCORE,
     TD_JOB_EMBED,
     TD_JOB_RERANK,
+    TD_JOB_HOLD, // as td_engine_hold, but it waits for a model of a folder
+
     TD_JOB_LOAD,   // later jobs can use the model once this one has finished
     TD_JOB_UNLOAD, // no later job finds it. This one finishes when its memory is back
+    TD_JOB_RELOAD, // replaces `model` if its files have changed, and then has a `count` of 1
+    TD_JOB_LIST,   // the models that are served, and those that the model folders have now
 
     // Tensor jobs, from here to the end.
     TD_JOB_PUT,
@@ -299,6 +326,7 @@ typedef struct {
         td_score score;
         td_embed embed;
         td_rerank rerank;
+        td_model_task hold;
         td_load load;
         td_unload unload;
         td_put put;
@@ -317,8 +345,8 @@ typedef struct {
     // For generate, chat, score and forward. Jobs that differ in it share no cached prefix.
     td_steering steering;
 
-    // Of the model that took the job. td_engine_submit writes it, but in no tensor job other than
-    // the get of a weight.
+    // Of the model that took the job. It is written before there is any result, but in no tensor
+    // job other than the get of a weight.
     td_fingerprint fingerprint;
 
     // Written only inside td_engine_next.
@@ -332,5 +360,12 @@ typedef struct {
     struct td_keeping *keeping;         // of an embed that keeps its vectors
     struct td_model_snapshot *snapshot; // the models that a tensor job can name
 } td_job;
+
+// Whether it takes effect in order with its client's tensor jobs. Such a job never waits for a
+// model of a folder, so its owner must hold that model first.
+static inline bool td_runs_in_order(const td_job *job)
+{
+    return job->kind >= TD_JOB_PUT || (job->kind == TD_JOB_EMBED && job->embed.keep.data);
+}
 
 #endif

@@ -20,6 +20,17 @@ typedef enum {
     TD_GRAPH_NAMES
 } td_name_kind;
 
+// What comes before the last colon in a weight's name. With no data if it is another tensor's.
+static inline td_text td_model_of_weight(td_text name)
+{
+    size_t size = name.size;
+
+    while (size > 0 && name.data[size - 1] != ':') {
+        size--;
+    }
+    return size > 0 ? (td_text){name.data, size - 1} : (td_text){0};
+}
+
 // ---- Bytes on the host ----
 
 // A client's shared memory, from td_engine_share.

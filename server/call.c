@@ -5,7 +5,6 @@
 
 #include "proto/core/alloc.h"
 #include "server/deferred_free.h"
-#include "server/engine_log.h"
 
 #define LONGEST_TIMEOUT_MS 0x1p53
 #define GRACE_MS 10 // for a tensor job to end, after its deadline
@@ -51,7 +50,6 @@ bool td_calls_collect(td_calls *calls)
         if (job->finished && call->stopped != TD_OK) {
             explain_stop(call);
         } else if (job->finished && job->error.status == TD_OK) {
-            td_log_job(calls->engine, job);
             td_count_job(&calls->counts, job, td_running_microseconds() - call->started_at);
         }
         if (call->caller) {
@@ -318,6 +316,9 @@ void td_call_end(td_call *call)
     }
     if (call->spec.then) {
         call->spec.then(call->spec.context);
+    }
+    if (call->spec.job.result.model) {
+        td_engine_let_go(call->set->engine, call->spec.job.result.model);
     }
     td_job_release(&call->spec.job);
     td_message_buffer_free(&call->spec.message);

@@ -110,7 +110,7 @@ td_status td_call_start(td_calls *calls, td_caller *caller, td_call_spec *spec, 
 // Makes the call fail soon with `reason`. False if its outcome was already settled.
 bool td_call_stop(td_call *call, td_status reason);
 
-// Frees a call whose job has finished.
+// Frees a call whose job has finished, and lets go of any model that is still in its result.
 void td_call_end(td_call *call);
 
 #endif

@@ -50,19 +50,23 @@ void td_log_engine(td_engine *engine)
     }
 }
 
-void td_log_job(td_engine *engine, const td_job *job)
+void td_log_model_news(const td_model_news *news)
 {
-    td_model_info model;
-    size_t count = 0;
+    if (news->error) {
+        td_log_as(TD_LOG_WARNING, "cannot load from the model folder: %s", news->error->message);
+    }
+    if (!news->model) {
+        return;
+    }
 
-    if (job->kind == TD_JOB_UNLOAD) {
-        td_log("model %.*s: unloaded", (int)job->unload.name.size, job->unload.name.data);
-    } else if (job->kind == TD_JOB_LOAD) {
-        while (td_engine_model(engine, count, &model)) {
-            count++;
-        }
-        if (td_engine_model(engine, count - 1, &model)) {
-            log_model(&model);
-        }
+    const td_model_info model = td_served_info(news->model);
+    if (news->change == TD_MODEL_REPLACED) {
+        td_log("model %s: replaced; its fingerprint is now %s", model.name, model.fingerprint.text);
+    }
+    if (news->change == TD_MODEL_UNLOADED || news->change == TD_MODEL_EVICTED) {
+        td_log("model %s: %s", model.name,
+               news->change == TD_MODEL_EVICTED ? "evicted, to make room" : "unloaded");
+    } else {
+        log_model(&model);
     }
 }

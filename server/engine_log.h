@@ -7,7 +7,6 @@
 // A line for each device and model.
 void td_log_engine(td_engine *engine);
 
-// A line for a job that has just succeeded, if it was a load or an unload.
-void td_log_job(td_engine *engine, const td_job *job);
+void td_log_model_news(const td_model_news *news);
 
 #endif

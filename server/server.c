@@ -14,6 +14,7 @@
 #include "server/message_buffer.h"
 #include "server/net/connection_set.h"
 #include "server/net/listener.h"
+#include "server/reload.h"
 #include "server/rpc/dispatch.h"
 #include "server/rpc/reply.h"
 #include "server/state.h"
@@ -28,6 +29,7 @@ enum {
 typedef struct {
     td_server server;
     td_supervisor supervisor;
+    td_reload reload;
     td_listeners listeners; // for RPC
     uint64_t cancelled_at;
 
@@ -62,6 +64,7 @@ static void stop_serving(driver *self, td_phase phase)
 {
     if (self->server.phase == TD_SERVING) {
         td_supervisor_stopping(&self->supervisor);
+        td_reload_stop(&self->reload);
         td_listeners_close(&self->listeners);
         td_listeners_close(&self->server.http.listeners);
     }
@@ -93,7 +96,9 @@ static void on_signal(uv_signal_t *handle, int number)
     const char *name = number == SIGINT ? "SIGINT" : "SIGTERM";
 
     if (number == SIGHUP) {
-        td_log("SIGHUP is ignored; a restart reads the settings again");
+        if (self->server.phase == TD_SERVING) {
+            td_reload_start(&self->reload);
+        }
         return;
     }
     if (self->server.phase != TD_SERVING) {
@@ -195,6 +200,8 @@ static td_status open_engine(driver *self, td_error *error)
         .model_settings_count = options->model_settings_count,
         .load_folders = options->load_folders,
         .load_folder_count = options->load_folder_count,
+        .model_folders = options->model_folders,
+        .model_folder_count = options->model_folder_count,
         .max_models = options->limits.max_models,
         .kv_wait_ms = options->limits.kv_wait_ms,
         .devices = options->device,
@@ -222,6 +229,7 @@ static td_status open_engine(driver *self, td_error *error)
         .conv_workspace = options->conv_workspace,
         .wake = wake,
         .wake_context = &self->wake,
+        .announce = td_log_model_news,
     };
     td_engine *engine;
 
@@ -264,6 +272,7 @@ static td_status start(driver *self, td_error *error)
     td_connections_init(&self->server.connections, &self->server.calls, td_dispatch,
                         td_reply_to_call, guarded);
     td_http_init(&self->server.http, &self->server.calls, guarded);
+    td_reload_init(&self->reload, &self->server, &self->supervisor);
     td_busy_poll_init(&self->busy_poll, &self->server.calls, options->poll_us);
     self->server.start_time = time(NULL);
     self->server.started_at = uv_now(&self->server.loop);

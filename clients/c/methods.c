@@ -329,6 +329,7 @@ static tensord_status send_load(tensord_call **call, tensord_client *client, con
     td_add_int(&args, "max_context", options->max_context, 0);
     td_add_string(&args, "chat_template", options->chat_template);
     td_add_string(&args, "quantize", options->quantize);
+    td_add_bool(&args, "replace", options->replace, false);
     return td_client_send(call, client, error);
 }
 
@@ -355,6 +356,13 @@ tensord_status tensord_unload(tensord_call **call, tensord_client *client, const
     td_record args = td_start_request(client, "unload");
 
     td_add_string(&args, "name", name);
+    return td_client_send(call, client, error);
+}
+
+tensord_status tensord_list_models(tensord_call **call, tensord_client *client,
+                                   tensord_error *error)
+{
+    td_start_request(client, "list_models");
     return td_client_send(call, client, error);
 }
 

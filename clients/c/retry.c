@@ -4,8 +4,8 @@
 #include <string.h>
 
 static const char *const retryable[] = {
-    "generate", "chat",       "score", "embed", "rerank",
-    "tokenize", "detokenize", "ping",  "info",  "describe",
+    "generate",   "chat", "score", "embed",    "rerank",      "tokenize",
+    "detokenize", "ping", "info",  "describe", "list_models",
 };
 static const char *const per_token[] = {"tokens", "logprobs", "top_logprobs"};
 

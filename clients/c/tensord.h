@@ -202,6 +202,7 @@ typedef struct {
     int64_t max_context;       // 0 sets no cap beyond the daemon's
     const char *chat_template; // a file on the daemon's machine, or the template itself
     const char *quantize;      // "none", "int8" or "int4"; NULL is the daemon's setting
+    bool replace;              // it takes the place of any model of that name, and no call fails
 } tensord_load_options;
 
 // They name every field in order, which C and C++ both accept without a warning.
@@ -209,7 +210,7 @@ typedef struct {
 #define TENSORD_CONNECT_DEFAULTS \
     {sizeof(tensord_connect_options), NULL, NULL, NULL, 0, false, 100, 30000, 5, NULL}
 #define TENSORD_TEXT_DEFAULTS {sizeof(tensord_text_options), NULL, true, 0, true, NULL}
-#define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL, NULL}
+#define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL, NULL, false}
 #define TENSORD_SCORE_DEFAULTS \
     {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL, \
      NULL}
@@ -252,6 +253,11 @@ TENSORD_API tensord_status tensord_load_with(tensord_call **call, tensord_client
                                              tensord_error *error);
 TENSORD_API tensord_status tensord_unload(tensord_call **call, tensord_client *client,
                                           const char *name, tensord_error *error);
+
+// The models that calls can name, loaded or in a model folder, under "models" in the result's
+// `value`.
+TENSORD_API tensord_status tensord_list_models(tensord_call **call, tensord_client *client,
+                                               tensord_error *error);
 
 // The daemon's devices, models, limits and counters, in the result's `value`. With `plan`, each
 // model also lists the kernels that run its ops.

@@ -26,7 +26,11 @@
 tensord_status td_connect(tensord_client **client, const tensord_connect_options *options,
                           tensord_error *error);
 
-// The entry of that name in info's models. For NULL it is the first language model. NULL if none.
+// The daemon's info, once it has loaded the model of that name, which may be NULL.
+tensord_status td_info_with_model(const tensord_result **info, tensord_call **call,
+                                  tensord_client *client, const char *name, tensord_error *error);
+
+// The entry of that name in info's models. For NULL it is the default language model. NULL if none.
 const tensord_value *td_find_model(const tensord_value *info, const char *name);
 
 // The same, but for NULL it is the first model that can do the task, such as "embed".

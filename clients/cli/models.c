@@ -71,6 +71,7 @@ int td_load_command(int argc, char **argv)
     tensord_connect_options connection = TENSORD_CONNECT_DEFAULTS;
     tensord_load_options model = TENSORD_LOAD_DEFAULTS;
     const td_flag flags[] = {
+        {"replace", NULL, "Swaps the model of that name, and fails no call", .on = &model.replace},
         {"max-context", "N", "Caps the model's context", .count = &model.max_context},
         {"chat-template", "FILE", "Replaces the checkpoint's chat template",
          .string = &model.chat_template},
@@ -115,7 +116,7 @@ int td_unload_command(int argc, char **argv)
     tensord_connect_options connection = TENSORD_CONNECT_DEFAULTS;
     const td_flag flags[] = {TD_CONNECT_FLAGS(connection)};
     const td_syntax syntax = {
-        .usage = "NAME",
+        .usage = "NAME|SOURCE",
         .about = "Stops serving a model, and returns when its open calls have ended and its\n"
                  "memory is free. The daemon must have been started with --allow-load.",
         .flags = flags,

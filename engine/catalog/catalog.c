@@ -1,88 +1,57 @@
-// Admits loads and unloads, changes the snapshot, and counts the users of each model.
+// Opens the config's models, admits the catalog's jobs, and moves its parts on after each change.
 #include "engine/catalog/catalog.h"
 
 #include <limits.h>
 
 #include "engine/backend/cpu/host.h"
+#include "engine/catalog/first_use.h"
+#include "engine/catalog/listing.h"
+#include "engine/catalog/loads.h"
 #include "engine/model/open.h"
 #include "proto/core/alloc.h"
-#include "proto/core/utf8.h"
 
-// ---- Users ----
-
-td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_model_task task,
-                         td_error *error)
+// Calls take a model that has just come before the next load can evict it.
+static void advance(td_catalog *catalog)
 {
-    name = td_snapshot_name_for(catalog->snapshot, name);
-    TD_TRY(td_snapshot_find(served, catalog->snapshot, name, task, error));
-    TD_TRY(td_require_task(&(*served)->model, task, error));
-    (*served)->users++;
-    return TD_OK;
-}
+    td_first_use_review(catalog);
+    td_first_use_drop_abandoned(catalog);
 
-td_served *td_catalog_use_again(td_served *served)
-{
-    served->users++;
-    return served;
-}
-
-void td_catalog_release(td_catalog *catalog, td_served *served)
-{
-    if (--served->users == 0) {
-        td_loader_send(&catalog->loader, served->unload);
+    const td_served *closing = catalog->closing;
+    td_loads_advance(catalog);
+    if (closing && catalog->closing != closing) {
+        td_first_use_review(catalog);
     }
-}
-
-td_model_snapshot *td_catalog_use_snapshot(td_catalog *catalog)
-{
-    catalog->snapshot->users++;
-    return catalog->snapshot;
-}
-
-void td_catalog_release_snapshot(td_catalog *catalog, td_model_snapshot *snapshot)
-{
-    if (--snapshot->users == 0) {
-        for (size_t i = 0; i < snapshot->count; i++) {
-            td_catalog_release(catalog, snapshot->models[i]);
-        }
-        td_free(snapshot);
-    }
-}
-
-// `next` is NULL if there was no memory to make it.
-static td_status replace_snapshot(td_catalog *catalog, td_model_snapshot *next, td_error *error)
-{
-    td_model_snapshot *last = catalog->snapshot;
-
-    if (!next) {
-        return td_fail_memory(error);
-    }
-    catalog->snapshot = next;
-    td_catalog_release_snapshot(catalog, last);
-    return TD_OK;
 }
 
 // ---- Opening and closing ----
 
-static td_status add_at_start(td_catalog *catalog, td_served *served, td_model_source source,
-                              td_dtype dtype, td_error *error)
+static td_status add_at_start(td_served **served, td_catalog *catalog, td_model_source model,
+                              td_error *error)
 {
-    TD_TRY(td_model_open(&served->model, source, dtype, error));
-    TD_TRY(td_pool_quantize(catalog->loader.pool, &served->model, TD_QUANTIZE_DEFAULT, error));
+    const td_text source = {model.source, strlen(model.source)};
+    const td_load load = {
+        .name =
+            model.name ? (td_text){model.name, strlen(model.name)} : td_default_model_name(source),
+        .source = source,
+    };
+    const td_stamp stamp = td_stamp_of(model.source);
 
-    const char *name = served->model.name;
-    if (td_snapshot_named(catalog->snapshot, (td_text){name, strlen(name)})) {
+    TD_TRY(td_loader_open(served, &catalog->loader, &load, error));
+    (*served)->origin = TD_FROM_CONFIG;
+    (*served)->stamp = stamp;
+    if (td_snapshot_named(catalog->snapshot, load.name)) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "two models are named %s. Name them with --model NAME=SOURCE", name);
+                       "two models are named %s. Name them with --model NAME=SOURCE",
+                       (*served)->model.name);
     }
-    return replace_snapshot(catalog, td_snapshot_with(catalog->snapshot, served), error);
+    return td_add_model(catalog, *served, error);
 }
 
 // Where no model can come later, a name that none has is a mistake.
 static td_status check_settings(const td_catalog *catalog, const td_engine_config *config,
                                 td_error *error)
 {
-    for (size_t i = 0; config->load_folder_count == 0 && i < config->model_settings_count; i++) {
+    for (size_t i = 0; !td_may_add_models(config) && i < config->model_settings_count; i++) {
         const char *name = config->model_settings[i].name;
         const td_served *served =
             td_snapshot_named(catalog->snapshot, (td_text){name, strlen(name)});
@@ -100,21 +69,24 @@ static td_status check_settings(const td_catalog *catalog, const td_engine_confi
 td_status td_catalog_open(td_catalog *catalog, td_pool *pool, const td_tensor_service *tensors,
                           const td_engine_config *config, td_error *error)
 {
-    *catalog =
-        (td_catalog){.snapshot = TD_NEW(td_model_snapshot, 1), .max_models = config->max_models};
+    *catalog = (td_catalog){
+        .snapshot = TD_NEW(td_model_snapshot, 1),
+        .max_models = config->max_models,
+        .announce = config->announce,
+    };
     td_list_init(&catalog->loads);
+    td_list_init(&catalog->in_scan);
+    td_list_init(&catalog->next_scan);
+    td_list_init(&catalog->waiting);
     TD_TRY(td_loader_init(&catalog->loader, pool, tensors, config, error));
     if (!catalog->snapshot) {
         return td_fail_memory(error);
     }
     catalog->snapshot->users = 1;
     for (size_t i = 0; i < config->model_count; i++) {
-        td_served *served = TD_NEW(td_served, 1);
+        td_served *served;
 
-        if (!served) {
-            return td_fail_memory(error);
-        }
-        if (add_at_start(catalog, served, config->models[i], config->dtype, error) != TD_OK) {
+        if (add_at_start(&served, catalog, config->models[i], error) != TD_OK) {
             td_served_free(served, pool);
             return error->status;
         }
@@ -143,47 +115,95 @@ td_status td_catalog_release_files(td_catalog *catalog, td_error *error)
     return TD_OK;
 }
 
+td_status td_catalog_start(td_catalog *catalog, td_error *error)
+{
+    TD_TRY(td_loader_start(&catalog->loader, error));
+    return td_scanner_start(&catalog->scanner, &catalog->loader, &catalog->index, error);
+}
+
+// The owner's jobs have all finished, so any task that is left is the catalog's own.
+void td_catalog_stop(td_catalog *catalog)
+{
+    if (catalog->loading) {
+        catalog->loading->cancelled = true;
+    }
+    td_scanner_stop(&catalog->scanner);
+    td_loader_stop(&catalog->loader);
+    TD_LIST_EACH (link, &catalog->loads) {
+        td_own_task_free(td_queued_task(link));
+    }
+}
+
 void td_catalog_close(td_catalog *catalog)
 {
-    td_loader_destroy(&catalog->loader);
+    td_pool *pool = catalog->loader.pool;
+
+    for (td_job *job; (job = td_exchange_next(&pool->exchange));) {
+        td_served_free(job->task->served, pool);
+        td_own_task_free(job->task);
+    }
     for (size_t i = 0; catalog->snapshot && i < catalog->snapshot->count; i++) {
-        td_served_free(catalog->snapshot->models[i], catalog->loader.pool);
+        td_served_free(catalog->snapshot->models[i], pool);
     }
     td_free(catalog->snapshot);
+    td_folder_index_free(&catalog->index);
+    td_failures_free(&catalog->failures);
+    td_loader_destroy(&catalog->loader);
 }
 
-// ---- Loading ----
+// ---- Calls ----
 
-static td_task *load_at(const td_link *link)
+td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, td_model_task task,
+                         td_error *error)
 {
-    return TD_CONTAINER_OF(link, td_task, inbox_link);
+    *served = name.data ? td_model_called(catalog, name) : NULL;
+    if (!*served && td_snapshot_find(served, catalog->snapshot, name, task, error) != TD_OK) {
+        return td_has_model_folder(catalog) && error->status == TD_NOT_FOUND
+                   ? td_refuse_name(catalog, name, error)
+                   : error->status;
+    }
+    TD_TRY(td_require_task(&(*served)->model, task, error));
+    td_use_model(catalog, *served);
+    return TD_OK;
 }
 
-// A model that is leaving keeps its memory, and counts against max_models, so a load may have to
-// wait for it.
-static void start_next_load(td_catalog *catalog)
+void td_catalog_release(td_catalog *catalog, td_served *served)
 {
-    if (!catalog->loading && !td_list_is_empty(&catalog->loads) &&
-        catalog->snapshot->count + catalog->leaving < catalog->max_models) {
-        catalog->loading = load_at(catalog->loads.next);
-        td_list_remove(catalog->loads.next);
-        td_loader_send(&catalog->loader, catalog->loading);
+    const bool becomes_idle = served->calls == 1;
+
+    td_release_model(catalog, served);
+    if (becomes_idle && catalog->lacks_room) {
+        advance(catalog);
     }
 }
 
-static bool gives_name(const td_task *load, td_text name)
+bool td_catalog_must_wait(const td_catalog *catalog, td_text name)
 {
-    const td_text given = td_load_name(&load->job->load);
-
-    return !load->cancelled && given.size == name.size &&
-           memcmp(given.data, name.data, name.size) == 0;
+    return td_first_use_is_due(catalog, name);
 }
+
+td_status td_catalog_find(td_catalog *catalog, td_task *task, td_model_task need, td_error *error)
+{
+    const td_text name = task->job->model;
+
+    if (!td_first_use_is_due(catalog, name)) {
+        const td_status status = td_catalog_use(&task->served, catalog, name, need, error);
+
+        if (status != TD_NOT_FOUND || !td_has_model_folder(catalog)) {
+            return status;
+        }
+    }
+    td_first_use_wait(catalog, task);
+    return TD_OK;
+}
+
+// ---- The catalog's jobs ----
 
 static td_status check_clients_may_change(const td_catalog *catalog, td_error *error)
 {
-    if (catalog->loader.allowed.count == 0) {
+    if (catalog->loader.allowed[TD_FROM_LOAD].count == 0) {
         return td_fail(error, TD_UNSUPPORTED,
-                       "this daemon loads and unloads no models while it serves. Start it with "
+                       "this daemon lets no client load or unload models. Start it with "
                        "--allow-load FOLDER");
     }
     return TD_OK;
@@ -191,108 +211,138 @@ static td_status check_clients_may_change(const td_catalog *catalog, td_error *e
 
 static td_status check_not_loading(const td_catalog *catalog, td_text name, td_error *error)
 {
-    bool loading = catalog->loading && gives_name(catalog->loading, name);
-
-    TD_LIST_EACH (link, &catalog->loads) {
-        loading |= gives_name(load_at(link), name);
-    }
-    return loading ? td_fail(error, TD_BUSY, "a model named '%.*s' is still loading",
-                             (int)name.size, name.data)
-                   : TD_OK;
+    return td_is_loading(catalog, name, true)
+               ? td_fail(error, TD_BUSY, "a model named '%.*s' is still loading", (int)name.size,
+                         name.data)
+               : TD_OK;
 }
 
-// Names and sources go into the log and into info.
-static td_status check_text(const char *what, td_text text, int most, td_error *error)
+// A replace also finds its model by a source, as calls do.
+static td_text name_given_by(const td_catalog *catalog, const td_load *load)
 {
-    if (text.size == 0 || text.size > (size_t)most) {
-        return td_fail(error, TD_INVALID_ARGUMENT, "%s has %s bytes, expected 1 to %s", what,
-                       td_count_text((int64_t)text.size).text, td_count_text(most).text);
-    }
+    const td_served *meant =
+        load->replace
+            ? td_snapshot_called(catalog->snapshot, load->name.data ? load->name : load->source)
+            : NULL;
 
-    bool plain = td_utf8_valid_prefix(text.data, text.size) == text.size;
-    for (size_t i = 0; i < text.size; i++) {
-        plain &= (unsigned char)text.data[i] >= ' ';
-    }
-    return plain ? TD_OK
-                 : td_fail(error, TD_INVALID_ARGUMENT,
-                           "%s must be UTF-8 with no control characters", what);
+    return meant             ? meant->load->name
+           : load->name.data ? load->name
+                             : td_default_model_name(load->source);
 }
 
-td_status td_catalog_load(td_catalog *catalog, td_task *task, td_error *error)
+// Whether a model of a folder is loaded just now is chance, so its name is free.
+static td_status submit_load(td_catalog *catalog, td_task *task, td_error *error)
 {
-    const td_load *load = &task->job->load;
+    td_load load = task->job->load;
 
     TD_TRY(check_clients_may_change(catalog, error));
-    TD_TRY(check_text("source", load->source, PATH_MAX - 1, error));
+    TD_TRY(td_check_label("source", load.source, PATH_MAX - 1, error));
+    load.name = name_given_by(catalog, &load);
+    TD_TRY(td_check_label("name", load.name, NAME_MAX, error));
 
-    const td_text name = td_load_name(load);
-    TD_TRY(check_text("name", name, NAME_MAX, error));
-    TD_TRY(check_not_loading(catalog, name, error));
-    if (td_snapshot_named(catalog->snapshot, name)) {
+    const td_served *named = td_snapshot_named(catalog->snapshot, load.name);
+    const bool is_taken = named && named->origin != TD_FROM_FOLDER;
+
+    TD_TRY(load.replace ? TD_OK : check_not_loading(catalog, load.name, error));
+    if (is_taken && !load.replace) {
         return td_fail(error, TD_INVALID_ARGUMENT,
-                       "a model is already named '%.*s'. Unload it, or choose another name",
-                       (int)name.size, name.data);
+                       "a model is already named '%.*s'. Set replace, or choose another name",
+                       (int)load.name.size, load.name.data);
     }
-    if (catalog->snapshot->count + catalog->load_count >= catalog->max_models) {
-        return td_fail(error, TD_BUSY,
-                       "%zu models are loaded or loading, the limit (max_models); unload one",
-                       catalog->max_models);
+    if (!is_taken && !td_is_loading(catalog, load.name, true)) {
+        TD_TRY(td_loads_check_place(catalog, error));
     }
-    td_list_append(&catalog->loads, &task->inbox_link);
-    catalog->load_count++;
-    start_next_load(catalog);
-    return TD_OK;
+    return td_loads_add(catalog, task, &load, error);
 }
 
-void td_catalog_cancel_load(td_catalog *catalog, td_task *task)
-{
-    if (task != catalog->loading) {
-        td_list_remove(&task->inbox_link);
-        td_exchange_finish(&catalog->loader.pool->exchange, task);
-    }
-}
-
-// Returns false if the model is not wanted after all, and must first be freed.
-static bool settle_load(td_catalog *catalog, td_task *task)
-{
-    if (task->served &&
-        (task->cancelled ||
-         replace_snapshot(catalog, td_snapshot_with(catalog->snapshot, task->served),
-                          &task->error))) {
-        td_loader_send(&catalog->loader, task);
-        return false;
-    }
-    if (task == catalog->loading) {
-        catalog->loading = NULL;
-    }
-    catalog->load_count--;
-    return true;
-}
-
-// ---- Unloading ----
-
-td_status td_catalog_unload(td_catalog *catalog, td_task *task, td_error *error)
+static td_status submit_unload(td_catalog *catalog, td_task *task, td_error *error)
 {
     const td_text name = task->job->unload.name;
+    td_served *served = td_model_called(catalog, name);
 
-    TD_TRY(check_not_loading(catalog, name, error));
-    TD_TRY(td_snapshot_find(&task->served, catalog->snapshot, name, TD_TASK_TOKENIZE, error));
+    TD_TRY(check_not_loading(catalog, served ? served->load->name : name, error));
+    if (!served) {
+        TD_TRY(td_snapshot_find(&served, catalog->snapshot, name, TD_TASK_TOKENIZE, error));
+    }
     TD_TRY(check_clients_may_change(catalog, error));
-    task->served->unload = task;
-    TD_TRY(replace_snapshot(catalog, td_snapshot_without(catalog->snapshot, task->served), error));
-    catalog->leaving++;
+    return td_remove_model(catalog, served, task, error);
+}
+
+static td_status submit(td_catalog *catalog, td_task *task, td_error *error)
+{
+    switch (task->job->kind) {
+    case TD_JOB_LOAD:
+        return submit_load(catalog, task, error);
+    case TD_JOB_RELOAD:
+        return td_loads_add(catalog, task, &(td_load){.name = task->job->model}, error);
+    default:
+        return submit_unload(catalog, task, error);
+    }
+}
+
+bool td_is_catalog_job(const td_job *job)
+{
+    return job->kind >= TD_JOB_LOAD && job->kind <= TD_JOB_LIST;
+}
+
+td_status td_catalog_submit(td_catalog *catalog, td_task *task, td_error *error)
+{
+    if (task->job->kind != TD_JOB_LIST) {
+        TD_TRY(submit(catalog, task, error));
+        advance(catalog);
+    } else if (td_has_model_folder(catalog)) {
+        td_first_use_wait(catalog, task);
+    } else {
+        td_exchange_finish(td_catalog_exchange(catalog), task);
+    }
     return TD_OK;
+}
+
+void td_catalog_cancel(td_catalog *catalog, td_task *task)
+{
+    task->cancelled = true;
+    if (task->is_waiting) {
+        td_first_use_cancel(catalog, task);
+    } else {
+        td_loads_withdraw(catalog, task);
+    }
+}
+
+// Returns false if it has not finished.
+static bool settle_change(td_catalog *catalog, td_task *task)
+{
+    if (task->job->kind == TD_JOB_UNLOAD) {
+        catalog->leaving--;
+        td_loads_note_room(catalog);
+        return true;
+    }
+    return task->job->kind == TD_JOB_LIST || td_loads_settle(catalog, task);
 }
 
 bool td_catalog_settle(td_catalog *catalog, td_task *task)
 {
-    if (task->job->kind == TD_JOB_UNLOAD) {
-        catalog->leaving--;
-    } else if (task->job->kind != TD_JOB_LOAD) {
-        td_catalog_release(catalog, task->served);
-    } else if (!settle_load(catalog, task)) {
-        return false;
+    td_job *job = task->job;
+    const bool is_own = td_is_own_task(task);
+
+    if (!td_is_catalog_job(job)) {
+        if (task->served) {
+            td_catalog_release(catalog, task->served);
+        }
+        return true;
     }
-    start_next_load(catalog);
-    return true;
+    if (job->kind == TD_JOB_LIST && !is_own) {
+        if (task->error.status == TD_OK && td_list_models(task, catalog, &task->error) == TD_OK) {
+            job->result = task->result;
+        }
+        return true;
+    }
+
+    const bool has_finished = settle_change(catalog, task);
+    job->finished = has_finished;
+    if (has_finished && is_own) {
+        td_first_use_settle(catalog, task);
+        td_own_task_free(task);
+    }
+    advance(catalog);
+    return has_finished && !is_own;
 }

@@ -23,16 +23,11 @@ static void start(td_task *task, td_job *job, const td_task_kind *kind, td_resul
 
 td_task *td_task_new(td_job *job, td_result_budget *budget)
 {
-    static const td_task_kind *const kinds[] = {
-        [TD_JOB_TOKENIZE] = &td_tokenize_kind,
-        [TD_JOB_DETOKENIZE] = &td_detokenize_kind,
-        [TD_JOB_GENERATE] = &td_generate_kind,
-        [TD_JOB_CHAT] = &td_chat_kind,
-        [TD_JOB_SCORE] = &td_score_kind,
-        [TD_JOB_EMBED] = &td_embed_kind,
+    static const td_task_kind *const kinds[TD_JOB_PUT] = {
+        [TD_JOB_TOKENIZE] = &td_tokenize_kind, [TD_JOB_DETOKENIZE] = &td_detokenize_kind,
+        [TD_JOB_GENERATE] = &td_generate_kind, [TD_JOB_CHAT] = &td_chat_kind,
+        [TD_JOB_SCORE] = &td_score_kind,       [TD_JOB_EMBED] = &td_embed_kind,
         [TD_JOB_RERANK] = &td_rerank_kind,
-        [TD_JOB_LOAD] = NULL,
-        [TD_JOB_UNLOAD] = NULL,
     };
     td_task *task = TD_NEW(td_task, 1);
 
@@ -51,6 +46,8 @@ static void release(td_task *task)
         td_matcher_free(&task->constraint->matcher);
         td_free(task->constraint);
     }
+    td_free(task->load);
+    td_free(task->models);
     td_free(task->input);
     td_free(task->tokens);
     td_free(task->offsets);
@@ -61,7 +58,9 @@ static void release(td_task *task)
     td_free(task->vectors);
     td_free(task->truncated);
     td_free(task->texts);
-    task->budget->used -= task->charged;
+    if (task->charged > 0) {
+        task->budget->used -= task->charged;
+    }
 }
 
 void td_task_free(td_task *task)
@@ -82,6 +81,7 @@ td_status td_task_add_parts(td_task *task, const td_task_kind *kind, size_t coun
     }
     for (td_task *part = task->parts; part < task->parts + count; part++) {
         start(part, task->job, kind, task->budget);
+        part->paused = task->paused;
         part->whole = task;
         part->served = task->served;
         part->model = task->model;

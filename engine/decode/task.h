@@ -70,10 +70,15 @@ extern const td_task_kind td_rerank_kind;
 
 struct td_task {
     td_job *job;
-    const td_task_kind *kind; // NULL for a load or an unload
+    const td_task_kind *kind; // NULL for a hold, and for the catalog's jobs
     struct td_served *served;
     const td_model *model;        // the served one
     struct td_instance *instance; // on the device that the task was routed to
+
+    // The catalog's.
+    bool is_waiting; // for a model folder, so it has not started
+    td_load *load;
+    td_listed_model *models; // behind `result`
 
     // A part is a task of the same job, which the owner never sees.
     td_task *whole; // NULL unless this is a part
@@ -172,6 +177,7 @@ static inline td_task *td_whole_task(const td_task *task)
     return task->whole ? task->whole : (td_task *)task;
 }
 
+// `budget` may be NULL if the task is never charged.
 td_task *td_task_new(td_job *job, td_result_budget *budget);
 void td_task_free(td_task *task);
 

@@ -11,13 +11,14 @@
 #include <unistd.h>
 
 #include "proto/core/alloc.h"
+#include "proto/core/hub.h"
 
 static _Thread_local const td_allowed_paths *entered;
 
-td_status td_allowed_paths_init(td_allowed_paths *allowed, const char *const *folders, size_t count,
-                                td_error *error)
+td_status td_allowed_paths_init(td_allowed_paths *allowed, const char *flag,
+                                const char *const *folders, size_t count, td_error *error)
 {
-    *allowed = (td_allowed_paths){.folders = TD_NEW(char *, count)};
+    *allowed = (td_allowed_paths){.flag = flag, .folders = TD_NEW(char *, count)};
     if (!allowed->folders) {
         return td_fail_memory(error);
     }
@@ -26,12 +27,11 @@ td_status td_allowed_paths_init(td_allowed_paths *allowed, const char *const *fo
         struct stat facts;
 
         if (!realpath(folders[i], resolved) || stat(resolved, &facts) != 0) {
-            return td_fail(error, TD_INVALID_ARGUMENT, "--allow-load: cannot open %s: %s",
-                           folders[i], strerror(errno));
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s: cannot open %s: %s", flag, folders[i],
+                           strerror(errno));
         }
         if (!S_ISDIR(facts.st_mode)) {
-            return td_fail(error, TD_INVALID_ARGUMENT, "--allow-load: %s is not a folder",
-                           folders[i]);
+            return td_fail(error, TD_INVALID_ARGUMENT, "%s: %s is not a folder", flag, folders[i]);
         }
         allowed->folders[allowed->count] = td_format("%s", resolved);
         if (!allowed->folders[allowed->count++]) {
@@ -93,27 +93,44 @@ static bool resolve_existing(char resolved[PATH_MAX], const char *path)
     return true;
 }
 
+// Cuts the path off before its last part of that name. False if it has none.
+static bool leave_last(char *path, const char *part)
+{
+    char *last = NULL;
+
+    for (char *at = path; (at = strstr(at, part)); at++) {
+        last = at;
+    }
+    if (last) {
+        *last = '\0';
+    }
+    return last != NULL;
+}
+
+static bool is_in_blobs(const char *resolved, const char *owner, const char *marker)
+{
+    char path[PATH_MAX];
+
+    return (size_t)snprintf(path, sizeof path, "%s/blobs", owner) < sizeof path &&
+           is_within(resolved, path) &&
+           (size_t)snprintf(path, sizeof path, "%s/blobs/%s", owner, marker) < sizeof path &&
+           access(path, F_OK) == 0;
+}
+
+// The folder is CACHE/MODEL/snapshots/COMMIT, or is in that one.
 static bool is_blob_of(const char *resolved, const char *folder)
 {
-    char model[PATH_MAX];
-    char *slash = realpath(folder, model) && is_allowed(model) ? strrchr(model, '/') : NULL;
+    char owner[PATH_MAX];
 
-    if (!slash) {
-        return false;
-    }
-    *slash = '\0';
-    slash = strrchr(model, '/');
-    if (!slash || strcmp(slash, "/snapshots") != 0) {
-        return false;
-    }
-    memcpy(slash, "/blobs", sizeof "/blobs");
-    return is_within(resolved, model);
+    return realpath(folder, owner) && is_allowed(owner) && leave_last(owner, "/snapshots/") &&
+           (is_in_blobs(resolved, owner, ".") ||
+            (leave_last(owner, "/") && is_in_blobs(resolved, owner, TD_SHARED_BLOBS_MARKER)));
 }
 
 static td_status refuse(const char *path, td_error *error)
 {
-    return td_fail(error, TD_INVALID_ARGUMENT,
-                   "%.500s leads outside the folders that --allow-load names", path);
+    return td_fail(error, TD_INVALID_ARGUMENT, "%.500s leads outside the folders that %s names",
+                   path, entered->flag);
 }
 
 td_status td_allowed_paths_check_folder(const char *folder, td_error *error)

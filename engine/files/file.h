@@ -12,6 +12,12 @@
 #define TD_FILE_CHANGED                                                                            \
     "changed while it was being read. Load it again once it is completely written"
 
+// Whether a failure to read came from a lack of memory or descriptors, and not from the file.
+static inline bool td_may_pass(td_status status)
+{
+    return status == TD_OUT_OF_MEMORY || status == TD_BUSY;
+}
+
 typedef struct {
     char *path;
     int descriptor;

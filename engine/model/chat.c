@@ -57,16 +57,36 @@ static td_status open_templates(td_model *model, const td_text sources[TD_TEMPLA
     return TD_OK;
 }
 
+static td_status find_templates(td_template_sources *sources, const td_model *model,
+                                td_error *error)
+{
+    const td_gguf *gguf = td_checkpoint_gguf(model->checkpoint);
+
+    return gguf ? td_template_sources_in_gguf(sources, gguf, error)
+                : td_template_sources_find(sources, td_checkpoint_folder(model->checkpoint), error);
+}
+
+static bool has_any(const td_template_sources *sources)
+{
+    return sources->texts[TD_DEFAULT_TEMPLATE].data || sources->texts[TD_TOOL_TEMPLATE].data;
+}
+
+td_status td_model_has_template(bool *has_one, const td_model *model, td_error *error)
+{
+    td_template_sources sources = {0};
+    const td_status status = find_templates(&sources, model, error);
+
+    *has_one = status == TD_OK && has_any(&sources);
+    td_template_sources_free(&sources);
+    return td_may_pass(status) ? status : TD_OK;
+}
+
 static td_status open_own_templates(td_model *model, td_error *error)
 {
     td_template_sources sources = {0};
-    const td_gguf *gguf = td_checkpoint_gguf(model->checkpoint);
-    td_status status =
-        gguf ? td_template_sources_in_gguf(&sources, gguf, error)
-             : td_template_sources_find(&sources, td_checkpoint_folder(model->checkpoint), error);
+    td_status status = find_templates(&sources, model, error);
 
-    if (status == TD_OK && !sources.texts[TD_DEFAULT_TEMPLATE].data &&
-        !sources.texts[TD_TOOL_TEMPLATE].data) {
+    if (status == TD_OK && !has_any(&sources)) {
         status = td_fail(error, TD_UNSUPPORTED,
                          "it has no chat template, so it was probably made to continue text. Use "
                          "generate or /v1/completions, or a model that is tuned for chat. To give "
@@ -101,7 +121,7 @@ td_status td_model_open_chat(td_model *model, td_text replacement, td_error *err
     }
 
     const td_status status = open_own_templates(model, &model->chat_refusal);
-    if (status == TD_OUT_OF_MEMORY || status == TD_BUSY) {
+    if (td_may_pass(status)) {
         *error = model->chat_refusal;
         return status;
     }

@@ -26,4 +26,7 @@ const td_chat_template *td_model_chat_template(const td_model_chat *chat, bool h
 // Puts the model's settings in the place of each TD_MODEL_DEFAULT.
 void td_fill_chat_defaults(td_generate *call, const td_model_chat *chat);
 
+// Whether the checkpoint of a model that is only open has a template, which may not work.
+td_status td_model_has_template(bool *has_one, const td_model *model, td_error *error);
+
 #endif

@@ -1,18 +1,18 @@
 // Copies snapshots, and finds models in them by the names that clients use.
 #include "engine/pool/model_snapshot.h"
 
-#include <stdio.h>
-
 #include "proto/core/alloc.h"
 
 static void append(td_model_snapshot *snapshot, td_served *served)
 {
-    snapshot->models[snapshot->count++] = served;
-    served->users++;
+    if (served) {
+        snapshot->models[snapshot->count++] = served;
+        served->users++;
+    }
 }
 
-// The copy has room for one more.
-td_model_snapshot *td_snapshot_without(const td_model_snapshot *snapshot, const td_served *removed)
+td_model_snapshot *td_snapshot_changed(const td_model_snapshot *snapshot, const td_served *removed,
+                                       td_served *added)
 {
     td_model_snapshot *copy =
         td_alloc(1, sizeof *copy + (snapshot->count + 1) * sizeof(td_served *));
@@ -23,68 +23,55 @@ td_model_snapshot *td_snapshot_without(const td_model_snapshot *snapshot, const 
     copy->users = 1;
     copy->unloads = snapshot->unloads + (removed != NULL);
     for (size_t i = 0; i < snapshot->count; i++) {
-        if (snapshot->models[i] != removed) {
-            append(copy, snapshot->models[i]);
-        }
+        append(copy, snapshot->models[i] == removed ? added : snapshot->models[i]);
     }
+    append(copy, removed ? NULL : added);
     return copy;
-}
-
-td_model_snapshot *td_snapshot_with(const td_model_snapshot *snapshot, td_served *added)
-{
-    td_model_snapshot *copy = td_snapshot_without(snapshot, NULL);
-
-    if (copy) {
-        append(copy, added);
-    }
-    return copy;
-}
-
-static bool spells(td_text text, const char *candidate)
-{
-    return text.data && strlen(candidate) == text.size &&
-           memcmp(candidate, text.data, text.size) == 0;
 }
 
 td_served *td_snapshot_named(const td_model_snapshot *snapshot, td_text name)
 {
     for (size_t i = 0; i < snapshot->count; i++) {
-        if (spells(name, snapshot->models[i]->model.name)) {
+        if (td_spells(name, snapshot->models[i]->model.name)) {
             return snapshot->models[i];
         }
     }
     return NULL;
 }
 
-td_text td_snapshot_name_for(const td_model_snapshot *snapshot, td_text asked)
+td_served *td_snapshot_called(const td_model_snapshot *snapshot, td_text name)
 {
+    td_served *found = td_snapshot_named(snapshot, name);
+
+    for (size_t i = 0; !found && i < snapshot->count; i++) {
+        found = td_spells(name, snapshot->models[i]->model.source) ? snapshot->models[i] : NULL;
+    }
+    return found;
+}
+
+void td_snapshot_list_names(td_known_names *known, const td_model_snapshot *snapshot)
+{
+    td_known_names_begin(known, "loaded");
     for (size_t i = 0; i < snapshot->count; i++) {
         const td_model *model = &snapshot->models[i]->model;
 
-        if (spells(asked, model->source) && !td_snapshot_named(snapshot, asked)) {
-            return (td_text){model->name, strlen(model->name)};
-        }
+        td_known_names_add(known, model->name, model->source);
     }
-    return asked;
 }
 
 static td_status fail_unknown(const td_model_snapshot *snapshot, td_text name, td_error *error)
 {
-    char known[256] = "";
-    size_t used = 0;
+    td_known_names known = {.asked = name};
 
-    for (size_t i = 0; i < snapshot->count && used < sizeof known; i++) {
-        used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", i > 0 ? ", " : "",
-                                 snapshot->models[i]->model.name);
-    }
-    return td_fail(error, TD_NOT_FOUND, "no model is named '%.*s'; loaded: %s",
-                   (int)TD_MIN(name.size, 128), name.data, known);
+    td_snapshot_list_names(&known, snapshot);
+    return td_known_names_refuse(&known, error);
 }
 
 static td_served *first_that_can(const td_model_snapshot *snapshot, td_model_task task)
 {
     for (size_t i = 0; i < snapshot->count; i++) {
-        if (td_model_tasks(&snapshot->models[i]->model) >> task & 1) {
+        if (snapshot->models[i]->origin != TD_FROM_FOLDER &&
+            td_model_tasks(&snapshot->models[i]->model) >> task & 1) {
             return snapshot->models[i];
         }
     }
@@ -126,6 +113,6 @@ td_status td_snapshot_find(td_served **found, const td_model_snapshot *snapshot,
     if (!name.data) {
         return find_default(found, snapshot, task, error);
     }
-    *found = td_snapshot_named(snapshot, name);
+    *found = td_snapshot_called(snapshot, name);
     return *found ? TD_OK : fail_unknown(snapshot, name, error);
 }

@@ -5,17 +5,32 @@
 #ifndef TD_POOL_MODEL_SNAPSHOT_H
 #define TD_POOL_MODEL_SNAPSHOT_H
 
+#include "engine/model/checkpoint/stamp.h"
 #include "engine/pool/devices.h"
+#include "engine/pool/model_names.h"
 #include "engine/pool/worker.h"
+
+typedef enum {
+    TD_FROM_FOLDER, // on its first use. Only such a model is evicted, and it is never the default
+    TD_FROM_LOAD,
+    TD_FROM_CONFIG,
+} td_model_origin;
 
 // A model on every device.
 struct td_served {
     td_model model;
     td_instance *instances[TD_MAX_DEVICES]; // in the order of the pool's workers
-    int max_context;                        // that its load asked for, or 0
     bool is_short_of_kv_memory;             // which made its context shorter
-    size_t users;                           // snapshots and tasks
-    td_task *unload;                        // waits for there to be none
+
+    // What a reload needs.
+    td_model_origin origin;
+    td_load *load;
+    td_stamp stamp;
+
+    size_t users; // snapshots and calls
+    size_t calls;
+    uint64_t last_use; // a later one has a higher number
+    td_task *unload;   // waits for there to be no user
 };
 
 typedef struct td_model_snapshot {
@@ -25,15 +40,16 @@ typedef struct td_model_snapshot {
     td_served *models[]; // in the order of loading
 } td_model_snapshot;
 
-// Each returns a copy that has one user, or NULL if memory is short. Free it with td_free.
-td_model_snapshot *td_snapshot_with(const td_model_snapshot *snapshot, td_served *added);
-td_model_snapshot *td_snapshot_without(const td_model_snapshot *snapshot, const td_served *removed);
+// A copy that has one user, for td_free, or NULL if memory is short. Either model may be NULL. The
+// added one takes the place of the removed one, or else comes last.
+td_model_snapshot *td_snapshot_changed(const td_model_snapshot *snapshot, const td_served *removed,
+                                       td_served *added);
 
-// NULL if there is none.
+// NULL if there is none. The second also takes a source, as calls may give one for a name.
 td_served *td_snapshot_named(const td_model_snapshot *snapshot, td_text name);
+td_served *td_snapshot_called(const td_model_snapshot *snapshot, td_text name);
 
-// A call may give a model's source in place of its name. Anything else is returned as it is.
-td_text td_snapshot_name_for(const td_model_snapshot *snapshot, td_text asked);
+void td_snapshot_list_names(td_known_names *known, const td_model_snapshot *snapshot);
 
 // A name with no data means the first model that can do the task.
 td_status td_snapshot_find(td_served **found, const td_model_snapshot *snapshot, td_text name,

@@ -2,6 +2,7 @@
 #include "engine/pool/pool.h"
 
 #include "engine/backend/cpu/host.h"
+#include "engine/backend/lane.h"
 #include "engine/model/quantization.h"
 #include "engine/pool/placement.h"
 #include "proto/core/alloc.h"
@@ -16,17 +17,22 @@ static int capped(int context, int cap)
     return cap > 0 ? TD_MIN(context, cap) : context;
 }
 
-// Every cap applies, so a client cannot lift the operator's.
-static int wanted_context(const td_pool *pool, const td_served *served)
+int td_pool_cap_context(const td_pool *pool, const td_model *model)
 {
-    int context = capped(served->model.shape.context, pool->max_context);
+    int context = capped(model->shape.context, pool->max_context);
 
     for (size_t i = 0; i < pool->model_settings_count; i++) {
-        if (strcmp(pool->model_settings[i].name, served->model.name) == 0) {
+        if (strcmp(pool->model_settings[i].name, model->name) == 0) {
             context = capped(context, pool->model_settings[i].max_context);
         }
     }
-    return capped(context, served->max_context);
+    return context;
+}
+
+// Every cap applies, so a client cannot lift the operator's.
+static int wanted_context(const td_pool *pool, const td_served *served)
+{
+    return capped(td_pool_cap_context(pool, &served->model), (int)served->load->max_context);
 }
 
 td_status td_pool_quantize(const td_pool *pool, td_model *model, td_quantization asked,
@@ -59,19 +65,61 @@ uint64_t td_weight_bytes_of(td_served *const *models, size_t count)
     return bytes;
 }
 
-td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, td_error *error)
+static bool is_host(const td_worker *worker)
 {
+    return worker->device->backend->lane->is_host;
+}
+
+// A GPU's free memory always lacks the KV pool. The CPU's pool takes memory only as it fills.
+static uint64_t room_on(const td_worker *worker, bool counts_kv_pool)
+{
+    const td_device *device = worker->device;
+    const uint64_t taken =
+        worker->weight_memory + (counts_kv_pool && is_host(worker) ? worker->kv_memory : 0);
+
+    return TD_MIN(device->backend->free_memory(device),
+                  device->memory - TD_MIN(device->memory, taken));
+}
+
+// The CPU's memory is also that of the rest of the daemon, and often of the machine.
+bool td_pool_is_short(const td_pool *pool, uint64_t weight_bytes)
+{
+    bool is_short = false;
+
     for (size_t i = 0; i < pool->worker_count; i++) {
         const td_worker *worker = &pool->workers[i];
-        const td_device *device = worker->device;
-        const uint64_t unused = device->memory - TD_MIN(device->memory, worker->weight_memory);
-        const uint64_t room = TD_MIN(device->backend->free_memory(device), unused);
+        const uint64_t spare = worker->device->memory / (is_host(worker) ? 4 : 8);
+
+        is_short |= weight_bytes + spare > room_on(worker, true);
+    }
+    return is_short;
+}
+
+bool td_pool_could_hold(const td_pool *pool, uint64_t weight_bytes, td_staying staying)
+{
+    bool holds = true;
+
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        const td_worker *worker = &pool->workers[i];
+        const uint64_t freed = worker->weight_memory - staying.weight_bytes +
+                               (staying.has_kv_pool ? 0 : worker->kv_memory);
+
+        holds &= weight_bytes <= room_on(worker, true) + freed;
+    }
+    return holds;
+}
+
+td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, bool counts_kv_pool,
+                             td_error *error)
+{
+    for (size_t i = 0; i < pool->worker_count; i++) {
+        const uint64_t room = room_on(&pool->workers[i], counts_kv_pool);
 
         if (weight_bytes > room) {
             return td_fail(error, TD_OUT_OF_MEMORY,
                            "%s has no room for the weights: they take %s, and %s is free. Use a "
                            "smaller model, a 16-bit --dtype or --quantize, or free some memory",
-                           device->name, td_bytes_text(weight_bytes).text,
+                           pool->workers[i].device->name, td_bytes_text(weight_bytes).text,
                            td_bytes_text(room).text);
         }
     }
@@ -179,7 +227,7 @@ void td_pool_init(td_pool *pool, const td_engine_config *config)
     pool->quantize = config->quantize;
     pool->model_settings = config->model_settings;
     pool->model_settings_count = config->model_settings_count;
-    pool->expects_more_models = config->load_folder_count > 0 && config->max_models > 1;
+    pool->expects_more_models = td_may_add_models(config);
     td_router_init(&pool->router, &pool->exchange);
 }
 

@@ -19,7 +19,7 @@ typedef struct {
     const td_model_settings *model_settings;
     size_t model_settings_count;
 
-    bool expects_more_models; // clients may load one beside those that are loaded
+    bool expects_more_models; // which may come while the KV pool stays
 } td_pool;
 
 void td_pool_init(td_pool *pool, const td_engine_config *config);
@@ -34,9 +34,26 @@ void td_pool_destroy(td_pool *pool);
 td_status td_pool_quantize(const td_pool *pool, td_model *model, td_quantization asked,
                            td_error *error);
 
-// Refuses weights that some device has no room for. The models need only be open.
+// Refuses weights that some device has no room for. The models need only be open. With
+// `counts_kv_pool`, they must also fit on the CPU once its pool has filled.
 uint64_t td_weight_bytes_of(td_served *const *models, size_t count);
-td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, td_error *error);
+td_status td_pool_check_room(const td_pool *pool, uint64_t weight_bytes, bool counts_kv_pool,
+                             td_error *error);
+
+// Whether these weights would leave some device too little memory for its other work.
+bool td_pool_is_short(const td_pool *pool, uint64_t weight_bytes);
+
+// What some models keep on each device.
+typedef struct {
+    uint64_t weight_bytes;
+    bool has_kv_pool;
+} td_staying;
+
+// Whether the weights would fit if all other models left.
+bool td_pool_could_hold(const td_pool *pool, uint64_t weight_bytes, td_staying staying);
+
+// A language model's context, within the config's caps. Any thread may call it.
+int td_pool_cap_context(const td_pool *pool, const td_model *model);
 
 // Puts models on every device while they work, with contexts that the KV pools hold, or takes one
 // off those that have it. One thread at a time may call these. Unload them even if the load fails.

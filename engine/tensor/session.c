@@ -23,7 +23,6 @@ td_status td_find_resident(const td_resident **found, const td_tensor_device *de
 {
     td_served *served;
 
-    name = td_snapshot_name_for(device->snapshot, name);
     TD_TRY(td_snapshot_find(&served, device->snapshot, name, TD_TASK_SCORE, error));
     *found = &served->instances[device->index]->resident;
     return TD_OK;

@@ -97,15 +97,15 @@ static td_status lay_out(td_session *session, td_kept *weight, const td_resident
 
 static td_status add(td_session *session, td_kept **added, td_text name, td_error *error)
 {
-    const char *colon = memrchr(name.data, ':', name.size);
-    const td_text model = {name.data, (size_t)(colon - name.data)};
+    const td_text model = td_model_of_weight(name);
     const td_resident *resident;
     size_t index;
     int part;
 
     TD_TRY(td_find_resident(&resident, session->device, model, error));
     TD_TRY(td_model_find_weight(&index, &part, resident->model,
-                                (td_text){colon + 1, name.size - model.size - 1}, error));
+                                (td_text){name.data + model.size + 1, name.size - model.size - 1},
+                                error));
 
     *added = td_names_add(&session->weights, name, sizeof(td_kept));
     if (!*added) {

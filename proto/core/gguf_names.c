@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,7 @@
 #include <unistd.h>
 
 #include "proto/core/alloc.h"
+#include "proto/core/hub.h"
 
 #define EXTENSION ".gguf"
 #define NUMBERS "-00000-of-00000"
@@ -177,4 +179,32 @@ td_status td_gguf_choose(const char **chosen, const json_t *paths, const char *t
     return others.text[0] ? td_fail(error, TD_NOT_FOUND,
                                     "it has no GGUF model for '%.60s', only %s", tag, others.text)
                           : td_fail(error, TD_NOT_FOUND, "it has no GGUF model");
+}
+
+bool td_gguf_starts_a_model(const char *path)
+{
+    return starts_a_model(td_gguf_name_of((td_text){path, strlen(path)}));
+}
+
+td_text td_gguf_shortest_tag(const json_t *paths, const char *path)
+{
+    const td_text stem = td_gguf_name_of((td_text){path, strlen(path)}).stem;
+
+    for (size_t start = stem.size; start-- > 0 && path[start] != '/';) {
+        if (start > 0 && !strchr("-./", path[start - 1])) {
+            continue;
+        }
+
+        const td_text tag = {path + start, stem.size - start};
+        char id[NAME_MAX + sizeof "any:"];
+        const char *chosen;
+
+        snprintf(id, sizeof id, "any:%.*s", (int)tag.size, tag.data);
+        if (td_hub_tag(id) &&
+            td_gguf_choose(&chosen, paths, td_hub_tag(id), &(td_error){0}) == TD_OK &&
+            chosen == path) {
+            return tag;
+        }
+    }
+    return (td_text){0};
 }

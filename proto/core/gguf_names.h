@@ -32,4 +32,10 @@ td_status td_gguf_list_folder(json_t **paths, const char *folder, bool with_subf
 td_status td_gguf_choose(const char **chosen, const json_t *paths, const char *tag,
                          td_error *error);
 
+// Whether the file is a model, or the first part of one.
+bool td_gguf_starts_a_model(const char *path);
+
+// The shortest tag that chooses `path`, which is the array's own string. With no data if none does.
+td_text td_gguf_shortest_tag(const json_t *paths, const char *path);
+
 #endif

@@ -66,3 +66,20 @@ td_status td_hub_folder(char **folder, const char *id, td_error *error)
     }
     return td_fail(error, TD_NOT_FOUND, "there is no Hugging Face cache: set HOME or HF_HOME");
 }
+
+const char *td_hub_id_of_folder(char *name)
+{
+    static const char prefix[] = "models--";
+
+    if (strncmp(name, prefix, strlen(prefix)) != 0) {
+        return NULL;
+    }
+
+    char *id = name + strlen(prefix);
+    char *separator = strstr(id, "--");
+    if (separator) {
+        *separator = '/';
+        memmove(separator + 1, separator + 2, strlen(separator + 2) + 1);
+    }
+    return td_hub_is_id(id) && !td_hub_tag(id) ? id : NULL;
+}

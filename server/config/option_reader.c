@@ -237,7 +237,9 @@ static td_status choose_max_models(td_options *options, td_error *error)
 {
     uint64_t *max_models = &options->limits.max_models;
 
-    if (*max_models == 0) {
+    if (*max_models == 0 && options->model_folder_count > 0) {
+        *max_models = TD_MOST_MODELS; // so memory decides
+    } else if (*max_models == 0) {
         *max_models = options->model_count + (options->load_folder_count > 0 ? SPARE_MODELS : 0);
     }
     if (*max_models < options->model_count) {

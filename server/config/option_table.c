@@ -166,15 +166,29 @@ static td_status add_model(td_options *options, const td_option *option, const c
     return options->models ? TD_OK : td_fail_memory(error);
 }
 
+static td_status append_string(const char ***list, size_t *count, td_arena *arena, td_text text,
+                               td_error *error)
+{
+    const char *string = td_arena_string(arena, text);
+
+    *list = extended(arena, *list, (*count)++, &string, sizeof string);
+    return string && *list ? TD_OK : td_fail_memory(error);
+}
+
 static td_status add_load_folder(td_options *options, const td_option *option, const char *value,
                                  td_error *error)
 {
-    const char *folder = td_arena_string(&options->arena, (td_text){value, strlen(value)});
-
     (void)option;
-    options->load_folders = extended(&options->arena, options->load_folders,
-                                     options->load_folder_count++, &folder, sizeof folder);
-    return folder && options->load_folders ? TD_OK : td_fail_memory(error);
+    return append_string(&options->load_folders, &options->load_folder_count, &options->arena,
+                         (td_text){value, strlen(value)}, error);
+}
+
+static td_status add_model_folder(td_options *options, const td_option *option, const char *value,
+                                  td_error *error)
+{
+    (void)option;
+    return append_string(&options->model_folders, &options->model_folder_count, &options->arena,
+                         (td_text){value, strlen(value)}, error);
 }
 
 static td_status add_origin(td_options *options, const td_option *option, const char *value,
@@ -184,10 +198,7 @@ static td_status add_origin(td_options *options, const td_option *option, const 
 
     (void)option;
     TD_TRY(td_origin_parse(&text, value, error));
-    const char *origin = td_arena_string(&options->arena, text);
-    options->origins = extended(&options->arena, options->origins, options->origin_count++, &origin,
-                                sizeof origin);
-    return origin && options->origins ? TD_OK : td_fail_memory(error);
+    return append_string(&options->origins, &options->origin_count, &options->arena, text, error);
 }
 
 static td_status append_address(td_address **list, size_t *count, td_arena *arena,
@@ -273,6 +284,9 @@ td_status td_option_set_for_model(td_options *options, const td_option *option, 
 const td_option td_option_table[] = {
     {"model", "[NAME=]SOURCE", .set = add_model, .repeats = true,
      .help = "a checkpoint folder, a GGUF file, or a hub id that tensorctl has pulled"},
+    {"model_folder", "FOLDER", .set = add_model_folder, .repeats = true,
+     .help =
+         "serves each model in this folder or hub cache on its first use, and evicts idle ones"},
     {"allow_load", "FOLDER", .set = add_load_folder, .repeats = true,
      .help = "lets clients load the models in this folder, and unload any model"},
     {"listen", "ADDRESS", .set = add_address, .repeats = true,
@@ -355,7 +369,7 @@ const td_option td_option_table[] = {
     {LIMIT(max_regions), COUNT(0, 1024), .fallback = "8",
      .help = "regions of shared memory on one connection"},
     {LIMIT(max_shared_memory), SIZE(0), .fallback = "25%", .help = "all regions of shared memory"},
-    {LIMIT(max_models), AUTO_COUNT(1024), .fallback = "auto", .help = "models at once"},
+    {LIMIT(max_models), AUTO_COUNT(TD_MOST_MODELS), .fallback = "auto", .help = "models at once"},
     {LIMIT(kv_wait_ms), COUNT(0, INT32_MAX), .fallback = "30000",
      .help = "the wait for KV memory while the device starts no call; 0 is for ever"},
     {LIMIT(stall_timeout_ms), COUNT(1, INT32_MAX), .fallback = "60000",

@@ -6,6 +6,7 @@
 #include "server/config/options.h"
 
 #define TD_MAX_OPTIONS 64
+#define TD_MOST_MODELS 1024
 
 typedef struct td_option td_option;
 

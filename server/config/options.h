@@ -45,6 +45,8 @@ typedef struct {
     size_t model_settings_count;
     const char **load_folders;
     size_t load_folder_count;
+    const char **model_folders;
+    size_t model_folder_count;
     td_address *addresses;
     size_t address_count;
     bool address_is_default;

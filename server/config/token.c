@@ -10,7 +10,8 @@ static td_status read_lines(td_token_file *file, char *text, td_error *error)
     const bool has_several_lines = strpbrk(text, "\r\n") != NULL;
 
     file->tokens = td_arena_alloc(&file->arena, strlen(text) / 2 + 1, sizeof *file->tokens);
-    if (!file->tokens) {
+    file->numbers = td_arena_alloc(&file->arena, strlen(text) / 2 + 1, sizeof *file->numbers);
+    if (!file->tokens || !file->numbers) {
         return td_fail_memory(error);
     }
     while (text) {
@@ -24,6 +25,7 @@ static td_status read_lines(td_token_file *file, char *text, td_error *error)
             return td_fail(error, TD_TOO_LARGE, "token %zu has %zu bytes; the limit is %d",
                            file->count + 1, size, TD_MAX_TOKEN_SIZE);
         }
+        file->numbers[file->count] = file->next_number++;
         file->tokens[file->count++] = (td_text){line, size};
     }
     if (file->count == 0) {
@@ -51,7 +53,17 @@ void td_token_file_free(td_token_file *file)
     td_arena_free(&file->arena);
 }
 
-td_status td_token_find(size_t *index, const td_token_file *file, td_text given, td_error *error)
+void td_token_file_follow(td_token_file *file, const td_token_file *earlier)
+{
+    file->next_number = earlier->next_number;
+    for (size_t i = 0; i < file->count; i++) {
+        if (td_token_find(&file->numbers[i], earlier, file->tokens[i], &(td_error){0}) != TD_OK) {
+            file->numbers[i] = file->next_number++;
+        }
+    }
+}
+
+td_status td_token_find(size_t *number, const td_token_file *file, td_text given, td_error *error)
 {
     char padded[TD_MAX_TOKEN_SIZE] = {0};
     size_t found = 0; // one more than the index
@@ -75,6 +87,6 @@ td_status td_token_find(size_t *index, const td_token_file *file, td_text given,
                 ? ": it has several lines. A client's token file holds only its own token"
                 : "");
     }
-    *index = found - 1;
+    *number = file->numbers[found - 1];
     return TD_OK;
 }

@@ -9,6 +9,8 @@
 
 typedef struct {
     td_text *tokens;
+    size_t *numbers; // a token keeps its own through every reading, and no other ever gets it
+    size_t next_number;
     size_t count; // 0 where no token is set
     td_arena arena;
 } td_token_file;
@@ -18,8 +20,11 @@ typedef struct {
 td_status td_token_file_read(td_token_file *file, const char *path, td_error *error);
 void td_token_file_free(td_token_file *file);
 
+// Numbers the tokens of a file that has been read again.
+void td_token_file_follow(td_token_file *file, const td_token_file *earlier);
+
 // Fails with TD_UNAUTHENTICATED. The time that it takes says nothing of which token `given` is, or
 // of how near it comes to one.
-td_status td_token_find(size_t *index, const td_token_file *file, td_text given, td_error *error);
+td_status td_token_find(size_t *number, const td_token_file *file, td_text given, td_error *error);
 
 #endif

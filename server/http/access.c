@@ -99,7 +99,7 @@ td_status td_identify_request(uint64_t *identity, const td_peer *peer, const td_
 {
     static const char scheme[] = "Bearer ";
     const char *value = td_header(peer, MHD_HTTP_HEADER_AUTHORIZATION);
-    size_t index;
+    size_t number;
 
     if (tokens->count == 0) {
         *identity = peer->identity;
@@ -110,7 +110,7 @@ td_status td_identify_request(uint64_t *identity, const td_peer *peer, const td_
                        "this daemon needs a token; send Authorization: Bearer TOKEN");
     }
     value += strlen(scheme);
-    TD_TRY(td_token_find(&index, tokens, td_text_of(value + strspn(value, " ")), error));
-    *identity = td_identity_of_token(index);
+    TD_TRY(td_token_find(&number, tokens, td_text_of(value + strspn(value, " ")), error));
+    *identity = td_identity_of_token(number);
     return TD_OK;
 }

@@ -77,13 +77,17 @@ static td_status check_encoding(td_http_request *request, td_error *error)
     return TD_OK;
 }
 
-// The name points into the library's memory, which lasts until the route has started.
-static void take_model_name(td_http_request *request, td_text rest_of_path)
+// The name is copied, since a job may outlast the library's memory.
+static td_status take_model_name(td_http_request *request, td_text rest_of_path, td_error *error)
 {
     const char *asked =
         MHD_lookup_connection_value(request->peer->connection, MHD_GET_ARGUMENT_KIND, "model");
+    const td_text name = !rest_of_path.data && asked ? td_text_of(asked) : rest_of_path;
 
-    request->model_name = !rest_of_path.data && asked ? td_text_of(asked) : rest_of_path;
+    if (name.data) {
+        request->model_name = (td_text){td_arena_string(&request->arena, name), name.size};
+    }
+    return name.data && !request->model_name.data ? td_fail_memory(error) : TD_OK;
 }
 
 // A stranger learns nothing of the routes.
@@ -105,7 +109,7 @@ static td_status admit(td_http_request *request, const char *path, const char *m
     TD_TRY(check_method(request, method, error));
     TD_TRY(check_encoding(request, error));
     request->task = request->route->task;
-    take_model_name(request, rest);
+    TD_TRY(take_model_name(request, rest, error));
     if (td_body_check_size(declared_size(request->peer), request->server->calls.limits, error)) {
         request->http_status = MHD_HTTP_CONTENT_TOO_LARGE;
         return error->status;

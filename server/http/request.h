@@ -22,6 +22,8 @@ typedef struct {
     const char *field;
 } td_field_alias;
 
+typedef td_status td_route_step(td_http_request *request, td_error *error);
+
 // Only `write` is needed. Once a request has failed, only the last of these is called.
 typedef struct {
     const char *method;
@@ -36,7 +38,7 @@ typedef struct {
     // Reads the body into `request->state`, which starts zeroed. On any thread.
     td_status (*read)(td_http_request *request, const msgpack_object *body, td_error *error);
 
-    td_status (*start)(td_http_request *request, td_error *error);
+    td_route_step *start;
 
     // A call has streamed more, or has finished. It must be given to td_http_check_call first.
     td_status (*report)(td_http_request *request, td_call *call, td_error *error);
@@ -57,7 +59,7 @@ struct td_http_request {
     td_arena arena;
     td_text model_name;   // from the URL; with no data if it names none
     td_model_task task;   // the route's, unless its `read` changes it
-    td_served *model;     // held, once td_http_find_model has succeeded
+    td_served *model;     // held, once it has been found
     bool sends_events;    // the route sets this before it writes
     bool splits_events;   // a part has ended inside one, so no failure can be told any more
     unsigned http_status; // of a failure, where it does not follow from the error
@@ -79,6 +81,7 @@ struct td_http_request {
     td_error parse_error;
 
     td_caller caller;
+    td_route_step *with_model; // set while it waits for its model
     bool has_left;
     bool lacks_model;        // none has that name, or it cannot do the route's task
     uint64_t receive_memory; // its parts of the totals

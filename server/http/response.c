@@ -37,7 +37,7 @@ static bool refill(td_http_request *request)
     request->sent = 0;
     while (request->error.status == TD_OK && written == TD_WROTE_PART &&
            out->size < TD_HTTP_PIECE) {
-        written = request->route->write(out, request);
+        written = request->with_model ? TD_WROTE_NOTHING : request->route->write(out, request);
         if (out->failed) {
             td_error_set(&error, TD_OUT_OF_MEMORY, "out of host memory for a response");
             td_http_fail(request, &error);

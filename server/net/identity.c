@@ -36,9 +36,9 @@ static uint64_t identity_from(identity_kind kind, uint64_t number)
     return (uint64_t)kind << KIND_SHIFT | number;
 }
 
-uint64_t td_identity_of_token(size_t index)
+uint64_t td_identity_of_token(size_t number)
 {
-    return identity_from(BY_TOKEN, index);
+    return identity_from(BY_TOKEN, number);
 }
 
 bool td_identity_is_unknown(uint64_t identity)

@@ -7,7 +7,7 @@
 // That of a client that has yet to show a token. It makes no calls.
 #define TD_NO_IDENTITY 0
 
-uint64_t td_identity_of_token(size_t index);
+uint64_t td_identity_of_token(size_t number);
 
 // The uid at the other end of a connected socket, Unix or loopback TCP. If the kernel cannot tell,
 // it is an identity that no other connection has. On the loop's thread.

@@ -7,6 +7,7 @@
 #include "server/net/receive.h"
 #include "server/net/send.h"
 #include "server/params/signature.h"
+#include "server/rpc/awaited_model.h"
 #include "server/rpc/methods.h"
 #include "server/rpc/reply.h"
 
@@ -208,12 +209,26 @@ static void end(parsed *self)
     td_close_later(loop, self->request.descriptor);
 }
 
-// ---- Off the loop ----
+// With no data unless the call must wait for a model, and all after it on the connection too.
+static td_text awaited_model(const parsed *self)
+{
+    const td_server *server = self->request.server;
+    const td_job *job = &self->request.spec.job;
+    const bool may_wait = server->options->model_folder_count > 0 && server->phase == TD_SERVING &&
+                          self->status == TD_OK && self->message.kind == TD_REQUEST &&
+                          td_runs_in_order(job);
+
+    return may_wait ? td_awaited_model(server->calls.engine, job) : (td_text){0};
+}
+
+// ---- While the connection is held ----
 
 typedef struct {
     uv_work_t work;
     parsed parsed;
     msgpack_zone *zone;
+    td_caller waiter; // for a model
+    uint64_t waits_since;
 } parsing;
 
 static void parse_off_the_loop(uv_work_t *work)
@@ -229,19 +244,63 @@ static void free_zone(void *zone, size_t size)
     msgpack_zone_free(zone);
 }
 
-static void on_parsed(uv_work_t *work, int status)
+static void act_and_resume(parsing *task)
 {
-    parsing *task = TD_CONTAINER_OF(work, parsing, work);
     td_connection *connection = task->parsed.request.connection;
 
-    (void)status;
     if (connection->state == TD_CONNECTION_OPEN) {
         act(&task->parsed);
     }
     end(&task->parsed);
-    td_release_later(work->loop, free_zone, task->zone, 0);
+    td_release_later(task->work.loop, free_zone, task->zone, 0);
     td_free(task);
     td_connection_resume(connection);
+}
+
+// The model is held until the call has been submitted.
+static void on_model_ready(td_call *call)
+{
+    parsing *task = TD_CONTAINER_OF(call->caller, parsing, waiter);
+    const td_job *hold = &call->spec.job;
+
+    task->parsed.error = hold->error;
+    task->parsed.status = hold->error.status;
+    task->parsed.request.spec.waited_ms = td_now_ms() - task->waits_since;
+    td_caller_leave(&task->waiter);
+    act_and_resume(task);
+    td_call_end(call);
+}
+
+static td_status await_model(parsing *task, td_text name, td_error *error)
+{
+    td_calls *calls = &task->parsed.request.server->calls;
+    td_call_spec spec = {
+        .job = {.kind = TD_JOB_HOLD, .model = name, .hold = TD_TASK_TOKENIZE},
+        .timeout_ms = task->parsed.request.spec.timeout_ms,
+    };
+
+    task->waits_since = td_now_ms();
+    td_caller_init(&task->waiter, calls, on_model_ready);
+    if (td_call_start(calls, &task->waiter, &spec, error) != TD_OK) {
+        td_caller_leave(&task->waiter);
+        return error->status;
+    }
+    return TD_OK;
+}
+
+static void on_parsed(uv_work_t *work, int status)
+{
+    parsing *task = TD_CONTAINER_OF(work, parsing, work);
+    parsed *self = &task->parsed;
+    const td_text awaited = awaited_model(self);
+
+    (void)status;
+    if (awaited.data) {
+        self->status = await_model(task, awaited, &self->error);
+    }
+    if (!awaited.data || self->status != TD_OK) {
+        act_and_resume(task);
+    }
 }
 
 static bool start_parsing(td_connection *connection, td_received_message *received)
@@ -258,6 +317,21 @@ static bool start_parsing(td_connection *connection, td_received_message *receiv
     return true;
 }
 
+// A message that waits needs a zone of its own, so it is read again.
+static bool put_off(parsed *self)
+{
+    td_request *request = &self->request;
+    td_received_message received = {request->spec.message, .descriptor = request->descriptor};
+
+    if (!start_parsing(request->connection, &received)) {
+        self->status = td_fail_memory(&self->error);
+        return false;
+    }
+    request->spec.message = received.bytes;
+    request->descriptor = received.descriptor;
+    return true;
+}
+
 void td_dispatch(td_connection *connection, td_received_message *received)
 {
     parsed self;
@@ -267,7 +341,9 @@ void td_dispatch(td_connection *connection, td_received_message *received)
     }
     begin(&self, connection, received);
     parse(&self, self.request.server->zone);
-    act(&self);
+    if (!awaited_model(&self).data || !put_off(&self)) {
+        act(&self);
+    }
     end(&self);
     msgpack_zone_clear(self.request.server->zone);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/config/option_table.h"
+#include "server/rpc/results.h"
 
 static void pack_work(td_record *fields, const td_engine_stats *work)
 {
@@ -99,15 +100,6 @@ static void pack_plan(td_buffer *out, td_engine *engine, size_t model)
     }
 }
 
-static void pack_tasks(td_buffer *out, uint32_t tasks)
-{
-    tasks &= ~(1u << TD_TASK_TOKENIZE);
-    td_pack_array(out, (size_t)__builtin_popcount(tasks));
-    for (; tasks != 0; tasks &= tasks - 1) {
-        td_pack_string(out, td_task_names[__builtin_ctz(tasks)]);
-    }
-}
-
 static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
 {
     td_model_info model;
@@ -124,7 +116,7 @@ static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
                       (td_text){model.source, strlen(model.source)});
         td_pack_string(td_pack_key(&fields, "architecture"), model.architecture);
         td_pack_string(td_pack_key(&fields, "fingerprint"), model.fingerprint.text);
-        pack_tasks(td_pack_key(&fields, "tasks"), model.tasks);
+        td_pack_tasks(td_pack_key(&fields, "tasks"), model.tasks);
         td_pack_string(td_pack_key(&fields, "dtype"), td_dtype_name(model.dtype));
         td_pack_string(td_pack_key(&fields, "quantization"), model.quantization);
         td_pack_int(td_pack_key(&fields, "parameters"), model.parameters);
@@ -138,6 +130,7 @@ static void pack_models(td_buffer *out, td_engine *engine, bool with_plans)
         pack_unless_negative(td_pack_key(&fields, "bos_token"), model.bos_token);
         pack_unless_negative(td_pack_key(&fields, "eos_token"), model.eos_token);
         td_pack_string(td_pack_key(&fields, "text_refusal"), model.text_refusal);
+        td_pack_bool(td_pack_key(&fields, "on_demand"), model.is_on_demand);
         if (with_plans) {
             pack_plan(td_pack_key(&fields, "plan"), engine, i);
         }

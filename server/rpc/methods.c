@@ -35,10 +35,11 @@ static const td_param load_params[] = {
                     .help = "the bits of its matrices; default is the daemon's setting"),
     TD_PARAM_TEXT(td_load, chat_template,
                   .help = "replaces the checkpoint's: a file within --allow-load, or the template"),
+    TD_PARAM_BOOL(td_load, replace, .help = "take the place of a model of that name, with no gap"),
 };
 
 static const td_param unload_params[] = {
-    TD_PARAM_TEXT(td_unload, name, .required = true, .help = "a name that info lists"),
+    TD_PARAM_TEXT(td_unload, name, .required = true, .help = "a name or a source that info lists"),
 };
 
 static const td_param tokenize_params[] = {
@@ -116,11 +117,11 @@ static td_status answer_ping(td_buffer *out, const td_request *request, td_error
 static td_status answer_auth(td_buffer *out, const td_request *request, td_error *error)
 {
     const td_token_file *tokens = &request->server->token_file;
-    size_t index;
+    size_t number;
 
     if (tokens->count > 0) {
-        TD_TRY(td_token_find(&index, tokens, request->token, error));
-        TD_TRY(td_connection_identify(request->connection, td_identity_of_token(index), error));
+        TD_TRY(td_token_find(&number, tokens, request->token, error));
+        TD_TRY(td_connection_identify(request->connection, td_identity_of_token(number), error));
     }
     td_pack_nil(out);
     return TD_OK;
@@ -193,6 +194,8 @@ static const td_method methods[] = {
      .answer = answer_describe},
     {"cancel", "ends a call, and says whether it was still open", TAKES(cancel_params),
      .answer = answer_cancel, .as_notification = true},
+    {"list_models", "the models that calls can name, with those of the model folders",
+     TD_TAKES_NOTHING, .job = TD_JOB_LIST},
     {"load", "serves another model", TAKES_CHANGE(load_params, load), .job = TD_JOB_LOAD},
     {"unload", "stops serving a model, and frees its memory", TAKES_CHANGE(unload_params, unload),
      .job = TD_JOB_UNLOAD},

@@ -270,6 +270,34 @@ static void pack_rerank(td_record *fields, const td_job *job)
     pack_usage(fields, job, job->rerank.documents.count);
 }
 
+void td_pack_tasks(td_buffer *out, uint32_t tasks)
+{
+    tasks &= ~(1u << TD_TASK_TOKENIZE);
+    td_pack_array(out, (size_t)__builtin_popcount(tasks));
+    for (; tasks != 0; tasks &= tasks - 1) {
+        td_pack_string(out, td_task_names[__builtin_ctz(tasks)]);
+    }
+}
+
+static void pack_listed_models(td_buffer *out, const td_result *result)
+{
+    td_record whole = td_pack_record(out);
+
+    td_pack_array(td_pack_key(&whole, "models"), result->count);
+    for (size_t i = 0; i < result->count; i++) {
+        const td_listed_model *model = &result->models[i];
+        td_record fields = td_pack_record(out);
+
+        td_pack_lossy(td_pack_key(&fields, "name"), (td_text){model->name, strlen(model->name)});
+        td_pack_lossy(td_pack_key(&fields, "source"),
+                      (td_text){model->source, strlen(model->source)});
+        td_pack_string(td_pack_key(&fields, "architecture"), model->architecture);
+        td_pack_tasks(td_pack_key(&fields, "tasks"), model->tasks);
+        td_pack_int(td_pack_key(&fields, "context"), model->context);
+        td_pack_bool(td_pack_key(&fields, "loaded"), model->is_loaded);
+    }
+}
+
 void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
                     const td_block_sender *sender)
 {
@@ -320,7 +348,12 @@ void td_pack_result(td_buffer *out, const td_job *job, const td_payload *spans,
     case TD_JOB_FORWARD:
         pack_forward(out, job, spans, sender);
         break;
+    case TD_JOB_LIST:
+        pack_listed_models(out, &job->result);
+        break;
+    case TD_JOB_HOLD:
     case TD_JOB_LOAD:
+    case TD_JOB_RELOAD:
     case TD_JOB_UNLOAD:
     case TD_JOB_FREE:
     case TD_JOB_RESTORE:

@@ -26,4 +26,7 @@ void td_pack_chunk(td_buffer *out, uint64_t id, const td_job *job, size_t sent_t
 size_t td_result_min_size(const td_job *job, const td_payload *spans);
 size_t td_result_block_bytes(const td_job *job);
 
+// The names of those that are listed, from a bit for each td_model_task.
+void td_pack_tasks(td_buffer *out, uint32_t tasks);
+
 #endif

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.checkpoints import make_checkpoint
 from tests.support.daemon import failed_start
+from tests.support.hub_cache import cache_model
 from tests.support.kept import refusal
 
 OUTSIDE = "leads outside the folders that --allow-load names"
@@ -28,18 +29,6 @@ def load(client, source):
     client.call("load", source=str(source), name="model")
     assert client.score("the tide").count > 0
     client.call("unload", name="model")
-
-
-def cache_model(cache, checkpoint):
-    """Lays a checkpoint out as owner/tiny, and returns its snapshot."""
-    cached = cache / "models--owner--tiny"
-    snapshot = cached / "snapshots" / ("0f" * 20)
-    snapshot.mkdir(parents=True)
-    for blob in shutil.copytree(checkpoint, cached / "blobs").iterdir():
-        (snapshot / blob.name).symlink_to(f"../../blobs/{blob.name}")
-    (cached / "refs").mkdir()
-    (cached / "refs/main").write_text(snapshot.name)
-    return snapshot
 
 
 def test_no_folder_is_allowed_by_default(client, tiny_checkpoint):
@@ -103,9 +92,10 @@ def test_hub_ids(start_daemon, tmp_path, allowed, tiny_checkpoint):
     with start_daemon("--allow-load", cache, env=env).client() as client:
         load(client, "owner/tiny")
         assert "`tensorctl pull owner/other`" in refusal("not_found", load, client, "owner/other")
+        assert "Did you mean 'owner/tiny'?" in refusal("not_found", load, client, "tiny")
     with start_daemon("--allow-load", allowed, env=env).client() as client:
-        for id in ("owner/tiny", "owner/other"):
-            assert OUTSIDE in refusal("invalid_argument", load, client, id)
+        for id in ("owner/tiny", "owner/other", "tiny"):
+            assert refusal("invalid_argument", load, client, id).endswith(OUTSIDE)
 
 
 def test_a_snapshot_reaches_its_own_blobs(start_daemon, tmp_path, tiny_checkpoint):
@@ -116,3 +106,15 @@ def test_a_snapshot_reaches_its_own_blobs(start_daemon, tmp_path, tiny_checkpoin
         (snapshot / "config.json").unlink()
         (snapshot / "config.json").symlink_to((other / "config.json").resolve())
         assert OUTSIDE in refusal("invalid_argument", load, client, snapshot)
+
+
+@pytest.mark.parametrize("depth", [0, 2], ids=["snapshot", "model"])
+def test_a_snapshot_reaches_the_blobs_that_models_share(
+    start_daemon, tmp_path, tiny_checkpoint, depth
+):
+    snapshot = cache_model(tmp_path, tiny_checkpoint, shares_blobs=True)
+    source = [snapshot, *snapshot.parents][depth]
+    with start_daemon("--allow-load", source).client() as client:
+        load(client, source)
+        (tmp_path / "blobs/.huggingface-shared-blobs").unlink()  # any other folder of that name
+        assert OUTSIDE in refusal("invalid_argument", load, client, source)

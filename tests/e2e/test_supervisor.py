@@ -228,3 +228,15 @@ def test_lines_for_the_journal_carry_their_priority(start_daemon):
         wire.send(b"\xc1")
         wait_until(lambda: "<4>refused" in daemon.log)
     assert failed_start("--threads", "many", launcher=launcher).startswith("<3>--threads")
+
+
+def test_it_says_when_a_reload_begins_and_ends(start_daemon, supervisor, folder):
+    (tokens := folder / "tokens").write_text("secret")
+    daemon = start_daemon("--token-file", tokens, env={"NOTIFY_SOCKET": supervisor.path})
+    assert supervisor.receive() == "READY=1"
+    for text, fails in (("", True), ("other", False)):
+        tokens.write_text(text)
+        daemon.process.send_signal(signal.SIGHUP)
+        assert supervisor.receive() == "RELOADING=1"
+        ready, *rest = supervisor.receive_lines()
+        assert (ready, "the old tokens stay" in "".join(rest)) == ("READY=1", fails)

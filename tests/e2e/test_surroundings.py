@@ -93,11 +93,11 @@ def test_it_runs_with_closed_standard_descriptors(start_daemon, closed):
 # ---- Signals ----
 
 
-def test_sighup_changes_nothing(start_daemon):
+def test_sighup_closes_no_connection(start_daemon):
     daemon = start_daemon(device="cpu")
     with Wire(daemon.address) as wire:
         daemon.process.send_signal(signal.SIGHUP)
-        daemon.wait_for_log("SIGHUP is ignored")
+        daemon.wait_for_log("reload: finished")
         wire.assert_usable()
     wait_for_pong(daemon)
 

@@ -172,7 +172,7 @@ def test_a_terminal_gets_progress():
         (["-p0"], 2, "from 1 to"),
         (["score", "-r5"], 2, "only with generate"),
         (["-p200", "-r57"], 2, "context of 256"),
-        (["-mother"], 1, "no model 'other'"),
+        (["-mother"], 1, "no model is named 'other'"),
     ],
 )
 def test_mistakes(daemon, args, status, message):

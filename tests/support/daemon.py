@@ -172,6 +172,14 @@ def has_started(daemon: Daemon) -> bool:
     return "tensord: ready" in daemon.log
 
 
+def reload(daemon: Daemon) -> str:
+    """Sends SIGHUP, and returns what the daemon logged until that reload had finished."""
+    before = len(daemon.log)
+    daemon.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "reload: finished" in daemon.log[before:], "the reload")
+    return daemon.log[before:]
+
+
 def failed_start(*args: object, code: int = BAD_CONFIGURATION, **options: Any) -> str:
     """Starts a daemon that must exit by itself with `code`, and returns its log."""
     with Daemon(*args, wait=False, **options) as daemon:

@@ -44,7 +44,9 @@ START_TEST(a_link_that_is_swapped_in_leads_nowhere)
     scratch_write("allowed/model/file", "in");
     scratch_write("outside/model/file", "outside");
     ck_assert_int_eq(symlink(swaps[index].target, swaps[index].link), 0);
-    ck_assert_int_eq(td_allowed_paths_init(&allowed, &(const char *){"allowed"}, 1, &error), TD_OK);
+    ck_assert_int_eq(
+        td_allowed_paths_init(&allowed, "--allow-load", &(const char *){"allowed"}, 1, &error),
+        TD_OK);
     td_allowed_paths_enter(&allowed);
 
     is_over = false;

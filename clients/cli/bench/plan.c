@@ -242,9 +242,9 @@ int td_bench_plan_fit(json_t **report, td_bench_plan *plan)
     tensord_call *call;
     tensord_error error;
 
-    const bool failed = td_connect(&client, &plan->workload.connection, &error) ||
-                        tensord_submit(&call, client, "info", NULL, 0, &error) ||
-                        tensord_wait(&info, call, &error);
+    const bool failed =
+        td_connect(&client, &plan->workload.connection, &error) ||
+        td_info_with_model(&info, &call, client, plan->workload.options.model, &error);
     const int status = failed ? td_report_failure(&error)
                               : fit(report, plan, info->value, tensord_address(client));
     tensord_close(client);

@@ -414,10 +414,9 @@ static int connect_and_work(td_run *run)
     interruptible = run->client;
     sigaction(SIGINT, &action, &previous);
 
-    int status =
-        tensord_info(&call, run->client, false, &failure) || tensord_wait(&info, call, &failure)
-            ? td_report_failure(&failure)
-            : prepare(run, info->value);
+    int status = td_info_with_model(&info, &call, run->client, run->given.model, &failure)
+                     ? td_report_failure(&failure)
+                     : prepare(run, info->value);
     if (status == TD_EXIT_OK) {
         status = work(run);
     }

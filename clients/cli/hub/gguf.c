@@ -174,28 +174,6 @@ td_status td_pull_fetch_gguf(td_pull *job, td_error *error)
 
 // ---- What is pulled ----
 
-// The id with the shortest tag that chooses this path, or NULL.
-static char *id_of(const td_pull *job, const json_t *paths, const char *path)
-{
-    const td_text stem = td_gguf_name_of((td_text){path, strlen(path)}).stem;
-
-    for (size_t start = stem.size; start-- > 0 && path[start] != '/';) {
-        if (start > 0 && !strchr("-./", path[start - 1])) {
-            continue;
-        }
-
-        char *id = td_format("%s:%.*s", job->id, (int)(stem.size - start), path + start);
-        const char *chosen;
-        if (id && td_hub_tag(id) &&
-            td_gguf_choose(&chosen, paths, td_hub_tag(id), &(td_error){0}) == TD_OK &&
-            chosen == path) {
-            return id;
-        }
-        td_free(id);
-    }
-    return NULL;
-}
-
 bool td_add_pulled_gguf(json_t *models, td_pull *job)
 {
     td_error ignored;
@@ -209,7 +187,8 @@ bool td_add_pulled_gguf(json_t *models, td_pull *job)
     bool complete = list_snapshot(&paths, job, &ignored) == TD_OK;
     for (size_t i = 0; complete && i < json_array_size(paths); i++) {
         const char *path = json_string_value(json_array_get(paths, i));
-        char *id = id_of(job, paths, path);
+        const td_text tag = td_gguf_shortest_tag(paths, path);
+        char *id = tag.data ? td_format("%s:%.*s", job->id, (int)tag.size, tag.data) : NULL;
         json_t *config = json_object();
 
         complete = config && (!id || visit_parts(config, job, path, &ignored) != TD_OK ||

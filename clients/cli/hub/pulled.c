@@ -9,8 +9,6 @@
 #include "proto/core/alloc.h"
 #include "proto/core/hub.h"
 
-#define PREFIX "models--"
-
 // It passes over a model that is not whole, or would be refused. False if memory is short.
 static bool add_models_of(json_t *models, const char *id)
 {
@@ -18,7 +16,7 @@ static bool add_models_of(json_t *models, const char *id)
     json_t *config = NULL;
     td_error ignored;
 
-    if (td_hub_tag(id) || td_hub_folder(&job.folder, id, &ignored) != TD_OK) {
+    if (td_hub_folder(&job.folder, id, &ignored) != TD_OK) {
         return true;
     }
     if (td_pull_is_servable(&job)) {
@@ -31,24 +29,6 @@ static bool add_models_of(json_t *models, const char *id)
     return complete;
 }
 
-static int is_of_model(const struct dirent *entry)
-{
-    return strncmp(entry->d_name, PREFIX, strlen(PREFIX)) == 0;
-}
-
-// False if memory is short.
-static bool add_folder(json_t *models, char *name)
-{
-    char *id = name + strlen(PREFIX);
-    char *separator = strstr(id, "--");
-
-    if (separator) {
-        *separator = '/';
-        memmove(separator + 1, separator + 2, strlen(separator + 2) + 1);
-    }
-    return add_models_of(models, id);
-}
-
 td_status td_pulled_models(json_t **models, td_error *error)
 {
     struct dirent **entries = NULL;
@@ -57,7 +37,7 @@ td_status td_pulled_models(json_t **models, td_error *error)
     TD_TRY(td_hub_folder(&cache, "any", error));
     *strrchr(cache, '/') = '\0';
 
-    const int count = scandir(cache, &entries, is_of_model, alphasort);
+    const int count = scandir(cache, &entries, NULL, alphasort);
     td_status status =
         count < 0 && errno != ENOENT
             ? td_fail(error, TD_NOT_FOUND, "cannot read %.600s: %s", cache, strerror(errno))
@@ -65,7 +45,9 @@ td_status td_pulled_models(json_t **models, td_error *error)
 
     *models = json_object();
     for (int i = 0; i < count; i++) {
-        if (status == TD_OK && !add_folder(*models, entries[i]->d_name)) {
+        const char *id = td_hub_id_of_folder(entries[i]->d_name);
+
+        if (status == TD_OK && id && !add_models_of(*models, id)) {
             status = td_fail_memory(error);
         }
         free(entries[i]); // scandir's

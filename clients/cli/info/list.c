@@ -12,13 +12,21 @@ static const char *const columns[] = {"name",  "state",   "architecture", "tasks
 
 // ---- Rows ----
 
-static bool add_served(json_t *rows, const tensord_value *models)
+// The result is info's, or that of list_models, whose loaded models info has already given.
+static bool add_rows(json_t *rows, const tensord_result *result, const char *state)
 {
-    for (size_t i = 0; i < tensord_value_count(models); i++) {
-        json_t *row = td_json_of(tensord_value_at(models, i));
+    const tensord_value *models = tensord_value_find(result->value, "models");
 
+    for (size_t i = 0; i < tensord_value_count(models); i++) {
+        const tensord_value *model = tensord_value_at(models, i);
+
+        if (tensord_value_bool(tensord_value_find(model, "loaded"))) {
+            continue;
+        }
+
+        json_t *row = td_json_of(model);
         if (json_array_append_new(rows, row) != 0 ||
-            json_object_set_new(row, "state", json_string("served")) != 0) {
+            json_object_set_new(row, "state", json_string(state)) != 0) {
             return false;
         }
     }
@@ -28,9 +36,14 @@ static bool add_served(json_t *rows, const tensord_value *models)
 static bool is_served(const json_t *rows, const char *id)
 {
     for (size_t i = 0; i < json_array_size(rows); i++) {
-        const char *source = json_string_value(json_object_get(json_array_get(rows, i), "source"));
+        const json_t *row = json_array_get(rows, i);
+        const char *name = json_string_value(json_object_get(row, "name"));
+        const char *source = json_string_value(json_object_get(row, "source"));
+        const bool is_from_folder =
+            json_object_get(row, "loaded") || json_is_true(json_object_get(row, "on_demand"));
+        const char *own_id = is_from_folder ? name : source;
 
-        if (source && strcmp(source, id) == 0) {
+        if (own_id && strcmp(own_id, id) == 0) {
             return true;
         }
     }
@@ -121,6 +134,25 @@ static void print_table(const json_t *rows)
 
 // ---- The command ----
 
+static int report_unreadable(void)
+{
+    td_report("the daemon's list of models cannot be read");
+    return TD_EXIT_FAILED;
+}
+
+// An older daemon has no such method.
+static int add_unloaded(json_t *rows, tensord_client *client)
+{
+    const tensord_result *list;
+    tensord_call *call;
+    tensord_error error;
+
+    if (tensord_list_models(&call, client, &error) || tensord_wait(&list, call, &error)) {
+        return strstr(error.message, "unknown method") ? TD_EXIT_OK : td_report_failure(&error);
+    }
+    return add_rows(rows, list, "on demand") ? TD_EXIT_OK : report_unreadable();
+}
+
 // That no daemon runs is no failure, unless the user named one.
 static int ask_daemon(json_t *rows, const tensord_connect_options *connection)
 {
@@ -134,9 +166,8 @@ static int ask_daemon(json_t *rows, const tensord_connect_options *connection)
         tensord_wait(&info, call, &error)) {
         status = td_report_failure(&error);
         status = error.status == TENSORD_UNAVAILABLE && !connection->address ? TD_EXIT_OK : status;
-    } else if (!add_served(rows, tensord_value_find(info->value, "models"))) {
-        td_report("the daemon's list of models cannot be read");
-        status = TD_EXIT_FAILED;
+    } else {
+        status = add_rows(rows, info, "served") ? add_unloaded(rows, client) : report_unreadable();
     }
     tensord_close(client);
     return status;
@@ -151,8 +182,8 @@ int td_list_command(int argc, char **argv)
         TD_CONNECT_FLAGS(connection),
     };
     const td_syntax syntax = {
-        .about = "Lists the models that the daemon serves, and then those in your Hugging Face\n"
-                 "cache that it could serve.",
+        .about = "Lists the models that the daemon serves, those that it loads on demand from its\n"
+                 "--model-folder, and then those in your Hugging Face cache that it could serve.",
         .flags = flags,
         .flag_count = TD_COUNT(flags),
     };

@@ -131,6 +131,10 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
         """Every method and op, with its parameters."""
         return dict(await self.call("describe"))
 
+    async def list_models(self) -> list[dict[str, Any]]:
+        """The models that calls can name: those that are loaded, and those of --model-folder."""
+        return list((await self.call("list_models"))["models"])
+
     async def load(
         self,
         source: str | os.PathLike[str],
@@ -139,9 +143,13 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
         max_context: int | None = None,
         chat_template: str | os.PathLike[str] | None = None,
         quantize: str | None = None,
+        replace: bool = False,
         timeout_ms: int | None = None,
     ) -> None:
-        """Serves another model, from a folder or a pulled hub id on the daemon's machine."""
+        """Serves another model, from a folder or a pulled hub id on the daemon's machine.
+
+        With `replace`, it takes the place of any model of that name, and no call fails.
+        """
         await self.call(
             "load",
             source=os.fspath(source),
@@ -149,6 +157,7 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
             max_context=max_context,
             chat_template=None if chat_template is None else os.fspath(chat_template),
             quantize=quantize,
+            replace=replace or None,
             timeout_ms=timeout_ms,
         )
 

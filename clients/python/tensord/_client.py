@@ -126,6 +126,10 @@ class Client(Tensors[Array], ManyCalls):
         """Every method and op, with its parameters."""
         return dict(self.call("describe"))
 
+    def list_models(self) -> list[dict[str, Any]]:
+        """The models that calls can name: those that are loaded, and those of --model-folder."""
+        return list(self.call("list_models")["models"])
+
     def load(
         self,
         source: str | os.PathLike[str],
@@ -134,9 +138,13 @@ class Client(Tensors[Array], ManyCalls):
         max_context: int | None = None,
         chat_template: str | os.PathLike[str] | None = None,
         quantize: str | None = None,
+        replace: bool = False,
         timeout_ms: int | None = None,
     ) -> None:
-        """Serves another model, from a folder or a pulled hub id on the daemon's machine."""
+        """Serves another model, from a folder or a pulled hub id on the daemon's machine.
+
+        With `replace`, it takes the place of any model of that name, and no call fails.
+        """
         self.call(
             "load",
             source=os.fspath(source),
@@ -144,6 +152,7 @@ class Client(Tensors[Array], ManyCalls):
             max_context=max_context,
             chat_template=None if chat_template is None else os.fspath(chat_template),
             quantize=quantize,
+            replace=replace or None,
             timeout_ms=timeout_ms,
         )
 

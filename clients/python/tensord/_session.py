@@ -18,7 +18,7 @@ ID_COUNT = 1 << 32
 # Without `keep`, these change nothing in the daemon, and read nothing that a connection keeps.
 REPEATABLE = frozenset(
     [
-        *("ping", "info", "describe", "tokenize", "detokenize"),
+        *("ping", "info", "describe", "list_models", "tokenize", "detokenize"),
         *("generate", "chat", "score", "embed", "rerank"),
     ]
 )

@@ -2,8 +2,12 @@
 #include "engine/model/checkpoint/source.h"
 
 #include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 #include "engine/files/allowed_paths.h"
@@ -12,8 +16,7 @@
 #include "proto/core/gguf_names.h"
 #include "proto/core/hub.h"
 
-// The snapshot that refs/main names, in a model's folder of the cache.
-static td_status main_snapshot(char **folder, const char *cached, td_error *error)
+td_status td_main_snapshot(char **folder, const char *cached, td_error *error)
 {
     td_text reference;
     size_t length = 0;
@@ -32,6 +35,32 @@ static td_status main_snapshot(char **folder, const char *cached, td_error *erro
     return *folder ? TD_OK : td_fail_memory(error);
 }
 
+static const char *without_owner(const char *id)
+{
+    return strchr(id, '/') ? strchr(id, '/') + 1 : id;
+}
+
+// An id often lacks its owner, as gpt2 does. The hint leads up to a command to pull it.
+static void suggest_id(char *hint, size_t size, const char *cache, const char *id)
+{
+    DIR *listing = td_allowed_paths_check_folder(cache, &(td_error){0}) ? NULL : opendir(cache);
+    bool found = false;
+
+    snprintf(hint, size, "To download it");
+    for (struct dirent *entry; listing && !found && (entry = readdir(listing));) {
+        const char *other = td_hub_id_of_folder(entry->d_name);
+
+        found = other && strcmp(other, id) != 0 &&
+                strcasecmp(without_owner(other), without_owner(id)) == 0;
+        if (found) {
+            snprintf(hint, size, "Did you mean '%s'? If not", other);
+        }
+    }
+    if (listing) {
+        closedir(listing);
+    }
+}
+
 static td_status find_in_cache(char **folder, const char *id, td_error *error)
 {
     char *cached;
@@ -41,12 +70,16 @@ static td_status find_in_cache(char **folder, const char *id, td_error *error)
     if (td_allowed_paths_check_folder(cached, error) != TD_OK) {
         status = td_error_prefix(error, "hub id %s", id);
     } else if (td_file_exists(cached, "refs/main")) {
-        status = main_snapshot(folder, cached, error);
+        status = td_main_snapshot(folder, cached, error);
     } else {
+        char hint[NAME_MAX + 32];
+
+        *strrchr(cached, '/') = '\0';
+        suggest_id(hint, sizeof hint, cached, id);
         status = td_fail(error, TD_NOT_FOUND,
-                         "'%s' is not a folder, and is not in the Hugging Face cache at %.*s. To "
-                         "download it, run `tensorctl pull %s`",
-                         id, (int)(strrchr(cached, '/') - cached), cached, id);
+                         "'%s' is not a folder, and is not in the Hugging Face cache at %s. %s, "
+                         "run `tensorctl pull %s`",
+                         id, cached, hint, id);
     }
     td_free(cached);
     return status;
@@ -113,7 +146,7 @@ td_status td_source_find(td_model_place *place, const char *source, td_error *er
         return split_path(place, source, error);
     }
     if (td_file_exists(source, "refs/main") && !td_file_exists(source, "config.json")) {
-        TD_TRY(main_snapshot(&place->folder, source, error));
+        TD_TRY(td_main_snapshot(&place->folder, source, error));
         return look_for_gguf(place, NULL, true, error);
     }
 

@@ -13,4 +13,7 @@ typedef struct {
 // `source` is a folder or a GGUF file, or else a hub id that is in the Hugging Face cache.
 td_status td_source_find(td_model_place *place, const char *source, td_error *error);
 
+// The snapshot that refs/main names, in a model's folder of the cache. Free it with td_free.
+td_status td_main_snapshot(char **folder, const char *cached, td_error *error);
+
 #endif

@@ -184,6 +184,21 @@ static void write_names(td_buffer *out, td_engine *engine)
     }
 }
 
+static void write_model_changes(td_buffer *out, td_engine *engine)
+{
+    static const char *const names[TD_MODEL_CHANGES] = {
+        [TD_MODEL_LOADED] = "loaded",     [TD_MODEL_REPLACED] = "replaced",
+        [TD_MODEL_UNLOADED] = "unloaded", [TD_MODEL_EVICTED] = "evicted",
+        [TD_MODEL_FAILED] = "failed",
+    };
+
+    write_heading(out, "model_changes_total", "counter", "Changes to the models since the start.");
+    for (td_model_change change = 0; change < TD_MODEL_CHANGES; change++) {
+        td_write_format(out, "tensord_model_changes_total{change=\"%s\"} %llu\n", names[change],
+                        (unsigned long long)td_engine_model_changes(engine, change));
+    }
+}
+
 static void write_single(td_buffer *out, const char *name, const char *type, const char *help,
                          uint64_t value)
 {
@@ -232,6 +247,7 @@ static void write_daemon(td_buffer *out, const td_server *server)
 static td_written write_metrics(td_buffer *out, td_http_request *request)
 {
     write_names(out, request->server->calls.engine);
+    write_model_changes(out, request->server->calls.engine);
     write_devices(out, request->server->calls.engine);
     write_methods(out, &request->server->calls.counts);
     write_daemon(out, request->server);

@@ -3,12 +3,20 @@
 
 #include "server/http/calls.h"
 
+static td_status start_call(td_http_request *request, td_error *error)
+{
+    td_single_call *self = request->state;
+
+    self->spec.waited_ms = td_now_ms() - self->started_at;
+    return td_http_start_call(request, self->spec, error);
+}
+
 td_status td_single_call_start(td_http_request *request, td_error *error)
 {
-    const td_single_call *self = request->state;
+    td_single_call *self = request->state;
 
-    TD_TRY(td_http_find_model(request, self->spec.job.model, error));
-    return td_http_start_call(request, self->spec, error);
+    self->started_at = td_now_ms();
+    return td_http_with_model(request, &self->spec, start_call, error);
 }
 
 td_status td_single_call_report(td_http_request *request, td_call *call, td_error *error)

@@ -7,6 +7,7 @@
 // The route's state is this, or starts with it.
 typedef struct {
     td_call_spec spec;
+    uint64_t started_at;     // by td_now_ms
     const td_result *result; // once the call has finished
     size_t written;          // of the result's items
 } td_single_call;

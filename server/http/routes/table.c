@@ -4,12 +4,12 @@
 #include <stdio.h>
 
 #include "proto/wire/message.h"
-#include "server/http/calls.h"
 #include "server/http/page/page.h"
 #include "server/http/routes/generation/chat.h"
 #include "server/http/routes/generation/completion.h"
 #include "server/http/routes/generation/responses.h"
 #include "server/http/routes/metrics.h"
+#include "server/http/routes/models.h"
 #include "server/http/routes/tokenizer.h"
 #include "server/http/routes/vectors/embed.h"
 #include "server/http/routes/vectors/rerank.h"
@@ -23,7 +23,7 @@ static td_status check_health(td_http_request *request, td_error *error)
     if (server->phase != TD_SERVING) {
         return td_fail(error, TD_SHUTTING_DOWN, "the daemon is stopping");
     }
-    if (server->options->model_count > 0 &&
+    if (server->options->model_count > 0 && server->options->model_folder_count == 0 &&
         !td_engine_model(server->calls.engine, 0, &(td_model_info){0})) {
         request->http_status = MHD_HTTP_SERVICE_UNAVAILABLE;
         return td_fail(error, TD_NOT_FOUND,
@@ -38,54 +38,6 @@ static td_written write_health(td_buffer *out, td_http_request *request)
 {
     (void)request;
     td_write(out, "{\"status\":\"ok\"}\n");
-    return TD_WROTE_ALL;
-}
-
-// `root` and `max_model_len` are where vLLM's clients look.
-static void write_model(td_buffer *out, const td_server *server, const td_model_info *model)
-{
-    td_write(out, "{\"id\":");
-    td_write_string(out, td_text_of(model->name));
-    td_write_format(out,
-                    ",\"object\":\"model\",\"created\":%lld,\"owned_by\":\"tensord\",\"root\":",
-                    (long long)server->start_time);
-    td_write_string(out, td_text_of(model->source));
-    td_write_format(out, ",\"max_model_len\":%d,\"tasks\":[", model->context);
-    for (size_t task = 0; task < TD_COUNT(td_task_names); task++) {
-        if (model->tasks >> task & 1) {
-            td_write_comma(out);
-            td_write_string(out, td_text_of(td_task_names[task]));
-        }
-    }
-    td_write(out, "]}");
-}
-
-static td_written write_models(td_buffer *out, td_http_request *request)
-{
-    td_model_info model;
-
-    td_write(out, "{\"object\":\"list\",\"data\":[");
-    for (size_t i = 0; td_engine_model(request->server->calls.engine, i, &model); i++) {
-        if (model.context > 0) {
-            td_write_comma(out);
-            write_model(out, request->server, &model);
-        }
-    }
-    td_write(out, "]}\n");
-    return TD_WROTE_ALL;
-}
-
-static td_status find_model(td_http_request *request, td_error *error)
-{
-    return td_http_find_model(request, request->model_name, error);
-}
-
-static td_written write_one_model(td_buffer *out, td_http_request *request)
-{
-    const td_model_info model = td_served_info(request->model);
-
-    write_model(out, request->server, &model);
-    td_write(out, "\n");
     return TD_WROTE_ALL;
 }
 
@@ -107,9 +59,8 @@ static const td_route *const routes[] = {
     &td_cohere_rerank_route,
     &td_cohere_v2_rerank_route,
     &td_tei_rerank_route,
-    &(const td_route){"GET", "/v1/models", .write = write_models},
-    &(const td_route){"GET", "/v1/models/", .task = TD_TASK_TOKENIZE, .start = find_model,
-                      .write = write_one_model},
+    &td_models_route,
+    &td_one_model_route,
     &td_tokenize_route,
     &td_detokenize_route,
     &td_tokenizer_info_route,

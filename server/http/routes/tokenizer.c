@@ -99,14 +99,19 @@ static td_written write_text(td_buffer *out, td_http_request *request)
     return self->written == text.size ? TD_WROTE_ALL : TD_WROTE_PART;
 }
 
-static td_status find_tokenizer(td_http_request *request, td_error *error)
+static td_status check_tokenizer(td_http_request *request, td_error *error)
 {
-    TD_TRY(td_http_find_model(request, request->model_name, error));
-
     const td_model_info model = td_served_info(request->model);
+
     return model.text_refusal ? td_fail(error, TD_UNSUPPORTED, "%s takes only token ids: %s",
                                         model.name, model.text_refusal)
                               : TD_OK;
+}
+
+static td_status find_tokenizer(td_http_request *request, td_error *error)
+{
+    return td_http_with_model(request, &(td_call_spec){.job.model = request->model_name},
+                              check_tokenizer, error);
 }
 
 static void write_token(td_buffer *out, const char *name, const td_served *model, int32_t id)

@@ -106,8 +106,7 @@ td_status td_generation_start(td_http_request *request, td_error *error)
         self->choices[i].prompt = &self->prompts[i / (size_t)self->n];
         td_list_init(&self->choices[i].in_due);
     }
-    TD_TRY(td_http_find_model(request, self->spec.job.model, error));
-    return start_more(request, error);
+    return td_http_with_model(request, &self->spec, start_more, error);
 }
 
 // RPC returns no token then. But whoever scores through echo drops the last entry as the generated
