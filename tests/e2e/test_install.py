@@ -112,6 +112,18 @@ def test_the_unit_gives_the_driver_a_cache_for_kernels(units):
     assert (BUILD / "tensord").stat().st_size < int(variables["CUDA_CACHE_MAXSIZE"]) <= 4 << 30
 
 
+def test_the_units_reload_takes_a_new_token(units, start_daemon, tmp_path):
+    (command,) = unit_settings(units / "tensord.service")["ExecReload"]
+    (tmp_path / "token").write_text("the first token")
+    daemon = start_daemon("--token-file", tmp_path / "token")
+
+    (tmp_path / "token").write_text("the second token")
+    output_of(*shlex.split(command), MAINPID=str(daemon.process.pid))
+    daemon.wait_for_log("reload: finished")
+    with daemon.client(token="the second token") as client:
+        assert client.ping() == "pong"
+
+
 def test_the_unit_waits_for_the_drain(units, client):
     (timeout,) = unit_settings(units / "tensord.service")["TimeoutStopSec"]
     assert int(timeout) * 1000 > client.info().limits["drain_timeout_ms"] + 11_000
