@@ -78,6 +78,15 @@ typedef struct {
     size_t count;
 } td_half_arithmetic;
 
+// Of some logits. A gap is `best` less a logit, and a weight is e^-gap.
+typedef struct {
+    float best;
+    float total;   // of the weights; NaN if any logit is not finite
+    float gaps;    // the sum of weight * gap
+    float squares; // of weight * gap^2
+    int32_t above; // how many are greater than `ranked`
+} td_logit_sums;
+
 typedef struct {
     const char *name;
     bool (*is_supported)(void);
@@ -114,6 +123,9 @@ typedef struct {
 
     // out = 2^((x - shift) * scale), and 0 for NaN. Returns the sum.
     float (*exponentiate)(float *out, const float *x, float shift, float scale, size_t count);
+
+    // With no `ranked`, only `best` and `total` are set, to the same bits.
+    td_logit_sums (*sum_logits)(const float *logits, size_t count, const float *ranked);
 
     // `count` is a multiple of 16.
     void (*activate)(float *x, td_activation activation, size_t count);

@@ -90,6 +90,19 @@ def test_stats(client, reference):
     assert ((logprobs > given - 1e-4).sum(-1) >= score["rank"][1:]).all()
 
 
+@pytest.mark.parametrize("flags", [[], ["--quantize", "int8"]], ids=["plain", "quantized"])
+def test_a_rank_is_the_place_among_the_top_logprobs(start_daemon, tiny_checkpoint, flags):
+    """Both come from the very same logits, in a step of few rows as in one of many."""
+    with start_daemon("--model", tiny_checkpoint, *flags).client() as client:
+        ids = client.generate([1], max_tokens=150, top_k=8, seed=1, ignore_eos=True).tokens
+        for count in (5, 150):
+            score = client.score(ids[:count], context=[1], stats=["rank"], top_logprobs=64)
+            for logprob, rank, top in zip(
+                score.logprobs, score.rank, score.top_logprobs, strict=True
+            ):
+                assert top[rank - 1][1] == logprob
+
+
 @pytest.mark.parametrize("stats", [[], ["rank"], ["entropy", "entropy"], ["variance", "rank"]])
 def test_only_the_stats_asked_for(client, stats):
     score = client.call("score", prompt=[1, 2, 3], bos=True, stats=stats)

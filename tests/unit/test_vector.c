@@ -177,6 +177,43 @@ START_TEST(maximum_and_exponentiate)
 }
 END_TEST
 
+START_TEST(sum_logits)
+{
+    const td_vector_kernels *set = td_vector_sets[_i];
+    double total = 0;
+    double gaps = 0;
+    double squares = 0;
+    int above = 0;
+    float x[37];
+
+    fill(x, TD_COUNT(x), 3);
+    x[4] = -3e38f;
+    x[35] = x[7];
+    x[36] = 5;
+    for (size_t i = 0; i < TD_COUNT(x); i++) {
+        const double gap = 5.0 - x[i];
+
+        total += exp(-gap);
+        gaps += exp(-gap) * gap;
+        squares += exp(-gap) * gap * gap;
+        above += x[i] > x[7];
+    }
+
+    const td_logit_sums sums = set->sum_logits(x, TD_COUNT(x), &x[7]);
+    ck_assert_float_eq(sums.best, 5);
+    ck_assert_double_eq_tol(sums.total, total, 1e-6 * total);
+    ck_assert_double_eq_tol(sums.gaps, gaps, 1e-6 * gaps);
+    ck_assert_double_eq_tol(sums.squares, squares, 1e-6 * squares);
+    ck_assert_int_eq(sums.above, above);
+    ck_assert_float_eq(set->sum_logits(x, TD_COUNT(x), NULL).total, sums.total);
+
+    for (size_t i = 0; i < 3; i++) {
+        x[34] = (float[]){NAN, INFINITY, -INFINITY}[i];
+        ck_assert_float_nan(set->sum_logits(x, TD_COUNT(x), NULL).total);
+    }
+}
+END_TEST
+
 static double activated(double x, td_activation activation)
 {
     switch (activation) {
@@ -228,6 +265,7 @@ Suite *td_test_suite(void)
         tcase_add_loop_test(cases, a_row_mixes_to_the_same_bits_alone, set, set + 1);
         tcase_add_loop_test(cases, every_16_bit_value_widens_and_comes_back, set, set + 1);
         tcase_add_loop_test(cases, maximum_and_exponentiate, set, set + 1);
+        tcase_add_loop_test(cases, sum_logits, set, set + 1);
         tcase_add_loop_test(cases, activations, set, set + 1);
         suite_add_tcase(suite, cases);
     }

@@ -188,7 +188,7 @@ static void attend(const td_cpu_call *call, const query_set *set, float *scratch
         prefetch(page + 1 < page_count ? keys + pages[page + 1] * page_bytes
                                        : values + pages[0] * page_bytes,
                  key_bytes);
-        td_cpu_multiply(state, &product, scratch);
+        td_cpu_multiply(state, &product, product.rows, scratch);
     }
     for (int i = 0; i < set->count; i++) {
         const int position = first.position + row_of(set, i);

@@ -7,9 +7,6 @@
 // More blocks even out the members' speeds, but fewer make for longer streams of weights.
 #define BLOCKS_PER_MEMBER 3
 
-// A block is a multiple of this, so that half of a gated one is still whole vectors.
-#define FEATURE_UNIT 32
-
 // A matrix with too few features for the team is shared out by rows too. Each band of rows packs
 // the weights again.
 #define MIN_BAND_ROWS 64
@@ -61,8 +58,6 @@ static float *destination_of(const td_cpu_call *call)
         return call->op->gated ? NULL : call->state->hidden;
     case TD_TO_BRANCH:
         return call->state->branch;
-    case TD_TO_LOGITS:
-        return call->state->logits;
     default:
         return NULL;
     }
@@ -104,62 +99,9 @@ static void sink(const td_cpu_call *call, int row, int first, float *values, int
     }
 }
 
-// ---- The op ----
+// ---- Blocks ----
 
-typedef struct {
-    const td_cpu_call *call;
-    const float *x;
-    int rows;
-    int units;  // of features
-    int blocks; // of features
-    int bands;  // of rows
-} linear_job;
-
-static void round_row(const void *context, int row, int member)
-{
-    const linear_job *job = context;
-    const td_cpu_state *state = job->call->state;
-    const td_weight *matrix = &state->weights[job->call->op->matrix];
-    const size_t start = (size_t)row * matrix->columns;
-
-    (void)member;
-    state->vector->round_inputs(state->rounded + start, job->x + start, matrix->format,
-                                matrix->columns);
-}
-
-static void run_block(const void *context, int item, int member)
-{
-    const linear_job *job = context;
-    const td_cpu_state *state = job->call->state;
-    const td_weight *matrix = &state->weights[job->call->op->matrix];
-    const int block = item % job->blocks;
-    const int band = item / job->blocks;
-    const size_t top = (size_t)job->rows * band / job->bands;
-    const int first = (int)((int64_t)job->units * block / job->blocks) * FEATURE_UNIT;
-    const int count = (int)((int64_t)job->units * (block + 1) / job->blocks) * FEATURE_UNIT - first;
-    float *scratch = td_cpu_scratch(state, member);
-    float *destination = destination_of(job->call);
-    const td_product product = {
-        .out = destination ? destination + top * matrix->rows + first
-                           : scratch + (size_t)count * TD_PACKED_DEPTH,
-        .out_stride = (size_t)(destination ? matrix->rows : count),
-        .x = (matrix->format == TD_PLAIN ? job->x : state->rounded) + top * matrix->columns,
-        .weights = row_of(matrix, state->shape.dtype, first),
-        .dtype = state->shape.dtype,
-        .rows = (int)((size_t)job->rows * (band + 1) / job->bands - top),
-        .features = count,
-        .depth = matrix->columns,
-        .format = matrix->format,
-    };
-
-    td_cpu_multiply(state, &product, scratch);
-    for (int row = 0; row < product.rows; row++) {
-        sink(job->call, (int)top + row, first, product.out + row * product.out_stride,
-             product.features);
-    }
-}
-
-void td_cpu_linear(const td_cpu_call *call, int rows)
+static const float *source_of(const td_cpu_call *call)
 {
     const td_cpu_state *state = call->state;
     const float *const sources[] = {
@@ -167,17 +109,97 @@ void td_cpu_linear(const td_cpu_call *call, int rows)
         [TD_FROM_ATTENDED] = state->attended,
         [TD_FROM_HIDDEN] = state->hidden,
     };
+
+    return sources[call->op->source];
+}
+
+static void round_row(const void *context, int row, int member)
+{
+    const td_cpu_call *call = context;
+    const td_cpu_state *state = call->state;
+    const td_weight *matrix = &state->weights[call->op->matrix];
+    const size_t start = (size_t)row * matrix->columns;
+
+    (void)member;
+    state->vector->round_inputs(state->rounded + start, source_of(call) + start, matrix->format,
+                                matrix->columns);
+}
+
+void td_cpu_round_source(const td_cpu_call *call, int rows)
+{
+    if (call->state->weights[call->op->matrix].format != TD_PLAIN) {
+        td_team_run(call->state->team, rows, round_row, call);
+    }
+}
+
+td_product td_cpu_multiply_block(const td_cpu_call *call, td_cpu_block block, int member)
+{
+    const td_cpu_state *state = call->state;
+    const td_weight *matrix = &state->weights[call->op->matrix];
+    const size_t top = (size_t)block.first_row;
+    float *scratch = td_cpu_scratch(state, member);
+    float *destination = destination_of(call);
+    const td_product product = {
+        .out = destination ? destination + top * matrix->rows + block.first_feature
+                           : scratch + (size_t)block.features * TD_PACKED_DEPTH,
+        .out_stride = (size_t)(destination ? matrix->rows : block.features),
+        .x =
+            (matrix->format == TD_PLAIN ? source_of(call) : state->rounded) + top * matrix->columns,
+        .weights = row_of(matrix, state->shape.dtype, block.first_feature),
+        .dtype = state->shape.dtype,
+        .rows = block.rows,
+        .features = block.features,
+        .depth = matrix->columns,
+        .format = matrix->format,
+    };
+
+    td_cpu_multiply(state, &product, block.all_rows, scratch);
+    return product;
+}
+
+// ---- The op ----
+
+typedef struct {
+    const td_cpu_call *call;
+    int rows;
+    int units;  // of features
+    int blocks; // of features
+    int bands;  // of rows
+} linear_job;
+
+static int start_of_share(int count, int share, int shares)
+{
+    return (int)((int64_t)count * share / shares);
+}
+
+static void run_block(const void *context, int item, int member)
+{
+    const linear_job *job = context;
+    const int column = item % job->blocks;
+    const int band = item / job->blocks;
+    const int top = start_of_share(job->rows, band, job->bands);
+    const int bottom = start_of_share(job->rows, band + 1, job->bands);
+    const int first = start_of_share(job->units, column, job->blocks) * TD_CPU_FEATURE_UNIT;
+    const int end = start_of_share(job->units, column + 1, job->blocks) * TD_CPU_FEATURE_UNIT;
+    const td_cpu_block block = {top, bottom - top, first, end - first, job->rows};
+    const td_product product = td_cpu_multiply_block(job->call, block, member);
+
+    for (int row = 0; row < product.rows; row++) {
+        sink(job->call, top + row, first, product.out + row * product.out_stride, product.features);
+    }
+}
+
+void td_cpu_linear(const td_cpu_call *call, int rows)
+{
+    const td_cpu_state *state = call->state;
     const int features = state->weights[call->op->matrix].rows;
     const int members = td_team_size(state->team);
     const int each =
         TD_MAX(TD_DIVIDE_UP(features, members * TD_CPU_BLOCK_FEATURES), BLOCKS_PER_MEMBER);
-    const int units = features / FEATURE_UNIT;
+    const int units = features / TD_CPU_FEATURE_UNIT;
     const int bands = TD_MAX(TD_MIN(TD_DIVIDE_UP(members * each, units), rows / MIN_BAND_ROWS), 1);
-    const linear_job job = {call,  sources[call->op->source],     rows,
-                            units, TD_MIN(members * each, units), bands};
+    const linear_job job = {call, rows, units, TD_MIN(members * each, units), bands};
 
-    if (state->weights[call->op->matrix].format != TD_PLAIN) {
-        td_team_run(state->team, rows, round_row, &job);
-    }
+    td_cpu_round_source(call, rows);
     td_team_run(state->team, job.blocks * bands, run_block, &job);
 }

@@ -22,6 +22,7 @@ static td_status prepare(td_cpu_state *state, td_step *step, td_op_call *call, c
         .weights = pass->model->weights,
         .arrays = td_arrays_of(ops, op_count),
     };
+    state->arrays.has_logits = false; // they go straight to the pass's tensor
 
     const int outputs = pass->logits.dtype == TD_DTYPE_NONE ? 0 : state->capacity.rows;
     const size_t page_bytes = td_page_elements(&state->shape) * td_dtype_size(state->shape.dtype);

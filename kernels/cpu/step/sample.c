@@ -1,5 +1,4 @@
-// Turns one row of logits into a token and its log-probabilities, as kernels/step/sampling.h
-// describes.
+// Turns one row of logits into a token, as kernels/step/sampling.h describes.
 #include "kernels/cpu/step/sample.h"
 
 #include "kernels/step/sampling.h"
@@ -180,41 +179,6 @@ static int choose_token(const td_cpu_state *state, td_slot slot, int length, con
     return draw_token(&row, length - row.sampling->known, best);
 }
 
-static void find_top(td_candidate *top, int wanted, const float *logits, int count)
-{
-    for (int id = 0; id < count; id++) {
-        const td_candidate candidate = {id, logits[id]};
-        int place = TD_MIN(id, wanted);
-
-        for (; place > 0 && td_ranks_above(candidate, top[place - 1]); place--) {
-            if (place < wanted) {
-                top[place] = top[place - 1];
-            }
-        }
-        if (place < wanted) {
-            top[place] = candidate;
-        }
-    }
-}
-
-static td_spread measure_spread(const draw *row, int token)
-{
-    double total = 0;
-    double gaps = 0;
-    double squares = 0;
-    int above = 0;
-
-    for (int id = 0; id < row->count; id++) {
-        const double gap = row->weights[id] > 0 ? gap_of(row, id) : 0;
-
-        above += row->logits[id] > row->logits[token];
-        total += row->weights[id];
-        gaps += row->weights[id] * gap;
-        squares += row->weights[id] * gap * gap;
-    }
-    return td_spread_of(above, total, gaps, squares);
-}
-
 // A full exponent carries into the sign bit.
 static uint32_t carry_of(float value)
 {
@@ -237,41 +201,12 @@ bool td_cpu_are_finite(const float *values, size_t count)
     return carries >> 31 == 0;
 }
 
-void td_cpu_sample(const td_cpu_state *state, td_row row, int output, const float *logits,
-                   float *scratch)
+td_candidate td_cpu_sample(const td_cpu_state *state, td_slot slot, int length, const float *logits,
+                           float *scratch)
 {
-    const td_slot slot = td_slot_at(state->slots, &state->shape, row.slot);
-    const size_t count = (size_t)state->shape.vocabulary;
-    const int length = row.position + 1;
-    td_candidate *chosen = &state->results.chosen[output];
-    td_candidate *top = state->results.top + (size_t)output * TD_TOP_STRIDE;
+    const int id = choose_token(state, slot, length, logits, scratch);
 
-    if (length < slot.sampling->known) {
-        chosen->id = slot.tokens[length];
-    } else {
-        chosen->id = choose_token(state, slot, length, logits, scratch);
-
-        // The samplers of later drafts may be reading it. If it changes, theirs are discarded.
-        __atomic_store_n(&slot.tokens[length], TD_MAX(chosen->id, 0), __ATOMIC_RELAXED);
-    }
-    chosen->value = td_cpu_are_finite(logits, count) ? 0 : NAN;
-    if (!slot.sampling->logprobs || isnan(chosen->value) || chosen->id < 0) {
-        return;
-    }
-
-    const float best = state->vector->maximum(logits, count);
-    const float log_sum =
-        logf(state->vector->exponentiate(scratch, logits, best, TD_LOG2_E, count));
-
-    chosen->value = logits[chosen->id] - best - log_sum;
-    if (slot.sampling->stats) {
-        state->results.stats[output] =
-            measure_spread(&(draw){slot.sampling, logits, scratch, (int)count, best}, chosen->id);
-    }
-    if (slot.sampling->top_count > 0) {
-        find_top(top, slot.sampling->top_count, logits, (int)count);
-    }
-    for (int i = 0; i < slot.sampling->top_count; i++) {
-        top[i].value = top[i].value - best - log_sum;
-    }
+    // The samplers of later drafts may be reading it. If it changes, theirs are discarded.
+    __atomic_store_n(&slot.tokens[length], TD_MAX(id, 0), __ATOMIC_RELAXED);
+    return (td_candidate){id, td_cpu_are_finite(logits, (size_t)state->shape.vocabulary) ? 0 : NAN};
 }

@@ -6,8 +6,9 @@
 
 bool td_cpu_are_finite(const float *values, size_t count);
 
-// Settles one output. `scratch` has room for two rows of logits.
-void td_cpu_sample(const td_cpu_state *state, td_row row, int output, const float *logits,
-                   float *scratch);
+// Chooses the token that follows the slot's first `length`, and writes it there. Its value is 0, or
+// NaN if the logits are not all finite. `scratch` has room for two rows of them.
+td_candidate td_cpu_sample(const td_cpu_state *state, td_slot slot, int length, const float *logits,
+                           float *scratch);
 
 #endif

@@ -41,6 +41,7 @@ size_t td_cpu_lay_out(td_cpu_state *state, char *block, int outputs)
     const td_model_shape *shape = &state->shape;
     const size_t column = state->capacity.rows * sizeof(float);
     const td_step_arrays *needs = &state->arrays;
+    const size_t head_rows = needs->has_logits ? TD_MIN(outputs, TD_CPU_HEAD_ROWS) : 0;
     layout memory = {block, 0};
 
     state->scratch_floats = !needs->has_layers && outputs == 0 ? 0 : scratch_floats(state, outputs);
@@ -54,8 +55,10 @@ size_t td_cpu_lay_out(td_cpu_state *state, char *block, int outputs)
     state->hidden = take(&memory, td_padded(shape->hidden_width), needs->has_layers ? column : 0);
     state->rounded = take(&memory, deepest_product(shape, needs), column);
     state->pooled = take(&memory, outputs, td_padded(shape->pooled_width) * sizeof(float));
-    state->logits = take(&memory, needs->has_logits ? TD_MIN(outputs, TD_CPU_HEAD_ROWS) : 0,
-                         td_padded(shape->vocabulary) * sizeof(float));
+    state->logits = take(&memory, head_rows, td_padded(shape->vocabulary) * sizeof(float));
+    state->logit_sums = take(&memory, head_rows, td_cpu_head_blocks(shape) * sizeof(td_logit_sums));
+    state->member_tops =
+        take(&memory, head_rows * td_team_size(state->team), TD_TOP_STRIDE * sizeof(td_candidate));
     state->scratch =
         take(&memory, td_team_size(state->team), state->scratch_floats * sizeof(float));
     state->results.chosen = take(&memory, outputs, sizeof(td_candidate));

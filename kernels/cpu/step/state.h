@@ -38,11 +38,18 @@ typedef struct {
     float *hidden;
     float *rounded; // the source of a quantized product, as round_inputs gives it
     float *pooled;
-    float *logits;  // [TD_CPU_HEAD_ROWS, vocabulary]
-    float *scratch; // [members of the team, scratch_floats]
+    float *logits;             // [TD_CPU_HEAD_ROWS, vocabulary], for the rows that sample
+    td_logit_sums *logit_sums; // [td_cpu_head_blocks, rows of the head]
+    td_candidate *member_tops; // [members of the team, rows of the head, TD_TOP_STRIDE]
+    float *scratch;            // [members of the team, scratch_floats]
     size_t scratch_floats;
     td_step_results results;
 } td_cpu_state;
+
+static inline int td_cpu_head_blocks(const td_model_shape *shape)
+{
+    return TD_DIVIDE_UP(shape->vocabulary, TD_CPU_BLOCK_FEATURES);
+}
 
 // Places the arrays in a block, for steps of at most so many outputs, and returns its size. With no
 // block it only measures.
@@ -70,13 +77,13 @@ static inline bool td_cpu_packs(const td_cpu_state *state, int rows)
     return !state->deterministic && rows >= TD_CPU_PACKED_ROWS;
 }
 
-// `scratch` has room for [features, TD_PACKED_DEPTH].
-static inline void td_cpu_multiply(const td_cpu_state *state, const td_product *product,
+// By the kernel for so many rows. `scratch` has room for [features, TD_PACKED_DEPTH].
+static inline void td_cpu_multiply(const td_cpu_state *state, const td_product *product, int rows,
                                    float *scratch)
 {
     if (product->format != TD_PLAIN) {
         state->vector->multiply_quantized(product);
-    } else if (td_cpu_packs(state, product->rows)) {
+    } else if (td_cpu_packs(state, rows)) {
         state->vector->multiply_packed(product, scratch);
     } else {
         state->vector->multiply(product);

@@ -2,10 +2,10 @@
 #include "kernels/cpu/step/step.h"
 
 #include "kernels/cpu/step/attention.h"
+#include "kernels/cpu/step/head.h"
 #include "kernels/cpu/step/linear.h"
 #include "kernels/cpu/step/norm.h"
 #include "kernels/cpu/step/pool.h"
-#include "kernels/cpu/step/sample.h"
 #include "kernels/cpu/step/text_attention.h"
 
 static void embed_row(const void *context, int index, int member)
@@ -66,42 +66,6 @@ static void steer(const td_cpu_call *call, int layer)
     }
 }
 
-typedef struct {
-    const td_cpu_call *call;
-    int first;
-    float *logits;
-} head_job;
-
-static void finish_output(const void *context, int index, int member)
-{
-    const head_job *job = context;
-    const td_cpu_state *state = job->call->state;
-    const td_step_entry *entries = job->call->step->entries;
-    const size_t vocabulary = (size_t)state->shape.vocabulary;
-    const int output = job->first + index;
-    const float *logits = state->logits + (size_t)index * td_padded(state->shape.vocabulary);
-
-    if (job->logits) {
-        memcpy(job->logits + output * vocabulary, logits, vocabulary * sizeof(float));
-    } else {
-        td_cpu_sample(state, entries[entries[output].output].row, output, logits,
-                      td_cpu_scratch(state, member));
-    }
-}
-
-static void head(const td_cpu_call *call, float *logits)
-{
-    const int outputs = call->step->size.outputs;
-
-    for (int first = 0; first < outputs; first += TD_CPU_HEAD_ROWS) {
-        const int count = TD_MIN(outputs - first, TD_CPU_HEAD_ROWS);
-
-        td_cpu_norm_rows(call, call->step->entries + first, count);
-        td_cpu_linear(call, count);
-        td_team_run(call->state->team, count, finish_output, &(head_job){call, first, logits});
-    }
-}
-
 void td_cpu_run_step_op(const td_cpu_call *call, float *logits)
 {
     const int rows = call->step->size.rows;
@@ -128,7 +92,7 @@ void td_cpu_run_step_op(const td_cpu_call *call, float *logits)
         td_cpu_add_branch(call);
         break;
     case TD_STEP_HEAD:
-        head(call, logits);
+        td_cpu_head(call, logits);
         break;
     case TD_STEP_POOL:
         td_cpu_pool_texts(call);

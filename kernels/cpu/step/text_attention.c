@@ -73,7 +73,7 @@ static void attend(const void *context, int item, int member)
             .depth = (int)size,
         };
 
-        td_cpu_multiply(state, &product, scratch);
+        td_cpu_multiply(state, &product, product.rows, scratch);
     }
 
     const bool is_biased = call->op->distance_bias.reach > 0;

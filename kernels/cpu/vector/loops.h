@@ -1,4 +1,5 @@
 // The loops of vector.h, written once for every instruction set. lanes.h lists what a set defines.
+#include <float.h>
 #include <math.h>
 
 #include "kernels/cpu/vector/products.h"
@@ -280,6 +281,39 @@ TARGET static float exponentiate(float *out, const float *x, float shift, float 
     return sum_lanes(sum);
 }
 
+// The filler of the last vector has no weight, and is above nothing.
+INLINE td_logit_sums sum_logits_as(bool spreads, const float *logits, size_t count, float ranked)
+{
+    const float best = maximum(logits, count);
+    vec total = {0};
+    vec gaps = {0};
+    vec squares = {0};
+    ints above = {0};
+
+    for (size_t i = 0; i < count; i += LANES) {
+        const vec logit = i + LANES <= count ? load(TD_F32, logits, i)
+                                             : load_tail(logits + i, count - i, -FLT_MAX);
+        const vec weight = power_of_two((logit - best) * TD_LOG2_E);
+
+        total += multiply_add(logit, splat(0), weight); // NaN unless the logit is finite
+        if (spreads) {
+            const vec gap = (vec)((weight > splat(0)) & (ints)(best - logit));
+
+            gaps = multiply_add(weight, gap, gaps);
+            squares = multiply_add(weight * gap, gap, squares);
+            above -= logit > splat(ranked);
+        }
+    }
+    return (td_logit_sums){best, sum_lanes(total), sum_lanes(gaps), sum_lanes(squares),
+                           (int32_t)sum_lanes(__builtin_convertvector(above, vec))};
+}
+
+TARGET static td_logit_sums sum_logits(const float *logits, size_t count, const float *ranked)
+{
+    return ranked ? sum_logits_as(true, logits, count, *ranked)
+                  : sum_logits_as(false, logits, count, 0);
+}
+
 // x * sigmoid(gate)
 INLINE vec gated(vec x, vec gate)
 {
@@ -331,5 +365,6 @@ TARGET static void activate(float *x, td_activation activation, size_t count)
     {                                                                                              \
         name, is_supported, multiply, multiply_packed, mix, add_product, add_dot_products,         \
             combine_halves, widen, narrow, maximum, largest_magnitude, add_squares, sum_squares,   \
-            exponentiate, activate, quantize, repack, dequantize, round_inputs, multiply_quantized \
+            exponentiate, sum_logits, activate, quantize, repack, dequantize, round_inputs,        \
+            multiply_quantized                                                                     \
     }
