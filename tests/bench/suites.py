@@ -23,6 +23,7 @@ from tests.bench import (
     rows,
     schemas,
     scoring,
+    slow_paths,
     speculation,
 )
 from tests.bench.report import Report
@@ -49,6 +50,7 @@ ON_GPU: dict[str, Suite] = {
     "deterministic": determinism.deterministic,
     "score": scoring.score,
     "corpus": corpora.corpus,
+    "slow-paths": slow_paths.slow_paths,
     "rows": rows.rows,
     "cholesky": cholesky.cholesky,
     **matrix.SUITES,

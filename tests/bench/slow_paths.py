@@ -1,0 +1,199 @@
+"""Times the options and interfaces that can fall behind plain scoring and plain steps."""
+
+import itertools
+import json
+import os
+import random
+import resource
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tests.bench.embedding import in_a_process
+from tests.bench.report import Report
+from tests.bench.scoring import TOKENS_IN_FLIGHT, calls_for, score_all
+from tests.bench.settings import DEVICE, serve
+from tests.bench.streams import make_prompts, measure
+from tests.support.corpus import as_lines, tensorctl
+from tests.support.daemon import Daemon, wait_until
+from tests.support.http import HTTP, Http
+from tests.support.load import state
+from tests.support.published import PROSE
+
+TEXT_TOKENS = 1023  # which leaves room for the token that follows an echo
+RUNS = 3
+SECONDS = 0.5  # that a run lasts at least
+STATS = ["rank", "entropy", "variance"]
+ECHO_CONNECTIONS, ECHO_BATCH = 8, 16
+FORWARD_CALLS, FORWARD_TOKENS = 16, 512
+SORTED_VALUES = 1 << (20 if DEVICE == "cpu" else 26)
+
+# A job does its work each time that it is called, and returns the tokens of that. A maker prepares
+# one that is about as large as the texts.
+Job = Callable[[], int]
+Maker = Callable[[Daemon, Sequence[str]], Job]
+
+
+def over_rpc(daemon: Daemon, texts: Sequence[str]) -> Job:
+    calls = calls_for(texts, len(texts))
+    return lambda: score_all(daemon.address, calls, TOKENS_IN_FLIGHT // TEXT_TOKENS)
+
+
+def in_python(daemon: Daemon, texts: Sequence[str], **options: Any) -> Job:
+    def job() -> int:
+        with daemon.client() as client:
+            return sum(len(score.tokens) for score in client.score_many(texts, **options))
+
+    return job
+
+
+def by_tensorctl(daemon: Daemon, texts: Sequence[str], flag: str) -> Job:
+    corpus = as_lines(list(texts))
+
+    def job() -> int:
+        tensorctl(daemon.address, "score", "--format=lines", flag, "-o", os.devnull, input=corpus)
+        return len(texts) * TEXT_TOKENS
+
+    return job
+
+
+def as_one_text(daemon: Daemon, texts: Sequence[str]) -> Job:
+    """No window is like another, and a new salt keeps each run from the last one's prefixes."""
+    words = sum(len(text.split()) for text in texts)
+    text = " ".join(random.Random(0).choices(PROSE.split(), k=words))
+
+    def job() -> int:
+        with daemon.client() as client:
+            return len(client.score(text, stride=512, cache_salt=os.urandom(8).hex()).tokens)
+
+    return job
+
+
+def ids_of(daemon: Daemon, texts: Sequence[str]) -> list[list[int]]:
+    with daemon.client() as client:
+        ids = {text: client.tokenize(text).tokens for text in set(texts)}
+    return [ids[text] for text in texts]
+
+
+def echoed(daemon: Daemon, texts: Sequence[str], length: int = TEXT_TOKENS) -> Job:
+    """The bodies are those of lm-evaluation-harness. The replies are read whole, and not parsed."""
+    prompts = [
+        ids[start : start + length]
+        for ids in ids_of(daemon, texts)
+        for start in range(0, len(ids), length)
+    ]
+    fields = {"temperature": 0, "max_tokens": 1, "logprobs": 1, "seed": 1234, "echo": True}
+    bodies = [
+        json.dumps({"prompt": prompts[first : first + ECHO_BATCH], **fields}).encode()
+        for first in range(0, len(prompts), ECHO_BATCH)
+    ]
+
+    def post(first: int) -> None:
+        with Http(daemon) as web:
+            for body in bodies[first::ECHO_CONNECTIONS]:
+                response = web.post("/v1/completions", body)
+                assert response.status == 200, response.body
+
+    def job() -> int:
+        with ThreadPoolExecutor(ECHO_CONNECTIONS) as threads:
+            list(threads.map(post, range(ECHO_CONNECTIONS)))
+        return sum(map(len, prompts))
+
+    return job
+
+
+def forward(daemon: Daemon, texts: Sequence[str]) -> Job:
+    """The last hidden states stay on the device, and each group of calls is waited for."""
+    prompts = [ids[:FORWARD_TOKENS] for ids in ids_of(daemon, texts)]
+
+    def job() -> int:
+        with daemon.client() as client:
+            for first in range(0, len(prompts), FORWARD_CALLS):
+                group = prompts[first : first + FORWARD_CALLS]
+                kept = [client.forward(ids, keep=True) for ids in group]
+                client.sync()
+                kept.clear()
+        return sum(map(len, prompts))
+
+    return job
+
+
+PATHS: dict[str, Maker] = {
+    "score": over_rpc,
+    "stats, Python": partial(in_python, stats=STATS),
+    "stats, tensorctl": partial(by_tensorctl, flag=f"--stats={','.join(STATS)}"),
+    "top_logprobs 5, Python": partial(in_python, top_logprobs=5),
+    "top_logprobs 5, tensorctl": partial(by_tensorctl, flag="--top-logprobs=5"),
+    "one long text, stride 512": as_one_text,
+    "HTTP echo": echoed,
+    "HTTP echo, 93 tokens": partial(echoed, length=93),
+    "forward, 16 calls of 512": forward,
+}
+
+
+def clocks(daemon: Daemon) -> tuple[float, ...]:
+    """Seconds on the wall, of the processor for the daemon's loop, and of it for the client."""
+    loop = Path(f"/proc/{daemon.process.pid}/task/{daemon.process.pid}/schedstat")
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    client = time.process_time() + children.ru_utime + children.ru_stime
+    return time.perf_counter(), int(loop.read_text().split()[0]) / 1e9, client
+
+
+def time_path(daemon: Daemon, make: Maker, texts: Sequence[str]) -> dict[str, float]:
+    """Doubles the job until it lasts long enough, which also warms the daemon up."""
+    for count in (2 << doublings for doublings in itertools.count()):
+        job = make(daemon, list(itertools.islice(itertools.cycle(texts), count)))
+        job()
+        start = time.perf_counter()
+        job()
+        if time.perf_counter() - start >= SECONDS:
+            break
+
+    runs = []
+    for _ in range(RUNS):
+        rows, before = state(daemon)["prompt_tokens"], clocks(daemon)
+        tokens = job()
+        spent = [after - since for since, after in zip(before, clocks(daemon), strict=True)]
+        runs.append([each / tokens for each in (*spent, state(daemon)["prompt_tokens"] - rows)])
+    wall, loop, client, rows = map(statistics.median, zip(*runs, strict=True))
+    return {
+        "tokens_per_s": 1 / wall,
+        "loop_us_per_token": loop * 1e6,
+        "client_us_per_token": client * 1e6,
+        "rows_per_token": rows,
+    }
+
+
+def step_beside_a_sort(daemon: Daemon) -> float:
+    def keep_sorting() -> None:
+        with daemon.client() as client:
+            values = client.put(np.random.default_rng(0).random(SORTED_VALUES, np.float32))
+            while True:
+                client.sort(values)
+                client.sync()
+
+    with in_a_process(keep_sorting):
+        wait_until(lambda: state(daemon)["ops"] > 1, "the sorting to begin")
+        return measure(daemon, 1, RUNS).step
+
+
+def slow_paths(folder: Path, report: Report) -> None:
+    with serve(folder, *HTTP) as daemon:
+        report.describe(daemon)
+        texts = make_prompts(daemon, 64, TEXT_TOKENS)
+        for path, make in PATHS.items():
+            report.row(**time_path(daemon, make, texts), path=path)
+    with serve(folder, "--deterministic", "on") as daemon:
+        report.row(**time_path(daemon, over_rpc, texts), path="score, --deterministic")
+
+    with serve(folder) as daemon:
+        report.row(step_us=measure(daemon, 1, RUNS).step * 1e6, path="one stream")
+        report.row(step_us=step_beside_a_sort(daemon) * 1e6, path="beside a large sort")
+    with serve(folder, "--dtype", "f32") as daemon:
+        report.row(step_us=measure(daemon, 1, RUNS).step * 1e6, path="in f32")
