@@ -78,9 +78,10 @@ def test_the_examples_of_the_manual(smollm2, monkeypatch, capsys):
         exec(example, {})
         printed.append(capsys.readouterr().out)
 
-    capitals, weather, scores = printed
+    capitals, weather, many, scores = printed
     right, wrong = (float(line.split()[0]) for line in scores.splitlines())
     assert "Paris" in capitals and "Madrid" in capitals and "sunny" in weather and right > wrong
+    assert many.index("Paris") < many.index("Tokyo") < many.index("Lima")
 
 
 @pytest.mark.parametrize("name", ["hermes", "llama", "listed", "named"])
