@@ -1,12 +1,15 @@
 """Scores against the reference, within one context and in windows."""
 
 import gc
+import itertools
 import math
 
+import msgpack
 import numpy as np
 import pytest
 
 import tensord
+from tensord._message_reader import MessageReader
 from tests.support.reference import Reference
 
 CONTEXT = 256
@@ -155,7 +158,7 @@ def test_refusals(client, options, cause):
 
 
 def test_python_gives_the_same_types_whatever_else_is_open(client):
-    """It reads scores as tuples, and other replies that come between them as lists."""
+    """Scores wait packed, and are then read as tuples, but as lists for a plain call."""
     options = {"top_logprobs": 2, "stats": ["rank"]}
     raw = client.call("score", prompt="The tide", **options)
     others = []
@@ -173,3 +176,18 @@ def test_python_gives_the_same_types_whatever_else_is_open(client):
     assert [other.result()["offsets"] for other in others] == [raw["offsets"]] * 3
     assert client.call("tokenize", text="The tide")["offsets"] == raw["offsets"]
     assert gc.isenabled()
+
+
+def test_python_reads_replies_however_they_are_cut_or_interrupted():
+    messages = [[1, id, None, {"tokens": [id, [2]]}] for id in (5, 200, 70_000)] + [
+        [2, "chunk", []]
+    ]
+    data = b"".join(map(msgpack.packb, messages))
+    for cut in range(1, len(data)):
+        reader = MessageReader()
+        reader.expects_packed = True
+        got = list(itertools.islice(reader.read(data[:cut], lambda id: id != 200), 1))
+        got += reader.read(data[cut:], lambda id: id != 200)
+
+        assert got[1::2] == messages[1::2]
+        assert [[*head, result.unpack(tuples=False)] for *head, result in got[::2]] == messages[::2]

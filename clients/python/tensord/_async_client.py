@@ -211,7 +211,7 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
     async def score(self, prompt: Prompt | None = None, **options: Unpack[ScoreOptions]) -> Score:
         """The log-probability of each token of `prompt`, or of the assistant's in `messages`."""
         call = self._connection.send("score", wire_args(options, prompt=prompt))
-        call.takes_tuples = True
+        call.takes_packed = True
         return Score.from_wire(await self._result(call))
 
     @overload

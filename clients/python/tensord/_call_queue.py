@@ -145,9 +145,12 @@ class CallQueue(ABC, Generic[R]):
 
     def _result_of(self, args: Mapping[str, Any], call: Call) -> dict[str, Any]:
         result: dict[str, Any] = call.outcome()
-        first = self._fingerprints.setdefault(args.get("model"), result["fingerprint"])
-        require_same_model(self.method, first, result["fingerprint"])
+        self._check_model(args, result["fingerprint"])
         return result
+
+    def _check_model(self, args: Mapping[str, Any], fingerprint: str) -> None:
+        first = self._fingerprints.setdefault(args.get("model"), fingerprint)
+        require_same_model(self.method, first, fingerprint)
 
     def _send_more(self) -> None:
         while self._sent < min(len(self._entries), self._depth):

@@ -1,53 +1,89 @@
 """Turns bytes into messages.
 
-A score is mostly pairs, which its caller gets as tuples. To make lists first, and to let the
-garbage collector search them while they pile up, takes several times as long as to read them.
+A score has a dozen Python objects for each token. If they pile up in replies that wait for their
+turn, the garbage collector's searches take several times as long as making them. So such a result
+can stay packed until its caller takes it.
 """
 
 import gc
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import msgpack
 
+# What precedes the result in a response that has no error. The group is its id.
+SUCCESS = re.compile(rb"\x94\x01([\x00-\x7f]|\xcc.|\xcd..|\xce....)\xc0", re.DOTALL)
 
-def _with_lists(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_with_lists(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _with_lists(item) for key, item in value.items()}
-    return value
+
+@dataclass(slots=True)
+class PackedResult:
+    data: memoryview
+
+    def unpack(self, *, tuples: bool) -> Any:
+        return msgpack.unpackb(self.data, use_list=not tuples, strict_map_key=False)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class MessageReader:
     def __init__(self) -> None:
-        self.wants_tuples = False  # most of what is to come will take them
-        self._start(makes_tuples=False)
+        self.expects_packed = False  # most of the results to come are wanted packed
+        self._copy: bytearray | None = None  # of the bytes not taken, while results may stay packed
+        self._was_interrupted = False
+        self._start()
 
-    def _start(self, makes_tuples: bool) -> None:
+    def _start(self) -> None:
         # 0 lifts the default limit of 100 MiB, which replies may pass.
-        self._unpacker = msgpack.Unpacker(
-            max_buffer_size=0, strict_map_key=False, use_list=not makes_tuples
-        )
-        self._makes_tuples = makes_tuples
+        self._unpacker = msgpack.Unpacker(max_buffer_size=0, strict_map_key=False)
         self._bytes_fed = self._bytes_taken = 0
 
-    def read(self, data: memoryview, takes_tuples: Callable[[Any], bool]) -> Iterator[Any]:
-        """The messages that `data` completes. Their arrays are lists, unless they take tuples."""
-        if self.wants_tuples != self._makes_tuples and self._bytes_taken == self._bytes_fed:
-            self._start(self.wants_tuples)
+    def read(self, data: memoryview, wants_packed: Callable[[int], bool]) -> Iterator[Any]:
+        """The messages that `data` completes. A result may be packed if its id wants that."""
+        if self._bytes_taken == self._bytes_fed and not self._was_interrupted:
+            self._copy = bytearray() if self.expects_packed else None
+        if self._copy is None:
+            self._feed(data)
+            for message in self._unpacker:
+                self._bytes_taken = self._unpacker.tell()
+                yield message
+            return
+        for message in self._cut_messages(self._copy, data):
+            head = SUCCESS.match(message)
+            if head and wants_packed(id := msgpack.unpackb(head[1])):
+                yield 1, id, None, PackedResult(memoryview(message)[head.end() :])
+            else:
+                yield msgpack.unpackb(message, strict_map_key=False)
+
+    def _feed(self, data: memoryview | bytearray) -> None:
         self._bytes_fed += len(data)
         self._unpacker.feed(data)
-        for message in iter(self._next_uncollected, ...) if self._makes_tuples else self._unpacker:
-            self._bytes_taken = self._unpacker.tell()
-            needs_lists = self._makes_tuples and not takes_tuples(message)
-            yield _with_lists(message) if needs_lists else message
 
-    def _next_uncollected(self) -> Any:
-        was_enabled = gc.isenabled()
-        try:
-            gc.disable()
-            return next(self._unpacker, ...)
-        finally:
-            if was_enabled:
-                gc.enable()
+    def _cut_messages(self, copy: bytearray, data: memoryview) -> Iterator[bytearray]:
+        """Ctrl-C may leave the unpacker anywhere, and it then starts again from the copy."""
+        if self._was_interrupted:
+            self._start()
+            self._feed(copy)
+        self._was_interrupted = True
+        copy += data
+        self._feed(data)
+        with suppress(msgpack.OutOfData):
+            while True:
+                self._unpacker.skip()
+                size = self._unpacker.tell() - self._bytes_taken
+                message = copy[:size]
+                del copy[:size]
+                self._bytes_taken += size
+                yield message
+        self._was_interrupted = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ._message_reader import PackedResult, collector_paused
 from ._words import Word, words_of
 
 
@@ -180,7 +181,10 @@ class Score:
         return words_of(text, self.offsets, self.logprobs, unit)
 
     @classmethod
-    def from_wire(cls, fields: dict[str, Any]) -> Score:
+    def from_wire(cls, fields: dict[str, Any] | PackedResult) -> Score:
+        if isinstance(fields, PackedResult):
+            with collector_paused():
+                return cls.from_wire(fields.unpack(tuples=True))
         return cls(
             tokens=list(fields["tokens"]),
             logprobs=list(fields["logprobs"]),

@@ -9,7 +9,6 @@ from ._call_queue import CallQueue, Entry, size_of
 from ._errors import Error
 from ._options import Prompt, with_wire_steering
 from ._results import Score
-from ._session import Call
 
 # A prompt, or one call's own arguments, such as {"prompt": " Paris", "context": "It is in"}.
 Document: TypeAlias = Prompt | Mapping[str, Any]
@@ -38,13 +37,11 @@ class ScoreQueue(CallQueue[Score]):
         size = size_of(scored) * (1 + (max(top, 0) if isinstance(top, int) else 0))
         self._append(Entry(args, size + size_of(args.get("context"))))
 
-    def _send(self, args: dict[str, Any]) -> Call:
-        call = super()._send(args)
-        call.takes_tuples = True
-        return call
-
     def pop(self, return_errors: bool) -> Iterable[Score | Error]:
         args, call = self._take_first()
         if return_errors and call.error is not None and not call.is_cut_off:
             return (call.error,)
-        return (Score.from_wire(self._result_of(args, call)),)
+        call.takes_packed = True
+        score = Score.from_wire(call.outcome())
+        self._check_model(args, score.fingerprint)
+        return (score,)

@@ -9,7 +9,7 @@ from typing import Any
 import msgpack
 
 from ._errors import Error, TensorsLost, Unavailable
-from ._message_reader import MessageReader
+from ._message_reader import MessageReader, PackedResult
 from ._replay import Replay, with_seed
 
 REQUEST, RESPONSE, NOTIFICATION = 0, 1, 2
@@ -43,14 +43,15 @@ class Call:
 
     __slots__ = (
         *("chunks", "done", "error", "id", "is_cancelled", "is_cut_off", "may_keep", "retry"),
-        *("takes_tuples", "value", "watchers"),
+        *("is_score", "takes_packed", "value", "watchers"),
     )
 
     def __init__(self, streams: bool = False) -> None:
         self.id = -1  # until it is sent
         self.may_keep = False  # it uses, or leaves, something that the connection keeps
         self.retry: Retry | None = None
-        self.takes_tuples = False  # its value may have them in place of lists
+        self.is_score = False  # its value may then be a PackedResult, until `outcome` is asked
+        self.takes_packed = False  # `outcome` may give it so
         self.is_cancelled = False
         self.is_cut_off = False  # its error is the connection's, and not its own
         self.chunks: deque[dict[str, Any]] | None = deque() if streams else None
@@ -74,6 +75,8 @@ class Call:
         """The result of a call that has ended."""
         if self.error is not None:
             raise copy(self.error)
+        if isinstance(self.value, PackedResult) and not self.takes_packed:
+            self.value = self.value.unpack(tuples=False)
         return self.value
 
 
@@ -135,6 +138,7 @@ class Session:
             pass
         message: bytes = self._packer.pack((REQUEST, id, method, (args,) if args else ()))
         call.id = self._last_id = id
+        call.is_score = method == "score"
         call.may_keep = method not in STATELESS or args.get("keep") is not None
         self._calls[id] = call
         self._may_keep |= call.may_keep
@@ -169,9 +173,9 @@ class Session:
         """
         diverged: list[Call] = []
         if latest := self._calls.get(self._last_id):
-            self._reader.wants_tuples = latest.takes_tuples
+            self._reader.expects_packed = latest.is_score
         try:
-            for message in self._reader.read(data, self._takes_tuples):
+            for message in self._reader.read(data, self._is_score):
                 if message[0] != NOTIFICATION:
                     self._take_response(*message)
                 elif message[1] == "chunk":
@@ -180,9 +184,8 @@ class Session:
             raise Unavailable("the peer does not speak tensord's protocol") from error
         return diverged
 
-    def _takes_tuples(self, message: Any) -> bool:
-        call = self._calls.get(message[1]) if message[0] == RESPONSE else None
-        return call is not None and call.takes_tuples
+    def _is_score(self, id: int) -> bool:
+        return id in self._calls and self._calls[id].is_score
 
     def _take_chunk(self, chunk: dict[str, Any], diverged: list[Call]) -> None:
         call = self._calls.get(chunk["id"])
