@@ -20,7 +20,7 @@ from tests.bench.report import Report
 from tests.bench.scoring import TOKENS_IN_FLIGHT, calls_for, score_all
 from tests.bench.settings import DEVICE, serve
 from tests.bench.streams import make_prompts, measure
-from tests.support.corpus import as_lines, tensorctl
+from tests.support.corpus import as_lines, records, tensorctl
 from tests.support.daemon import Daemon, wait_until
 from tests.support.http import HTTP, Http
 from tests.support.load import state
@@ -67,10 +67,12 @@ def as_one_text(daemon: Daemon, texts: Sequence[str]) -> Job:
     """No window is like another, and a new salt keeps each run from the last one's prefixes."""
     words = sum(len(text.split()) for text in texts)
     text = " ".join(random.Random(0).choices(PROSE.split(), k=words))
+    flags = ["--format=whole", "--stride=512"]
 
     def job() -> int:
-        with daemon.client() as client:
-            return len(client.score(text, stride=512, cache_salt=os.urandom(8).hex()).tokens)
+        salt = f"--cache-salt={os.urandom(8).hex()}"
+        output, _ = tensorctl(daemon.address, "score", *flags, salt, input=text.encode())
+        return int(records(output)[0]["score"]["count"])
 
     return job
 
@@ -130,7 +132,7 @@ PATHS: dict[str, Maker] = {
     "stats, tensorctl": partial(by_tensorctl, flag=f"--stats={','.join(STATS)}"),
     "top_logprobs 5, Python": partial(in_python, top_logprobs=5),
     "top_logprobs 5, tensorctl": partial(by_tensorctl, flag="--top-logprobs=5"),
-    "one long text, stride 512": as_one_text,
+    "one long text at stride 512, tensorctl": as_one_text,
     "HTTP echo": echoed,
     "HTTP echo, 93 tokens": partial(echoed, length=93),
     "forward, 16 calls of 512": forward,
