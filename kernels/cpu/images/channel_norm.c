@@ -2,8 +2,7 @@
 // parameters' gradients a whole channel, so every sum has a fixed order.
 #include "kernels/ops/shapes/channel_norm.h"
 
-#include "kernels/cpu/ops/elements.h"
-#include "kernels/cpu/ops/vectorize.h"
+#include "kernels/cpu/images/image.h"
 
 // normalized = centered(x) * scale
 typedef struct {
@@ -12,16 +11,94 @@ typedef struct {
     double scale;
 } moments;
 
-static inline double centered(double x, moments own)
-{
-    return x - own.mean - own.remainder;
-}
-
 typedef struct {
     const td_op_call *call;
     td_channel_norm norm;
+    td_dtype dtype;   // in which runs are read and written: f32 or f64
     moments *of_sets; // for a gradient
 } norm_job;
+
+// ---- The arithmetic of a run ----
+
+// The sums of some factors, and of each times its centered x.
+typedef struct {
+    double plain;
+    double weighted;
+} sums;
+
+typedef struct {
+    enum {
+        SUM_DISTANCES, // the factors are the centered x
+        SUM_GRADIENTS,
+        NORMALIZE,      // out = centered(x) * slope + level
+        SCALE_GRADIENT, // out = grad * gain
+        DIFFERENTIATE,  // out = grad * gain - (centered(x) * slope + level)
+    } action;
+    td_dtype dtype;
+    const void *x;
+    const void *grad;
+    int64_t count;
+    moments own;
+    double slope;
+    double level;
+    double gain;
+    void *out; // sums, or values
+} arithmetic;
+
+#define X(i) (td_load_real(run.x, i, dtype) - run.own.mean - run.own.remainder)
+#define GRAD(i) td_load_real(run.grad, i, dtype)
+
+#define SUM(factor)                                                                                \
+    _Pragma("omp simd reduction(+ : plain, weighted)") for (int64_t i = 0; i < run.count; i++)     \
+    {                                                                                              \
+        plain += (factor);                                                                         \
+        weighted += (factor)*X(i);                                                                 \
+    }                                                                                              \
+    *(sums *)run.out = (sums){plain, weighted};                                                    \
+    break
+
+#define WRITE(result)                                                                              \
+    TD_SIMD for (int64_t i = 0; i < run.count; i++)                                                \
+    {                                                                                              \
+        if (dtype == TD_F32) {                                                                     \
+            ((float *)run.out)[i] = (float)(result);                                               \
+        } else {                                                                                   \
+            ((double *)run.out)[i] = (result);                                                     \
+        }                                                                                          \
+    }                                                                                              \
+    break
+
+TD_INLINE void compute_as(const arithmetic run, td_dtype dtype)
+{
+    double plain = 0;
+    double weighted = 0;
+
+    switch (run.action) {
+    case SUM_DISTANCES:
+        SUM(X(i));
+    case SUM_GRADIENTS:
+        SUM(GRAD(i));
+    case NORMALIZE:
+        WRITE(X(i) * run.slope + run.level);
+    case SCALE_GRADIENT:
+        WRITE(GRAD(i) * run.gain);
+    case DIFFERENTIATE:
+        WRITE(GRAD(i) * run.gain - (X(i) * run.slope + run.level));
+    }
+}
+
+TD_INLINE void loops(const arithmetic *run)
+{
+    if (run->dtype == TD_F32) {
+        compute_as(*run, TD_F32);
+    } else {
+        compute_as(*run, TD_F64);
+    }
+}
+
+TD_VECTORIZE(compute, loops, const arithmetic *)
+
+// ---- Walking planes ----
 
 // Walks some planes of x, a run at a time.
 typedef struct {
@@ -31,7 +108,7 @@ typedef struct {
     int64_t planes_left;
     int64_t done; // of the plane
 
-    // The run that next_run has read.
+    // The run that next_run has found.
     int64_t first;
     int64_t count;
     int64_t channel;
@@ -55,8 +132,8 @@ static cursor set_cursor(const norm_job *job, int64_t set)
                             : channel_cursor(job, set);
 }
 
-// Reads x, and if `grad` is not NULL the gradient too. Returns false at the end.
-static bool next_run(cursor *at, double *x, double *grad)
+// Returns false at the end.
+static bool next_run(cursor *at)
 {
     const td_channel_norm *norm = &at->job->norm;
 
@@ -72,11 +149,30 @@ static bool next_run(cursor *at, double *x, double *grad)
     at->count = TD_MIN(norm->plane - at->done, TD_RUN);
     at->channel = at->plane % norm->channels;
     at->done += at->count;
-    td_read_run(at->job->call->cpu, x, &norm->x, at->first, at->count);
-    if (grad) {
-        td_read_run(at->job->call->cpu, grad, &norm->grad, at->first, at->count);
-    }
     return true;
+}
+
+// Without an `out` for sums, it writes to the first output.
+static void compute_run(const cursor *at, arithmetic run)
+{
+    const norm_job *job = at->job;
+    const td_cpu_lane *lane = job->call->cpu;
+    const td_tensor *y = &job->call->outputs[0];
+    const bool writes = !run.out;
+    td_run x;
+    td_run grad;
+
+    run.dtype = job->dtype;
+    run.count = at->count;
+    run.x = td_view_run(lane, &x, run.dtype, &job->norm.x, at->first, run.count);
+    if (run.action != SUM_DISTANCES && run.action != NORMALIZE) {
+        run.grad = td_view_run(lane, &grad, run.dtype, &job->norm.grad, at->first, run.count);
+    }
+    run.out = writes ? td_place_run(&x, run.dtype, y, at->first) : run.out;
+    compute(lane, &run);
+    if (writes) {
+        td_write_run_as(lane, y, at->first, run.out, run.dtype, run.count);
+    }
 }
 
 static double value_at(const norm_job *job, const td_tensor *vector, int64_t index, double fallback)
@@ -110,22 +206,17 @@ static double set_size(const td_channel_norm *norm)
 // The means of x - center, and of its square.
 static statistics means_around(const norm_job *job, int64_t set, double center)
 {
-    statistics sums = {0};
-    double x[TD_RUN];
+    statistics total = {0};
 
-    for (cursor at = set_cursor(job, set); next_run(&at, x, NULL);) {
-        double plain = 0;
-        double squared = 0;
+    for (cursor at = set_cursor(job, set); next_run(&at);) {
+        sums part;
 
-#pragma omp simd reduction(+ : plain, squared)
-        for (int64_t i = 0; i < at.count; i++) {
-            plain += x[i] - center;
-            squared += (x[i] - center) * (x[i] - center);
-        }
-        sums.mean += plain;
-        sums.variance += squared;
+        compute_run(&at, (arithmetic){SUM_DISTANCES, .own = {.mean = center}, .out = &part});
+        total.mean += part.plain;
+        total.variance += part.weighted;
     }
-    return (statistics){sums.mean / set_size(&job->norm), sums.variance / set_size(&job->norm), 0};
+    return (statistics){total.mean / set_size(&job->norm), total.variance / set_size(&job->norm),
+                        0};
 }
 
 // Distances from a first guess give the digits that a large mean would lose.
@@ -179,22 +270,17 @@ static void update_running(const norm_job *job, int64_t channel, statistics batc
 static void normalize_sets(const void *context, int64_t from, int64_t to, int member)
 {
     const norm_job *job = context;
-    double x[TD_RUN];
 
     (void)member;
     for (int64_t set = from; set < to && td_keep_going(); set++) {
         const statistics of_set = statistics_of(job, set);
         const moments own = moments_of(job, of_set);
 
-        for (cursor at = set_cursor(job, set); next_run(&at, x, NULL);) {
+        for (cursor at = set_cursor(job, set); next_run(&at);) {
             const double gain = own.scale * value_at(job, &job->norm.gamma, at.channel, 1);
             const double shift = value_at(job, &job->norm.beta, at.channel, 0);
 
-            TD_SIMD
-            for (int64_t i = 0; i < at.count; i++) {
-                x[i] = centered(x[i], own) * gain + shift;
-            }
-            td_write_run(job->call->cpu, &job->call->outputs[0], at.first, x, at.count);
+            compute_run(&at, (arithmetic){NORMALIZE, .own = own, .slope = gain, .level = shift});
         }
         if (!job->norm.groups) {
             update_running(job, set, of_set);
@@ -204,25 +290,14 @@ static void normalize_sets(const void *context, int64_t from, int64_t to, int me
 
 // ---- Their gradients ----
 
-// The sums of grad, and of grad times the normalized x.
-typedef struct {
-    double plain;
-    double weighted;
-} gradient_sums;
-
-static void add_run(gradient_sums *sums, const double *x, const double *grad, int64_t count,
-                    moments own, double gain)
+// Adds to the sums of grad, and of grad times the normalized x.
+static void add_run(sums *total, const cursor *at, moments own, double gain)
 {
-    double plain = 0;
-    double weighted = 0;
+    sums part;
 
-#pragma omp simd reduction(+ : plain, weighted)
-    for (int64_t i = 0; i < count; i++) {
-        plain += grad[i];
-        weighted += grad[i] * centered(x[i], own);
-    }
-    sums->plain += plain * gain;
-    sums->weighted += weighted * own.scale * gain;
+    compute_run(at, (arithmetic){SUM_GRADIENTS, .own = own, .out = &part});
+    total->plain += part.plain * gain;
+    total->weighted += part.weighted * own.scale * gain;
 }
 
 // Statistics that were measured depend on x too. That takes from the gradient its mean, and its
@@ -230,25 +305,21 @@ static void add_run(gradient_sums *sums, const double *x, const double *grad, in
 static void differentiate_set(const norm_job *job, int64_t set, moments own)
 {
     const td_channel_norm *norm = &job->norm;
-    gradient_sums sums = {0, 0};
-    double x[TD_RUN];
-    double grad[TD_RUN];
+    sums total = {0, 0};
 
-    for (cursor at = set_cursor(job, set); norm->measures && next_run(&at, x, grad);) {
-        add_run(&sums, x, grad, at.count, own, value_at(job, &norm->gamma, at.channel, 1));
+    for (cursor at = set_cursor(job, set); norm->measures && next_run(&at);) {
+        add_run(&total, &at, own, value_at(job, &norm->gamma, at.channel, 1));
     }
 
-    const double level = sums.plain / set_size(norm);
-    const double slope = sums.weighted / set_size(norm) * own.scale;
-    for (cursor at = set_cursor(job, set); next_run(&at, x, grad);) {
-        const double gain = value_at(job, &norm->gamma, at.channel, 1);
-
-        for (int64_t i = 0; i < at.count; i++) {
-            const double taken = norm->measures ? level + centered(x[i], own) * slope : 0;
-
-            grad[i] = (grad[i] * gain - taken) * own.scale;
-        }
-        td_write_run(job->call->cpu, &job->call->outputs[0], at.first, grad, at.count);
+    arithmetic run = {
+        .action = norm->measures ? DIFFERENTIATE : SCALE_GRADIENT,
+        .own = own,
+        .slope = total.weighted / set_size(norm) * own.scale * own.scale,
+        .level = total.plain / set_size(norm) * own.scale,
+    };
+    for (cursor at = set_cursor(job, set); next_run(&at);) {
+        run.gain = value_at(job, &norm->gamma, at.channel, 1) * own.scale;
+        compute_run(&at, run);
     }
 }
 
@@ -266,29 +337,28 @@ static void differentiate_sets(const void *context, int64_t from, int64_t to, in
 static void differentiate_channels(const void *context, int64_t from, int64_t to, int member)
 {
     const norm_job *job = context;
-    double x[TD_RUN];
-    double grad[TD_RUN];
 
     (void)member;
     for (int64_t channel = from; channel < to; channel++) {
-        gradient_sums sums = {0, 0};
+        sums total = {0, 0};
 
-        for (cursor at = channel_cursor(job, channel); next_run(&at, x, grad);) {
+        for (cursor at = channel_cursor(job, channel); next_run(&at);) {
             const int64_t set = job->norm.groups ? at.plane / planes_in_a_set(&job->norm) : channel;
 
-            add_run(&sums, x, grad, at.count, job->of_sets[set], 1);
+            add_run(&total, &at, job->of_sets[set], 1);
         }
-        write_pair(job, channel, sums.weighted, sums.plain);
+        write_pair(job, channel, total.weighted, total.plain);
     }
 }
 
 td_status td_channel_norm_on_cpu(td_op_call *call, td_error *error)
 {
-    norm_job job = {call, td_channel_norm_of(call), NULL};
+    norm_job job = {call, td_channel_norm_of(call), TD_F32, NULL};
     const td_channel_norm *norm = &job.norm;
     const int64_t sets = norm->groups ? norm->batch * norm->groups : norm->channels;
     const int64_t grain = td_grain_for(planes_in_a_set(norm) * norm->plane);
 
+    job.dtype = td_promote(td_promote(job.dtype, norm->x.dtype), norm->grad.dtype);
     if (!td_is_present(&norm->grad)) {
         td_parallel_for(call->cpu, sets, grain, normalize_sets, &job);
         return TD_OK;

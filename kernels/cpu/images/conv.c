@@ -4,10 +4,11 @@
 // In a transposed one, outputs that are a stride apart meet the same taps. Each such phase is a
 // plain convolution with those taps alone, so no product is spent on the gaps between inputs.
 #include "kernels/cpu/images/patches.h"
+#include "kernels/cpu/images/planes.h"
 #include "kernels/cpu/ops/matrix.h"
 
 #define TILE_CHANNELS 128
-#define TILE_POSITIONS 128
+#define TILE_POSITIONS 112 // an odd multiple of 16, so that the patches are multiplied in place
 #define TILE_DEPTH 256
 
 // A phase along one axis: the outputs that its positions write, and the taps that its window has.
@@ -339,6 +340,9 @@ td_status td_conv_on_cpu(td_op_call *call, td_error *error)
     const td_convolution convolution = td_convolution_of(call);
     void *scratch;
 
+    if (td_convolve_planes(call->cpu, &convolution)) {
+        return TD_OK;
+    }
     TD_TRY(call->workspace(call, &scratch, td_cpu_convolution_scratch(call->cpu, &convolution),
                            error));
     td_cpu_convolve(call->cpu, &convolution, scratch);

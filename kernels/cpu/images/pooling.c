@@ -1,5 +1,5 @@
-// Maximum and mean pooling, a line of the output at a time.
-#include "kernels/cpu/images/image.h"
+// Maximum and mean pooling. What planes.c does not take goes a line of the output at a time.
+#include "kernels/cpu/images/planes.h"
 
 typedef struct {
     const td_cpu_lane *lane;
@@ -78,7 +78,9 @@ void td_cpu_pool(const td_cpu_lane *lane, const td_pooling *pooling)
         lane, pooling, {td_image_size(x, 0), td_image_size(x, 1), td_image_size(x, 2)}};
     const int64_t lines = td_element_count(&pooling->out) / td_last_dim(&pooling->out);
 
-    td_parallel_for(lane, lines, td_grain_for(td_element_count(x) / lines), pool_lines, &job);
+    if (!td_pool_planes(lane, pooling)) {
+        td_parallel_for(lane, lines, td_grain_for(td_element_count(x) / lines), pool_lines, &job);
+    }
 }
 
 td_status td_pooling_on_cpu(td_op_call *call, td_error *error)

@@ -76,12 +76,48 @@ static void resample_lines(const void *context, int64_t from, int64_t to, int me
     }
 }
 
+// Each output is a copy of an input, and a line is often a copy of the one before.
+static void repeat_lines(const void *context, int64_t from, int64_t to, int member)
+{
+    const td_resampling *resampling = ((const resampling_job *)context)->resampling;
+    const td_tensor *x = &resampling->x;
+    const int64_t width = td_last_dim(&resampling->out);
+    const int64_t size = (int64_t)td_dtype_size(x->dtype);
+    int64_t places[TD_RUN];
+
+    (void)member;
+    for (int64_t first = 0; first < width && td_keep_going(); first += TD_RUN) {
+        const int64_t count = TD_MIN(width - first, TD_RUN);
+        int64_t previous = -1;
+
+        for (int64_t i = 0; i < count; i++) {
+            places[i] = source_of(resampling, 2, first + i).first;
+        }
+        for (int64_t index = from; index < to; index++) {
+            const td_image_line line = td_image_line_at(&resampling->out, index);
+            const int64_t z =
+                line.plane * td_image_size(x, 0) + source_of(resampling, 0, line.z).first;
+            const int64_t source = z * td_image_size(x, 1) + source_of(resampling, 1, line.y).first;
+            char *out = td_element_at(&resampling->out, index * width + first);
+
+            if (source == previous) {
+                memcpy(out, out - width * size, (size_t)(count * size));
+            } else {
+                td_copy_blocks(&(td_blocks){out, size, td_element_at(x, source * td_last_dim(x)),
+                                            size, count, size, places});
+            }
+            previous = source;
+        }
+    }
+}
+
 void td_cpu_resample(const td_cpu_lane *lane, const td_resampling *resampling)
 {
     const int64_t width = td_last_dim(&resampling->out);
 
     td_parallel_for(lane, td_element_count(&resampling->out) / width, td_grain_for(width),
-                    resample_lines, &(resampling_job){lane, resampling});
+                    resampling->linear ? resample_lines : repeat_lines,
+                    &(resampling_job){lane, resampling});
 }
 
 td_status td_upsample_on_cpu(td_op_call *call, td_error *error)

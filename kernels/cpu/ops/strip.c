@@ -152,9 +152,15 @@ static void add_in_place(const td_cpu_lane *lane, const td_strip *tile, int64_t 
 
 static void add_floats(const td_cpu_lane *lane, const td_strip *tile, int64_t stride, char *scratch)
 {
-    td_strided_product product = product_of(lane, tile, stride, scratch);
     char *b = scratch + tile->rows * tile->depth * sizeof(float);
 
+    if (tile->b.dtype == TD_F32 && !td_is_transposed(&tile->b) && tile->columns % 16 == 0 &&
+        tile->b.row_stride <= TD_RUN && tile->b.row_stride % 64 != 0) {
+        add_in_place(lane, tile, stride, scratch); // its rows are near each other, and skewed
+        return;
+    }
+
+    td_strided_product product = product_of(lane, tile, stride, scratch);
     product.columns = (int)td_strip_stride(tile->columns);
     product.b = b;
     product.b_stride = (size_t)product.columns | SKEW;
