@@ -20,6 +20,7 @@ Shape = tuple[int, ...]
 
 BEYOND_CACHE = 128 << 20  # bytes
 MAX_SETS = 64
+MAX_COPIES = 8192
 REPLAYS = 10
 
 
@@ -73,9 +74,15 @@ def replay_seconds(run: Run, method: Method = THOROUGH) -> float:
 
 def time_copy(graph_of: Callable[[int], Run], sets: int, method: Method) -> float:
     """Seconds for one copy. `graph_of` makes a graph of so many."""
-    first = replay_seconds(graph_of(sets), replace(method, runs=1))
-    copies = sets * math.ceil(method.least_seconds / max(first, 1e-6))
-    return replay_seconds(graph_of(copies), method) / copies
+    copies = sets
+    while True:
+        # With few copies the round trip weighs on their time, so this may take a second guess.
+        run = graph_of(copies)
+        seconds = replay_seconds(run, replace(method, runs=1))
+        if seconds > 0.7 * method.least_seconds or copies >= MAX_COPIES:
+            return replay_seconds(run, method) / copies
+        rounds = math.ceil(method.least_seconds / max(seconds, 1e-6))
+        copies = min(copies * rounds, MAX_COPIES)
 
 
 def time_node(

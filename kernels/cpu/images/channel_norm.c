@@ -1,5 +1,5 @@
-// batch_norm, group_norm and their gradients, in f64. One member takes a whole set, or for the
-// parameters' gradients a whole channel, so every sum has a fixed order.
+// batch_norm, group_norm and their gradients, with sums in f64. One member takes a whole set, or
+// for the parameters' gradients a whole channel, so every sum has a fixed order.
 #include "kernels/ops/shapes/channel_norm.h"
 
 #include "kernels/cpu/images/image.h"
@@ -7,7 +7,7 @@
 // normalized = centered(x) * scale
 typedef struct {
     double mean;
-    double remainder; // of the mean, beyond what one f64 holds
+    double remainder; // what the mean lacks
     double scale;
 } moments;
 
@@ -68,6 +68,19 @@ typedef struct {
     }                                                                                              \
     break
 
+// The mean is split between two floats, which hold enough of it.
+TD_INLINE void normalize_floats(const arithmetic run)
+{
+    const float mean = (float)(run.own.mean + run.own.remainder);
+    const float rest = isfinite(mean) ? (float)(run.own.mean - mean + run.own.remainder) : 0;
+
+    TD_SIMD
+    for (int64_t i = 0; i < run.count; i++) {
+        ((float *)run.out)[i] =
+            (((const float *)run.x)[i] - mean - rest) * (float)run.slope + (float)run.level;
+    }
+}
+
 TD_INLINE void compute_as(const arithmetic run, td_dtype dtype)
 {
     double plain = 0;
@@ -79,6 +92,10 @@ TD_INLINE void compute_as(const arithmetic run, td_dtype dtype)
     case SUM_GRADIENTS:
         SUM(GRAD(i));
     case NORMALIZE:
+        if (dtype == TD_F32) {
+            normalize_floats(run);
+            break;
+        }
         WRITE(X(i) * run.slope + run.level);
     case SCALE_GRADIENT:
         WRITE(GRAD(i) * run.gain);
@@ -106,7 +123,8 @@ typedef struct {
     int64_t plane;
     int64_t plane_step;
     int64_t planes_left;
-    int64_t done; // of the plane
+    int64_t length; // of a plane, or of several that count as one
+    int64_t done;   // of the plane
 
     // The run that next_run has found.
     int64_t first;
@@ -116,7 +134,7 @@ typedef struct {
 
 static cursor channel_cursor(const norm_job *job, int64_t channel)
 {
-    return (cursor){job, channel, job->norm.channels, .planes_left = job->norm.batch};
+    return (cursor){job, channel, job->norm.channels, job->norm.batch, .length = job->norm.plane};
 }
 
 static int64_t planes_in_a_set(const td_channel_norm *norm)
@@ -128,7 +146,7 @@ static cursor set_cursor(const norm_job *job, int64_t set)
 {
     const int64_t planes = planes_in_a_set(&job->norm);
 
-    return job->norm.groups ? (cursor){job, set * planes, 1, .planes_left = planes}
+    return job->norm.groups ? (cursor){job, set * planes, 1, planes, .length = job->norm.plane}
                             : channel_cursor(job, set);
 }
 
@@ -137,16 +155,16 @@ static bool next_run(cursor *at)
 {
     const td_channel_norm *norm = &at->job->norm;
 
-    if (at->done == norm->plane) {
+    if (at->done == at->length) {
         at->plane += at->plane_step;
         at->planes_left--;
         at->done = 0;
     }
-    if (at->planes_left <= 0 || norm->plane == 0 || !td_keep_going()) {
+    if (at->planes_left <= 0 || at->length == 0 || !td_keep_going()) {
         return false;
     }
     at->first = at->plane * norm->plane + at->done;
-    at->count = TD_MIN(norm->plane - at->done, TD_RUN);
+    at->count = TD_MIN(at->length - at->done, TD_RUN);
     at->channel = at->plane % norm->channels;
     at->done += at->count;
     return true;
@@ -207,8 +225,13 @@ static double set_size(const td_channel_norm *norm)
 static statistics means_around(const norm_job *job, int64_t set, double center)
 {
     statistics total = {0};
+    cursor at = set_cursor(job, set);
 
-    for (cursor at = set_cursor(job, set); next_run(&at);) {
+    if (job->norm.groups) { // whose planes follow each other
+        at.length *= at.planes_left;
+        at.planes_left = 1;
+    }
+    while (next_run(&at)) {
         sums part;
 
         compute_run(&at, (arithmetic){SUM_DISTANCES, .own = {.mean = center}, .out = &part});
@@ -219,10 +242,22 @@ static statistics means_around(const norm_job *job, int64_t set, double center)
                         0};
 }
 
+// For f32, the sums have so many digits to spare that the set's first value will do.
+static double guess_mean(const norm_job *job, int64_t set)
+{
+    if (job->dtype == TD_F64 || set_size(&job->norm) == 0) {
+        return means_around(job, set, 0).mean;
+    }
+
+    const double first =
+        value_at(job, &job->norm.x, set_cursor(job, set).plane * job->norm.plane, 0);
+    return isfinite(first) ? first : 0;
+}
+
 // Distances from a first guess give the digits that a large mean would lose.
 static statistics measure(const norm_job *job, int64_t set)
 {
-    const double guess = means_around(job, set, 0).mean;
+    const double guess = guess_mean(job, set);
     const statistics rest = means_around(job, set, guess);
     const double variance = rest.variance - rest.mean * rest.mean;
 

@@ -13,6 +13,7 @@ typedef struct {
     const void *b;
     int64_t count;
     bool has_one_b; // every b is the same
+    int single;     // 0 or 1, if a or b is one element that stands for all. Otherwise -1
 } binary_run;
 
 // Bools are stored as signed bytes here, which tells them from u8. Any but 0 counts as 1.
@@ -95,11 +96,40 @@ TD_INLINE void divide_floats(const binary_run run)
     EACH(float, copysign(a - floor(a / b) * b, b));
 }
 
+#define WITH_SINGLE(result)                                                                        \
+    TD_SIMD for (int64_t i = 0; i < run.count; i++)                                                \
+    {                                                                                              \
+        const V x = many[i];                                                                       \
+        ((V *)run.out)[i] = (result);                                                              \
+    }                                                                                              \
+    return
+
+// The four operations of arithmetic.
+#define LOOPS_WITH_SINGLE(type)                                                                    \
+    do {                                                                                           \
+        typedef type V;                                                                            \
+        const V one = *(const V *)(run.single ? run.b : run.a);                                    \
+        const V *many = run.single ? run.a : run.b;                                                \
+                                                                                                   \
+        if (run.op == TD_OP_add) {                                                                 \
+            WITH_SINGLE(x + one);                                                                  \
+        } else if (run.op == TD_OP_mul) {                                                          \
+            WITH_SINGLE(x *one);                                                                   \
+        } else if (run.op == TD_OP_sub) {                                                          \
+            WITH_SINGLE(run.single ? x - one : one - x);                                           \
+        }                                                                                          \
+        WITH_SINGLE((run.single ? x : one) / (run.single ? one : x));                              \
+    } while (0)
+
 TD_INLINE void loops(const binary_run run)
 {
     const bool divides = run.op == TD_OP_floor_divide || run.op == TD_OP_remainder;
 
-    if (run.dtype == TD_F32 && run.op == TD_OP_pow) {
+    if (run.single >= 0 && run.dtype == TD_F32) {
+        LOOPS_WITH_SINGLE(float);
+    } else if (run.single >= 0) {
+        LOOPS_WITH_SINGLE(double);
+    } else if (run.dtype == TD_F32 && run.op == TD_OP_pow) {
         POWERS(float);
     } else if (run.dtype == TD_F64 && run.op == TD_OP_pow) {
         POWERS(double);
@@ -133,7 +163,7 @@ static void compute_tail(const td_cpu_lane *lane, binary_run run, size_t result_
         memcpy(padded[i], i ? run.b : run.a, run.count * size);
     }
     compute(lane, (binary_run){run.op, run.dtype, padded[2], padded[0], padded[1], TD_WIDEST_VECTOR,
-                               run.has_one_b});
+                               run.has_one_b, -1});
     memcpy(run.out, padded[2], run.count * result_size);
 }
 
@@ -158,6 +188,16 @@ static td_dtype working_dtype(const td_op_call *call)
     return is_narrow || met == TD_BOOL ? met : td_compute_dtype(met);
 }
 
+// Of the four operations of arithmetic. For any other op it is 0.
+static char sign_of(td_op_id op)
+{
+    return op == TD_OP_add   ? '+'
+           : op == TD_OP_sub ? '-'
+           : op == TD_OP_mul ? '*'
+           : op == TD_OP_div ? '/'
+                             : 0;
+}
+
 static void binary_range(const void *context, int64_t from, int64_t to, int member)
 {
     const td_op_call *call = context;
@@ -166,6 +206,7 @@ static void binary_range(const void *context, int64_t from, int64_t to, int memb
     const td_dtype result = td_is_comparison(call->op) ? TD_BOOL : dtype;
     const bool has_one_b = td_element_count(&call->inputs[1]) == 1;
     const bool calls_library = call->op == TD_OP_pow || call->op == TD_OP_atan2;
+    const int64_t longest = y->dtype == result && !calls_library ? to - from : TD_RUN;
     td_operand a;
     td_operand b;
     td_run buffer;
@@ -173,14 +214,17 @@ static void binary_range(const void *context, int64_t from, int64_t to, int memb
     (void)member;
     td_open_operand(&a, call, 0, dtype, from);
     td_open_operand(&b, call, 1, dtype, from);
+
+    const bool takes_single = sign_of(call->op) && td_is_float(dtype);
+    const int single = !takes_single ? -1 : td_give_one(&a) ? 0 : td_give_one(&b) ? 1 : -1;
     for (int64_t first = from, count; first < to; first += count) {
-        count = td_operand_reach(&a, td_operand_reach(&b, to - first));
+        count = td_operand_reach(&a, td_operand_reach(&b, TD_MIN(to - first, longest)));
         count -= calls_library && count > TD_WIDEST_VECTOR ? count % TD_WIDEST_VECTOR : 0;
 
         void *out = td_place_run(&buffer, result, y, first);
         const binary_run run = {
-            call->op, dtype,    out, td_read_operand(&a, count), td_read_operand(&b, count),
-            count,    has_one_b};
+            call->op, dtype,     out,   td_read_operand(&a, count), td_read_operand(&b, count),
+            count,    has_one_b, single};
 
         if (calls_library && count < TD_WIDEST_VECTOR) {
             compute_tail(call->cpu, run, td_dtype_size(result));
@@ -191,21 +235,7 @@ static void binary_range(const void *context, int64_t from, int64_t to, int memb
     }
 }
 
-// The sign of an op that 16-bit floats can do without a buffer in between, or 0.
-static char half_operation(const td_op_call *call)
-{
-    const td_dtype dtype = call->outputs[0].dtype;
-
-    if (td_dtype_size(dtype) != 2 || call->inputs[0].dtype != dtype) {
-        return 0;
-    }
-    return call->op == TD_OP_add   ? '+'
-           : call->op == TD_OP_sub ? '-'
-           : call->op == TD_OP_mul ? '*'
-           : call->op == TD_OP_div ? '/'
-                                   : 0;
-}
-
+// 16-bit floats do their arithmetic with no buffer in between.
 static void halves_range(const void *context, int64_t from, int64_t to, int member)
 {
     const td_op_call *call = context;
@@ -220,16 +250,20 @@ static void halves_range(const void *context, int64_t from, int64_t to, int memb
     for (int64_t first = from, count; first < to; first += count) {
         count = td_operand_reach(&a, td_operand_reach(&b, to - first));
         call->cpu->vector->combine_halves(&(td_half_arithmetic){
-            half_operation(call), y->dtype, b_dtype, td_element_at(y, first),
+            sign_of(call->op), y->dtype, b_dtype, td_element_at(y, first),
             td_read_operand(&a, count), td_read_operand(&b, count), (size_t)count});
     }
 }
 
 td_status td_binary_on_cpu(td_op_call *call, td_error *error)
 {
+    const td_dtype dtype = call->outputs[0].dtype;
+    const bool has_halves =
+        sign_of(call->op) && td_dtype_size(dtype) == 2 && call->inputs[0].dtype == dtype;
+
     (void)error;
     td_parallel_for(call->cpu, td_element_count(&call->outputs[0]), 2 * TD_GRAIN,
-                    half_operation(call) ? halves_range : binary_range, call);
+                    has_halves ? halves_range : binary_range, call);
     return TD_OK;
 }
 

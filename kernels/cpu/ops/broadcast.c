@@ -97,6 +97,7 @@ void td_open_operand(td_operand *self, const td_op_call *call, int input, td_dty
     self->lane = call->cpu;
     self->tensor = &call->inputs[input];
     self->dtype = dtype;
+    self->gives_one = false;
     self->walk = td_plan_walk(&y->shape, self->tensor, 1);
     self->offset = td_walk_offset(walk, 0, first);
     for (int axis = 0; axis < walk->rank; first /= walk->dims[axis++]) {
@@ -117,12 +118,21 @@ void td_open_operand(td_operand *self, const td_op_call *call, int input, td_dty
     }
 }
 
+bool td_give_one(td_operand *self)
+{
+    return self->gives_one = self->walk.strides[0][0] == 0 && self->walk.dims[0] >= LONG_STRETCH;
+}
+
 int64_t td_operand_reach(const td_operand *self, int64_t wanted)
 {
     const td_walk *walk = &self->walk;
     const bool stops = !self->period && walk->strides[0][0] == 1 && walk->dims[0] >= LONG_STRETCH;
 
-    return TD_MIN(TD_MIN(wanted, TD_RUN), stops ? walk->dims[0] - self->place[0] : wanted);
+    if (self->gives_one) {
+        return TD_MIN(wanted, walk->dims[0] - self->place[0]);
+    }
+    wanted = stops ? TD_MIN(wanted, walk->dims[0] - self->place[0]) : wanted;
+    return stops && self->tensor->dtype == self->dtype ? wanted : TD_MIN(wanted, TD_RUN);
 }
 
 const void *td_read_operand(td_operand *self, int64_t count)
@@ -130,6 +140,10 @@ const void *td_read_operand(td_operand *self, int64_t count)
     const td_walk *walk = &self->walk;
     const int64_t offset = self->offset;
 
+    if (self->gives_one) {
+        advance(self, 0, count);
+        return td_view_run(self->lane, self->buffer, self->dtype, self->tensor, offset, 1);
+    }
     if (self->period) {
         self->offset = (offset + count) % self->period;
         return (const char *)self->buffer + offset * td_dtype_size(self->dtype);

@@ -12,6 +12,7 @@ typedef struct {
     int64_t place[TD_MAX_RANK]; // of the next element, along each axis of the walk
     int64_t offset;             // of that element in the tensor
     int64_t period;             // if not 0, the buffer holds the whole tensor over and over
+    bool gives_one;             // a run is one element that stands for all
     td_run buffer[2];
 } td_operand;
 
@@ -19,7 +20,12 @@ typedef struct {
 void td_open_operand(td_operand *self, const td_op_call *call, int input, td_dtype dtype,
                      int64_t first);
 
-// How many of the `wanted` elements the next run should have. It is TD_RUN at most.
+// From now on, a long stretch of one repeated element is read as just that element. Returns whether
+// the operand has such stretches.
+bool td_give_one(td_operand *self);
+
+// How many of the `wanted` elements the next run should have. Only a run that is read in place
+// is longer than TD_RUN.
 int64_t td_operand_reach(const td_operand *self, int64_t wanted);
 
 // The next `count` elements. They last until the next call.

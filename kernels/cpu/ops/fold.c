@@ -153,16 +153,15 @@ static void add_places(const folding *job, const band *at, td_totals totals, con
                        int64_t place, int64_t places)
 {
     const int64_t first = at->start + place * job->view.inner;
-    const bool is_turned_here = is_turned(job);
     term_buffer values;
     term_buffer other; // for factors, or for running totals
     td_terms terms = {
         .values = read_input(job, at, 0, first, places, &values),
         .pivots = pivots,
         .running = job->scans ? &other : NULL,
-        .slabs = is_turned_here ? 1 : at->slabs,
+        .slabs = is_turned(job) ? 1 : at->slabs,
         .rows = places / job->chains,
-        .width = is_turned_here ? at->slabs : job->chains * at->lines,
+        .width = is_turned(job) ? at->slabs : job->chains * at->lines,
         .tail = places % job->chains * at->lines,
         .is_flat = job->chains > 1,
     };
@@ -256,7 +255,8 @@ static int64_t chains_for(const folding *job)
     const td_axis_view *view = &job->view;
     int64_t chains = 1;
 
-    if (job->scans || view->size < SHORT_ROW) {
+    if (job->scans || view->size < SHORT_ROW ||
+        (view->inner == 1 && td_adds_lines(job->folder.fold.kind))) {
         return 1;
     }
     if (job->slabs > 1) {

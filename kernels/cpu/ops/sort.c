@@ -131,7 +131,7 @@ static void find_best(const line_work *line)
     for (int64_t first = most; first < job->view.size; first += BLOCK) {
         const int64_t part = TD_MIN(job->view.size - first, BLOCK);
 
-        if (!td_keep_going_at((first - most) / BLOCK * BLOCK + BLOCK - 1)) {
+        if (!td_keep_going_at(first - most + BLOCK - 1)) {
             return;
         }
         if (!read_keys(line, keys, first, part, bound)) {
@@ -188,45 +188,88 @@ static void write_order(const line_work *line, int64_t number)
     }
 }
 
-// A value's rank is the number of those that go before it.
-TD_INLINE void write_tiny_orders(const ordering *job, int64_t from, int64_t to, size_t size)
+// ---- Tiny lines, of which many are read at once ----
+
+static void order_tiny_line(int64_t *order, const uint64_t *keys, int64_t count)
+{
+    int64_t ranks[TINY_LINE] = {0};
+
+    for (int64_t i = 0; i < count; i++) {
+        int64_t rank = ranks[i];
+
+        for (int64_t later = i + 1; later < count; later++) {
+            rank += keys[later] < keys[i];
+            ranks[later] += keys[later] >= keys[i];
+        }
+        order[rank] = i;
+    }
+}
+
+// The lines hold BLOCK values at most.
+TD_INLINE void write_tiny_lines(const ordering *job, int64_t from, int64_t count, size_t size)
 {
     const td_op_call *call = job->call;
-    const td_tensor x = call->inputs[0];
+    const td_tensor *x = &call->inputs[0];
     const td_axis_view view = job->view;
     const td_axis_view out = {view.outer, job->kept, view.inner};
-    const uint64_t flip = td_key_flip(call->op, x.dtype);
-    char *values = call->op == TD_OP_argsort ? NULL : call->outputs[0].data;
+    char *sorted = call->op == TD_OP_argsort ? NULL : call->outputs[0].data;
     int64_t *places = call->op == TD_OP_sort ? NULL : call->outputs[call->op == TD_OP_topk].data;
+    _Alignas(8) char values[BLOCK * sizeof(double)];
+    uint64_t keys[BLOCK];
+    double reals[BLOCK];
+    bool ignored;
 
-    for (int64_t number = from; number < to; number++) {
-        const int64_t start = td_line_start(&view, number);
-        const int64_t out_start = td_line_start(&out, number);
+    for (int64_t line = 0; line < count; line++) {
+        const char *in = (const char *)x->data + td_line_start(&view, from + line) * size;
+
+        for (int64_t i = 0; i < view.size; i++) {
+            memcpy(values + (line * view.size + i) * size, in + i * view.inner * size, size);
+        }
+    }
+    make_keys(call->cpu, (keying){keys, values, x->dtype, td_key_flip(call->op, x->dtype),
+                                  count * view.size, 0, &ignored});
+    if (call->op == TD_OP_median) {
+        td_convert_run(call->cpu, reals, TD_F64, values, x->dtype, count * view.size);
+    }
+    for (int64_t line = 0; line < count; line++) {
+        const int64_t first = line * view.size;
         int64_t order[TINY_LINE] = {0};
-        uint64_t keys[TINY_LINE];
 
-        for (int64_t i = 0; i < view.size; i++) {
-            keys[i] = td_key_at(x.data, x.dtype, start + i * view.inner) ^ flip;
+        order_tiny_line(order, keys + first, view.size);
+        if (call->op == TD_OP_median) {
+            reals[line] = td_median_of(reals[first + order[(view.size - 1) / 2]],
+                                       reals[first + order[view.size / 2]],
+                                       reals[first + order[view.size - 1]]);
+            continue;
         }
-        for (int64_t i = 0; i < view.size; i++) {
-            int rank = 0;
-
-            for (int64_t other = 0; other < view.size; other++) {
-                rank += (keys[other] < keys[i]) | ((keys[other] == keys[i]) & (other < i));
-            }
-            order[rank] = i;
-        }
-        for (int64_t rank = 0; rank < out.size; rank++) {
-            if (values) {
-                memcpy(values + (out_start + rank * view.inner) * size,
-                       (const char *)x.data + (start + order[rank] * view.inner) * size, size);
+        for (int64_t rank = 0, to = td_line_start(&out, from + line); rank < out.size;
+             rank++, to += view.inner) {
+            if (sorted) {
+                memcpy(sorted + to * size, values + (first + order[rank]) * size, size);
             }
             if (places) {
-                places[out_start + rank * view.inner] = order[rank];
+                places[to] = order[rank];
             }
         }
     }
+    if (call->op == TD_OP_median) {
+        td_write_run(call->cpu, &call->outputs[0], from, reals, count);
+    }
 }
+
+static void order_tiny_lines(const void *context, int64_t from, int64_t to, int member)
+{
+    const ordering *job = context;
+    const int64_t most = BLOCK / job->view.size;
+
+    (void)member;
+    for (; from < to; from += most) {
+        TD_WITH_SIZE(td_dtype_size(job->call->inputs[0].dtype), write_tiny_lines, job, from,
+                     TD_MIN(to - from, most));
+    }
+}
+
+// ---- The median ----
 
 static double value_with_key(const line_work *line, uint64_t key)
 {
@@ -267,6 +310,8 @@ static double median_of(const line_work *line)
                         has_nan ? NAN : 0);
 }
 
+// ---- Sharing out the lines ----
+
 // A room belongs to an item rather than to a thread, so that one long line needs only one.
 static void work_in_room(const void *context, int room, int member)
 {
@@ -286,10 +331,6 @@ static void work_in_room(const void *context, int room, int member)
            td_keep_going()) {
         const int64_t to = TD_MIN(from + job->lines_at_a_time, lines);
 
-        if (call->op != TD_OP_median && job->view.size <= TINY_LINE) {
-            TD_WITH_SIZE(td_dtype_size(call->inputs[0].dtype), write_tiny_orders, job, from, to);
-            continue;
-        }
         for (int64_t number = from; number < to; number++) {
             line.x = td_element_at(&call->inputs[0], td_line_start(&job->view, number));
             if (call->op == TD_OP_median) {
@@ -319,6 +360,11 @@ td_status td_sort_on_cpu(td_op_call *call, td_error *error)
     const int rooms = (int)TD_MIN(TD_DIVIDE_UP(view.outer * view.inner, job.lines_at_a_time),
                                   td_team_size(call->cpu->team));
 
+    if (view.size > 0 && view.size <= TINY_LINE) {
+        td_parallel_for(call->cpu, view.outer * view.inner, job.lines_at_a_time, order_tiny_lines,
+                        &job);
+        return TD_OK;
+    }
     TD_TRY(call->workspace(call, &job.rooms, 4 * job.capacity * rooms * sizeof *job.rooms, error));
     td_team_run(call->cpu->team, rooms, work_in_room, &job);
     return TD_OK;

@@ -31,6 +31,7 @@ typedef struct {
     bool is_narrow; // the terms have 32 bits
     bool has_factors;
     bool scans;
+    bool negates;
 } variant;
 
 TD_INLINE td_term term_at(const variant is, const void *terms, int64_t i)
@@ -78,19 +79,31 @@ TD_INLINE void put_total(const variant is, const td_totals totals, int64_t i, td
     }
 }
 
-// `more` comes later in its line, so of two equals `total` stays.
+// An extreme that nothing has beaten is at place 0: every value of its line then equals it.
+TD_INLINE td_partial empty_total(const variant is)
+{
+    return (td_partial){td_empty_partial(is.kind).first, {0}};
+}
+
+// `more` comes later in its line, so of two equal extremes `total` stays.
 TD_INLINE td_partial extended(const variant is, td_partial total, td_partial more)
 {
-    if (is.kind != TD_FOLD_EXTREME) {
+    if (!has_places(is)) {
         return td_merge_partials(is.kind, total, more);
+    }
+    if (is.takes_integers) {
+        const bool wins = more.first.integer < total.first.integer;
+
+        total.first.integer = wins ? more.first.integer : total.first.integer;
+        total.second.integer = wins ? more.second.integer : total.second.integer;
+        return total;
     }
 
     const double least = total.first.real;
-    const bool is_empty = total.second.integer == INT64_MAX;
-    const bool wins = (!(more.first.real >= least) & (least == least)) | is_empty;
+    const double wins = isgreaterequal(more.first.real, least) ? 0 : least == least;
 
-    total.first.real = wins ? more.first.real : least;
-    total.second.integer = wins ? more.second.integer : total.second.integer;
+    total.first.real = wins != 0 ? more.first.real : least;
+    total.second.integer = wins != 0 ? more.second.integer : total.second.integer;
     return total;
 }
 
@@ -109,10 +122,14 @@ TD_INLINE void add_rows(const variant is, const td_fold fold, const td_totals to
     const int64_t columns_count = terms.is_flat ? -1 : 0;
     const int64_t written = (at.total * terms.rows) + at.row * terms.width;
 
+    // The rows are then folded among themselves, which need not wait for the total.
+    const bool is_apart = !is.scans && !has_places(is);
+
     TD_SIMD
     for (int64_t j = 0; j < at.width; j++) {
         const td_term pivot = {is.kind == TD_FOLD_MOMENTS ? terms.pivots[at.total + j] : 0};
-        td_partial total = total_at(is, totals, at.total + j);
+        const td_partial before = total_at(is, totals, at.total + j);
+        td_partial total = before;
 
 #pragma GCC unroll 4
         for (int r = 0; r < rows; r++) {
@@ -123,12 +140,14 @@ TD_INLINE void add_rows(const variant is, const td_fold fold, const td_totals to
             if (is.has_factors) {
                 term = td_multiply_terms(is.takes_integers, term, term_at(is, terms.factors, i));
             }
-            total = extended(is, total, td_partial_of(is.kind, &fold, term, place, pivot));
+
+            const td_partial one = td_partial_of(is.kind, &fold, term, place, pivot);
+            total = r == 0 && is_apart ? one : extended(is, total, one);
             if (is.scans) {
                 put_term(is, terms.running, written + r * terms.width + j, total.first);
             }
         }
-        put_total(is, totals, at.total + j, total);
+        put_total(is, totals, at.total + j, is_apart ? extended(is, before, total) : total);
     }
 }
 
@@ -171,12 +190,62 @@ TD_INLINE void scan_line(const variant is, const td_totals totals, const td_term
     put_total(is, totals, slab * terms.width + line, total);
 }
 
+// A slab that is one line of reals. Its chains stay in registers.
+TD_INLINE void add_line(const variant is, const td_totals totals, const td_terms terms,
+                        int64_t slab)
+{
+    typedef double chains __attribute__((vector_size(32)));
+    const double empty = td_empty_partial(is.kind).first.real;
+    const int64_t end = (slab + 1) * terms.rows;
+    int64_t i = slab * terms.rows;
+    const chains none = {empty, empty, empty, empty};
+    chains parts[] = {none, none, none, none};
+    double rest = empty;
+
+#define JOINED(a, b) (is.kind == TD_FOLD_SUM ? (a) + (b) : (a) * (b))
+#define TERM(array, i) term_at(is, array, i).real
+#define FOUR(array, i)                                                                             \
+    (chains)                                                                                       \
+    {                                                                                              \
+        TERM(array, i), TERM(array, i + 1), TERM(array, i + 2), TERM(array, i + 3)                 \
+    }
+#define WEIGHED(read, i)                                                                           \
+    (is.has_factors ? read(terms.values, i) * read(terms.factors, i) : read(terms.values, i))
+    for (; i + 16 <= end; i += 16) {
+#pragma GCC unroll 4
+        for (int64_t part = 0; part < 4; part++) {
+            parts[part] = JOINED(parts[part], WEIGHED(FOUR, i + 4 * part));
+        }
+    }
+    for (; i + 4 <= end; i += 4) {
+        parts[0] = JOINED(parts[0], WEIGHED(FOUR, i));
+    }
+    for (; i < end; i++) {
+        rest = JOINED(rest, WEIGHED(TERM, i));
+    }
+
+    const chains all = JOINED(JOINED(parts[0], parts[1]), JOINED(parts[2], parts[3]));
+    double *total = (double *)totals.first + slab;
+
+    *total = JOINED(JOINED(*total, rest), JOINED(JOINED(all[0], all[1]), JOINED(all[2], all[3])));
+#undef JOINED
+#undef TERM
+#undef FOUR
+#undef WEIGHED
+}
+
 TD_INLINE void add_as(const variant is, const task *job)
 {
-    const td_fold fold = job->folder->fold;
+    const td_fold fold = {.negates = is.negates};
     const td_totals totals = job->totals;
     const td_terms terms = *job->terms;
 
+    if (!is.scans && td_adds_lines(is.kind) && terms.stride == 1) {
+        for (int64_t slab = 0; slab < terms.slabs; slab++) {
+            add_line(is, totals, terms, slab);
+        }
+        return;
+    }
     if (!is.scans || terms.width >= FEW_LINES || terms.stride != terms.width) {
         FOR_ROWS(terms, add_rows(is, fold, totals, terms, at, rows))
         return;
@@ -194,11 +263,13 @@ TD_INLINE void add(td_fold_kind kind, bool takes_integers, bool is_narrow, const
     const bool is_product = kind == TD_FOLD_PRODUCT || kind == TD_FOLD_INTEGER_PRODUCT;
 
     if (is_sum && job->terms->factors) {
-        add_as((variant){kind, takes_integers, is_narrow, true, false}, job);
+        add_as((variant){kind, takes_integers, is_narrow, .has_factors = true}, job);
     } else if ((is_sum || is_product) && job->terms->running) {
-        add_as((variant){kind, takes_integers, is_narrow, false, true}, job);
+        add_as((variant){kind, takes_integers, is_narrow, .scans = true}, job);
+    } else if (has_places((variant){.kind = kind}) && job->folder->fold.negates) {
+        add_as((variant){kind, takes_integers, is_narrow, .negates = true}, job);
     } else {
-        add_as((variant){kind, takes_integers, is_narrow, false, false}, job);
+        add_as((variant){kind, takes_integers, .is_narrow = is_narrow}, job);
     }
 }
 
@@ -221,7 +292,7 @@ TD_INLINE void run_fold(td_fold_kind kind, bool takes_integers, const task job)
     if (job.action == CLEAR) {
         TD_SIMD
         for (int64_t i = 0; i < job.count; i++) {
-            put_total(is, job.totals, i, td_empty_partial(kind));
+            put_total(is, job.totals, i, empty_total(is));
         }
     } else if (job.action == MERGE) {
         TD_SIMD

@@ -23,6 +23,12 @@ static inline bool td_keeps_terms(const td_folder *folder)
     return folder->fold.op == TD_OP_min || folder->fold.op == TD_OP_max;
 }
 
+// Whether the kind is fast for a width of 1, and so needs no chains for such a line.
+static inline bool td_adds_lines(td_fold_kind kind)
+{
+    return kind == TD_FOLD_SUM || kind == TD_FOLD_PRODUCT;
+}
+
 // Of the first array.
 static inline td_dtype td_totals_dtype(const td_folder *folder)
 {

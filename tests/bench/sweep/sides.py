@@ -4,6 +4,7 @@ import ctypes
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from tests.support.tensor_wire import TensorWire, span
 from tests.support.wire import request
 
 BRIEF = Method(least_seconds=0.001, replays=3, runs=3)
-ON_THE_CPU = Method(least_seconds=0.003, replays=1, runs=5, choose=min)
+ON_THE_CPU = Method(least_seconds=0.01, replays=1, runs=3, choose=min)
 SHARED_BYTES = 1 << 30  # more than any tensor has. Only what is used takes memory
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -55,6 +56,14 @@ def keep_freed_memory() -> None:
     ctypes.CDLL(None).mallopt(mmap_max, 0)
 
 
+def cpu_seconds(pid: int) -> float:
+    """The kernel counts another process's time exactly only while it sleeps, hence the wait."""
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+    time.sleep(0.001)
+    return time.clock_gettime(clock.value)
+
+
 class Sides(TensorWire):
     def __init__(self, daemon: Daemon, threads: int) -> None:
         super().__init__(daemon.address)
@@ -71,10 +80,8 @@ class Sides(TensorWire):
         keep_freed_memory()
         self.method = self.peer_method = ON_THE_CPU
         if threads == 1:  # CPU time, which other programs disturb less
-            clock = ctypes.c_int()
-            ctypes.CDLL(None).clock_getcpuclockid(daemon.process.pid, ctypes.byref(clock))
             self.peer_method = replace(ON_THE_CPU, clock=time.process_time)
-            self.method = replace(ON_THE_CPU, clock=lambda: time.clock_gettime(clock.value))
+            self.method = replace(ON_THE_CPU, clock=partial(cpu_seconds, daemon.process.pid))
 
     def __enter__(self) -> "Sides":
         return self

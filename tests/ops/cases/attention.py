@@ -109,6 +109,13 @@ def shared_heads(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case([draw.normal((2, 6, 9, size), dtype), k, v], dtype, causal=True)
 
 
+@cases("attention", dtypes=["f64", "f32"])
+def one_query(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for group, sequences in ((3, 2), (11, 1)):
+        _, k, v = heads(draw, dtype, 1, 83, 40, (sequences, 2))
+        yield case([draw.normal((2, 2 * group, 1, 40), dtype), k, v], dtype, causal=True)
+
+
 @cases("attention", dtypes=HALVES)
 def few_queries(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     """A GPU takes the heads that share their keys together, and splits long keys."""

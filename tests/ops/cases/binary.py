@@ -169,6 +169,28 @@ def special_values(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     yield binary(op, draw.bits(999, dtype), draw.bits(999, dtype), dtype, has_peer)
 
 
+@cases("sub", "div", "pow", "lt", dtypes=["f64", "f32", "bf16", "i32"])
+def stretches(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    """Repeats along each axis, which are long or tiny, and straddle the parts that threads take."""
+    for shape in ((3, 11, 1003), (3, 3700, 3)) if op == "sub" else [(2, 3, 259)]:
+        for axis in range(3):
+            a = draw.ordinary(shape, dtype)
+            b = draw.ordinary((*shape[:axis], 1, *shape[axis + 1 :]), dtype)
+            yield binary(op, *((a, b) if axis == 1 else (b, a)), dtype)
+
+
+@cases("pow", dtypes=FLOATS)
+def common_powers(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    for exponent in (2.0, 3.0, 0.5):  # PyTorch takes a square root of -inf for NaN
+        yield binary(op, special(dtype), exponent, dtype, has_peer=False)
+
+
+@cases("add", "floor_divide", "maximum", "lt", dtypes=["u8", "i32"])
+def numbers_beyond_the_dtype(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    for number in (7, -3, 300, 1 << 33):
+        yield binary(op, special(dtype), number, dtype, has_peer=False)
+
+
 @cases(*OPS, dtypes=ALL)
 def promotion(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     a = draw.ordinary((3, 40), dtype)

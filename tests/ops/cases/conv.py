@@ -97,6 +97,19 @@ def layers(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case(op, inputs, dtype, **attributes)
 
 
+@cases("conv", dtypes=["f32", "bf16"])
+def depthwise(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """Planes of several tiles, down and across."""
+    for shape, channels, kernel, window in (
+        ((1, 2, 9001), 4, (4,), {"stride": 2, "padding": 3, "dilation": 3}),
+        ((2, 2, 75, 70), 2, (7, 7), {"padding": 3}),
+        ((1, 2, 21, 301), 2, (3, 5), {"stride": [2, 3], "padding": [4, 1]}),
+    ):
+        x = draw.normal(shape, dtype)
+        inputs, attributes = layer(op, x, channels, kernel, {**window, "groups": 2}, draw)
+        yield case(op, inputs, dtype, **attributes, activation="relu")
+
+
 @cases("conv_transpose", dtypes=FLOATS)
 def output_padding(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     inputs = [draw.normal((2, 3, 5, 4), dtype), draw.normal((3, 2, 3, 3), dtype)]

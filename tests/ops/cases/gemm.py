@@ -101,6 +101,15 @@ def layouts(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case(inputs, dtype, trans_a=trans_a, trans_b=trans_b)
 
 
+@cases("gemm", dtypes=["f32", "f16", "bf16"])
+def few_rows(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for sides, (trans_a, trans_b) in itertools.product(
+        ((7, 37, 531), (2, 4133, 19)), TRANSPOSITIONS
+    ):
+        inputs = operands(draw, dtype, sides, (trans_a, trans_b))
+        yield case(inputs, dtype, trans_a=trans_a, trans_b=trans_b)
+
+
 @cases("gemm", dtypes=NUMBERS)
 def batches(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     pairs: list[tuple[tuple[int, ...], tuple[int, ...]]] = [

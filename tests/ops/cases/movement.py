@@ -112,7 +112,8 @@ def joins(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield joined([draw.bits((size, 7), dtype) for size in sizes], dtype)
         yield joined([draw.bits((3, size, 4), dtype) for size in sizes], dtype, axis=1)
         yield joined([draw.bits((2, 3, size), dtype) for size in sizes], dtype, axis=-1)
-    yield joined([draw.bits((41, size), dtype) for size in (2001, 768)], dtype, axis=1)
+    for rows, sizes in ((41, (2001, 768)), (3001, (1, 3, 5)), (2, (66_000, 3))):
+        yield joined([draw.bits((rows, size), dtype) for size in sizes], dtype, axis=1)
     for other in ALL:
         xs = [draw.ordinary((3, 5), other), draw.ordinary((3, 8), dtype)]
         yield joined([*xs, draw.ordinary((3, 1), other)], promoted(dtype, other), axis=1)
@@ -206,6 +207,7 @@ def scatters(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for width, index_dtype in zip((768, 1, 1001), INTEGERS, strict=True):
         indices = draw.integers((3, 37), index_dtype, 0, 200)
         yield scattered(draw.bits((200, width), dtype), indices, draw, 0)
+    yield scattered(draw.bits((2, 4, 1031), dtype), tensor([3, 0, 3], "i64"), draw, 1)
     yield scattered(draw.bits((3, 50), dtype), draw.integers(30_011, "i32", -25, 25), draw, 1)
 
 

@@ -144,6 +144,28 @@ def axes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case(op, values_for(op, (3, 4, 5), dtype, draw), draw, axis=axis, keepdims=True)
 
 
+@cases("sum", "prod", "var", "max", "argmin", "mulsum", "cumsum", dtypes=["f32", "bf16", "i64"])
+def many_lines(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """Short ones that go together, and more side by side than the CPU takes at once."""
+    for shape in ((70, 45, 1), (131, 9, 3), (3, 11, 514), (1, 140, 513)):
+        yield case(op, values_for(op, shape, dtype, draw), draw, axis=1)
+
+
+@cases("argmin", "argmax", "var", "cumsum", dtypes=["f32"])
+def lines_in_parts(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    yield case(op, draw.ordinary((50_003, 3), dtype), draw, axis=0)
+
+
+@cases("median", dtypes=["f32"])
+def unlucky_order(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """The least values lie where a selection would look for its pivots."""
+    x, places = draw.uniform(1000, dtype, 1, 2).values, list(range(1000))
+    for value in range(-40, 0, 2):
+        middle, quarter = len(places) // 2, len(places) // 4
+        x[places.pop(middle)], x[places.pop(quarter)] = value, value + 1
+    yield case(op, tensor(x, dtype), draw)
+
+
 @cases(*OPS, dtypes=["f32", "i32"])
 def empty(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     has_peer = op != "median"

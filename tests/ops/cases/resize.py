@@ -20,6 +20,7 @@ WINDOWS = [
     ((1, 2, 5, 3), {"kernel_size": 2, "padding": 1, "ceil_mode": True}),
     ((1, 3, 2), {"kernel_size": 3, "stride": 2, "ceil_mode": True}),
     ((2, 2, 5, 6, 7), {"kernel_size": [2, 3, 4], "stride": 2, "padding": 1}),
+    ((1, 2, 41, 530), {"kernel_size": 3, "stride": [2, 1], "padding": 1}),
     ((3, 40, 31, 33), {"kernel_size": [31, 33]}),
     ((0, 2, 4, 4), {"kernel_size": 2}),
 ]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tests.ops.case import Case, Refusal, cases
 from tests.ops.rows import LINES, PERIOD, repeated, repeated_like
-from tests.ops.tensors import ALL, Array, Draw, Tensor, special, zeros
+from tests.ops.tensors import ALL, Array, Draw, Tensor, special, tensor, zeros
 
 OPS = ("sort", "argsort", "topk")
 
@@ -65,6 +65,21 @@ def ties_and_any_bits(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for length in (30, 5001):
         yield case(op, Tensor(dtype, draw.rng.choice(special(dtype).raw, (3, length))), k=length)
         yield case(op, draw.bits((3, length), dtype), k=length - 1)
+
+
+@cases(*OPS, dtypes=["f32", "bf16", "i64"])
+def short_lines(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for shape in ((101, 2, 1), (9, 8, 7), (3, 33, 2), (2, 128, 1)):
+        yield case(op, Tensor(dtype, draw.rng.choice(special(dtype).raw, shape)), axis=1)
+
+
+@cases("topk", dtypes=["f32", "bf16", "i64"])
+def few_of_many(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """In a rising line every value displaces an earlier one. Of equals, the first stay."""
+    rising = np.sort(draw.ordinary(3001, dtype).values)
+    ties = draw.rng.choice(special(dtype).values, 3001)
+    for k in (1, 7, 300):
+        yield case(op, tensor([rising, rising[::-1], ties], dtype), k=k)
 
 
 @cases("topk", dtypes=["u8"])
