@@ -242,6 +242,41 @@ START_TEST(other_cards_stream_few_rows_and_get_no_kernel_of_hoppers)
     }
 }
 
+static void expect_no_widening(const td_cuda_lane *card, td_weight head, bool deterministic)
+{
+    const td_step_op op = {.kind = TD_STEP_HEAD, .sink = TD_TO_LOGITS};
+    const td_cuda_state state = {
+        .lane = card,
+        .memory.shape = {.dtype = TD_BF16, .width = head.columns, .head_size = 64},
+        .weights = &head,
+        .deterministic = deterministic,
+    };
+
+    for (int rows = 1; rows <= 1024; rows += rows < 16 ? 1 : rows) {
+        const char *name = td_cuda_choose_kernel((td_cuda_call){&state, &op, .rows = rows})->name;
+
+        if (strcmp(name, "streamed") != 0 && strcmp(name, "slim") != 0) {
+            ck_abort_msg("%d rows of %d in format %d run '%s'", rows, head.columns, head.format,
+                         name);
+        }
+    }
+}
+
+// A model has no room for a plain copy of its head.
+START_TEST(a_quantized_head_is_read_as_it_is_on_every_card)
+{
+    const td_cuda_lane *card = &cards_other_than_hopper[_i];
+
+    for (td_weight_format format = TD_INT4_32; format <= TD_INT8_16_OFFSET; format++) {
+        for (int width = 64; width <= 16384; width += 64) {
+            const td_weight head = {.rows = 151936, .columns = width, .format = format};
+
+            expect_no_widening(card, head, false);
+            expect_no_widening(card, head, true);
+        }
+    }
+}
+
 Suite *td_test_suite(void)
 {
     Suite *suite = suite_create("cards");
@@ -253,6 +288,8 @@ Suite *td_test_suite(void)
     tcase_add_loop_test(tests, tensors_have_memory_with_pools_or_without, 0, 2);
     tcase_add_loop_test(tests, scratch_has_memory_with_pools_or_without, 0, 2);
     tcase_add_loop_test(tests, other_cards_stream_few_rows_and_get_no_kernel_of_hoppers, 0,
+                        TD_COUNT(cards_other_than_hopper));
+    tcase_add_loop_test(tests, a_quantized_head_is_read_as_it_is_on_every_card, 0,
                         TD_COUNT(cards_other_than_hopper));
     suite_add_tcase(suite, tests);
     return suite;

@@ -175,23 +175,34 @@ int shared_budget(const td_cuda_lane *lane)
     return is_long && RING <= room ? RING : TD_MIN(room, SHORTER_RING);
 }
 
+size_t shared_bytes(const layout &plan)
+{
+    return plan.sums_offset(2, 0) + hopper::BOX_ALIGNMENT;
+}
+
+bool fits(const layout &plan, const td_cuda_lane *lane)
+{
+    return shared_bytes(plan) + STATIC_SHARED <= lane->shared_memory;
+}
+
 // Each block has a multiprocessor, and the longest ring that fits. It holds all of x if that leaves
 // half of its room to the ring, or a little less for codes. Where one ring would hold less than the
 // multiprocessor's part of the matrix in 16 bits, two blocks work faster than the next kernel gains
 // by starting early.
-layout layout_of(td_cuda_call call)
+layout layout_for(td_cuda_call call, int block_rows)
 {
     const td_weight matrix = td_cuda_matrix(call);
     const int budget = shared_budget(call.state->lane);
-    const int rows = TD_MIN(call.rows, MAX_ROWS);
+    const int rows = TD_MIN(call.rows, block_rows);
     const int multiprocessors = call.state->lane->multiprocessors;
     const bool is_long =
         (size_t)matrix.rows * matrix.columns * sizeof(half) > (size_t)multiprocessors * RING;
     const int blocks =
-        TD_MAX(multiprocessors * (is_long ? 2 : 1) / TD_DIVIDE_UP(call.rows, MAX_ROWS), 1);
+        TD_MAX(multiprocessors * (is_long ? 2 : 1) / TD_DIVIDE_UP(call.rows, block_rows), 1);
     layout plan = {};
 
     plan.rows = call.rows;
+    plan.block_rows = block_rows;
     plan.tiles = matrix.rows / TILE;
     plan.block_tiles = TD_DIVIDE_UP(plan.tiles, blocks);
     plan.depth = matrix.columns;
@@ -202,13 +213,16 @@ layout layout_of(td_cuda_call call)
     plan.stage_rounds = TD_MIN(stage_rounds_of(plan.format), plan.rounds);
     plan.stage_bytes = TD_ROUND_UP(plan.stage_rounds * plan.shares * plan.run_bytes, LINE_BYTES);
     plan.x_bytes = rows * LINE_BYTES;
-    plan.x_stages =
-        plan.rounds * plan.shares * plan.x_bytes <= budget * (plan.format == TD_PLAIN ? 4 : 5) / 8
-            ? plan.rounds
-            : TD_MIN(X_STAGES, plan.rounds);
     plan.sums_bytes = rows * TILE * sizeof(float);
+    plan.x_stages = plan.rounds;
+    plan.stages = FEWEST_STAGES;
+    if (plan.rounds * plan.shares * plan.x_bytes > budget * (plan.format == TD_PLAIN ? 4 : 5) / 8 ||
+        !fits(plan, call.state->lane)) {
+        plan.x_stages = TD_MIN(X_STAGES, plan.rounds);
+    }
 
-    const int stages = TD_MAX((budget - plan.sums_offset(2, 0)) / plan.stage_bytes, 2);
+    const int spare = budget - plan.sums_offset(2, 0);
+    const int stages = FEWEST_STAGES + TD_MAX(spare, 0) / plan.stage_bytes;
     plan.stages =
         TD_MIN(TD_MIN(stages, TD_DIVIDE_UP(plan.rounds, plan.stage_rounds) * plan.block_tiles),
                MAX_STAGES);
@@ -226,16 +240,21 @@ auto kernel_for(const layout &plan)
     return is_wide(plan) ? streamed<T, Weights, true> : streamed<T, Weights, false>;
 }
 
-size_t shared_bytes(const layout &plan)
+// No other kernel reads codes on every card, so where shared memory is short a block takes fewer
+// rows of them.
+layout layout_of(td_cuda_call call)
 {
-    return plan.sums_offset(2, 0) + hopper::BOX_ALIGNMENT;
+    const layout plan = layout_for(call, MAX_ROWS);
+
+    return plan.format == TD_PLAIN || fits(plan, call.state->lane) ? plan
+                                                                   : layout_for(call, MAX_ROWS / 2);
 }
 
 } // namespace
 
 bool td_cuda_streamed_fits(td_cuda_call call)
 {
-    return shared_bytes(layout_of(call)) + STATIC_SHARED <= call.state->lane->shared_memory;
+    return fits(layout_of(call), call.state->lane);
 }
 
 bool td_cuda_streamed_holds_x(td_cuda_call call)
@@ -271,7 +290,7 @@ void td_cuda_streamed_product(td_cuda_call call)
         sink_target(call),
     };
     const dim3 blocks(TD_DIVIDE_UP(plan.tiles, plan.block_tiles),
-                      TD_DIVIDE_UP(call.rows, MAX_ROWS));
+                      TD_DIVIDE_UP(call.rows, plan.block_rows));
     const CUtensorMap map =
         lane->dependent_launch && plan.format == TD_PLAIN
             ? hopper::map_of_runs(all.matrix, plan.tiles * TILE, plan.depth, TILE, plan.shares)

@@ -18,6 +18,7 @@ constexpr int THREADS = (WARPS + 2) * WARP;
 constexpr int RUN = STREAMED_RUN * CHUNK; // columns
 constexpr int TILE = 16;
 constexpr int MAX_ROWS = 16; // of a block
+constexpr int FEWEST_STAGES = 2;
 constexpr int MAX_STAGES = 12;
 constexpr int X_STAGES = 4; // where a block cannot hold all of x
 constexpr int NORMED_ROWS = 2;
@@ -58,6 +59,7 @@ struct layout {
     int x_stages;   // runs that a share holds: all of them, or X_STAGES
     int x_bytes;    // of each of those
     int sums_bytes; // of one warp's, for one tile
+    int block_rows; // the most that a block takes
 
     __host__ __device__ int x_offset(int share) const
     {
@@ -88,7 +90,8 @@ struct extent {
     int tiles;
 
     __device__ explicit extent(const layout &plan)
-        : first_row(blockIdx.y * MAX_ROWS), rows(min(plan.rows - first_row, MAX_ROWS)),
+        : first_row(blockIdx.y * plan.block_rows),
+          rows(min(plan.rows - first_row, plan.block_rows)),
           first_tile(blockIdx.x * plan.block_tiles),
           tiles(min(plan.tiles - first_tile, plan.block_tiles))
     {
