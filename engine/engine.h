@@ -83,6 +83,7 @@ td_status td_engine_hold(td_served **model, td_engine *engine, td_text name, td_
 void td_engine_let_go(td_engine *engine, td_served *model);
 
 // Whether a model of this name is not ready, but may be in a model folder. A hold job waits for it.
+// Asking counts as a use of the model, since a tensor job shows the engine no other.
 bool td_engine_must_wait(td_engine *engine, td_text name);
 
 // The bytes that an id stands for, which may be part of a character. With no data if it has none.

@@ -236,6 +236,9 @@ static td_status open_engine(driver *self, td_error *error)
     TD_TRY(td_engine_open(&engine, &config, error));
     self->server.calls.engine = engine;
     td_log_engine(engine);
+    for (size_t i = 0; i < options->model_folder_count; i++) {
+        td_log("models in %s load on their first use", options->model_folders[i]);
+    }
     return TD_OK;
 }
 

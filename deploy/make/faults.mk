@@ -36,7 +36,7 @@ UNDER_TSAN = $(WITH_BUILD) TENSORD_BUILD=$(BUILD)/thread \
     TSAN_OPTIONS=halt_on_error=1:suppressions=$(CURDIR)/tests/faults/thread_sanitizer.supp
 ENDINGS := tests/faults/test_endings.py
 THREADED_TESTS := $(patsubst %,tests/e2e/test_%.py,backpressure calls chat embed http kv_pool \
-    lifecycle loading pool shared_memory speculation structured_output tensors)
+    lifecycle loading model_folder pool replacing shared_memory speculation structured_output tensors)
 
 test-threads: $(TEST_ENVIRONMENT) ## Run the tests of faults and of concurrency under ThreadSanitizer
 	@$(MAKE) --no-print-directory BUILD=$(BUILD)/thread CUDA=0 SANITIZE=thread faulty-daemon

@@ -177,8 +177,14 @@ void td_catalog_release(td_catalog *catalog, td_served *served)
     }
 }
 
-bool td_catalog_must_wait(const td_catalog *catalog, td_text name)
+bool td_catalog_must_wait(td_catalog *catalog, td_text name)
 {
+    td_served *served =
+        name.data && td_has_model_folder(catalog) ? td_model_called(catalog, name) : NULL;
+
+    if (served) {
+        td_note_use(catalog, served);
+    }
     return td_first_use_is_due(catalog, name);
 }
 

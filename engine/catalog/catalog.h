@@ -33,8 +33,8 @@ td_status td_catalog_use(td_served **served, td_catalog *catalog, td_text name, 
                          td_error *error);
 void td_catalog_release(td_catalog *catalog, td_served *served);
 
-// Whether the model is not ready for a call, but may be in a model folder.
-bool td_catalog_must_wait(const td_catalog *catalog, td_text name);
+// As td_engine_must_wait.
+bool td_catalog_must_wait(td_catalog *catalog, td_text name);
 
 // As td_catalog_use, for a task. It may instead set `is_waiting`. The task then comes back through
 // the exchange, with an error, or cancelled, or ready to start on a model that may not suit it.

@@ -45,17 +45,22 @@ static void drop_user(td_catalog *catalog, td_served *served)
     }
 }
 
+void td_note_use(td_catalog *catalog, td_served *served)
+{
+    served->last_use = ++catalog->uses;
+}
+
 td_served *td_use_model(td_catalog *catalog, td_served *served)
 {
     served->users++;
     served->calls++;
-    served->last_use = ++catalog->uses;
+    td_note_use(catalog, served);
     return served;
 }
 
 void td_release_model(td_catalog *catalog, td_served *served)
 {
-    served->last_use = ++catalog->uses;
+    td_note_use(catalog, served);
     if (--served->calls == 0 && served->unload) {
         catalog->leaving_in_use--;
     }

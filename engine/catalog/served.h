@@ -8,6 +8,9 @@
 
 #include "engine/catalog/state.h"
 
+// Makes it the last to be evicted.
+void td_note_use(td_catalog *catalog, td_served *served);
+
 // For a call.
 td_served *td_use_model(td_catalog *catalog, td_served *served);
 void td_release_model(td_catalog *catalog, td_served *served);

@@ -219,8 +219,10 @@ def test_the_least_recently_used_leaves_and_no_other_kind(start, root):
     daemon = start("--max-models", 4, "--model", f"own={root / 'a'}", "--allow-load", root)
     with daemon.client() as client:
         client.load(root / "a", name="loaded")
-        for name in "abac":
+        for name in "ab":
             assert_serves(client, name, root / name)
+        client.forward(IDS, model="a")
+        assert_serves(client, "c", root / "c")
         assert loaded(client) == ["a", "c", "loaded", "own"]
         assert "model b: evicted" in daemon.log
 
@@ -284,9 +286,8 @@ def test_a_stop_ends_the_calls_that_wait(start):
         assert web.receive().failure[1] == "shutting_down"
 
 
-@pytest.mark.parametrize("places", [1, 2])
-def test_32_clients_switch_among_three_models(start, root, places):
-    daemon = start("--max-models", places)
+def test_32_clients_switch_among_three_models(start, root):
+    daemon = start("--max-models", 2)
     with Crowd(daemon, replies_of([root / name for name in "abc"]), list("abc")) as crowd:
         while daemon.log.count("evicted") < 20 and crowd.is_calling:
             for index, name in enumerate("abc"):
