@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -35,11 +36,16 @@ static bool add(td_folder_index *index, char *name, char *source)
     return has_memory;
 }
 
+static bool has_weights(const char *folder)
+{
+    return td_file_exists(folder, TD_WEIGHTS_FILE) || td_file_exists(folder, TD_INDEX_FILE);
+}
+
 // One that lacks some of these is a model too, so that a call learns what is missing.
 static bool is_checkpoint(const char *folder)
 {
-    return td_file_exists(folder, TD_WEIGHTS_FILE) || td_file_exists(folder, TD_INDEX_FILE) ||
-           td_file_exists(folder, "config.json") || td_file_exists(folder, "adapter_config.json");
+    return has_weights(folder) || td_file_exists(folder, "config.json") ||
+           td_file_exists(folder, "adapter_config.json");
 }
 
 // A file is OWNER:TAG. With no owner, it is named as --model would name it.
@@ -72,8 +78,7 @@ static bool add_models_in(td_folder_index *index, const char *name, const char *
 {
     const size_t before = index->count;
 
-    if (!td_file_exists(files, TD_WEIGHTS_FILE) && !td_file_exists(files, TD_INDEX_FILE) &&
-        !add_gguf_files(index, name, files, is_snapshot)) {
+    if (!has_weights(files) && !add_gguf_files(index, name, files, is_snapshot)) {
         return false;
     }
     return index->count > before || !is_checkpoint(files) ||
@@ -129,6 +134,21 @@ static bool walk(td_folder_index *index, const char *folder, const char *owner)
     return complete;
 }
 
+// The folder may be a model itself, as a trainer's output is beside its checkpoints.
+static bool add_folder(td_folder_index *index, const char *folder)
+{
+    char name[NAME_MAX + 1];
+
+    snprintf(name, sizeof name, "%s", strrchr(folder, '/') + 1);
+
+    const char *id = td_hub_id_of_folder(name);
+    if (id) {
+        return add_cached(index, id, folder);
+    }
+    return walk(index, folder, NULL) && add_gguf_files(index, NULL, folder, false) &&
+           (!has_weights(folder) || add(index, td_format("%s", name), td_format("%s", folder)));
+}
+
 static int compare_models(const void *left, const void *right)
 {
     const td_folder_model *a = left;
@@ -168,7 +188,7 @@ td_status td_folder_index_read(td_folder_index *index, char *const *folders, siz
                            "cannot read the model folder %.500s: %s", folders[i], strerror(cause));
         }
         close(probe);
-        if (!walk(index, folders[i], NULL) || !add_gguf_files(index, NULL, folders[i], false)) {
+        if (!add_folder(index, folders[i])) {
             return td_fail_memory(error);
         }
     }

@@ -28,8 +28,8 @@ typedef struct {
     size_t capacity;
 } td_folder_index;
 
-// Finds the models, and opens none. If two have one name, the earlier folder's counts. Free the
-// index even if this fails.
+// Finds the models below absolute paths, and opens none. If two have one name, the earlier folder's
+// counts. Free the index even if this fails.
 td_status td_folder_index_read(td_folder_index *index, char *const *folders, size_t count,
                                td_error *error);
 void td_folder_index_free(td_folder_index *index);

@@ -15,7 +15,10 @@ static td_status summarize_open(td_folder_summary *summary, const td_loader *loa
     }
     summary->architecture = model->architecture;
     summary->context = td_pool_cap_context(loader->pool, model);
-    summary->tasks = tasks | (uint32_t)chats << TD_TASK_CHAT;
+    if (model->embedder.max_length > 0) {
+        summary->context = TD_MIN(summary->context, model->embedder.max_length);
+    }
+    summary->tasks = tasks | (chats ? 1u << TD_TASK_CHAT : 0);
     return TD_OK;
 }
 

@@ -104,6 +104,13 @@ def test_each_layout_is_listed_and_served(start, root, tmp_path):
         refusal("not_found", client.score, IDS, model=".hidden")
 
 
+def test_a_folder_may_be_a_model_itself(start, root, tmp_path):
+    entry = cache_model(tmp_path, root / "b", shares_blobs=True).parents[1]
+    with start("--model-folder", entry, folder=root / "a").client() as client:
+        assert [model["name"] for model in client.list_models()] == ["a", "owner/tiny"]
+        assert_serves(client, "owner/tiny", root / "b")
+
+
 def test_a_model_that_is_added_later_is_found(start, root, tmp_path):
     with start(folder=tmp_path).client() as client:
         assert "in the model folder: none" in refusal("not_found", client.score, IDS, model="new")
