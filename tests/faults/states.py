@@ -186,6 +186,9 @@ def states(models):
         "a forward pass": State(call("forward", prompt=[1, 2, 3]), stalled("op", 2)),
         "a load in the queue": State(load, behind(call("load", **load.args, name="first"), "load")),
         "a load": State(load, stalled("load")),
+        "a replace": State(
+            call("load", source=str(models / "small"), replace=True), stalled("load")
+        ),
         "an unload": State(
             call("unload", name="sharded"),
             behind(call("generate", model="sharded", **REPLY), "step"),

@@ -46,6 +46,12 @@ def unload(scene, state):
     return {None if state.is_accepted else "not_found"}
 
 
+def replace(scene, state):
+    small = scene.gauges()["models"][0]["source"]
+    scene.start_another(work.call("load", source=small, replace=True))
+    return {None}
+
+
 def sigterm(scene, state):
     scene.daemon.process.terminate()
     scene.daemon.wait_for_log("stopping on")
@@ -78,7 +84,7 @@ def stopped(state, code):
     return {code if state.can_stop else None}
 
 
-EVENTS = [hang_up, cancel, timeout, unload, sigterm, two_sigterms, device_fault]
+EVENTS = [hang_up, cancel, timeout, unload, replace, sigterm, two_sigterms, device_fault]
 EXIT_CODES = {sigterm: 0, two_sigterms: 0, device_fault: 1}
 CASES = [
     pytest.param(name, event, id=f"{event.__name__}-{name}")
@@ -86,6 +92,7 @@ CASES = [
     for column, event in enumerate(EVENTS)
     if EXHAUSTIVE or (row + column) % 3 == 0
     if event is not cancel or not name.startswith(("HTTP", "arriving"))  # neither can send one
+    if (event, name) != (unload, "a replace")  # which is refused, and so ends nothing
 ]
 
 

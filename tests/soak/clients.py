@@ -1,15 +1,18 @@
 """The soak's well-behaved clients. They check each answer against that of an undisturbed daemon."""
 
 import math
+import time
 from collections import Counter
 
 from tests.faults import web, work
 from tests.faults.work import call
 from tests.support.chats import user
+from tests.support.daemon import reload
 from tests.support.kept import floats, packed
 from tests.support.wire import Wire, request
 
 LONGEST_BURST = 32
+RELOAD_PAUSE = 0.2  # seconds, in which the prefix cache fills again
 
 
 def random_call(rng):
@@ -60,6 +63,7 @@ class Clients:
             return list(zip(script, work.record(daemon, script), strict=True))
 
         self._daemon = daemon
+        self._models = models
         self._scripts = [recorded(script) for script in work.scripts(models).values()]
         self._loading = recorded(work.scripts(models)["load"])
         self._scripts.remove(self._loading)
@@ -73,6 +77,18 @@ class Clients:
     def load_and_unload(self, rng):
         """One at a time, as they use the same name."""
         return self._play(self._loading)
+
+    def reload(self, rng):
+        """Gives a model that the others are calling the same weights anew."""
+        name, folder = rng.choice([("small", "small"), ("vectors", "embedder")])
+        if rng.random() < 0.5:
+            (self._models / folder / "config.json").touch()
+            reload(self._daemon)
+        else:
+            with self._daemon.client() as client:
+                client.load(str(self._models / folder), name=name, replace=True)
+        time.sleep(RELOAD_PAUSE)
+        return Counter(reloads=1)
 
     def complete(self, rng):
         return self._play(rng.sample(self._requests, 4))

@@ -56,7 +56,7 @@ class Soak:
         clients = self._clients
         with Misfits(self._daemon) as misfits:
             visits = [clients.pipeline, clients.pipeline, clients.follow_a_script]
-            visits += [clients.complete, clients.load_and_unload, misfits.visit]
+            visits += [clients.complete, clients.load_and_unload, clients.reload, misfits.visit]
             seeds = [self._rng.random() for _ in visits]
             with ThreadPoolExecutor(len(visits)) as pool:
                 counts = sum(pool.map(repeat, visits, seeds), Counter())
