@@ -145,9 +145,25 @@ td_status td_cpu_multiply(td_op_call *call, const td_matmul *product, td_error *
     return TD_OK;
 }
 
+// A result of one column lies in memory as one row does, which is the faster shape.
+static td_matmul as_one_row(const td_matmul *product)
+{
+    td_matmul turned = *product;
+
+    turned.a = td_transposed(product->b);
+    turned.b = td_transposed(product->a);
+    turned.bias = td_transposed(product->bias);
+    turned.rows = 1;
+    turned.columns = product->rows;
+    return turned;
+}
+
 td_status td_gemm_on_cpu(td_op_call *call, td_error *error)
 {
-    const td_matmul product = td_matmul_of(call);
+    td_matmul product = td_matmul_of(call);
 
+    if (product.columns == 1) {
+        product = as_one_row(&product);
+    }
     return td_cpu_multiply(call, &product, error);
 }

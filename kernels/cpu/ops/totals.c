@@ -190,48 +190,61 @@ TD_INLINE void scan_line(const variant is, const td_totals totals, const td_term
     put_total(is, totals, slab * terms.width + line, total);
 }
 
-// A slab that is one line of reals. Its chains stay in registers.
-TD_INLINE void add_line(const variant is, const td_totals totals, const td_terms terms,
-                        int64_t slab)
+typedef double chains __attribute__((vector_size(32)));
+
+TD_INLINE void read_four(const variant is, chains *out, const void *terms, int64_t i)
 {
-    typedef double chains __attribute__((vector_size(32)));
-    const double empty = td_empty_partial(is.kind).first.real;
-    const int64_t end = (slab + 1) * terms.rows;
-    int64_t i = slab * terms.rows;
-    const chains none = {empty, empty, empty, empty};
-    chains parts[] = {none, none, none, none};
-    double rest = empty;
+    float __attribute__((vector_size(16))) narrow;
+
+    if (is.is_narrow) {
+        memcpy(&narrow, (const float *)terms + i, sizeof narrow);
+        *out = (chains){narrow[0], narrow[1], narrow[2], narrow[3]};
+    } else {
+        memcpy(out, (const double *)terms + i, sizeof *out);
+    }
+}
 
 #define JOINED(a, b) (is.kind == TD_FOLD_SUM ? (a) + (b) : (a) * (b))
-#define TERM(array, i) term_at(is, array, i).real
-#define FOUR(array, i)                                                                             \
-    (chains)                                                                                       \
-    {                                                                                              \
-        TERM(array, i), TERM(array, i + 1), TERM(array, i + 2), TERM(array, i + 3)                 \
+
+TD_INLINE void add_four(const variant is, chains *totals, const td_terms terms, int64_t i)
+{
+    chains values;
+    chains factors = {1, 1, 1, 1};
+
+    read_four(is, &values, terms.values, i);
+    if (is.has_factors) {
+        read_four(is, &factors, terms.factors, i);
     }
-#define WEIGHED(read, i)                                                                           \
-    (is.has_factors ? read(terms.values, i) * read(terms.factors, i) : read(terms.values, i))
+    *totals = JOINED(*totals, values * factors);
+}
+
+// A slab that is one line of reals. Its chains stay in registers.
+TD_INLINE void add_line(const variant is, double *total, const td_terms terms, int64_t slab)
+{
+    const double empty = td_empty_partial(is.kind).first.real;
+    const chains none = {empty, empty, empty, empty};
+    const int64_t end = (slab + 1) * terms.rows;
+    int64_t i = slab * terms.rows;
+    chains parts[] = {none, none, none, none};
+    double rest = *total;
+
     for (; i + 16 <= end; i += 16) {
 #pragma GCC unroll 4
         for (int64_t part = 0; part < 4; part++) {
-            parts[part] = JOINED(parts[part], WEIGHED(FOUR, i + 4 * part));
+            add_four(is, &parts[part], terms, i + 4 * part);
         }
     }
     for (; i + 4 <= end; i += 4) {
-        parts[0] = JOINED(parts[0], WEIGHED(FOUR, i));
+        add_four(is, &parts[0], terms, i);
     }
     for (; i < end; i++) {
-        rest = JOINED(rest, WEIGHED(TERM, i));
+        const double factor = is.has_factors ? term_at(is, terms.factors, i).real : 1;
+
+        rest = JOINED(rest, term_at(is, terms.values, i).real * factor);
     }
 
     const chains all = JOINED(JOINED(parts[0], parts[1]), JOINED(parts[2], parts[3]));
-    double *total = (double *)totals.first + slab;
-
-    *total = JOINED(JOINED(*total, rest), JOINED(JOINED(all[0], all[1]), JOINED(all[2], all[3])));
-#undef JOINED
-#undef TERM
-#undef FOUR
-#undef WEIGHED
+    *total = JOINED(rest, JOINED(JOINED(all[0], all[1]), JOINED(all[2], all[3])));
 }
 
 TD_INLINE void add_as(const variant is, const task *job)
@@ -242,7 +255,7 @@ TD_INLINE void add_as(const variant is, const task *job)
 
     if (!is.scans && td_adds_lines(is.kind) && terms.stride == 1) {
         for (int64_t slab = 0; slab < terms.slabs; slab++) {
-            add_line(is, totals, terms, slab);
+            add_line(is, (double *)totals.first + slab, terms, slab);
         }
         return;
     }

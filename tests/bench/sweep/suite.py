@@ -80,11 +80,11 @@ def sweep(report: Report) -> None:
             try:
                 results.append(Result(name, str(case), *sides.compare(op, case)))
                 add_row(report, results[-1])
-            except Disagreement as error:
+            except (Disagreement, RuntimeError) as error:  # the second is PyTorch's
                 wrong.append(f"{name} {case}: {error}")
     if results:
         summarize(report, results)
     setting = f"DEVICE={DEVICE}" + (f" THREADS={threads}" if DEVICE == "cpu" else "")
     print(f"To run one again: make bench SUITE=sweep {setting} SEED={seed} OPS=<its name>")
     if wrong:
-        sys.exit("\n".join(["These differ from PyTorch, and were not timed:", *wrong]))
+        sys.exit("\n".join(["These failed or differ from PyTorch, and were not timed:", *wrong]))

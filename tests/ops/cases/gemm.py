@@ -110,6 +110,13 @@ def few_rows(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case(inputs, dtype, trans_a=trans_a, trans_b=trans_b)
 
 
+@cases("gemm", dtypes=["f32", "i32"])
+def one_column(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for bias in ((1,), (601, 1), (2, 1, 1)):
+        inputs = operands(draw, dtype, (601, 19, 1), batches=((2,), ()))
+        yield case([*inputs, draw.ordinary(bias, dtype)], dtype)
+
+
 @cases("gemm", dtypes=NUMBERS)
 def batches(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     pairs: list[tuple[tuple[int, ...], tuple[int, ...]]] = [
