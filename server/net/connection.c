@@ -67,6 +67,9 @@ void td_connection_finish(td_connection *connection)
         connection->state = TD_CONNECTION_FINISHING;
         connection->written_at = td_now_ms();
         td_caller_leave(&connection->caller);
+        if (connection->model_wait) {
+            td_call_stop(connection->model_wait, TD_CANCELLED);
+        }
         td_connection_free_tensors(connection);
         drop_input(connection);
         td_connection_recount(connection);
@@ -122,7 +125,7 @@ void td_connection_take_end(td_connection *connection)
     td_error error;
 
     connection->peer_is_done = true;
-    if (connection->caller.count > 0) {
+    if (connection->caller.count > 0 || connection->model_wait) {
         td_error_set(&error, TD_CANCELLED,
                      "the client shut its side of the connection, which cancels its open calls");
         finish_with(connection, NULL, &error);

@@ -68,6 +68,7 @@ struct td_connection {
     size_t held_size;      // of the message that holds it
     td_buffer unread;      // what came after that one, in the same read
     int unread_descriptor; // or -1
+    td_call *model_wait;   // if that message waits for a model; it ends with the connection
 
     td_regions regions;
     td_outbox outbox;

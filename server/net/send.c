@@ -19,6 +19,12 @@ static bool is_reading(const td_connection *connection)
     return !connection->peer_is_done && connection->held_size == 0;
 }
 
+// Nothing is read while a message waits for a model, which may take as long as others' calls do.
+static bool watches_for_end(const td_connection *connection)
+{
+    return connection->model_wait && connection->state == TD_CONNECTION_OPEN;
+}
+
 // libuv's streams would hide how much a slow client has read, and that decides whether it stays.
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
@@ -28,6 +34,8 @@ static void on_ready(uv_poll_t *poll, int status, int events)
         td_connection_close(connection);
     } else if ((events & UV_READABLE) && is_reading(connection)) {
         td_connection_receive(connection);
+    } else if ((events & UV_DISCONNECT) && watches_for_end(connection)) {
+        td_connection_take_end(connection);
     }
     td_connection_changed(connection);
 }
@@ -44,6 +52,7 @@ static uint64_t linger_deadline(const td_connection *connection)
 void td_connection_watch(td_connection *connection)
 {
     const int events = (is_reading(connection) ? UV_READABLE : 0) |
+                       (watches_for_end(connection) ? UV_DISCONNECT : 0) |
                        (connection->outbox.unsent > 0 ? UV_WRITABLE : 0);
     const uint64_t deadline = connection->state == TD_CONNECTION_LINGERING
                                   ? linger_deadline(connection)

@@ -215,6 +215,7 @@ static td_text awaited_model(const parsed *self)
     const td_server *server = self->request.server;
     const td_job *job = &self->request.spec.job;
     const bool may_wait = server->options->model_folder_count > 0 && server->phase == TD_SERVING &&
+                          self->request.connection->state == TD_CONNECTION_OPEN &&
                           self->status == TD_OK && self->message.kind == TD_REQUEST &&
                           td_runs_in_order(job);
 
@@ -263,6 +264,7 @@ static void on_model_ready(td_call *call)
     parsing *task = TD_CONTAINER_OF(call->caller, parsing, waiter);
     const td_job *hold = &call->spec.job;
 
+    task->parsed.request.connection->model_wait = NULL;
     task->parsed.error = hold->error;
     task->parsed.status = hold->error.status;
     task->parsed.request.spec.waited_ms = td_now_ms() - task->waits_since;
@@ -273,7 +275,8 @@ static void on_model_ready(td_call *call)
 
 static td_status await_model(parsing *task, td_text name, td_error *error)
 {
-    td_calls *calls = &task->parsed.request.server->calls;
+    td_connection *connection = task->parsed.request.connection;
+    td_calls *calls = connection->set->calls;
     td_call_spec spec = {
         .job = {.kind = TD_JOB_HOLD, .model = name, .hold = TD_TASK_TOKENIZE},
         .timeout_ms = task->parsed.request.spec.timeout_ms,
@@ -285,6 +288,8 @@ static td_status await_model(parsing *task, td_text name, td_error *error)
         td_caller_leave(&task->waiter);
         return error->status;
     }
+    connection->model_wait = td_caller_find(&task->waiter, spec.id);
+    td_connection_changed(connection);
     return TD_OK;
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import numpy as np
 import pytest
@@ -280,6 +281,20 @@ def test_a_load_that_nobody_waits_for_evicts_nothing(start, root):
             wait_for_state(daemon, open_calls=1)
         wait_for_idle(daemon)
         assert loaded(client) == ["a"]
+
+
+@pytest.mark.parametrize("has_own_call", [False, True])
+def test_a_client_may_leave_while_a_tensor_call_waits(start, root, has_own_call):
+    """Nothing is read from such a connection, so its end must be noticed in another way."""
+    daemon = start("--max-models", 1)
+    with start_endless(daemon, model="a") as busy, daemon.client() as client:
+        with busy if has_own_call else Wire(daemon.address) as wire:
+            wire.send(request(2, "forward", prompt=IDS, model="b"))
+            wait_for_state(daemon, open_calls=2)
+            wire.socket.shutdown(socket.SHUT_WR)
+            assert "shut its side" in str(wire.receive())
+        assert_serves(client, "a", root / "a")
+        wait_for_state(daemon, open_calls=0 if has_own_call else 1)
 
 
 def test_a_stop_ends_the_calls_that_wait(start):
