@@ -152,11 +152,12 @@ static td_load_order order_for(const td_catalog *catalog, const td_task *task)
 {
     const td_model_snapshot *snapshot = catalog->snapshot;
     const td_served *replaced = replaced_by(catalog, task);
+    const size_t places = catalog->max_models + (replaced != NULL);
+    const bool has_place = snapshot->count + catalog->leaving < places;
     td_load_order order = {
         .origin = TD_FROM_LOAD,
-        .has_place = snapshot->count + catalog->leaving<catalog->max_models + (replaced != NULL),
-                                                        .can_make_room = catalog->leaving> 0 ||
-                     next_to_leave(snapshot, replaced),
+        .has_place = has_place,
+        .can_make_room = catalog->leaving > 0 || next_to_leave(snapshot, replaced),
         .counts_kv_pool = replaced || td_is_own_task(task), // neither may get the daemon killed
     };
 

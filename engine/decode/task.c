@@ -81,7 +81,6 @@ td_status td_task_add_parts(td_task *task, const td_task_kind *kind, size_t coun
     }
     for (td_task *part = task->parts; part < task->parts + count; part++) {
         start(part, task->job, kind, task->budget);
-        part->paused = task->paused;
         part->whole = task;
         part->served = task->served;
         part->model = task->model;
