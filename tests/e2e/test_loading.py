@@ -13,6 +13,7 @@ from tests.support.kept import Kept, floats, node, packed, refusal, unpacked
 from tests.support.load import start_endless, state, wait_for_idle, wait_for_state
 from tests.support.process import open_files
 from tests.support.reference import Reference
+from tests.support.two_devices import assert_both_serve, twice
 from tests.support.wire import Wire, request
 
 IDS = list(range(1, 71))
@@ -54,13 +55,12 @@ def holds(daemon, folder):
 
 
 def test_a_model_comes_and_goes_on_every_device(start, root, device):
-    daemon = start(device=f"{device},{device}".replace("cuda", "cuda:0"))
+    daemon = start(device=twice(device))
     with daemon.client() as client:
         load(client, root / "a")
         assert names(client) == ["a"]
         assert all(each["kv_memory"] > 0 for each in client.info().devices)
-        with start_endless(daemon):  # so that the next call goes to the second device
-            assert_serves(client, "a", root / "a")
+        assert_both_serve(client, root / "a", model="a")
         assert_serves(client, None, root / "a")
 
         assert client.call("unload", name="a") is None

@@ -13,8 +13,9 @@ from tests.support.crowd import PROMPT, Crowd, replies_of
 from tests.support.daemon import WRAPPER, reload, wait_until
 from tests.support.http import HTTP, Http
 from tests.support.kept import Kept, node, refusal
-from tests.support.load import ENDLESS, start_endless, state, wait_for_idle, wait_for_state
+from tests.support.load import ENDLESS, start_endless, state, wait_for_state
 from tests.support.reference import Reference
+from tests.support.two_devices import assert_both_serve, twice
 from tests.support.wire import Wire, request
 
 IDS = list(range(1, 71))
@@ -60,7 +61,7 @@ def publish(version, folder):
 
 
 def test_a_model_keeps_its_place_and_nothing_else(start, root, device):
-    daemon = start("--model", root / "c", device=f"{device},{device}".replace("cuda", "cuda:0"))
+    daemon = start("--model", root / "c", device=twice(device))
     with daemon.client() as client:
         kept = Kept(client)
         kept.define([], [node("add", ["m:h.0.mlp.c_fc.weight", 0], "y")], ["y"])
@@ -68,14 +69,11 @@ def test_a_model_keeps_its_place_and_nothing_else(start, root, device):
         for folder in (root / "a", root / "b"):
             client.load(folder, name="m", replace=True)
             assert served(client) == [("m", folder.name), ("c", "c")]
-            assert_serves(client, folder)
-            with start_endless(daemon, model="c"):  # so that the next call has the second device
-                assert_serves(client, folder)
+            assert_both_serve(client, folder)
             assert client.score(IDS).fingerprint == client.info().models[0]["fingerprint"]
             np.testing.assert_array_equal(
                 kept.run(), Reference(folder).weights["h.0.mlp.c_fc.weight"]
             )
-            wait_for_idle(daemon)
         wait_for_state(daemon, weight_memory=before)
 
 
@@ -225,14 +223,7 @@ def test_sighup_reads_the_tokens_again(start, tmp_path):
     (tokens := tmp_path / "tokens").write_text("gone\nstays\n")
     daemon = start("--token-file", tokens, *HTTP)
 
-    def cached_tokens(client):
-        before = client.info().stats["cached_tokens"]
-        client.generate(IDS, max_tokens=1)
-        return client.info().stats["cached_tokens"] - before
-
     with daemon.client(token="stays") as stays, Wire(daemon.address) as gone, Http(daemon) as web:
-        with daemon.client(token="gone") as client:
-            assert cached_tokens(client) == cached_tokens(stays) == 0
         gone.send(request(0, "auth", token="gone"), request(1, "score", **ENDLESS))
         assert gone.responses(1) == {0: (None, None)}
         wait_until(lambda: stays.info().devices[0]["running"] == 1)
@@ -254,12 +245,25 @@ def test_sighup_reads_the_tokens_again(start, tmp_path):
         assert web.receive().failure[:2] == (401, "unauthenticated")
         refusal("unauthenticated", lambda: daemon.client(token="gone").ping())
         wait_until(lambda: stays.info().stats["open_calls"] == 0)
+        with daemon.client(token="newer") as client:
+            assert client.ping() == "pong"
 
-        # A user is a token, and not a line of the file.
-        assert cached_tokens(stays) == 64
-        for token in ("new", "newer"):
-            with daemon.client(token=token) as client:
-                assert cached_tokens(client) == 0
+
+@needs_signals
+def test_a_user_is_a_token_and_not_a_line_of_the_file(start, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("gone\nstays\n")
+    daemon = start("--token-file", tokens)
+
+    def cached_tokens(token):
+        with daemon.client(token=token) as client:
+            before = client.info().stats["cached_tokens"]
+            client.generate(IDS, max_tokens=1)
+            return client.info().stats["cached_tokens"] - before
+
+    assert [cached_tokens(token) for token in ("gone", "stays")] == [0, 0]
+    tokens.write_text("new\nnewer\nstays\n")
+    reload(daemon)
+    assert [cached_tokens(token) for token in ("new", "newer", "stays")] == [0, 0, 64]
 
 
 # ---- Under load ----

@@ -6,9 +6,11 @@ import pytest
 from tests.support.daemon import wait_until
 from tests.support.load import ENDLESS, start_endless, state, wait_for_idle
 from tests.support.stepping import queued_behind_a_step
+from tests.support.two_devices import twice
 from tests.support.wire import Wire, request
 
 CONTEXT = 16
+LONG_CONTEXT = 128  # with the short one, a GPU might soon finish the endless call
 DETAILS = {"stats": ["rank", "entropy", "variance"], "top_logprobs": 3}
 LISTS = ["logprobs", "top_logprobs", *DETAILS["stats"]]
 IDS = np.random.default_rng(0).integers(600, size=150).tolist()
@@ -16,14 +18,9 @@ IDS = np.random.default_rng(0).integers(600, size=150).tolist()
 
 @pytest.fixture
 def start(start_daemon, tiny_checkpoint):
-    return lambda *args, **options: start_daemon(
-        "--model", tiny_checkpoint, "--max-context", CONTEXT, *args, **options
+    return lambda *args, context=CONTEXT, **options: start_daemon(
+        "--model", tiny_checkpoint, "--max-context", context, *args, **options
     )
-
-
-@pytest.fixture
-def two_devices(device):
-    return "cpu,cpu" if device == "cpu" else "cuda:0,cuda:0"
 
 
 def one_window_at_a_time(client, ids, first, stride, **options):
@@ -41,8 +38,8 @@ def one_window_at_a_time(client, ids, first, stride, **options):
     return lists
 
 
-def test_the_bits_are_those_of_each_window_alone(start, two_devices):
-    daemon = start("--deterministic", "on", device=two_devices)
+def test_the_bits_are_those_of_each_window_alone(start, device):
+    daemon = start("--deterministic", "on", device=twice(device))
     with daemon.client() as client:
         width = client.info().models[0]["width"]
         steering = {"layer": 1, "vector": np.linspace(-1, 1, width).tolist()}
@@ -65,8 +62,8 @@ def test_windows_share_a_step(start, faults):
     assert state(daemon)["steps"] == 2  # with the one that held them back
 
 
-def test_every_device_takes_windows_and_counts_one_call(start, two_devices):
-    daemon = start(device=two_devices)
+def test_every_device_takes_windows_and_counts_one_call(start, device):
+    daemon = start(context=LONG_CONTEXT, device=twice(device))
     with Wire(daemon.address) as wire, daemon.client() as client:
         wire.send(request(1, "score", **ENDLESS))
         wait_until(lambda: all(each["steps"] > 2 for each in client.info().devices), "both to work")
@@ -80,7 +77,7 @@ def test_every_device_takes_windows_and_counts_one_call(start, two_devices):
 
 @pytest.mark.parametrize("slots", [1, 64])
 def test_other_calls_pass_a_long_text(start, slots):
-    daemon = start("--max-batch", slots)
+    daemon = start("--max-batch", slots, context=LONG_CONTEXT)
     with start_endless(daemon) as wire, daemon.client() as client:
         assert client.score(IDS).count == len(IDS) - 1
         wire.send(request(2, "generate", prompt=[1], max_tokens=3, ignore_eos=True))
