@@ -267,6 +267,10 @@ static td_status submit_unload(td_catalog *catalog, td_task *task, td_error *err
     td_served *served = td_model_called(catalog, name);
 
     TD_TRY(check_not_loading(catalog, served ? served->load->name : name, error));
+    if (!served && td_folder_index_find(&catalog->index, name)) {
+        return td_fail(error, TD_NOT_FOUND, "'%.*s' is in the model folder, and is not loaded",
+                       (int)name.size, name.data);
+    }
     if (!served) {
         TD_TRY(td_snapshot_find(&served, catalog->snapshot, name, TD_TASK_TOKENIZE, error));
     }

@@ -233,6 +233,7 @@ def test_the_least_recently_used_leaves_and_no_other_kind(start, root):
         assert_serves(client, "c", root / "c")
         assert loaded(client) == ["a", "c", "loaded", "own"]
         assert "model b: evicted" in daemon.log
+        assert "in the model folder, and is not loaded" in refusal("not_found", client.unload, "b")
 
         client.load(root / "a")  # it now stays
         client.load(root / "b", name="last")
