@@ -8,6 +8,7 @@ from tests.support.checkpoints import make_checkpoint
 from tests.support.http import HTTP, Http
 from tests.support.reference import Reference, log_softmax
 from tests.support.texts import AWKWARD
+from tests.support.two_devices import twice
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 LISTS = ["tokens", "token_logprobs", "top_logprobs", "text_offset"]
@@ -159,8 +160,7 @@ def test_an_echoed_prompt_is_not_run_again_for_its_reply(web, client, tiny_check
 
 
 def test_nor_is_it_run_on_two_devices(start_daemon, tiny_checkpoint, device):
-    twice = "cpu,cpu" if device == "cpu" else "cuda:0,cuda:0"
-    daemon = start_daemon("--model", tiny_checkpoint, *HTTP, device=twice)
+    daemon = start_daemon("--model", tiny_checkpoint, *HTTP, device=twice(device))
     prompts = np.random.default_rng(77).integers(600, size=(4, 200)).tolist()
     with Http(daemon) as web, daemon.client() as client:
         assert web.complete(prompt=prompts, echo=True, logprobs=1, max_tokens=1).status == 200

@@ -10,6 +10,7 @@ from tests.support.checkpoints import make_checkpoint
 from tests.support.load import wait_for_idle
 from tests.support.reference import Reference
 from tests.support.together import together
+from tests.support.two_devices import twice
 
 CONTEXT = 256
 END = 600
@@ -181,9 +182,8 @@ def test_calls_wait_for_kv_memory_and_give_the_same_replies(start_daemon, tiny_c
 
 def test_two_workers_and_two_models(start_daemon, tiny_checkpoint, tmp_path, device, reference):
     other = make_checkpoint(tmp_path / "other", seed=5)
-    twice = "cpu,cpu" if device == "cpu" else "cuda:0,cuda:0"
     pool = start_daemon(
-        "--model", tiny_checkpoint, "--model", other, "--dtype", "f32", device=twice
+        "--model", tiny_checkpoint, "--model", other, "--dtype", "f32", device=twice(device)
     )
     expected = {"tiny": reference.greedy([3], 20), "other": Reference(other).greedy([3], 20)}
     names = ["tiny", "other", "other"] * 5

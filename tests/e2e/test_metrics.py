@@ -9,13 +9,15 @@ import pytest
 from tests.support.daemon import wait_until
 from tests.support.http import HTTP, Http
 from tests.support.metrics import scrape, total
+from tests.support.two_devices import twice
 
 ODD_NAME = 'a"} 1 \\n {b="é'
 
 
 def test_the_counts_are_those_of_the_work_done(start_daemon, tiny_checkpoint, device):
-    pair = "cpu,cpu" if device == "cpu" else "cuda:0,cuda:0"
-    daemon = start_daemon("--model", tiny_checkpoint, "--kv-memory", "8M", *HTTP, device=pair)
+    daemon = start_daemon(
+        "--model", tiny_checkpoint, "--kv-memory", "8M", *HTTP, device=twice(device)
+    )
 
     with Http(daemon) as web, daemon.client() as client:
         web.complete(prompt=[1, 2, 3], n=3, max_tokens=10, ignore_eos=True)

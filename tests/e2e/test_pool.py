@@ -23,6 +23,7 @@ from tests.support.load import (
 from tests.support.reference import Reference
 from tests.support.tensor_wire import resident_bytes
 from tests.support.together import together
+from tests.support.two_devices import twice
 from tests.support.wire import Wire, request
 
 PAGE = 32 * 2 * 128 * 2 * 4  # bytes: positions, keys and values, width, layers, f32
@@ -38,7 +39,7 @@ def start(start_daemon, tiny_checkpoint):
 
 @pytest.fixture
 def two_workers(device):
-    return f"{device},{device}".replace("cuda", "cuda:0")
+    return twice(device)
 
 
 def wait_for_loads(client, expected):
