@@ -109,9 +109,9 @@ TD_INLINE void add_taps(const tap_run run, bool keeps_maximum, int first, int ta
         for (int tap = 0; tap < taps; tap++) {
             const float x = inputs[tap][i];
 
-            result = !keeps_maximum            ? result + x * weights[tap]
-                     : (x > result) | (x != x) ? x
-                                               : result;
+            result = !keeps_maximum              ? result + x * weights[tap]
+                     : ((x > result) | (x != x)) ? x
+                                                 : result;
         }
         run.results[i] = result;
     }

@@ -57,9 +57,9 @@ typedef struct {
         V general[TD_RUN];                                                                         \
                                                                                                    \
         if (power == 2) {                                                                          \
-            EACH(V, a *a);                                                                         \
+            EACH(V, (a * a));                                                                      \
         } else if (power == 3) {                                                                   \
-            EACH(V, a *a *a);                                                                      \
+            EACH(V, (a * a * a));                                                                  \
         } else if (power == 0.5) {                                                                 \
             EACH(V, a == -INFINITY ? INFINITY : sqrt(a + 0));                                      \
         }                                                                                          \
@@ -114,7 +114,7 @@ TD_INLINE void divide_floats(const binary_run run)
         if (run.op == TD_OP_add) {                                                                 \
             WITH_SINGLE(x + one);                                                                  \
         } else if (run.op == TD_OP_mul) {                                                          \
-            WITH_SINGLE(x *one);                                                                   \
+            WITH_SINGLE((x * one));                                                                \
         } else if (run.op == TD_OP_sub) {                                                          \
             WITH_SINGLE(run.single ? x - one : one - x);                                           \
         }                                                                                          \

@@ -1,9 +1,12 @@
 // Few keys are ranked by counting, and more by a radix sort. Selection partitions without branches.
 #include "kernels/cpu/ops/keys.h"
 
+#include <string.h>
+
 #include "kernels/cpu/ops/vectorize.h"
 
 #define LONGEST_COUNTED 128
+#define GROUP 8 // keys that are ranked together
 #define DIGIT_BITS 8
 #define DIGITS (1 << DIGIT_BITS)
 
@@ -14,35 +17,35 @@ typedef struct {
     int bits;
 } ranking;
 
-// Each key is compared with all others at once. One that is equal counts if it comes earlier.
+// Each key is compared with all the others. One that is equal counts if it comes earlier.
 #define RANK(type, key)                                                                            \
     do {                                                                                           \
-        type keys[LONGEST_COUNTED];                                                                \
-        type ranks[LONGEST_COUNTED];                                                               \
+        type keys[LONGEST_COUNTED + GROUP];                                                        \
                                                                                                    \
-        for (int i = 0; i < padded; i++) {                                                         \
-            keys[i] = i < job.count ? (type)(key) : 0;                                             \
-            ranks[i] = 0;                                                                          \
+        for (int i = 0; i < job.count; i++) {                                                      \
+            keys[i] = (type)(key);                                                                 \
         }                                                                                          \
-        for (int first = 0; first < padded; first += 8) {                                          \
+        memset(keys + job.count, 0, GROUP * sizeof(type));                                         \
+        for (int first = 0; first < job.count; first += GROUP) {                                   \
+            const type *own = keys + first;                                                        \
+            type ranks[GROUP] = {0};                                                               \
+                                                                                                   \
             for (int other = 0; other < job.count; other++) {                                      \
-                TD_SIMD for (int i = first; i < first + 8; i++)                                    \
+                TD_SIMD for (int i = 0; i < GROUP; i++)                                            \
                 {                                                                                  \
                     ranks[i] +=                                                                    \
-                        (keys[other] < keys[i]) | ((keys[other] == keys[i]) & (other < i));        \
+                        (keys[other] < own[i]) | ((keys[other] == own[i]) & (other < first + i));  \
                 }                                                                                  \
             }                                                                                      \
-        }                                                                                          \
-        for (int i = 0; i < job.count; i++) {                                                      \
-            job.order[ranks[i]] = job.entries.places[i];                                           \
+            for (int i = 0; i < TD_MIN(job.count - first, GROUP); i++) {                           \
+                job.order[ranks[i]] = job.entries.places[first + i];                               \
+            }                                                                                      \
         }                                                                                          \
     } while (0)
 
 // Signed integers are compared faster, so the keys' top bits are flipped.
 TD_INLINE void loops(const ranking job)
 {
-    const int padded = TD_ROUND_UP(job.count, 8);
-
     if (job.bits <= 32) {
         RANK(int32_t, job.entries.keys[i] ^ (uint64_t)1 << 31);
     } else {

@@ -1,5 +1,6 @@
 // qk_norm_rope: the RMS norm of each head, and then a rotation of its halves.
 #include "kernels/cpu/ops/elements.h"
+#include "kernels/cpu/ops/vectorize.h"
 #include "kernels/ops/shapes/norm.h"
 
 #define PAIRS 256 // at a time
@@ -22,7 +23,7 @@ static void read_pairs(const rotation *job, pairs *out, const td_tensor *tensor,
     td_read_run(job->call->cpu, out->high, tensor, first + distance, count);
 }
 
-static double scale_of(const rotation *job, int64_t head)
+TD_INLINE double scale_of(const rotation *job, int64_t head)
 {
     const int64_t size = job->terms.size;
     double values[TD_RUN];
@@ -32,6 +33,7 @@ static double scale_of(const rotation *job, int64_t head)
         const int64_t count = TD_MIN(size - column, TD_RUN);
 
         td_read_run(job->call->cpu, values, &job->terms.x, head * size + column, count);
+#pragma omp simd reduction(+ : squares)
         for (int64_t i = 0; i < count; i++) {
             squares += values[i] * values[i];
         }
@@ -39,42 +41,63 @@ static double scale_of(const rotation *job, int64_t head)
     return 1 / sqrt(squares / (double)size + job->call->attributes.eps);
 }
 
-static void rotate_head(const rotation *job, int64_t head)
-{
-    const td_rope_terms *terms = &job->terms;
-    const int64_t half = terms->size / 2;
-    const int64_t angles = td_walk_offset(&terms->walk, 0, head) * terms->angles;
-    const double scale = scale_of(job, head);
-    pairs x;
+// What neighbouring heads often share is read only when its place changes.
+typedef struct {
+    const rotation *job;
+    int64_t head;
+    int64_t weight_at;
+    int64_t angles_at;
     pairs weight;
     pairs cosine;
     pairs sine;
+} head_work;
+
+TD_INLINE void loops(head_work *work)
+{
+    const rotation *job = work->job;
+    const td_rope_terms *terms = &job->terms;
+    const int64_t half = terms->size / 2;
+    const int64_t angles = td_walk_offset(&terms->walk, 0, work->head) * terms->angles;
+    const double scale = scale_of(job, work->head);
+    pairs x;
 
     for (int64_t column = 0; column < half && td_keep_going(); column += PAIRS) {
         const int64_t count = TD_MIN(half - column, PAIRS);
-        const int64_t first = head * terms->size + column;
+        const int64_t first = work->head * terms->size + column;
 
         read_pairs(job, &x, &terms->x, first, half, count);
-        read_pairs(job, &weight, &terms->weight, column, half, count);
-        read_pairs(job, &cosine, &terms->cos, angles + column, terms->angles - half, count);
-        read_pairs(job, &sine, &terms->sin, angles + column, terms->angles - half, count);
+        if (work->weight_at != column) {
+            work->weight_at = column;
+            read_pairs(job, &work->weight, &terms->weight, column, half, count);
+        }
+        if (work->angles_at != angles + column) {
+            work->angles_at = angles + column;
+            read_pairs(job, &work->cosine, &terms->cos, angles + column, terms->angles - half,
+                       count);
+            read_pairs(job, &work->sine, &terms->sin, angles + column, terms->angles - half, count);
+        }
+        TD_SIMD
         for (int64_t i = 0; i < count; i++) {
-            const double low = x.low[i] * scale * weight.low[i];
-            const double high = x.high[i] * scale * weight.high[i];
+            const double low = x.low[i] * scale * work->weight.low[i];
+            const double high = x.high[i] * scale * work->weight.high[i];
 
-            x.low[i] = low * cosine.low[i] - high * sine.low[i];
-            x.high[i] = high * cosine.high[i] + low * sine.high[i];
+            x.low[i] = low * work->cosine.low[i] - high * work->sine.low[i];
+            x.high[i] = high * work->cosine.high[i] + low * work->sine.high[i];
         }
         td_write_run(job->call->cpu, job->out, first, x.low, count);
         td_write_run(job->call->cpu, job->out, first + half, x.high, count);
     }
 }
 
+TD_VECTORIZE(rotate_head, loops, head_work *)
+
 static void rotate_heads(const void *context, int64_t from, int64_t to, int member)
 {
+    head_work work = {.job = context, .weight_at = -1, .angles_at = -1};
+
     (void)member;
-    for (int64_t head = from; head < to; head++) {
-        rotate_head(context, head);
+    for (work.head = from; work.head < to; work.head++) {
+        rotate_head(work.job->call->cpu, &work);
     }
 }
 

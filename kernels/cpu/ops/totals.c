@@ -338,7 +338,7 @@ TD_INLINE void run_fold(td_fold_kind kind, bool takes_integers, const task job)
         {                                                                                          \
             const type x = ((const type *)terms.values)[at.term + r * terms.stride + j];           \
                                                                                                    \
-            best = (x beats best) | (x != x) ? x : best;                                           \
+            best = ((x beats best) | (x != x)) ? x : best;                                         \
         }                                                                                          \
         ((type *)job.totals.first)[at.total + j] = best;                                           \
     }

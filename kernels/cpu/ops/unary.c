@@ -35,7 +35,7 @@ typedef struct {
 // These go before the shared formulas, which have no vector form. glibc's log2 is exact for powers
 // of 2 as it is, and rounding to f32 makes this log10 exact for powers of 10.
 #define DOUBLE_SHORTCUTS(X) X(log2, log2(x))
-#define FLOAT_SHORTCUTS(X) DOUBLE_SHORTCUTS(X) X(log10, M_LOG10E *log((double)x))
+#define FLOAT_SHORTCUTS(X) DOUBLE_SHORTCUTS(X) X(log10, (M_LOG10E * log((double)x)))
 
 // What 16-bit floats can do without being widened.
 #define SIGN_CHANGES(X) X(abs, x & 0x7FFF) X(neg, x ^ 0x8000)

@@ -66,7 +66,7 @@ INLINE void store_bf16_pair(uint16_t *out, const vec values[2])
         const bits high = (bits)value >> 16;
         const bits nearest = ((bits)value + 0x7FFF + (high & 1)) >> 16;
 
-        rounded.each[i] = (bits)choose(value != value, (vec)(high | 0x40), (vec)nearest);
+        rounded.each[i] = (bits)choose(value <= splat(INFINITY), (vec)nearest, (vec)(high | 0x40));
     }
 
     const halves packed = __builtin_convertvector(rounded.both, halves);

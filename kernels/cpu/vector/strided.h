@@ -4,13 +4,14 @@
 
 #include "kernels/cpu/vector/products.h"
 
-// All rows pass `vectors` of b's columns, which meanwhile stay in the first cache.
+// All rows pass `vectors` of b's columns, which meanwhile stay in the first cache. Only
+// few rows read a 16-bit b in place, so that needs no tile of the full height.
 INLINE void add_columns(td_dtype dtype, const td_mixture *all, size_t column, size_t vectors)
 {
     const size_t rows = (size_t)all->rows;
     size_t row = 0;
 
-    for (; vectors <= 2 && row + TILE_ROWS <= rows; row += TILE_ROWS) {
+    for (; dtype == TD_F32 && vectors <= 2 && row + TILE_ROWS <= rows; row += TILE_ROWS) {
         mix_tile(dtype, all, true, row, TILE_ROWS, column, vectors);
     }
     for (; vectors <= 2 && row + 4 <= rows; row += 4) {
@@ -38,7 +39,7 @@ INLINE void add_product_as(td_dtype dtype, const td_strided_product *product)
     for (; column + PANEL <= columns; column += PANEL) {
         add_columns(dtype, &all, column, 2);
     }
-    if (column < columns) {
+    if (PANEL > 16 && column < columns) {
         add_columns(dtype, &all, column, 1);
     }
 }
