@@ -1,4 +1,4 @@
-// Long stretches of an input are read in place. A short input that repeats is laid out once, and
+// Long stretches of an input are read in place. A short row that repeats is laid out once, and
 // all else is collected for each run.
 #include "kernels/cpu/ops/broadcast.h"
 
@@ -87,12 +87,56 @@ static void collect(char *out, td_operand *self, int64_t count)
     }
 }
 
+// The length of a row that repeats often enough to be laid out, or 0.
+static int64_t period_of(const td_operand *self)
+{
+    const td_walk *walk = &self->walk;
+
+    if (walk->rank == 1) {
+        return td_element_count(self->tensor) == 1;
+    }
+    return walk->strides[0][0] == 1 && walk->dims[0] <= TD_RUN &&
+                   (walk->rank == 2 || walk->dims[0] * walk->dims[1] >= (int64_t)4 * TD_RUN)
+               ? walk->dims[0]
+               : 0;
+}
+
+// Fills the buffer with the row that begins at `start`, so that a run may begin anywhere in it.
+static void lay_out(td_operand *self, int64_t start)
+{
+    const td_walk *walk = &self->walk;
+    const int64_t repeated = walk->dims[0] * (walk->rank > 1 ? walk->dims[1] : 1);
+    const size_t size = td_dtype_size(self->dtype);
+    const size_t bytes = TD_MIN(repeated, TD_RUN + self->period) * size;
+    char *buffer = (char *)self->buffer;
+
+    td_read_run_as(self->lane, buffer, self->dtype, self->tensor, start, self->period);
+    for (size_t done = self->period * size; done < bytes; done *= 2) {
+        memcpy(buffer + done, buffer, TD_MIN(done, bytes - done));
+    }
+    self->laid_out = start;
+}
+
+static const void *read_laid_out(td_operand *self, int64_t count)
+{
+    const int64_t within = self->place[0] % self->period;
+
+    if (self->laid_out != self->offset - within) {
+        lay_out(self, self->offset - within);
+    }
+    if (self->walk.rank > 1) {
+        self->place[0] = (within + count) % self->period;
+        self->offset += self->place[0] - within;
+        advance(self, 1, (within + count) / self->period);
+    }
+    return (const char *)self->buffer + within * td_dtype_size(self->dtype);
+}
+
 void td_open_operand(td_operand *self, const td_op_call *call, int input, td_dtype dtype,
                      int64_t first)
 {
     const td_tensor *y = &call->outputs[0];
     const td_walk *walk = &self->walk;
-    const int64_t count = td_element_count(&call->inputs[input]);
 
     self->lane = call->cpu;
     self->tensor = &call->inputs[input];
@@ -104,18 +148,8 @@ void td_open_operand(td_operand *self, const td_op_call *call, int input, td_dty
         self->place[axis] = first % walk->dims[axis];
     }
 
-    const bool is_one_row = count == 1 || (walk->rank == 2 && walk->strides[0][0] == 1);
-    self->period = is_one_row && count <= TD_RUN ? count : 0;
-    if (self->period) {
-        const size_t size = td_dtype_size(dtype);
-        const size_t bytes = (TD_MIN(td_element_count(y), TD_RUN) + count) * size;
-        char *buffer = (char *)self->buffer;
-
-        td_read_run_as(self->lane, buffer, dtype, self->tensor, 0, count);
-        for (size_t done = count * size; done < bytes; done *= 2) {
-            memcpy(buffer + done, buffer, TD_MIN(done, bytes - done));
-        }
-    }
+    self->period = period_of(self);
+    self->laid_out = -1;
 }
 
 bool td_give_one(td_operand *self)
@@ -131,6 +165,9 @@ int64_t td_operand_reach(const td_operand *self, int64_t wanted)
     if (self->gives_one) {
         return TD_MIN(wanted, walk->dims[0] - self->place[0]);
     }
+    if (self->period && walk->rank > 1) {
+        wanted = TD_MIN(wanted, (walk->dims[1] - self->place[1]) * self->period - self->place[0]);
+    }
     wanted = stops ? TD_MIN(wanted, walk->dims[0] - self->place[0]) : wanted;
     return stops && self->tensor->dtype == self->dtype ? wanted : TD_MIN(wanted, TD_RUN);
 }
@@ -145,8 +182,7 @@ const void *td_read_operand(td_operand *self, int64_t count)
         return td_view_run(self->lane, self->buffer, self->dtype, self->tensor, offset, 1);
     }
     if (self->period) {
-        self->offset = (offset + count) % self->period;
-        return (const char *)self->buffer + offset * td_dtype_size(self->dtype);
+        return read_laid_out(self, count);
     }
     if (walk->strides[0][0] == 1 && self->place[0] + count <= walk->dims[0]) {
         advance(self, 0, count);

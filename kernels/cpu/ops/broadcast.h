@@ -11,7 +11,8 @@ typedef struct {
     td_walk walk;
     int64_t place[TD_MAX_RANK]; // of the next element, along each axis of the walk
     int64_t offset;             // of that element in the tensor
-    int64_t period;             // if not 0, the buffer holds the whole tensor over and over
+    int64_t period;             // if not 0, the buffer holds a row of this length over and over
+    int64_t laid_out;           // the offset of that row
     bool gives_one;             // a run is one element that stands for all
     td_run buffer[2];
 } td_operand;

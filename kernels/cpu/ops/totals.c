@@ -329,18 +329,22 @@ TD_INLINE void run_fold(td_fold_kind kind, bool takes_integers, const task job)
 
 // ---- min and max. A NaN stays. ----
 
+#define NAN_OF(x) _Generic(x, float : NAN, double : (double)NAN, default : 0)
+
 #define KEEP_ROWS(type, beats)                                                                     \
     TD_SIMD for (int64_t j = 0; j < at.width; j++)                                                 \
     {                                                                                              \
         type best = ((type *)job.totals.first)[at.total + j];                                      \
+        bool has_nan = false;                                                                      \
                                                                                                    \
         _Pragma("GCC unroll 4") for (int r = 0; r < rows; r++)                                     \
         {                                                                                          \
             const type x = ((const type *)terms.values)[at.term + r * terms.stride + j];           \
                                                                                                    \
-            best = ((x beats best) | (x != x)) ? x : best;                                         \
+            best = x beats best ? x : best;                                                        \
+            has_nan |= x != x;                                                                     \
         }                                                                                          \
-        ((type *)job.totals.first)[at.total + j] = best;                                           \
+        ((type *)job.totals.first)[at.total + j] = has_nan ? NAN_OF(best) : best;                  \
     }
 
 #define KEEP(type, least, greatest)                                                                \
