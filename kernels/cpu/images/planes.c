@@ -268,6 +268,9 @@ static bool slide(sliding job, const td_window *windows)
     const int64_t widest = room / (down->halo + TD_MIN(down->outputs, 8)) - across->halo;
 
     job.taps = (int)(down->window.taps * across->window.taps);
+    if (job.pooling && across->window.stride > 2 && across->outputs < 16) {
+        return false; // staging its many short rows would take longer than pooling them in place
+    }
     if (job.taps > MAX_TAPS || widest < TD_MIN(across->outputs, 16)) {
         return false;
     }

@@ -155,10 +155,14 @@ static void add_places(const folding *job, const band *at, td_totals totals, con
     const int64_t first = at->start + place * job->view.inner;
     term_buffer values;
     term_buffer other; // for factors, or for running totals
+    td_term *running =
+        job->scans && job->bands == 1
+            ? td_place_run(&other, td_totals_dtype(&job->folder), &job->call->outputs[0], first)
+            : other.terms;
     td_terms terms = {
         .values = read_input(job, at, 0, first, places, &values),
         .pivots = pivots,
-        .running = job->scans ? &other : NULL,
+        .running = job->scans ? running : NULL,
         .slabs = is_turned(job) ? 1 : at->slabs,
         .rows = places / job->chains,
         .width = is_turned(job) ? at->slabs : job->chains * at->lines,
@@ -173,7 +177,7 @@ static void add_places(const folding *job, const band *at, td_totals totals, con
                                                 : NULL;
     td_add_terms(&job->folder, totals, &terms);
     if (job->scans) {
-        write_running(job, at, first, places, other.terms);
+        write_running(job, at, first, places, running);
     }
 }
 

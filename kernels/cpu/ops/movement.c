@@ -232,6 +232,26 @@ static void scatter_bands(const void *context, int64_t from, int64_t to, int mem
     }
 }
 
+// The same for short rows of few values, many rows at a time. The range is of rows.
+static void scatter_rows(const void *context, int64_t from, int64_t to, int member)
+{
+    const copy_job *job = context;
+    const td_block_copy *plan = &job->plan;
+    const int64_t size = (int64_t)td_dtype_size(job->in->dtype);
+
+    (void)member;
+    for (int64_t row = from; row < to; row += ROWS_AT_A_TIME) {
+        for (int64_t block = 0; block < plan->blocks; block++) {
+            td_copy_blocks(
+                &(td_blocks){td_element_at(&job->call->outputs[0], source_of(job, row, block)),
+                             plan->in_pitch * size,
+                             td_element_at(job->in, row * plan->out_pitch + block * plan->length),
+                             plan->out_pitch * size, TD_MIN(to - row, ROWS_AT_A_TIME),
+                             plan->length * size, NULL});
+        }
+    }
+}
+
 // It makes the copies of gather, backwards.
 td_status td_scatter_on_cpu(td_op_call *call, td_error *error)
 {
@@ -240,8 +260,11 @@ td_status td_scatter_on_cpu(td_op_call *call, td_error *error)
 
     TD_TRY(read_indices(&indices, call, error));
     TD_TRY(td_cast_on_cpu(call, error));
+
+    const copy_job job = {call, &call->inputs[2], plan, indices};
+    const bool has_short_rows = plan.blocks < FEW_BLOCKS && plan.length <= BAND;
     td_parallel_for(call->cpu, plan.blocks > 0 ? plan.rows * TD_DIVIDE_UP(plan.length, BAND) : 0,
-                    td_grain_for(plan.blocks * TD_MIN(plan.length, BAND)), scatter_bands,
-                    &(copy_job){call, &call->inputs[2], plan, indices});
+                    td_grain_for(plan.blocks * TD_MIN(plan.length, BAND)),
+                    has_short_rows ? scatter_rows : scatter_bands, &job);
     return TD_OK;
 }
