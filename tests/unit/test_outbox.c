@@ -104,7 +104,7 @@ START_TEST(a_message_that_ran_out_of_memory_is_dropped_whole)
     td_pack_string(&outbox.tail, "kept");
     ck_assert(td_outbox_commit(&outbox));
     td_pack_response(&outbox.tail, 1);
-    td_buffer_append(&outbox.tail, "", (size_t)PTRDIFF_MAX);
+    ck_assert(!td_buffer_reserve(&outbox.tail, (size_t)PTRDIFF_MAX));
     ck_assert(!td_outbox_commit(&outbox));
     td_pack_nil(&outbox.tail);
     ck_assert(td_outbox_commit(&outbox));
