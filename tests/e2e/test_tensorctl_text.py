@@ -37,6 +37,7 @@ def hostile(id, method, args):
         return [*chunks, [1, id, None, GENERATION | {"finish_reason": NAME}]]
     results = {
         "info": lambda: INFO,
+        "list_models": lambda: {"models": [{"name": NAME, "source": NAME, "loaded": False}]},
         "describe": lambda: {"ops": [OP, OP | {"name": NAME}]},
         "tokenize": lambda: {"tokens": [1], NAME: NAME},
         "score": lambda: made_up_score(args["prompt"]) | {"fingerprint": NAME},

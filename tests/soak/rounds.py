@@ -66,6 +66,9 @@ class Soak:
         daemon = self._daemon
         wait_for_state(daemon, connections=1)
         wait_for_idle(daemon)
+        # A load gives the heap's free pages back, of which there are megabytes by chance.
+        self._clients.load_and_unload(self._rng)
+        wait_for_state(daemon, connections=1)
         wait_for_no_tensors(daemon)
         wait_for_state(daemon, tensor_memory_reserved=0)
         wait_until(lambda: descriptors(daemon) == self._descriptors, "descriptors to be closed")
