@@ -6,8 +6,8 @@
 #ifndef TD_CUDA_IMAGES_DIRECT_STRIP_PLAN_CUH
 #define TD_CUDA_IMAGES_DIRECT_STRIP_PLAN_CUH
 
+#include "kernels/cuda/common/divisor.cuh"
 #include "kernels/cuda/images/direct/direct.cuh"
-#include "kernels/cuda/images/direct/divisor.cuh"
 
 namespace strips
 {
