@@ -27,6 +27,16 @@ static_assert(FEATURES == CLUSTER * ROWS, "x and each half of the matrix are fet
 // A warp's 16 rows of a tile, as FEATURES / 8 fragments. See lane_place.
 using sums = float[FEATURES / 8][4];
 
+// Visits a lane's sums of row `line` + 8 * half, with each one's offset from the first.
+template <typename Visit>
+__device__ inline void for_row(sums &sums, int half, Visit visit)
+{
+#pragma unroll
+    for (int j = 0; j < FEATURES / 4; j++) {
+        visit(sums[j / 2][2 * half + j % 2], j / 2 * 8 + j % 2);
+    }
+}
+
 // Rows of 128 bytes, in the copy engine's swizzled order.
 struct __align__(BOX_ALIGNMENT) stage
 {
