@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import math
 import os
 import random
 import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +20,7 @@ import numpy as np
 from tests.bench.embedding import in_a_process
 from tests.bench.report import Report
 from tests.bench.scoring import TOKENS_IN_FLIGHT, calls_for, score_all
-from tests.bench.settings import DEVICE, serve
+from tests.bench.settings import DEVICE, listed, serve
 from tests.bench.streams import make_prompts, measure
 from tests.support.corpus import as_lines, records, tensorctl
 from tests.support.daemon import Daemon, wait_until
@@ -27,7 +29,7 @@ from tests.support.load import state
 from tests.support.published import PROSE
 
 TEXT_TOKENS = 1023  # which leaves room for the token that follows an echo
-RUNS = 3
+RUNS = int(os.environ.get("RUNS") or 3)
 SECONDS = 0.5  # that a run lasts at least
 STATS = ["rank", "entropy", "variance"]
 ECHO_CONNECTIONS, ECHO_BATCH = 8, 16
@@ -126,17 +128,23 @@ def forward(daemon: Daemon, texts: Sequence[str]) -> Job:
     return job
 
 
-PATHS: dict[str, Maker] = {
-    "score": over_rpc,
-    "stats, Python": partial(in_python, stats=STATS),
-    "stats, tensorctl": partial(by_tensorctl, flag=f"--stats={','.join(STATS)}"),
-    "top_logprobs 5, Python": partial(in_python, top_logprobs=5),
-    "top_logprobs 5, tensorctl": partial(by_tensorctl, flag="--top-logprobs=5"),
-    "one long text at stride 512, tensorctl": as_one_text,
-    "HTTP echo": echoed,
-    "HTTP echo, 93 tokens": partial(echoed, length=93),
-    "forward, 16 calls of 512": forward,
+# Each row, under the name by which PATHS picks it.
+SCORING: dict[str, dict[str, Maker]] = {
+    "score": {"score": over_rpc},
+    "stats": {
+        "stats, Python": partial(in_python, stats=STATS),
+        "stats, tensorctl": partial(by_tensorctl, flag=f"--stats={','.join(STATS)}"),
+    },
+    "top": {
+        "top_logprobs 5, Python": partial(in_python, top_logprobs=5),
+        "top_logprobs 5, tensorctl": partial(by_tensorctl, flag="--top-logprobs=5"),
+    },
+    "long": {"one long text at stride 512, tensorctl": as_one_text},
+    "echo": {"HTTP echo": echoed},
+    "short-echo": {"HTTP echo, 93 tokens": partial(echoed, length=93)},
+    "forward": {"forward, 16 calls of 512": forward},
 }
+PATHS = [*SCORING, "deterministic", "sort", "f32"]
 
 
 def clocks(daemon: Daemon) -> tuple[float, ...]:
@@ -147,16 +155,22 @@ def clocks(daemon: Daemon) -> tuple[float, ...]:
     return time.perf_counter(), int(loop.read_text().split()[0]) / 1e9, client
 
 
-def time_path(daemon: Daemon, make: Maker, texts: Sequence[str]) -> dict[str, float]:
-    """Doubles the job until it lasts long enough, which also warms the daemon up."""
-    for count in (2 << doublings for doublings in itertools.count()):
+def long_enough(daemon: Daemon, make: Maker, texts: Sequence[str]) -> Job:
+    """Grows the job by what it lacks, and so warms the daemon up."""
+    count = 2
+    make(daemon, texts[:count])()
+    while True:
         job = make(daemon, list(itertools.islice(itertools.cycle(texts), count)))
-        job()
         start = time.perf_counter()
         job()
-        if time.perf_counter() - start >= SECONDS:
-            break
+        lack = SECONDS / (time.perf_counter() - start)
+        if lack <= 1:
+            return job
+        count = math.ceil(count * min(1.25 * lack, 16))
 
+
+def time_path(daemon: Daemon, make: Maker, texts: Sequence[str]) -> dict[str, float]:
+    job = long_enough(daemon, make, texts)
     runs = []
     for _ in range(RUNS):
         rows, before = state(daemon)["prompt_tokens"], clocks(daemon)
@@ -186,16 +200,24 @@ def step_beside_a_sort(daemon: Daemon) -> float:
 
 
 def slow_paths(folder: Path, report: Report) -> None:
-    with serve(folder, *HTTP) as daemon:
-        report.describe(daemon)
-        texts = make_prompts(daemon, 64, TEXT_TOKENS)
-        for path, make in PATHS.items():
-            report.row(**time_path(daemon, make, texts), path=path)
-    with serve(folder, "--deterministic", "on") as daemon:
-        report.row(**time_path(daemon, over_rpc, texts), path="score, --deterministic")
+    wanted = listed("PATHS") or PATHS
+    if unknown := set(wanted) - set(PATHS):
+        sys.exit(f"No path is named {unknown.pop()}; there are {', '.join(PATHS)}.")
 
-    with serve(folder) as daemon:
-        report.row(step_us=measure(daemon, 1, RUNS).step * 1e6, path="one stream")
-        report.row(step_us=step_beside_a_sort(daemon) * 1e6, path="beside a large sort")
-    with serve(folder, "--dtype", "f32") as daemon:
-        report.row(step_us=measure(daemon, 1, RUNS).step * 1e6, path="in f32")
+    if rows := [row for name in wanted for row in SCORING.get(name, {}).items()]:
+        with serve(folder, *HTTP) as daemon:
+            report.describe(daemon)
+            texts = make_prompts(daemon, 64, TEXT_TOKENS)
+            for path, make in rows:
+                report.row(**time_path(daemon, make, texts), path=path)
+    if "deterministic" in wanted:
+        with serve(folder, "--deterministic", "on") as daemon:
+            texts = make_prompts(daemon, 64, TEXT_TOKENS)
+            report.row(**time_path(daemon, over_rpc, texts), path="score, --deterministic")
+    if "sort" in wanted:
+        with serve(folder) as daemon:
+            report.row(step_us=measure(daemon, 1, RUNS).step * 1e6, path="one stream")
+            report.row(step_us=step_beside_a_sort(daemon) * 1e6, path="beside a large sort")
+    if "f32" in wanted:
+        with serve(folder, "--dtype", "f32") as daemon:
+            report.row(step_us=measure(daemon, 1, RUNS).step * 1e6, path="in f32")
