@@ -1,4 +1,4 @@
-// The head that scores given tokens without ever storing a logit.
+// The head that scores given tokens, on Hopper, without ever storing a logit.
 #include "kernels/cuda/common/warp.cuh"
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/products/wide_hopper.cuh"
