@@ -113,6 +113,7 @@ class Group:
     dtype: str
     make: Maker
     huge: bool  # it has more than 2^31 elements, and runs only with --huge
+    gpu: bool  # its sizes matter only to a GPU's kernels, so the CPU skips it
 
     @property
     def name(self) -> str:
@@ -125,15 +126,19 @@ class Group:
 _groups: list[Group] = []
 
 
-def cases(*ops: str, dtypes: Sequence[str], huge: bool = False) -> Callable[[Maker], Maker]:
+def cases(
+    *ops: str, dtypes: Sequence[str], huge: bool = False, gpu: bool = False
+) -> Callable[[Maker], Maker]:
     def add(make: Maker) -> Maker:
-        _groups.extend(Group(op, dtype, make, huge) for op in ops for dtype in dtypes)
+        _groups.extend(Group(op, dtype, make, huge, gpu) for op in ops for dtype in dtypes)
         return make
 
     return add
 
 
-def groups() -> list[Group]:
+def groups(with_gpu: bool = False) -> list[Group]:
     for path in sorted(Path(__file__).with_name("cases").glob("*.py")):
         importlib.import_module(f"tests.ops.cases.{path.stem}")
-    return sorted(_groups, key=lambda group: group.name)
+    return sorted(
+        (each for each in _groups if with_gpu or not each.gpu), key=lambda group: group.name
+    )

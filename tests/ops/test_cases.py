@@ -8,13 +8,15 @@ from tests.ops.case import Case, groups
 from tests.ops.harness import Refused
 from tests.ops.tensors import ALL, Tensor, tensor
 
-GROUPS = groups()
+GROUPS = groups(with_gpu=True)
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.name)
 def test_group(op_runner, group, request):
     if group.huge and not request.config.getoption("--huge"):
         pytest.skip("more than 2^31 elements: needs --huge, and about 16 GB of memory")
+    if group.gpu and op_runner.device == "cpu":
+        pytest.skip("these sizes matter only to a GPU's kernels")
     op_runner.check_group(group)
 
 
