@@ -219,8 +219,14 @@ __device__ inline void arrive_as_warp(barrier &at)
 
 // ---- Feeding ----
 
-// While it fills the ring, it has only FIRST_FETCHES stages on their way. More would only lengthen
-// the queues that the previous kernel's loads must pass.
+#if __CUDA_ARCH__ >= 900
+constexpr bool STARTS_EARLY = true;
+#else
+constexpr bool STARTS_EARLY = false;
+#endif
+
+// While the previous kernel runs, it has only FIRST_FETCHES stages on their way. More would only
+// lengthen the queues that that kernel's loads must pass.
 template <typename Weights>
 __device__ inline void feed(const CUtensorMap &map, const arguments &call, char *stages,
                             barriers &ring)
@@ -235,7 +241,7 @@ __device__ inline void feed(const CUtensorMap &map, const arguments &call, char 
              round += call.stage_rounds, at.advance(call.stages)) {
             if (at.lap > 0) {
                 ring.drained[at.stage].wait(at.lap - 1);
-            } else if (at.stage >= Weights::FIRST_FETCHES) {
+            } else if (STARTS_EARLY && at.stage >= Weights::FIRST_FETCHES) {
                 ring.filled[at.stage - Weights::FIRST_FETCHES].wait();
             }
             Weights::fetch(stages + at.stage * call.stage_bytes, map, call, tile * TILE, round,
