@@ -72,6 +72,14 @@ def test_scoring_and_decoding(served, reference, model, dtype):
     assert_close_with_rotation(got, expected, dtype)
 
 
+def test_codes_with_activations_in_f32(root, reference, setting, start_daemon):
+    model = "llama"
+    flags = ["--model", root / model, "--quantize", setting, "--dtype", "f32"]
+    with start_daemon(*flags).client() as client:
+        got = client.score(IDS[:20]).logprobs[1:]
+    assert_close_with_rotation(got, reference(model).token_logprobs(IDS[:20]), "f32")
+
+
 @pytest.mark.parametrize("model", ["llama3", "gpt2"])
 def test_hidden_states_logits_and_single_layers(served, reference, model, dtype):
     expected = reference(model).hidden_states(IDS)

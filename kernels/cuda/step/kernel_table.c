@@ -17,6 +17,9 @@
 #define HELD_ROWS_BESIDE_SLIM 8
 #define REGISTER_ROWS_BESIDE_SLIM 32
 
+// Beyond this, f32 products are bound by their arithmetic, which cuBLASLt does faster.
+#define FLOAT_ROWS 24
+
 // A product of more rows than this wastes less than half of a wide product's tiles.
 #define WIDE_ROWS 128
 
@@ -63,6 +66,11 @@ static bool uses_hopper(const td_cuda_state *state)
 static bool sinks_in_fours(td_cuda_call call)
 {
     return call.op->sink != TD_TO_QKV || call.state->memory.shape.head_size % 4 == 0;
+}
+
+static bool accepts_floats(td_cuda_call call)
+{
+    return !is_narrow(call) && (is_deterministic(call) || call.rows <= FLOAT_ROWS);
 }
 
 static bool accepts_registers(td_cuda_call call)
@@ -262,6 +270,8 @@ static void launch_plain_attention(td_cuda_call call)
 // ---- The tables. The first row that accepts an op runs it ----
 
 static const td_cuda_kernel linear_kernels[] = {
+    {"floats", accepts_floats, td_cuda_float_product, .can_norm = td_cuda_floats_can_norm,
+     .widens = true},
     {"registers", accepts_registers, td_cuda_register_product,
      .can_norm = td_cuda_registers_can_norm, .can_defer = td_cuda_registers_can_defer},
     {"streamed", accepts_streamed, td_cuda_streamed_product, .can_norm = td_cuda_streamed_can_norm,
@@ -273,6 +283,8 @@ static const td_cuda_kernel linear_kernels[] = {
 };
 
 static const td_cuda_kernel head_kernels[] = {
+    {"floats", accepts_floats, td_cuda_float_product, .can_norm = td_cuda_floats_can_norm,
+     .widens = true},
     {"head", accepts_head, td_cuda_head, .can_norm = always},
     {"streamed", accepts_streamed_head, td_cuda_streamed_product,
      .can_norm = td_cuda_streamed_can_norm, .bests = td_cuda_streamed_bests},

@@ -113,8 +113,12 @@ bool td_cuda_can_quantize(td_weight_format format);
 
 // ---- Other products ----
 
-// out[rows, features] = the op's operand times its matrix. In 16 bits, it has the bits that the
-// products of few rows give.
+// A whole op on f32 rows. It is fast for a few, and gives a row the same bits among any number.
+void td_cuda_float_product(td_cuda_call call);
+bool td_cuda_floats_can_norm(td_cuda_call call);
+
+// out[rows, features] = the op's 16-bit operand times its matrix, with the bits that the products
+// of few rows give.
 void td_cuda_ordered_product(td_cuda_call call, float *out);
 
 // ---- Attention ----

@@ -1,13 +1,18 @@
-// Attention in plain f32 arithmetic, for any dtype and head size. A warp takes one head of one row,
-// a page at a time: each lane scores one key, and then mixes every 32nd column of the values.
-#include "kernels/cuda/common/warp.cuh"
+// Attention in plain f32 arithmetic, for any dtype and head size. A block takes one head of one
+// row, and deals the pages to its warps. Eight lanes read a position, 32 columns at a time.
+#include "kernels/cuda/common/warp_sums.cuh"
 #include "kernels/cuda/step/attention/distance_bias.cuh"
 #include "kernels/cuda/step/launchers.h"
 
 namespace
 {
 
-static_assert(TD_PAGE_POSITIONS == WARP, "a lane takes one position of a page");
+constexpr int MOST_WARPS = 16;
+constexpr int ORDERED_WARPS = 4;   // on a deterministic device
+constexpr int RESIDENT_WARPS = 16; // that a multiprocessor has registers for
+constexpr int PIECES = 8;          // of a page, with four positions each
+
+static_assert(TD_PAGE_POSITIONS == WARP, "a lane scores one position of a page");
 
 // What one head of a row attends to. Positions run from `first` to `last`, and the row's is `own`.
 template <typename T>
@@ -24,15 +29,17 @@ struct context {
 
     __device__ const T *keys_from(int start) const
     {
-        return keys + (pages ? pages[start / WARP] : start / WARP) * page_stride;
+        return keys + (pages ? read_early(&pages[start / WARP]) : start / WARP) * page_stride;
     }
 };
 
+// It may precede the wait.
 template <typename T>
 __device__ context<T> cached_context(const td_cuda_memory &memory, const T *cache, int window)
 {
     const td_model_shape &shape = memory.shape;
-    const td_row row = memory.entries[blockIdx.x].row;
+    const td_row *entry = &memory.entries[blockIdx.x].row;
+    const td_row row = {read_early(&entry->slot), read_early(&entry->position)};
     const int stride = td_head_stride(&shape);
 
     if (row.slot < 0) {
@@ -72,65 +79,160 @@ __device__ context<T> packed_context(const td_cuda_memory &memory)
             (int)blockIdx.x - text.row};
 }
 
-template <typename T>
-__global__ void attend_plain(td_cuda_memory memory, const T *cache, float scale, int window,
-                             distance_bias bias)
+// A lane's four columns of every fourth position, with zeros for what is not attended to.
+template <typename T, bool ALIGNED>
+__device__ void load_part(float4 (&part)[PIECES], const T *lines, const context<T> &seen, int start,
+                          int column, int size)
 {
-    extern __shared__ float query[];
-    __shared__ float shares[WARP];
+#pragma unroll
+    for (int i = 0; i < PIECES; i++) {
+        const int place = 4 * i + threadIdx.x % WARP / PIECES;
+        const T *from = lines + place * seen.stride + column;
+
+        part[i] = {};
+        if (start + place < seen.first || start + place > seen.last || column >= size) {
+            continue;
+        }
+        if constexpr (ALIGNED) {
+            part[i] = load_four(from);
+        } else {
+#pragma unroll
+            for (int j = 0; j < 4; j++) {
+                (&part[i].x)[j] = column + j < size ? float(from[j]) : 0;
+            }
+        }
+    }
+}
+
+// A softmax in progress, over one warp's pages.
+template <typename T, bool ALIGNED>
+struct running_softmax {
+    const context<T> &seen;
+    int size;
+    const float *query;
+    float *mixed;
+    float best = -INFINITY;
+    float total = 0;
+
+    __device__ void add_page(int start, float scale, const distance_bias &bias)
+    {
+        const int lane = threadIdx.x % WARP;
+        const int own = 4 * (lane % PIECES);
+        const int position = start + own + lane / PIECES;
+        const T *keys = seen.keys_from(start);
+        float4 part[PIECES];
+        float terms[PIECES] = {};
+
+#pragma unroll 2
+        for (int sweep = 0; sweep < size; sweep += WARP) {
+            const float4 q = load_four(query + sweep + own);
+
+            load_part<T, ALIGNED>(part, keys, seen, start, sweep + own, size);
+#pragma unroll
+            for (int i = 0; i < PIECES; i++) {
+                terms[i] +=
+                    fmaf(q.x, part[i].x, q.y * part[i].y) + fmaf(q.z, part[i].z, q.w * part[i].w);
+            }
+        }
+
+        const float product = warp_sums<PIECES, 1, PIECES>(terms);
+        const float score = position >= seen.first && position <= seen.last
+                                ? product * scale + bias.at(blockIdx.y, position - seen.own)
+                                : -INFINITY;
+        const float top = fmaxf(best, warp_max(score));
+        const float kept = expf(best - top);
+        const float share = expf(score - top);
+
+        best = top;
+        total = total * kept + warp_sum(share);
+#pragma unroll
+        for (int i = 0; i < PIECES; i++) {
+            terms[i] = __shfl_sync(ALL_LANES, share, i, PIECES);
+        }
+#pragma unroll 2
+        for (int sweep = 0; sweep < size; sweep += WARP) {
+            float *out = mixed + sweep + own + lane / PIECES;
+            float sums[4] = {};
+
+            load_part<T, ALIGNED>(part, keys + seen.values_offset, seen, start, sweep + own, size);
+#pragma unroll
+            for (int i = 0; i < 4 * PIECES; i++) {
+                sums[i % 4] += terms[i / 4] * (&part[i / 4].x)[i % 4];
+            }
+            *out = *out * kept + warp_sums<4, PIECES>(sums);
+        }
+    }
+};
+
+// ALIGNED heads can be read four columns at a time.
+template <typename T, bool ALIGNED>
+__global__ __launch_bounds__(MOST_WARPS *WARP) void attend_plain(td_cuda_memory memory,
+                                                                 const T *cache, float scale,
+                                                                 int window, distance_bias bias)
+{
+    extern __shared__ float4 shared[];
+    __shared__ float bests[MOST_WARPS];
+    __shared__ float totals[MOST_WARPS];
 
     const td_model_shape &shape = memory.shape;
-    const int lane = threadIdx.x;
-    const int head = blockIdx.y;
-    T *out = (T *)memory.attended + (size_t)blockIdx.x * td_attended_width(&shape) +
-             head * shape.head_size;
-    float *mixed = query + shape.head_size;
+    const int size = shape.head_size;
+    const int padded = TD_ROUND_UP(size, WARP);
+    const int warp = warp_number();
+    const int warps = blockDim.x / WARP;
+    float *query = (float *)shared;
+    float *mixed = query + padded; // [warps, padded]
 
     release_next_kernel();
-    wait_for_previous_kernel();
+    if (shape.is_encoder) {
+        wait_for_previous_kernel();
+    }
     const context<T> seen =
         shape.is_encoder ? packed_context<T>(memory) : cached_context(memory, cache, window);
+    const int first_start = seen.first / WARP * WARP + warp * WARP;
+
+    if (seen.pages && first_start <= seen.last && warps == MOST_WARPS) {
+        const T *page = seen.keys_from(first_start);
+
+        for (int i = threadIdx.x % WARP * WARP; i < 2 * seen.values_offset; i += WARP * WARP) {
+            prefetch(page + i);
+        }
+    }
+    for (int i = threadIdx.x; i < warps * padded; i += blockDim.x) {
+        mixed[i] = 0;
+    }
+    wait_for_previous_kernel();
     if (!seen.query) {
         return;
     }
-    for (int i = lane; i < shape.head_size; i += WARP) {
-        query[i] = float(seen.query[i]);
-        mixed[i] = 0;
+    for (int i = threadIdx.x; i < padded; i += blockDim.x) {
+        query[i] = i < size ? float(seen.query[i]) : 0;
     }
+    __syncthreads();
 
-    float best = -INFINITY;
-    float total = 0;
-    for (int start = seen.first / WARP * WARP; start <= seen.last; start += WARP) {
-        const T *keys = seen.keys_from(start);
-        const T *values = keys + seen.values_offset;
-        const int count = min(seen.last + 1 - start, WARP);
-        float score = 0;
-
-        __syncwarp();
-        for (int i = 0; i < shape.head_size && lane < count; i++) {
-            score += query[i] * float(keys[lane * seen.stride + i]);
-        }
-        score = lane < count && start + lane >= seen.first
-                    ? score * scale + bias.at(head, start + lane - seen.own)
-                    : -INFINITY;
-
-        const float top = fmaxf(best, warp_max(score));
-        const float kept = expf(best - top);
-        best = top;
-        shares[lane] = expf(score - top);
-        total = total * kept + warp_sum(shares[lane]);
-        __syncwarp();
-        for (int i = lane; i < shape.head_size; i += WARP) {
-            float sum = mixed[i] * kept;
-
-            for (int position = 0; position < count; position++) {
-                sum += shares[position] * float(values[position * seen.stride + i]);
-            }
-            mixed[i] = sum;
-        }
+    running_softmax<T, ALIGNED> softmax = {seen, size, query, mixed + warp * padded};
+    for (int start = first_start; start <= seen.last; start += warps * WARP) {
+        softmax.add_page(start, scale, bias);
     }
-    for (int i = lane; i < shape.head_size; i += WARP) {
-        out[i] = T(mixed[i] / total);
+    bests[warp] = softmax.best;
+    totals[warp] = softmax.total;
+    __syncthreads();
+
+    const int lane = threadIdx.x % WARP;
+    const float best = lane < warps ? bests[lane] : -INFINITY;
+    const float weight = expf(best - warp_max(best));
+    const float total = warp_sum(lane < warps ? weight * totals[lane] : 0);
+    T *out =
+        (T *)memory.attended + (size_t)blockIdx.x * td_attended_width(&shape) + blockIdx.y * size;
+
+    for (int column = threadIdx.x; column < padded; column += blockDim.x) {
+        float sum = 0;
+
+        for (int i = 0; i < warps; i++) {
+            sum += __shfl_sync(ALL_LANES, weight, i) * mixed[i * padded + column];
+        }
+        if (column < size) {
+            out[column] = T(sum / total);
+        }
     }
 }
 
@@ -175,13 +277,23 @@ __global__ void store_weights(td_cuda_memory memory, const T *cache, float scale
 void td_cuda_attend_plain(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
-    const launch_shape shape = {dim3(call.rows, memory.shape.heads), WARP,
-                                2 * memory.shape.head_size * sizeof(float)};
+    const td_cuda_lane *lane = call.state->lane;
+    const size_t line_bytes = TD_ROUND_UP(memory.shape.head_size, WARP) * sizeof(float);
+    const int64_t blocks = (int64_t)call.rows * memory.shape.heads;
+    int warps = call.state->deterministic ? ORDERED_WARPS : MOST_WARPS;
 
+    while (warps > 1 && ((1 + warps) * line_bytes + STATIC_SHARED > lane->shared_memory ||
+                         (!call.state->deterministic &&
+                          blocks * warps > 2 * RESIDENT_WARPS * lane->multiprocessors))) {
+        warps /= 2;
+    }
     with_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        launch(call.state->lane, attend_plain<T>, shape, memory,
-               (const T *)td_cuda_layer_cache(call), call.op->scale, call.op->window,
+        const bool is_aligned = !memory.shape.is_encoder || memory.shape.head_size % 4 == 0;
+
+        launch(lane, is_aligned ? attend_plain<T, true> : attend_plain<T, false>,
+               {dim3(call.rows, memory.shape.heads), warps * WARP, (1 + warps) * line_bytes},
+               memory, (const T *)td_cuda_layer_cache(call), call.op->scale, call.op->window,
                distance_bias(call));
     });
 }

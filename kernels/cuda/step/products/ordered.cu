@@ -21,8 +21,6 @@ struct product {
     int depth;
 };
 
-// ---- 16 bits ----
-
 constexpr int TILE = 128; // rows and features of a block
 constexpr int WARP_ROWS = 32;
 constexpr int WARP_FEATURES = 64;
@@ -141,49 +139,6 @@ __global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, dept
     }
 }
 
-// ---- f32, where this serves steps of every size ----
-
-constexpr int EXACT_ROWS = 8;
-constexpr int EXACT_FEATURES = 4; // of a warp
-
-static_assert(EXACT_ROWS * EXACT_FEATURES == WARP, "a lane stores one result");
-
-__global__ __launch_bounds__(THREADS) void multiply_exact(product<float> call)
-{
-    const int lane = threadIdx.x % WARP;
-    const int first_row = blockIdx.x * EXACT_ROWS;
-    const int first_feature = (blockIdx.y * WARPS + warp_number()) * EXACT_FEATURES;
-    const auto pair = [&](const float *lines, size_t line, int column) {
-        return *(const float2 *)(lines + line * call.depth + column);
-    };
-    float sums[WARP] = {};
-    float own = 0;
-
-    release_next_kernel();
-    wait_for_previous_kernel();
-    for (int column = 2 * lane; column < call.depth; column += 2 * WARP) {
-#pragma unroll
-        for (int i = 0; i < WARP; i++) {
-            const float2 x =
-                pair(call.x, min(first_row + i / EXACT_FEATURES, call.rows - 1), column);
-            const float2 weight = pair(call.matrix, first_feature + i % EXACT_FEATURES, column);
-
-            sums[i] = fmaf(x.y, weight.y, fmaf(x.x, weight.x, sums[i]));
-        }
-    }
-#pragma unroll
-    for (int i = 0; i < WARP; i++) {
-        const float sum = warp_sum(sums[i]);
-
-        own = i == lane ? sum : own;
-    }
-
-    const size_t row = first_row + lane / EXACT_FEATURES;
-    if (row < call.rows) {
-        call.out[row * call.features + first_feature + lane % EXACT_FEATURES] = own;
-    }
-}
-
 } // namespace
 
 void td_cuda_ordered_product(td_cuda_call call, float *out)
@@ -191,7 +146,7 @@ void td_cuda_ordered_product(td_cuda_call call, float *out)
     const int rows = call.rows;
     const td_weight matrix = td_cuda_matrix(call);
 
-    with_type(call.state->memory.shape.dtype, [&](auto type) {
+    with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
         const product<T> arguments = {
             out,
@@ -202,16 +157,9 @@ void td_cuda_ordered_product(td_cuda_call call, float *out)
             matrix.columns,
         };
 
-        if constexpr (std::is_same_v<T, float>) {
-            const dim3 blocks(TD_DIVIDE_UP(rows, EXACT_ROWS),
-                              matrix.rows / (WARPS * EXACT_FEATURES));
+        const dim3 blocks(TD_DIVIDE_UP(rows, TILE), TD_DIVIDE_UP(matrix.rows, TILE));
 
-            launch(call.state->lane, multiply_exact, {blocks, THREADS}, arguments);
-        } else {
-            const dim3 blocks(TD_DIVIDE_UP(rows, TILE), TD_DIVIDE_UP(matrix.rows, TILE));
-
-            launch(call.state->lane, multiply_narrow<T>, {blocks, THREADS, STAGES * sizeof(stage)},
-                   arguments, depth_split(call));
-        }
+        launch(call.state->lane, multiply_narrow<T>, {blocks, THREADS, STAGES * sizeof(stage)},
+               arguments, depth_split(call));
     });
 }
