@@ -44,8 +44,8 @@ struct walk {
 
 // Split blockIdx.y of a job, which must be one that it uses. `locate(start)` finds a unit.
 //
-// If the job is STAGED, the whole block calls `stage()` after the wait for the previous kernel.
-// That writes the queries to staged_rows, with zeros up to SIZE, and after them any newest key and
+// The whole block calls `stage()` after the wait for the previous kernel. If the job is STAGED,
+// that writes the queries to staged_rows, with zeros up to SIZE, and after them any newest key and
 // value.
 template <typename T, int SIZE, bool STAGED, typename Locate, typename Stage>
 __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
@@ -63,9 +63,9 @@ __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
     const bool fetches_ahead = blockDim.x == SHARES * WARP && work.key_stride == work.size &&
                                work.value_stride == work.value_size;
     const auto fetch_ahead = [&](int start) {
-        if (start < work.settled) {
+        if (start < work.stored) {
             const unit_start<T> wanted = locate(start);
-            const int count = min(work.settled - start, unit_of(SIZE));
+            const int count = min(work.stored - start, unit_of(SIZE));
 
             prefetch_run(wanted.keys, count * work.size * sizeof(T));
             prefetch_run(wanted.values, count * work.value_size * sizeof(T));
@@ -80,8 +80,8 @@ __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
 
     keys.load(first.keys, work.key_stride, work.size, 0, work.settled - at.start);
     values.load(first.values, work.value_stride, work.value_size, 0, work.settled - at.start);
-    if (fetches_ahead && threadIdx.x % WARP < AHEAD) {
-        fetch_ahead(at.start + (threadIdx.x % WARP + 1) * round);
+    if (fetches_ahead && threadIdx.x % WARP < AHEAD + (work.settled == 0)) {
+        fetch_ahead(at.start + (threadIdx.x % WARP + (work.settled > 0)) * round);
     }
 
     using softmax_type = running_softmax<T, SIZE>;
@@ -114,8 +114,8 @@ __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
         values.load(first.values, work.value_stride, work.value_size, work.settled - at.start,
                     work.stored - at.start);
     }
+    stage();
     if constexpr (STAGED) {
-        stage();
         __syncthreads();
     }
     while (at.start < work.length) {

@@ -71,11 +71,22 @@ __device__ inline T *staged_rows()
     return (T *)decode_shared;
 }
 
-// What a split sends to the block of its cluster that merges four columns of a query.
-struct alignas(16) gathered_four {
-    float4 sums;
-    float2 ends; // the best score and the total weight
-};
+// A cluster's splits send each item, which is four columns of a query, to the block that merges it.
+// That block gets the most if four of them share the work of seven.
+__host__ __device__ constexpr int most_gathered(int items)
+{
+    return items / 4 * 7;
+}
+
+constexpr size_t shared_bytes(int size, int queries, bool is_cluster)
+{
+    return (queries + 2) * staged_stride(size) * sizeof(half) +
+           SHARES * queries * result_stride(size) * sizeof(float) +
+           is_cluster * most_gathered(queries * size / 4) * (sizeof(float4) + sizeof(float2));
+}
+
+static_assert(shared_bytes(256, MAX_QUERIES, true) + STATIC_SHARED <= 99 << 10,
+              "every card has room for the largest job");
 
 // For `blocks` of each split that is launched. Each has the fewest warps with which they all fill
 // the device's registers, or its shared memory.
@@ -83,9 +94,7 @@ inline launch_shape shape_for(const td_cuda_lane *lane, int size, int queries, i
                               int splits)
 {
     const bool is_cluster = lane->dependent_launch && splits > 1 && splits <= MAX_CLUSTER;
-    const size_t shared = (queries + 2) * staged_stride(size) * sizeof(half) +
-                          SHARES * queries * result_stride(size) * sizeof(float) +
-                          (is_cluster ? 2 * queries * size / 4 * sizeof(gathered_four) : 0);
+    const size_t shared = shared_bytes(size, queries, is_cluster);
     const int fewest = shared > 24 << 10 ? 4 : 2;
     int warps = SHARES;
 
@@ -116,9 +125,9 @@ struct job {
     int64_t out_stride;
     int out_size;
 
-    int splits;   // that a long enough context would use
-    float *parts; // [queries, splits that are launched, result_stride]
-    unsigned *counter;
+    int splits;        // that a long enough context would use
+    float *parts;      // [queries, splits that are launched, result_stride]
+    unsigned *counter; // zero between kernels; without one, a later kernel merges the parts
 };
 
 } // namespace decode

@@ -17,10 +17,10 @@ struct merged_four {
     float best = -FLT_MAX;
     float total = 0;
 
-    // Takes up to SHARES results that lie `stride` floats apart.
+    // Takes up to SHARES results. Their sums and their ends lie so many floats apart.
     template <typename Load>
-    __device__ void add(const float *first_sums, const float *first_ends, int stride, int count,
-                        Load load)
+    __device__ void add(const float *first_sums, int stride, const float *first_ends,
+                        int ends_stride, int count, Load load)
     {
         float4 given[SHARES];
         float2 ends[SHARES];
@@ -29,8 +29,8 @@ struct merged_four {
 #pragma unroll
         for (int i = 0; i < SHARES; i++) {
             given[i] = i < count ? load((const float4 *)(first_sums + i * stride)) : float4{};
-            ends[i] =
-                i < count ? load((const float2 *)(first_ends + i * stride)) : float2{-FLT_MAX, 0};
+            ends[i] = i < count ? load((const float2 *)(first_ends + i * ends_stride))
+                                : float2{-FLT_MAX, 0};
             top = fmaxf(top, ends[i].x);
         }
 
@@ -115,7 +115,7 @@ class merger
         const float *result = results + item / FOURS * SHARES * STRIDE;
         merged_four four;
 
-        four.add(result + item % FOURS * 4, result + SIZE, STRIDE, SHARES,
+        four.add(result + item % FOURS * 4, STRIDE, result + SIZE, STRIDE, SHARES,
                  [](const auto *at) { return *at; });
         return four;
     }
@@ -130,26 +130,25 @@ class merger
     __device__ void across_cluster() const
     {
 #if __CUDA_ARCH__ >= 900
-        gathered_four *gathered =
-            (gathered_four *)(results + items / FOURS * SHARES * STRIDE); // [own items, splits]
+        float4 *sums = (float4 *)(results + items / FOURS * SHARES * STRIDE); // [own items, splits]
+        float2 *ends = (float2 *)(sums + most_gathered(items));
 
 #pragma unroll 1
         for (unsigned item = threadIdx.x; item < items; item += blockDim.x) {
             const merged_four four = of_shares(item);
             const int owner = item & ((1 << shift) - 1);
-            gathered_four &to = gathered[(item >> shift) * splits + blockIdx.y];
+            const int at = (item >> shift) * splits + blockIdx.y;
 
-            arrived().send(owner, &to.sums, four.sums);
-            arrived().send(owner, &to.ends, make_float2(four.best, four.total));
+            arrived().send(owner, &sums[at], four.sums);
+            arrived().send(owner, &ends[at], make_float2(four.best, four.total));
         }
 #pragma unroll 1
         for (unsigned own = threadIdx.x; own < items >> shift && blockIdx.y >> shift == 0;
              own += blockDim.x) {
-            const gathered_four &first = gathered[own * splits];
             merged_four four;
 
             arrived().wait();
-            four.add(&first.sums.x, &first.ends.x, sizeof first / sizeof(float), splits,
+            four.add(&sums[own * splits].x, 4, &ends[own * splits].x, 2, splits,
                      [](const auto *at) { return *at; });
             finish(four, own);
         }
@@ -167,6 +166,9 @@ class merger
             if (item % FOURS == 0) {
                 *(float2 *)(part + SIZE) = make_float2(four.best, four.total);
             }
+        }
+        if (!work.counter) {
+            return;
         }
 
         // The counter wraps to zero at the last arrival.
@@ -189,7 +191,7 @@ class merger
             for (int first = 0; first < splits; first += SHARES) {
                 const float *part = work.parts + (item / FOURS * gridDim.y + first) * STRIDE;
 
-                four.add(part + item % FOURS * 4, part + SIZE, STRIDE, splits - first,
+                four.add(part + item % FOURS * 4, STRIDE, part + SIZE, STRIDE, splits - first,
                          [](const auto *at) { return __ldcg(at); });
             }
             finish(four, item);

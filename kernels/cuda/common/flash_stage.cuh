@@ -1,4 +1,4 @@
-// A span of keys and values in shared memory, and flash attention's two products with it.
+// Panels of a span's rows in shared memory, and products with them.
 //
 // Built for sm_90a, the four warps of a group multiply together, straight from shared memory.
 // Otherwise each warp loads fragments of its own. Either way a warp has sixteen rows of the result,
@@ -23,17 +23,12 @@ struct __align__(1024) flash_panel
     }
 };
 
-template <typename T, int SIZE>
-struct flash_stage {
-    flash_panel<T> keys[SIZE / 64];
-    flash_panel<T> values[SIZE / 64];
-};
-
 // A lane's part of sixteen rows of 64 columns: as sums, and as the left operand of a product.
 using flash_sums = float[8][4];
 using flash_operand = uint4[4];
 
-// Afterwards the products see all that the block has copied, but for its LATER last groups.
+// Afterwards the products see all that the block has copied, but for its LATER last groups. Warps
+// may come here by different ways.
 template <int LATER = 0>
 __device__ inline void wait_for_stage()
 {
@@ -41,7 +36,7 @@ __device__ inline void wait_for_stage()
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 #endif
-    __syncthreads();
+    asm volatile("barrier.sync 0;" ::: "memory");
 }
 
 // Products lie between begin_products and end_products, and nothing else there may touch their

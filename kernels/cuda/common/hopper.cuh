@@ -35,7 +35,7 @@ CUtensorMap make_map(const void *data, const cuuint64_t (&size)[RANK],
 #endif
         return (PFN_cuTensorMapEncodeTiled_v12000)function;
     }();
-    const cuuint32_t steps[] = {1, 1, 1};
+    const cuuint32_t steps[] = {1, 1, 1, 1};
     CUtensorMap map = {};
 
     encode(&map, type, RANK, const_cast<void *>(data), size, strides, box, steps,
@@ -59,6 +59,13 @@ inline CUtensorMap map_of_runs(const void *data, int rows, int depth, int box_ro
     return make_map<3>(data, {DEPTH, (cuuint64_t)rows, (cuuint64_t)depth / DEPTH},
                        {depth * sizeof(uint16_t), DEPTH * sizeof(uint16_t)},
                        {DEPTH, (cuuint32_t)box_rows, (cuuint32_t)boxes});
+}
+
+__device__ inline void prefetch_map([[maybe_unused]] const CUtensorMap &map)
+{
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+#endif
 }
 
 #if __CUDA_ARCH__ >= 900
@@ -95,6 +102,27 @@ __device__ inline void fetch(void *to, const CUtensorMap &map, int row, int colu
                  "[%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(to)),
                  "l"(&map), "r"(column), "r"(row), "r"(shared_address(&filled))
                  : "memory");
+}
+
+// The same from an array of four axes. `place` follows the column.
+__device__ inline void fetch(void *to, const CUtensorMap &map, int column, int3 place,
+                             barrier &filled)
+{
+    asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
+                 "l"(&map), "r"(column), "r"(place.x), "r"(place.y), "r"(place.z),
+                 "r"(shared_address(&filled))
+                 : "memory");
+}
+
+// True in one lane of a whole warp. The compiler knows that, and so needs no loop around a fetch.
+__device__ inline bool is_elected()
+{
+    int elected;
+
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xFFFFFFFF; selp.b32 %0, 1, 0, one; }"
+                 : "=r"(elected));
+    return elected;
 }
 
 // `blocks` has a bit for each block of the cluster that gets the box, and a signal on its `filled`.

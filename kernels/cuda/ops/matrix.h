@@ -43,6 +43,10 @@ void td_cuda_reframe(const td_cuda_lane *lane, td_frame out, td_frame in, int64_
 td_status td_cuda_attend_narrow(bool *done, td_op_call *call, const td_attention *attention,
                                 td_error *error);
 
+// The same for very few queries, of heads that td_cuda_attend_narrow takes.
+bool td_cuda_has_few_queries(const td_attention *attention);
+td_status td_cuda_attend_few(td_op_call *call, const td_attention *attention, td_error *error);
+
 // Softmax in place, over the scores [heads, rows, keys] of the queries from `first` on.
 void td_cuda_share_scores(const td_cuda_lane *lane, const td_attention *attention, td_matrix scores,
                           int64_t heads, int64_t first, int64_t rows, int64_t keys);

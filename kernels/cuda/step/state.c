@@ -68,6 +68,7 @@ td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool is_s
         {&memory->slots, is_decoder, memory->capacity.slots * td_slot_bytes(shape), false},
         {&memory->entries, is_decoder, count * sizeof(td_step_entry), false},
         {&memory->packed, shape->is_encoder, count * sizeof(td_packed_entry), false},
+        {&memory->strips, is_decoder, count * sizeof(td_cuda_strip), false},
         {&memory->given_tokens, is_decoder, count * sizeof(int32_t), false},
         {&memory->residual, is_decoder, wide * td_padded(shape->width), false},
         {&memory->normed, true, narrow * td_padded(shape->width), false},

@@ -29,6 +29,14 @@ extern "C" {
 #define TD_CUDA_SPLIT_BYTES (16 << 20)
 #define TD_CUDA_SPLIT_COUNTERS 32768
 
+// Consecutive rows of one sequence, whose attention shares the reading of its keys.
+typedef struct {
+    int32_t row;
+    int32_t count;
+    int32_t slot;
+    int32_t position; // of the first row
+} td_cuda_strip;
+
 // kernels/step/model.h has the shapes of the activations. Their rows are padded with zeros, and
 // untyped ones are in the model's dtype. An array that no op needs is NULL.
 typedef struct {
@@ -38,6 +46,7 @@ typedef struct {
     void *slots;
     td_step_entry *entries;  // [rows]; the step's first kernel fills it
     td_packed_entry *packed; // an encoder's, in their place
+    td_cuda_strip *strips;   // [rows]; the step's first attention fills it
     float *residual;
     float *branch;
     void *normed; // like the residual, and in an encoder the residual itself

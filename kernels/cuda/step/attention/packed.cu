@@ -11,18 +11,21 @@ namespace
 constexpr int THREADS = FLASH_GROUP_THREADS;
 constexpr int LARGEST_HEAD = 128;
 
+// Texts are short, so the threads do the copying.
+template <typename T, int SIZE>
+using ring = typename flash_block<T, SIZE, 1>::thread_ring;
+
 static_assert(TD_TILE_ROWS == FLASH_GROUP_ROWS, "a tile is one group's rows");
 
-// Shared memory holds the two stages, and then the head's bias for each distance.
+// Shared memory holds the stages, and then the head's bias for each distance.
 template <typename T, int SIZE, bool BIASED>
-__global__ __launch_bounds__(THREADS, SIZE == 64 ? 4 : 3) void attend_packed(
+__global__ __launch_bounds__(THREADS, (flash_block<T, SIZE, 1>::RESIDENT)) void attend_packed(
     const __grid_constant__ td_cuda_memory memory, const distance_bias bias, float scale)
 {
     extern __shared__ __align__(1024) char shared[];
     const td_model_shape &shape = memory.shape;
     const int head = blockIdx.x % shape.heads;
-    auto *stages = (flash_stage<T, SIZE> *)shared;
-    float *biases = (float *)(stages + 2) + bias.reach;
+    float *biases = (float *)(shared + ring<T, SIZE>::BYTES) + bias.reach;
 
     release_next_kernel();
     const int2 given = __ldcg((const int2 *)&memory.packed[blockIdx.x / shape.heads].tile);
@@ -33,8 +36,8 @@ __global__ __launch_bounds__(THREADS, SIZE == 64 ? 4 : 3) void attend_packed(
          distance += THREADS) {
         biases[distance] = bias.at(head, distance) / scale;
     }
-    wait_for_previous_kernel();
     if (tile.count == 0) {
+        wait_for_previous_kernel();
         return;
     }
 
@@ -55,28 +58,27 @@ __global__ __launch_bounds__(THREADS, SIZE == 64 ? 4 : 3) void attend_packed(
         .window = 0,
         .scale = scale * TD_LOG2_E,
     };
-    const auto fetch = [&](flash_stage<T, SIZE> &to, int start) {
-        const T *keys = heads + (text.row + start) * stride + width;
-        const int count = text.count - start;
-
-        fetch_rows<THREADS, FLASH_SPAN>(to.keys, 0, keys, stride, shape.head_size, count);
-        fetch_rows<THREADS, FLASH_SPAN>(to.values, 0, keys + width, stride, shape.head_size, count);
+    const auto locate = [&](int start, bool of_values) {
+        return flash_box<T>{heads + (text.row + start) * stride + (1 + of_values) * width, stride,
+                            shape.head_size};
     };
 
-    flash_attend(queries, stages, fetch, [&](float &score, int query, int key) {
-        if constexpr (BIASED) {
-            score += biases[min(max(text.row + key - tile.row - query, -bias.reach), bias.reach)];
-        }
-    });
+    flash_attend<flash_block<T, SIZE, 1>, ring<T, SIZE>>(
+        queries, shared, wait_for_previous_kernel, locate, [&](float &score, int query, int key) {
+            if constexpr (BIASED) {
+                score +=
+                    biases[min(max(text.row + key - tile.row - query, -bias.reach), bias.reach)];
+            }
+        });
 }
 
 size_t shared_bytes(td_cuda_call call)
 {
-    const size_t stage = call.state->memory.shape.head_size <= 64
-                             ? sizeof(flash_stage<half, 64>)
-                             : sizeof(flash_stage<half, LARGEST_HEAD>);
+    const size_t stages = call.state->memory.shape.head_size <= 64
+                              ? ring<half, 64>::BYTES
+                              : ring<half, LARGEST_HEAD>::BYTES;
 
-    return 2 * stage + (2 * call.op->distance_bias.reach + 1) * sizeof(float);
+    return stages + (2 * call.op->distance_bias.reach + 1) * sizeof(float);
 }
 
 template <typename T, int SIZE>
@@ -102,8 +104,8 @@ void td_cuda_attend_packed(td_cuda_call call)
     const dim3 blocks(call.step->size.prefill_tiles * memory.shape.heads);
     td_cuda_lane lane = *call.state->lane;
 
-    // Four blocks' stages need more than half of a multiprocessor's shared memory.
-    lane.shared_percent = blocks.x > 3u * lane.multiprocessors ? 100 : lane.shared_percent;
+    // Three blocks' stages need more than half of a multiprocessor's shared memory.
+    lane.shared_percent = blocks.x > 2u * lane.multiprocessors ? 100 : lane.shared_percent;
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
 

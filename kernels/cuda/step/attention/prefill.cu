@@ -1,5 +1,6 @@
-// A step's attention for prefill: flash attention over a sequence's pages, a block for each head of
-// each tile; and before it, the kernel that norms and rotates the heads.
+// A step's attention for prefill: flash attention over a sequence's pages. A block takes one head
+// of a strip, which is one tile, or a few that follow one another in a sequence.
+#include "kernels/cuda/common/divisor.cuh"
 #include "kernels/cuda/common/flash.cuh"
 #include "kernels/cuda/step/attention/heads.cuh"
 #include "kernels/cuda/step/launchers.h"
@@ -8,148 +9,171 @@
 namespace
 {
 
-constexpr int THREADS = FLASH_GROUP_THREADS;
-constexpr int FINISHING_WARPS = 4;
+constexpr int CLASSES = 256; // of cost
+constexpr int MOST_PAGES = INT32_MAX / TD_PAGE_POSITIONS + 1;
 
 static_assert(TD_TILE_ROWS == FLASH_GROUP_ROWS, "a tile is one group's rows");
-static_assert(FLASH_SPAN % TD_PAGE_POSITIONS == 0, "a span is whole pages");
+static_assert(FLASH_BOX_ROWS == TD_PAGE_POSITIONS, "a box is a page");
 
-// A block takes a row, and a warp some of its heads at a time.
-template <typename T, int SIZE>
-__global__ __launch_bounds__(FINISHING_WARPS *WARP) void finish_heads(
-    const __grid_constant__ td_cuda_memory memory, T *cache,
-    const __grid_constant__ head_rules rules, bool of_decode_rows)
+// The strip that begins with a tile. Its count is 0 if none does.
+__device__ td_cuda_strip strip_from(const td_step_entry *entries, int index, int tiles, int groups)
 {
-    constexpr int AT_ONCE = 4;
-    const td_model_shape &shape = memory.shape;
-    const int stride = td_head_stride(&shape);
-    const int heads = shape.heads + 2 * shape.kv_heads;
+    const auto tile_at = [&](int i) {
+        const td_tile tile = i >= 0 && i < tiles ? entries[i].tile : td_tile{};
+        const td_row first = tile.count > 0 ? entries[tile.row].row : td_row{};
 
-    release_next_kernel();
-    const int4 entry = __ldcg((const int4 *)&memory.entries[blockIdx.x]);
-    const head_finisher<SIZE> finisher(rules, entry.y);
-    wait_for_previous_kernel();
-    if (entry.x < 0 || (entry.w && !of_decode_rows)) {
-        return;
+        return td_cuda_strip{tile.row, tile.count, first.slot, first.position};
+    };
+    const auto joins = [&](td_cuda_strip earlier, td_cuda_strip later) {
+        return earlier.count > 0 && earlier.count % TD_TILE_ROWS == 0 && later.count > 0 &&
+               later.slot == earlier.slot && later.row == earlier.row + earlier.count &&
+               later.position == earlier.position + earlier.count &&
+               later.position / TD_TILE_ROWS % groups != 0;
+    };
+    td_cuda_strip strip = tile_at(index);
+
+    if (joins(tile_at(index - 1), strip)) {
+        return {};
     }
-
-    const T *raw = (const T *)rules.raw + (size_t)blockIdx.x * rules.raw_width;
-    T *query = (T *)memory.query + (size_t)blockIdx.x * td_query_width(&shape);
-    T *cell = cache + td_key_offset(&shape, entry.z, 0);
-#pragma unroll 1
-    for (int first = warp_number() * AT_ONCE; first < heads; first += FINISHING_WARPS * AT_ONCE) {
-        typename head_finisher<SIZE>::values loaded[AT_ONCE];
-
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-            loaded[i] = finisher.load(raw + min(first + i, heads - 1) * shape.head_size);
-        }
-#pragma unroll
-        for (int i = 0; i < AT_ONCE && first + i < heads; i++) {
-            const int head = first + i;
-            T *out = head < shape.heads ? query + head * stride
-                                        : cell + td_cached_offset(&shape, head - shape.heads);
-
-            finisher.finish(loaded[i], finisher.factors_of(head), [&](int column, float value) {
-                if (column < stride) {
-                    out[column] = T(value);
-                }
-            });
-        }
+    for (td_cuda_strip next; joins(strip, next = tile_at(++index));) {
+        strip.count += next.count;
     }
+    return strip;
 }
 
-template <typename T, int SIZE>
-__global__ __launch_bounds__(THREADS, SIZE == 64    ? 4
-                                      : SIZE == 128 ? 3
-                                                    : 1) void attend_prefill(td_cuda_memory memory,
-                                                                             const T *cache,
-                                                                             float scale,
-                                                                             int window)
+// Lists the strips with the most keys first, so that no long one is left to run alone, and then
+// empty ones. It releases no kernel, so all that follow may read the list before their wait.
+__global__ __launch_bounds__(CLASSES) void list_strips(td_cuda_strip *strips,
+                                                       const td_step_entry *entries, int tiles,
+                                                       int groups)
+{
+    __shared__ int places[CLASSES];
+    const auto for_each_strip = [&](auto visit) {
+        for (int index = threadIdx.x; index < tiles; index += CLASSES) {
+            const td_cuda_strip strip = strip_from(entries, index, tiles, groups);
+            const float keys = strip.count > 0 ? strip.position + strip.count : 1;
+
+            // Eight classes to a doubling.
+            visit(strip, strip.count > 0 ? (__float_as_int(0x1p31f) - __float_as_int(keys)) >> 20
+                                         : CLASSES - 1);
+        }
+        __syncthreads();
+    };
+    int before = 0;
+
+    places[threadIdx.x] = 0;
+    __syncthreads();
+    wait_for_previous_kernel();
+    for_each_strip([&](td_cuda_strip, int rank) { atomicAdd(&places[rank], 1); });
+#pragma unroll 16
+    for (int rank = 0; rank < CLASSES; rank++) {
+        before += rank < threadIdx.x ? places[rank] : 0;
+    }
+    __syncthreads();
+    places[threadIdx.x] = before;
+    __syncthreads();
+    for_each_strip([&](td_cuda_strip strip, int rank) {
+        strips[atomicAdd(&places[rank], 1)] = strip;
+        __threadfence();
+    });
+}
+
+template <typename T, int SIZE, int GROUPS>
+__global__ __launch_bounds__(
+    GROUPS *FLASH_GROUP_THREADS,
+    (flash_block<T, SIZE,
+                 GROUPS>::RESIDENT)) void attend_prefill(const __grid_constant__ td_cuda_memory
+                                                             memory,
+                                                         const __grid_constant__ CUtensorMap map,
+                                                         const T *cache, divisor heads,
+                                                         divisor group, float scale, int window)
 {
     extern __shared__ __align__(1024) char shared[];
     const td_model_shape &shape = memory.shape;
-
-    // Later tiles of a sequence have more keys, so they start first.
-    const int block = gridDim.x - 1 - blockIdx.x;
-    const int head = block % shape.heads;
+    const int head = blockIdx.x % heads;
 
     release_next_kernel();
-    wait_for_previous_kernel();
-    const td_tile tile = memory.entries[block / shape.heads].tile;
-    if (tile.count == 0) {
+    const int4 listed = __ldcg((const int4 *)&memory.strips[blockIdx.x / heads]);
+    const td_cuda_strip strip = {listed.x, listed.y, listed.z, listed.w};
+    if (strip.count == 0) {
+        wait_for_previous_kernel();
         return;
     }
 
-    const td_row first = memory.entries[tile.row].row;
-    const int32_t *pages = td_slot_at(memory.slots, &shape, first.slot).pages;
-    const int length = first.position + tile.count;
+    const int32_t *pages = td_slot_at(memory.slots, &shape, strip.slot).pages;
+    const int length = strip.position + strip.count;
     const int stride = td_head_stride(&shape);
     const flash_queries<T> queries = {
         .query =
-            (const T *)memory.query + (size_t)tile.row * td_query_width(&shape) + head * stride,
-        .out = (T *)memory.attended + (size_t)tile.row * td_attended_width(&shape) +
+            (const T *)memory.query + (size_t)strip.row * td_query_width(&shape) + head * stride,
+        .out = (T *)memory.attended + (size_t)strip.row * td_attended_width(&shape) +
                head * shape.head_size,
         .query_stride = td_query_width(&shape),
         .out_stride = td_attended_width(&shape),
         .size = stride,
         .value_size = shape.head_size,
-        .count = tile.count,
+        .count = strip.count,
         .keys = length,
-        .reach = first.position,
+        .reach = strip.position,
         .window = window,
         .scale = scale,
     };
-    const size_t page_elements = td_page_elements(&shape);
+    const int kv_head = head / group;
+    const auto locate = [&](int start, bool of_values) {
+        const int page = pages[unsigned(min(start, length - 1)) / TD_PAGE_POSITIONS];
+        const T *keys = cache + td_key_offset(&shape, 0, kv_head) + page * td_page_elements(&shape);
 
-    cache += td_key_offset(&shape, 0, head / (shape.heads / shape.kv_heads));
-    flash_attend(queries, (flash_stage<T, SIZE> *)shared, [&](flash_stage<T, SIZE> &to, int start) {
-#pragma unroll
-        for (int row = 0; row < FLASH_SPAN; row += TD_PAGE_POSITIONS) {
-            const T *keys =
-                cache +
-                pages[unsigned(min(start + row, length - 1)) / TD_PAGE_POSITIONS] * page_elements;
-            const int count = length - start - row;
+        return flash_box<T>{keys + of_values * td_values_offset(&shape), stride, stride, &map,
+                            make_int3(0, 2 * kv_head + of_values, page)};
+    };
 
-            fetch_rows<THREADS, TD_PAGE_POSITIONS>(to.keys, row, keys, stride, stride, count);
-            fetch_rows<THREADS, TD_PAGE_POSITIONS>(to.values, row, keys + td_values_offset(&shape),
-                                                   stride, stride, count);
+    hopper::prefetch_map(map);
+    flash_attend<flash_block<T, SIZE, GROUPS>>(queries, shared, wait_for_previous_kernel, locate);
+}
+
+bool is_first_attention(td_cuda_call call)
+{
+    for (const td_step_op *op = call.op; op > call.state->ops; op--) {
+        if (op[-1].kind == TD_STEP_ATTENTION) {
+            return false;
         }
-    });
+    }
+    return true;
+}
+
+template <typename T, int SIZE, int GROUPS>
+void launch_prefill(td_cuda_call call)
+{
+    const td_cuda_memory &memory = call.state->memory;
+    const td_model_shape &shape = memory.shape;
+    const int tiles = call.step->size.prefill_tiles;
+    const int stride = td_head_stride(&shape);
+    const T *cache = (const T *)td_cuda_layer_cache(call);
+    td_cuda_lane lane = *call.state->lane;
+    const launch_shape blocks = flash_block<T, SIZE, GROUPS>::shape(&lane, tiles * shape.heads);
+    const CUtensorMap map =
+        flash_map(&lane, cache, {MOST_PAGES, 2 * shape.kv_heads, TD_PAGE_POSITIONS, stride},
+                  {(int64_t)td_page_elements(&shape), td_values_offset(&shape), stride});
+
+    if (is_first_attention(call)) {
+        launch(&lane, list_strips, {1, CLASSES}, memory.strips, memory.entries, tiles, GROUPS);
+    }
+    if (SIZE > 64 || GROUPS > 1 || blocks.blocks.x > 2u * lane.multiprocessors) {
+        lane.shared_percent = 100;
+    }
+    launch(&lane, attend_prefill<T, SIZE, GROUPS>, blocks, memory, map, cache, divisor(shape.heads),
+           divisor(shape.heads / shape.kv_heads), call.op->scale * TD_LOG2_E, call.op->window);
 }
 
 } // namespace
 
-void td_cuda_finish_heads(td_cuda_call call, bool of_decode_rows)
-{
-    const td_cuda_memory &memory = call.state->memory;
-
-    with_type(memory.shape.dtype, [&](auto type) {
-        with_head_size(td_head_stride(&memory.shape), [&](auto size) {
-            using T = decltype(type);
-            launch(call.state->lane, finish_heads<T, size()>,
-                   {dim3(call.rows), FINISHING_WARPS * WARP}, memory,
-                   (T *)td_cuda_layer_cache(call), head_rules(call), of_decode_rows);
-        });
-    });
-}
-
 void td_cuda_attend_prefill(td_cuda_call call)
 {
-    const td_cuda_memory &memory = call.state->memory;
-    const dim3 blocks(call.step->size.prefill_tiles * memory.shape.heads);
-    td_cuda_lane lane = *call.state->lane;
+    const td_model_shape &shape = call.state->memory.shape;
 
-    // Stages of larger heads fill all of a multiprocessor's shared memory.
-    lane.shared_percent = td_head_stride(&memory.shape) > 64 ? 100 : lane.shared_percent;
-    with_narrow_type(memory.shape.dtype, [&](auto type) {
-        with_head_size(td_head_stride(&memory.shape), [&](auto size) {
-            using T = decltype(type);
-            launch(&lane, attend_prefill<T, size()>,
-                   {blocks, THREADS, 2 * sizeof(flash_stage<T, size()>)}, memory,
-                   (const T *)td_cuda_layer_cache(call), call.op->scale * TD_LOG2_E,
-                   call.op->window);
-        });
+    with_narrow_type(shape.dtype, [&](auto type) {
+        with_head_size(td_head_stride(&shape),
+                       [&](auto size) { launch_prefill<decltype(type), size(), 1>(call); });
     });
 }
 
@@ -157,7 +181,8 @@ bool td_cuda_prefill_fits(td_cuda_call call)
 {
     size_t bytes = 0;
 
-    with_head_size(td_head_stride(&call.state->memory.shape),
-                   [&](auto size) { bytes = 2 * sizeof(flash_stage<half, size()>); });
+    with_head_size(td_head_stride(&call.state->memory.shape), [&](auto size) {
+        bytes = flash_block<half, size(), 1>::shape(call.state->lane, 1).shared_bytes;
+    });
     return bytes + STATIC_SHARED <= call.state->lane->shared_memory;
 }
