@@ -66,42 +66,48 @@ static bool is_greedy(const td_cuda_runner *runner, td_row row)
            !td_is_adjusted(sampling, row.position + 1);
 }
 
-// Whether all that an output needs is the log-probability of a token that was given.
-static bool is_plain(const td_cuda_runner *runner, td_row row)
+static void swap(void *items, size_t size, size_t a, size_t b)
 {
-    const td_sampling *sampling = sampling_of(runner, row);
+    td_candidate held[TD_TOP_STRIDE];
 
-    return row.position + 1 < sampling->known && sampling->top_count == 0 && !sampling->stats;
+    memcpy(held, (char *)items + a * size, size);
+    memmove((char *)items + a * size, (char *)items + b * size, size);
+    memcpy((char *)items + b * size, held, size);
 }
 
-// Takes the plain outputs off the step's list if it is cheaper to score every row. Returns how many
-// outputs are left.
-static int set_plain_outputs_apart(td_cuda_flight *flight, const td_cuda_runner *runner,
-                                   const td_step *step)
+// If the scoring head is to take the outputs whose next token is given, the others move to the
+// front, where the sampler takes them. Returns how many outputs the sampler has.
+static int plan_scoring(td_cuda_flight *flight, const td_cuda_runner *runner, td_step_size size)
 {
     td_step_entry *entries = flight->step.entries;
-    int kept = 0;
+    td_cuda_scoring scoring = {
+        .outputs = TD_MIN(TD_ROUND_UP(size.outputs, TD_CUDA_HEAD_ROWS), td_cuda_bucket(size.rows)),
+    };
+    int sampled = 0;
 
-    flight->step.scores_rows = false;
-    if (!td_cuda_can_score_rows(&runner->state, step->size.outputs)) {
-        return step->size.outputs;
-    }
-    for (int i = 0; i < step->size.outputs; i++) {
-        const int32_t row = step->entries[i].output;
+    for (int i = 0; i < size.outputs; i++) {
+        const td_row row = entries[entries[i].output].row;
+        const td_sampling *sampling = sampling_of(runner, row);
 
-        flight->places[i] = is_plain(runner, step->entries[row].row) ? ~row : kept++;
-    }
-    if (2 * (step->size.outputs - kept) < step->size.rows) {
-        return step->size.outputs;
-    }
-    for (int i = 0; i < step->size.outputs; i++) {
-        entries[i].output = -1;
-        if (flight->places[i] >= 0) {
-            entries[flight->places[i]].output = step->entries[i].output;
+        if (row.position + 1 < sampling->known) {
+            scoring.top_count = TD_MAX(scoring.top_count, sampling->top_count);
+            scoring.stats |= sampling->stats;
+        } else {
+            flight->places[sampled++] = i;
         }
     }
-    flight->step.scores_rows = true;
-    return kept;
+
+    const bool scores =
+        sampled < size.outputs && td_cuda_can_score_rows(&runner->state, size.outputs - sampled);
+    flight->step.scoring = scores ? scoring : (td_cuda_scoring){0};
+    flight->sampled = scores ? sampled : 0;
+    for (int i = 0; i < flight->sampled; i++) {
+        const int32_t row = entries[flight->places[i]].output;
+
+        entries[flight->places[i]].output = entries[i].output;
+        entries[i].output = row;
+    }
+    return scores ? sampled : size.outputs;
 }
 
 static int longest_context(const td_step *step)
@@ -122,8 +128,7 @@ static td_step_size describe_entries(td_cuda_flight *flight, const td_cuda_runne
     td_step_size size = step->size;
 
     memcpy(entries, step->entries, size.rows * sizeof(td_step_entry));
-    flight->outputs = size.outputs;
-    size.outputs = set_plain_outputs_apart(flight, runner, step);
+    size.outputs = plan_scoring(flight, runner, size);
     for (td_step_entry *entry = entries; entry < entries + size.outputs; entry++) {
         entry->greedy = is_greedy(runner, entries[entry->output].row);
     }
@@ -145,22 +150,14 @@ void td_cuda_describe(td_cuda_flight *flight, const td_cuda_runner *runner, cons
     td_cuda_describe_idle(&flight->step, size.rows);
 }
 
-// No result moves to an earlier place, so going backwards overwrites none that is still needed.
 td_step_results td_cuda_collect(const td_cuda_flight *flight)
 {
     const td_step_results results = flight->step.results;
 
-    for (int i = flight->outputs - 1; i >= 0 && flight->step.scores_rows; i--) {
-        const int32_t place = flight->places[i];
-
-        if (place < 0) {
-            results.chosen[i].value = flight->step.row_logprobs[~place];
-            continue;
-        }
-        results.chosen[i] = results.chosen[place];
-        results.stats[i] = results.stats[place];
-        memmove(results.top + (size_t)i * TD_TOP_STRIDE,
-                results.top + (size_t)place * TD_TOP_STRIDE, TD_TOP_STRIDE * sizeof(td_candidate));
+    for (int i = flight->sampled - 1; i >= 0; i--) {
+        swap(results.chosen, sizeof *results.chosen, i, flight->places[i]);
+        swap(results.stats, sizeof *results.stats, i, flight->places[i]);
+        swap(results.top, TD_TOP_STRIDE * sizeof *results.top, i, flight->places[i]);
     }
     return results;
 }

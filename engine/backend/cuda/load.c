@@ -73,15 +73,14 @@ static td_status allocate_entries(td_cuda_flight *flight, size_t rows, td_error 
 {
     td_cuda_step *step = &flight->step;
     const size_t row_bytes = sizeof(td_step_entry) + (1 + TD_TOP_STRIDE) * sizeof(td_candidate) +
-                             sizeof(td_spread) + sizeof(float) +
-                             TD_CUDA_SLOT_PARTS * sizeof(td_cuda_admission) + sizeof(int32_t);
+                             sizeof(td_spread) + TD_CUDA_SLOT_PARTS * sizeof(td_cuda_admission) +
+                             sizeof(int32_t);
 
     TD_CUDA_TRY(cudaMallocHost((void **)&step->entries, rows * row_bytes));
     step->results.chosen = (td_candidate *)(step->entries + rows);
     step->results.top = step->results.chosen + rows;
     step->results.stats = (td_spread *)(step->results.top + rows * TD_TOP_STRIDE);
-    step->row_logprobs = (float *)(step->results.stats + rows);
-    flight->admissions = (td_cuda_admission *)(step->row_logprobs + rows);
+    flight->admissions = (td_cuda_admission *)(step->results.stats + rows);
     flight->places = (int32_t *)(flight->admissions + rows * TD_CUDA_SLOT_PARTS);
     return TD_OK;
 }

@@ -24,8 +24,8 @@ typedef struct {
     td_cuda_step step;
     td_cuda_admission *admissions;
     int admission_count;
-    int outputs;     // of the step as the scheduler planned it
-    int32_t *places; // of each: its index among the results, or ~row if every row was scored
+    int sampled;     // outputs that have moved to the front, in a step that scores the others
+    int32_t *places; // where each was, before it changed places with what lay there
     cudaEvent_t ended;
 } td_cuda_flight;
 
@@ -34,7 +34,7 @@ typedef struct {
     td_step_size size;
     int longest;
     td_layer_range steered;
-    bool scores_rows;
+    td_cuda_scoring scoring;
     uint64_t uses;
     uint64_t last_used;
     cudaGraphExec_t graphs[TD_MAX_STEPS_IN_FLIGHT];

@@ -64,6 +64,11 @@ void td_cuda_forget_graph(td_cuda_graph *graph)
     *graph = (td_cuda_graph){0};
 }
 
+static bool is_same_scoring(td_cuda_scoring a, td_cuda_scoring b)
+{
+    return a.outputs == b.outputs && a.top_count == b.top_count && a.stats == b.stats;
+}
+
 // The record of this size, or else the one that has gone unused the longest.
 static td_cuda_graph *find_graph(td_cuda_runner *runner, const td_cuda_step *step)
 {
@@ -73,7 +78,7 @@ static td_cuda_graph *find_graph(td_cuda_runner *runner, const td_cuda_step *ste
         if (memcmp(&graph->size, &step->size, sizeof step->size) == 0 &&
             graph->steered.first == step->steered.first &&
             graph->steered.end == step->steered.end && graph->longest == step->longest &&
-            graph->scores_rows == step->scores_rows) {
+            is_same_scoring(graph->scoring, step->scoring)) {
             return graph;
         }
         stalest = graph->last_used < stalest->last_used ? graph : stalest;
@@ -82,7 +87,7 @@ static td_cuda_graph *find_graph(td_cuda_runner *runner, const td_cuda_step *ste
     stalest->size = step->size;
     stalest->longest = step->longest;
     stalest->steered = step->steered;
-    stalest->scores_rows = step->scores_rows;
+    stalest->scoring = step->scoring;
     return stalest;
 }
 
@@ -199,10 +204,14 @@ td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error)
     }
     for (int rows = 1; rows <= most; rows = td_cuda_bucket(rows + 1)) {
         step->size = (td_step_size){rows, 1, 1, TD_MIN(rows, outputs)};
-        step->scores_rows = rows == most && td_cuda_can_score_rows(&runner->state, rows);
         step->steered = (td_layer_range){0, rows == 1 && model->shape.vector_width == 0};
         td_cuda_describe_idle(step, 0);
         TD_TRY(td_cuda_run_step(&start, runner->plan, step, error));
+        TD_TRY(td_cuda_run_step(&head, runner->plan, step, error));
+        TD_CUDA_TRY(cudaStreamSynchronize(runner->state.lane->stream));
+    }
+    for (int stats = 0; stats < 2 && td_cuda_can_score_rows(&runner->state, most); stats++) {
+        step->scoring = (td_cuda_scoring){.outputs = 1, .top_count = 1, .stats = stats};
         TD_TRY(td_cuda_run_step(&head, runner->plan, step, error));
         TD_CUDA_TRY(cudaStreamSynchronize(runner->state.lane->stream));
     }

@@ -24,7 +24,7 @@ typedef struct {
 // The first row of the op's table that accepts the call.
 const td_cuda_kernel *td_cuda_choose_kernel(td_cuda_call call);
 
-// Whether a step of so many rows can have `scores_rows`.
+// Whether the scoring head is to take so many outputs whose next token is given.
 bool td_cuda_can_score_rows(const td_cuda_state *state, int rows);
 
 // Whether cuBLASLt takes the op's bias in the model's dtype.

@@ -97,8 +97,13 @@ void td_cuda_wide_product(td_cuda_call call);
 int td_cuda_wide_bests(td_cuda_call call);
 bool td_cuda_wide_fits(td_cuda_call call);
 
-// The step's row_logprobs, from the normed rows.
-void td_cuda_score_rows(td_cuda_call call);
+// ---- scoring/, for a lane with wide products. The call's rows are the step's scored outputs ----
+
+// From their norms: the given tokens' log-probabilities, and any stats.
+void td_cuda_score(td_cuda_call call);
+
+// After that, the candidates of those that ask for any.
+void td_cuda_find_top(td_cuda_call call);
 
 // ---- products/widen.cu ----
 

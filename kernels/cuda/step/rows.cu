@@ -60,11 +60,6 @@ __global__ void embed(td_cuda_memory memory, const td_step_entry *host_entries, 
         store_residual(memory.residual, copy, (size_t)blockIdx.x * width + i,
                        p + each(four_of<T>(tokens, token, i), [&](float x) { return x * scale; }));
     }
-    if (threadIdx.x == THREADS - 1) {
-        const bool given = row.slot >= 0 && row.position + 1 < slot.sampling->known;
-
-        memory.given_tokens[blockIdx.x] = given ? slot.tokens[row.position + 1] : -1;
-    }
 }
 
 // A block takes one row.

@@ -418,7 +418,8 @@ __device__ float log_probabilities(td_step_results results, int output, const td
 }
 
 __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int first_output,
-                                                  int tiles, td_step_results results)
+                                                  int tiles, bool skips_given,
+                                                  td_step_results results)
 {
     const td_model_shape &shape = memory.shape;
     const int output = first_output + blockIdx.x;
@@ -441,6 +442,9 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
     }
     __syncthreads();
     wait_for_previous_kernel();
+    if (skips_given && length < sampling.known) {
+        return;
+    }
 
     const int mask = sampling.masked ? find_mask(masks, length) : 0;
     td_candidate chosen = {};
@@ -496,5 +500,5 @@ __global__ __launch_bounds__(THREADS) void sample(td_cuda_memory memory, int fir
 void td_cuda_sample(td_cuda_call call, int tiles)
 {
     launch(call.state->lane, sample, {dim3(call.rows), THREADS}, call.state->memory,
-           call.first_output, tiles, call.step->results);
+           call.first_output, tiles, call.step->scoring.outputs > 0, call.step->results);
 }

@@ -56,8 +56,8 @@ td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool is_s
     const size_t head_rows = TD_MIN(count, TD_CUDA_HEAD_ROWS);
     const size_t narrow = count * td_dtype_size(shape->dtype);
     const size_t wide = count * sizeof(float);
-    const size_t vocabulary = (size_t)td_padded(shape->vocabulary);
-    const size_t wide_tiles = TD_DIVIDE_UP(vocabulary, TD_CUDA_WIDE_FEATURES);
+    const size_t wide_tiles = (size_t)td_cuda_vocabulary_tiles(shape);
+    const size_t logits = head_rows * wide_tiles * TD_CUDA_WIDE_FEATURES * sizeof(float);
     const size_t most_parts = TD_MAX(wide_tiles, 2 * (size_t)state->lane->multiprocessors);
     const struct {
         void *array;
@@ -69,7 +69,6 @@ td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool is_s
         {&memory->entries, is_decoder, count * sizeof(td_step_entry), false},
         {&memory->packed, shape->is_encoder, count * sizeof(td_packed_entry), false},
         {&memory->strips, is_decoder, count * sizeof(td_cuda_strip), false},
-        {&memory->given_tokens, is_decoder, count * sizeof(int32_t), false},
         {&memory->residual, is_decoder, wide * td_padded(shape->width), false},
         {&memory->normed, true, narrow * td_padded(shape->width), false},
         {&memory->branch, needs.has_branch, wide * td_padded(shape->width), false},
@@ -84,13 +83,15 @@ td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool is_s
         {&memory->widened, widened > 0, widened * td_dtype_size(shape->dtype), false},
         {&memory->squares, needs.has_layers,
          TD_CUDA_SLIM_ROWS * TD_CUDA_RELAYED_PARTS * sizeof(float), false},
-        {&memory->logits, needs.has_logits, head_rows * vocabulary * sizeof(float), false},
+        {&memory->logits, needs.has_logits, logits, false},
         {&memory->split_parts, decodes, TD_CUDA_SPLIT_BYTES, false},
         {&memory->split_counters, decodes, TD_CUDA_SPLIT_COUNTERS * sizeof(unsigned), true},
-        {&memory->adjusted, samples, head_rows * vocabulary * sizeof(float), false},
+        {&memory->adjusted, samples, TD_MAX(logits, TD_CUDA_SCORING_WORDS * wide * wide_tiles),
+         false},
         {&memory->bests, samples, head_rows * most_parts * sizeof(td_candidate), false},
-        {&memory->given_logits, samples, wide, false},
-        {&memory->partial_scores, samples, 2 * wide * wide_tiles, false},
+        {&memory->scored, samples, count * sizeof(td_cuda_scored), false},
+        {&memory->tile_weights, samples, 2 * wide * wide_tiles, false},
+        {&memory->tile_counts, samples, (wide_tiles + 1) * sizeof(unsigned), true},
     };
 
     memory->widened_elements = widened;

@@ -37,6 +37,18 @@ typedef struct {
     int32_t position; // of the first row
 } td_cuda_strip;
 
+// The scratch that scoring needs for each tile of each row.
+#define TD_CUDA_SCORING_WORDS 3
+
+// What the kernels in scoring/ know of an output.
+typedef struct {
+    td_candidate given; // the next token and its logit. The id is -1 if it is not known
+    int32_t top_count;
+    float best; // logit
+    float log_total;
+    float floor; // none of its top logits is lower
+} td_cuda_scored;
+
 // kernels/step/model.h has the shapes of the activations. Their rows are padded with zeros, and
 // untyped ones are in the model's dtype. An array that no op needs is NULL.
 typedef struct {
@@ -57,19 +69,19 @@ typedef struct {
     float *product; // [rows, the most features of any linear op]
     void *widened;  // a quantized matrix, or a part of the head, as a plain one
     size_t widened_elements;
-    float *pooled;         // [dense ops, td_most_vectors, pooled_width]: what each of them reads
-    float *squares;        // for products/relayed_norm.cuh
-    float *logits;         // [TD_CUDA_HEAD_ROWS, vocabulary]
-    int32_t *given_tokens; // [rows]: the token after each, or -1 if it is not known
+    float *pooled;  // [dense ops, td_most_vectors, pooled_width]: what each of them reads
+    float *squares; // for products/relayed_norm.cuh
+    float *logits;  // [TD_CUDA_HEAD_ROWS, vocabulary]
 
     // A pass has none of these.
     void *host_slots; // pinned, for their masks
     float *split_parts;
     unsigned *split_counters; // zero between kernels
-    float *adjusted;          // like logits
+    float *adjusted;          // like logits. Scoring uses both as scratch
     td_candidate *bests;      // [TD_CUDA_HEAD_ROWS, parts of the vocabulary]
-    float *given_logits;      // [rows]
-    float *partial_scores;    // [tiles of the vocabulary, rows, 2]
+    td_cuda_scored *scored;   // [rows]
+    float *tile_weights;      // [tiles of the vocabulary, rows, 2]
+    unsigned *tile_counts;    // [tiles of the vocabulary + 1], zero between steps
 } td_cuda_memory;
 
 typedef struct {
@@ -83,6 +95,13 @@ typedef struct {
     bool holds_weights;         // all matrices are plain, and each of a layer fits in the registers
 } td_cuda_state;
 
+// Of a step's first so many outputs, the scoring head takes those whose next token is given.
+typedef struct {
+    int outputs;
+    int top_count; // at least the most that any asks for
+    bool stats;    // whether any asks for them
+} td_cuda_scoring;
+
 // The sizes may exceed the real ones, if idle entries make up the difference. The arrays are in
 // pinned host memory, unless the step is a pass's.
 typedef struct {
@@ -92,10 +111,7 @@ typedef struct {
     td_step_entry *entries;
     td_packed_entry *packed;
     td_step_results results;
-
-    // Besides the outputs, find the log-probability of the given token after every row.
-    bool scores_rows;
-    float *row_logprobs;
+    td_cuda_scoring scoring; // if it has outputs, `size.outputs` need only reach the sampled ones
 
     bool enters_normed; // a pass has run the first op's norm while it brought the rows in
     float *logits;      // if set, the head leaves its outputs' there, unpadded, and samples nothing
@@ -125,6 +141,11 @@ typedef td_status td_cuda_allocator(void *context, void *array, size_t bytes, bo
 // not scheduled.
 td_status td_cuda_allocate_activations(td_cuda_state *state, int rows, bool is_scheduled,
                                        td_cuda_allocator *allocate, void *context, td_error *error);
+
+static inline int td_cuda_vocabulary_tiles(const td_model_shape *shape)
+{
+    return TD_DIVIDE_UP(shape->vocabulary, TD_CUDA_WIDE_FEATURES);
+}
 
 static inline void *td_cuda_layer_cache(td_cuda_call call)
 {

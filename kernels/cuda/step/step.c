@@ -36,9 +36,13 @@ static td_status run_head(td_cuda_call call, const td_cuda_plan *plan, td_error 
     const td_tensor logits = {
         .dtype = TD_F32, .shape = {1, {memory->shape.vocabulary}}, .data = step->logits};
 
-    if (step->scores_rows) {
-        td_cuda_norm(call, memory->normed, memory->shape.dtype, NULL);
-        td_cuda_score_rows(call);
+    if (step->scoring.outputs > 0) {
+        call.rows = step->scoring.outputs;
+        td_cuda_norm(call, memory->normed, memory->shape.dtype, td_cuda_outputs(call));
+        td_cuda_score(call);
+        if (step->scoring.top_count > 0) {
+            td_cuda_find_top(call);
+        }
     }
     for (; call.first_output < step->size.outputs; call.first_output += TD_CUDA_HEAD_ROWS) {
         call.rows = TD_MIN(step->size.outputs - call.first_output, TD_CUDA_HEAD_ROWS);
