@@ -29,6 +29,7 @@ void td_session_close(td_session *session)
     td_session_forget_tensors(session);
     td_session_forget_weights(session);
     td_work_destroy(&session->work);
+    td_joint_drop(&session->joint, &session->account);
     td_account_close(&session->account);
     if (session->fault) {
         device->lane->backend->release(device->lane, session->fault, sizeof(td_fault));
@@ -42,6 +43,7 @@ void td_session_take_snapshot(td_session *session, const td_model_snapshot *snap
     session->device->snapshot = snapshot;
     if (session->unloads != snapshot->unloads) {
         session->unloads = snapshot->unloads;
+        td_joint_drop(&session->joint, &session->account);
         td_session_forget_weights(session);
         while (td_session_drop_a_plan(session)) {
         }
@@ -66,6 +68,7 @@ void td_session_tidy(td_session *session)
     if (!session->used_weights && td_list_is_empty(&session->queue)) {
         td_session_forget_weights(session);
         td_work_destroy(&session->work);
+        td_joint_drop(&session->joint, &session->account);
     }
     session->used_weights = false;
 }

@@ -43,6 +43,7 @@ static td_status open_device(td_tensor_device *device, const td_worker *host, in
         return td_fail(error, TD_INTERNAL, "the system gives no random bytes");
     }
     TD_TRY(backend->lane->open(&device->lane, host->device, threads, error));
+    device->deterministic = host->device->deterministic;
     td_memory_init(&device->memory, device->lane, choose_limits(host, limits));
     if (!backend->lane->is_host) {
         device->lane->max_op_seconds = (double)device->memory.limits.op_ms / 1000;

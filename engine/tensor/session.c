@@ -31,7 +31,8 @@ td_status td_find_resident(const td_resident **found, const td_tensor_device *de
 // Drops one thing that the session can make again. Returns whether there was one.
 static bool give_way(td_session *session)
 {
-    return session->drop_a_plan(session) || td_session_drop_a_weight(session);
+    return td_joint_drop(&session->joint, &session->account) || session->drop_a_plan(session) ||
+           td_session_drop_a_weight(session);
 }
 
 // Others give way only if the block could then be had: not when the session's own share is full.

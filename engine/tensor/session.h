@@ -4,6 +4,7 @@
 #define TD_TENSOR_SESSION_H
 
 #include "engine/pool/model_snapshot.h"
+#include "engine/tensor/forward/joint.h"
 #include "engine/tensor/memory/budget.h"
 #include "engine/tensor/memory/results.h"
 #include "engine/tensor/name_table.h"
@@ -18,6 +19,7 @@ typedef struct {
     size_t index;                      // its place in the pool
     const td_model_snapshot *snapshot; // of the job that is running
     uint64_t random;                   // the state behind seeds and salts
+    bool deterministic;                // so no job's results may depend on another's
     td_tensor_info info;
 } td_tensor_device;
 
@@ -54,6 +56,7 @@ struct td_session {
     int timeslices_in_flight;
     int64_t yields_until; // to short work, after long work of its own; or 0
     td_work work;         // on the first task of the queue
+    td_joint_run joint;
     uint64_t jobs_ended;
 
     td_account account;
@@ -75,8 +78,8 @@ struct td_session {
     uint64_t fault_checks; // how often the flag has been looked at
 };
 
-// When memory is short, it first drops the plans and the copies of weights that no running job
-// uses: the session's own, and then those of others.
+// When memory is short, it first drops the joint runs, the plans and the copies of weights that no
+// running job needs: the session's own, and then those of others.
 td_status td_session_allocate(td_session *session, td_block *block, uint64_t bytes, bool zeroed,
                               td_error *error);
 

@@ -43,6 +43,9 @@ typedef struct td_pass {
     // A layer's attention weights, [sequences, heads, longest, longest], or NULL. The pass writes
     // only those of the keys that each query sees.
     float *attention;
+
+    // It need not look for values that are not finite. They stay so, and a later pass finds them.
+    bool skips_check;
 } td_pass;
 
 // One step of a pass: some whole sequences, or some positions of one. Sequence i of the step has
@@ -146,7 +149,6 @@ TD_SHARED td_step_entry td_pass_enter(const td_pass_step *step, int index, void 
 
     td_record_page(slots, shape, entry.row);
     if (ids) {
-        slot.sampling->known = 0;
         slot.tokens[position] = ids[step->first_row + index];
     }
     return entry;

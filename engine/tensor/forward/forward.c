@@ -2,7 +2,8 @@
 // passes, one part at a time so that other clients get their turns in between, and stops after the
 // last part that is needed. Ordinary ops steer the state, and gather the outputs from it.
 #include "engine/decode/steering.h"
-#include "engine/tensor/session.h"
+#include "engine/tensor/forward/indices.h"
+#include "engine/tensor/forward/passes.h"
 #include "proto/core/alloc.h"
 
 // The operands before the outputs. One that the job does not need is absent.
@@ -17,12 +18,6 @@ enum {
     LAST_STATES, // [prompts, width]
     INPUTS
 };
-
-// An index into `count` things, which counts from their end if it is negative.
-static int64_t from_front(int64_t index, int count)
-{
-    return index < 0 ? index + count : index;
-}
 
 // ---- Checking ----
 
@@ -165,11 +160,8 @@ static td_status check(td_session *session, const td_job *job, td_error *error)
     TD_TRY(td_read_prompt_rows(&work->prompts, &job->forward, resident->model, error));
     TD_TRY(report_lengths(work->task, prompts, error));
     work->call = (td_op_call){.model = &resident->view};
-
-    // As if the rows were cut into prompts of the longest's length.
-    work->seconds =
-        td_forward_seconds(&resident->view, prompts->longest, &session->device->lane->speed) *
-        prompts->rows / prompts->longest;
+    work->seconds = td_prompt_seconds(session, &resident->view, prompts);
+    td_join_forward_jobs(session, resident->model);
     return add_operands(session, job, error);
 }
 
@@ -219,21 +211,12 @@ static td_status copy(td_session *session, td_tensor out, td_tensor in, td_error
     return lane->backend->copy(lane, out.data, in.data, td_tensor_bytes(&out), error);
 }
 
-// A pass has read a row before it writes it, so x and y may be the same.
 static td_status run_pass(td_session *session, const td_pass *pass, td_error *error)
 {
     const td_work *work = &session->work;
     const double share = (double)pass->y.shape.dims[0] / work->prompts.rows;
-    td_op_call call = {
-        .op = TD_OP_transformer_block,
-        .inputs = &pass->x,
-        .input_count = 1,
-        .outputs = {pass->y},
-        .pass = pass,
-        .seconds = share * work->seconds / (pass->model->shape->layers + 2),
-    };
 
-    return td_run_call(session, &call, &(td_scratch){0}, error);
+    return td_run_forward_pass(session, pass, share * work->seconds, error);
 }
 
 // Runs the embedding or a layer. Only the first output that asks for its weights is written to.
@@ -247,7 +230,7 @@ static td_status run_part(td_session *session, int part, td_error *error)
     const td_pass_start *starts = td_prompts_differ_in_length(prompts) ? prompts->starts : NULL;
     size_t first = 0;
 
-    while (first < wanted.count && from_front(wanted.items[first], layers) != part) {
+    while (first < wanted.count && td_from_front(wanted.items[first], layers) != part) {
         first++;
     }
 
@@ -258,10 +241,11 @@ static td_status run_part(td_session *session, int part, td_error *error)
         .x = part == TD_EMBEDDING_PART ? operand(work, IDS) : state_of(work),
         .y = state_of(work),
         .attention = first < wanted.count ? weights[first].tensor.data : NULL,
+        .skips_check = TD_MAX(part, 0) < td_joint_depth_for(work->task->job, layers),
     };
     TD_TRY(run_pass(session, &pass, error));
     for (size_t i = first + 1; i < wanted.count; i++) {
-        if (from_front(wanted.items[i], layers) == part) {
+        if (td_from_front(wanted.items[i], layers) == part) {
             TD_TRY(copy(session, weights[i].tensor, weights[first].tensor, error));
         }
     }
@@ -313,17 +297,6 @@ static td_status give_all_logits(td_session *session, td_tensor logits, td_error
     return TD_OK;
 }
 
-// The highest of some indices, or -1.
-static int64_t highest(td_integers indices, int count)
-{
-    int64_t most = -1;
-
-    for (size_t i = 0; i < indices.count; i++) {
-        most = TD_MAX(most, from_front(indices.items[i], count));
-    }
-    return most;
-}
-
 // Gives any logits, and the final norm if that is wanted.
 static td_status finish(td_session *session, const td_forward *forward, td_error *error)
 {
@@ -341,7 +314,7 @@ static td_status finish(td_session *session, const td_forward *forward, td_error
             run_op(session, TD_OP_gather, last, state_of(work), operand(work, LAST_ROWS), error));
         TD_TRY(run_head(session, last, operand(work, logits), error));
     }
-    return highest(forward->layers, layers + 1) == layers
+    return td_highest_index(forward->layers, layers + 1) == layers
                ? run_head(session, state_of(work), (td_tensor){0}, error)
                : TD_OK;
 }
@@ -356,30 +329,56 @@ static td_status give_state(td_session *session, td_tensor out, td_error *error)
                : copy(session, out, state_of(work), error);
 }
 
-// Makes the hidden state that the work's cursor counts, and the outputs that come of it.
+// Moves the work's cursor to the hidden state that the joint run has made, and takes that.
+static td_status take_joint_rows(td_session *session, td_error *error)
+{
+    td_work *work = &session->work;
+    td_joint_run *joint = &session->joint;
+
+    TD_TRY(copy(session, state_of(work), td_joint_rows(joint, work->prompts.rows), error));
+    work->cursor = (size_t)joint->depth;
+    joint->next += work->prompts.count;
+    if (joint->next == joint->prompts.count) {
+        td_joint_drop(joint, &session->account);
+    }
+    return TD_OK;
+}
+
+// Makes the hidden state that the work's cursor counts, and the outputs that come of it. A joint
+// run that is there when the job begins has the job's prompts next.
 static td_status advance(td_session *session, td_error *error)
 {
     td_work *work = &session->work;
     const td_job *job = work->task->job;
     const td_forward *forward = &job->forward;
     const int layers = work->call.model->shape->layers;
-    const int index = (int)work->cursor++;
+    const bool is_member = work->cursor == 0 && session->joint.model;
 
-    TD_TRY(run_part(session, index == 0 ? TD_EMBEDDING_PART : index - 1, error));
-    if (job->steering.vector && from_front(job->steering.layer, layers + 1) == index) {
+    if (is_member && session->joint.made <= session->joint.depth) {
+        td_advance_joint_run(session);
+        work->more = true;
+        return TD_OK;
+    }
+    TD_TRY(is_member
+               ? take_joint_rows(session, error)
+               : run_part(session, work->cursor == 0 ? TD_EMBEDDING_PART : (int)work->cursor - 1,
+                          error));
+
+    const int index = (int)work->cursor++;
+    if (job->steering.vector && td_from_front(job->steering.layer, layers + 1) == index) {
         TD_TRY(steer(session, error));
     }
     if (index == layers) {
         TD_TRY(finish(session, forward, error));
     }
     for (size_t i = 0; i < forward->layers.count; i++) {
-        if (from_front(forward->layers.items[i], layers + 1) == index) {
+        if (td_from_front(forward->layers.items[i], layers + 1) == index) {
             TD_TRY(give_state(session, operand(work, INPUTS + i), error));
         }
     }
     work->more = (forward->logits != TD_LOGITS_NONE && index < layers) ||
-                 index < highest(forward->layers, layers + 1) ||
-                 index <= highest(forward->attentions, layers);
+                 index < td_highest_index(forward->layers, layers + 1) ||
+                 index <= td_highest_index(forward->attentions, layers);
     return TD_OK;
 }
 

@@ -101,6 +101,18 @@ static td_status append(td_prompt_rows *prompts, td_tokens tokens, td_error *err
     return TD_OK;
 }
 
+td_status td_append_prompt_rows(td_prompt_rows *prompts, const td_prompt_rows *more,
+                                td_error *error)
+{
+    for (int i = 0; i < more->count; i++) {
+        const td_tokens tokens = {more->ids + more->starts[i].row,
+                                  (size_t)td_prompt_length(more, i)};
+
+        TD_TRY(append(prompts, tokens, error));
+    }
+    return TD_OK;
+}
+
 static td_status read_next(td_prompt_rows *prompts, td_prompts given, const td_forward *forward,
                            const td_model *model, td_error *error)
 {

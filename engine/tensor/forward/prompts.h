@@ -21,6 +21,10 @@ typedef struct {
 td_status td_read_prompt_rows(td_prompt_rows *prompts, const td_forward *forward,
                               const td_model *model, td_error *error);
 
+// Adds to the ids, and to the starts, which must have room.
+td_status td_append_prompt_rows(td_prompt_rows *prompts, const td_prompt_rows *more,
+                                td_error *error);
+
 // Leaves them zeroed.
 void td_prompt_rows_free(td_prompt_rows *prompts);
 

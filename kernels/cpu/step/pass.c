@@ -86,7 +86,7 @@ td_status td_cpu_run_pass(td_op_call *call, const td_pass *pass, td_error *error
     for (td_pass_step part = {0}; td_pass_advance(&part, pass, state.capacity);) {
         run_step(call->cpu, &state, &step, pass, &part);
     }
-    if (call->pass && !(is_finite(&pass->y) && is_finite(&pass->logits))) {
+    if (call->pass && !pass->skips_check && !(is_finite(&pass->y) && is_finite(&pass->logits))) {
         return td_fail_overflow(error, state.shape.dtype);
     }
     return TD_OK;

@@ -86,7 +86,8 @@ td_status td_cuda_run_pass(td_op_call *call, const td_pass *pass, td_error *erro
 
     TD_TRY(prepare(&state, call, pass, error));
     for (td_pass_step part = {0}; td_pass_advance(&part, pass, state.memory.capacity);) {
-        TD_TRY(run_step(&state, pass, &part, call->pass ? call->fault : NULL, error));
+        TD_TRY(run_step(&state, pass, &part, call->pass && !pass->skips_check ? call->fault : NULL,
+                        error));
     }
     return TD_OK;
 }
