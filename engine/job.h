@@ -116,6 +116,7 @@ typedef struct {
     td_truncate truncate;
     bool logprobs;
     int64_t top_logprobs; // 0 to TD_MAX_TOP_LOGPROBS
+    bool scores_prompt;   // too. It needs `logprobs`, and cannot be used with `truncate`
     bool stream;          // td_engine_next reports each token, and not only the end
 
     // At most one of these constrains the reply. One with no data, or no items, is absent.
@@ -139,7 +140,6 @@ typedef struct {
     int64_t stride;       // >= 0; 0 is half the model's window
     int64_t top_logprobs; // 0 to TD_MAX_TOP_LOGPROBS
     uint32_t stats;       // a bit for each td_stat
-    bool is_continued;    // a generate job follows, so the prefix cache keeps the prompt too
 } td_score;
 
 typedef struct {
@@ -219,7 +219,7 @@ typedef struct {
 // What a job has produced so far. While it streams, `count` and `text.size` only grow, and what
 // lies below them never changes. Log-probabilities are finite. The arrays live until
 // td_job_release.
-typedef struct {
+typedef struct td_result {
     size_t count;              // of tokens; or of vectors, or of the ranking, or of models
     const int32_t *tokens;     // tokenize, generate, score
     const td_offset *offsets;  // tokenize, score; NULL for a prompt of ids
@@ -229,6 +229,7 @@ typedef struct {
     size_t top_count;
     const td_token_stats *stats; // score; NULL unless any was asked for
     size_t unscored; // score: 1 if nothing precedes the first token, which then has no values
+    const struct td_result *prompt; // generate with `scores_prompt`: as a score job's result
     td_finish_reason finish_reason; // generate
     size_t prompt_tokens;           // generate, embed, rerank
     size_t cached_tokens;           // of those, that the prefix cache had
@@ -291,11 +292,6 @@ typedef enum {
     TD_JOB_FORWARD,
 } td_job_kind;
 
-// The device of the first job that went to one. It starts zeroed, and is then the engine's.
-typedef struct {
-    _Atomic size_t number;
-} td_shared_device;
-
 // The owner allocates a job, zeroed, and fills the first part. The job and all that it points to
 // stay in place and unchanged until td_engine_next returns it with `finished` set.
 typedef struct {
@@ -307,9 +303,6 @@ typedef struct {
     // Jobs share the prefix cache only if both of these are equal.
     uint64_t identity;  // of the user, who may have several clients
     td_text cache_salt; // at most TD_MAX_SALT_BYTES; one with no data is the empty one
-
-    // If set, the jobs that have this one run on one device, and so find each other's prefixes.
-    td_shared_device *shared_device;
 
     // If set, it is used in place of `model`, though it may have lost its name. Not for tensor
     // jobs.

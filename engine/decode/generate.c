@@ -60,6 +60,7 @@ static td_status read_prompt(td_task *task, td_error *error)
         .special = call->special,
         .prefix = call->add_special_tokens,
         .suffix = call->add_special_tokens,
+        .offsets = call->scores_prompt,
     };
     td_encoding prompt;
 
@@ -70,6 +71,11 @@ static td_status read_prompt(td_task *task, td_error *error)
     }
     const td_status status =
         td_generate_keep_input(task, &prompt, (size_t)TD_MIN(kept, context), error);
+    if (call->scores_prompt) {
+        task->generate.prompt = (td_result){prompt.count, task->input, .offsets = prompt.offsets};
+        task->offsets = prompt.offsets;
+        prompt.offsets = NULL;
+    }
     td_prompt_free(&prompt, task);
     TD_TRY(status);
 
@@ -128,25 +134,41 @@ static td_sampling sampling_for(const td_task *task)
     };
 }
 
+static td_status reserve_logprobs(td_task *task, size_t max_tokens, td_error *error)
+{
+    td_result *prompt = &task->generate.prompt;
+    td_result *reply = &task->result;
+    const size_t top_count = (size_t)task->generate.sampling.top_count;
+    const size_t count = prompt->count + max_tokens;
+
+    TD_TRY(td_task_charge(task, count * (sizeof *task->logprobs + top_count * sizeof *task->top),
+                          error));
+    TD_TRY(td_task_reserve_logprobs(task, count, top_count, error));
+    if (task->job->generate.scores_prompt) {
+        prompt->logprobs = reply->logprobs;
+        prompt->top = reply->top;
+        prompt->top_count = top_count;
+        prompt->unscored = task->generate.scored = prompt->count > 0;
+        reply->logprobs += prompt->count;
+        reply->top = top_count > 0 ? reply->top + prompt->count * top_count : NULL;
+        reply->prompt = prompt;
+    }
+    return TD_OK;
+}
+
 // The text has room for the longest token at every position, but what is never written is not
 // resident.
 static td_status reserve_reply(td_task *task, size_t max_tokens, td_error *error)
 {
-    const td_sampling *sampling = &task->generate.sampling;
-    const size_t top_count = (size_t)sampling->top_count;
     const size_t piece_bytes = TD_MIN(task->model->longest_piece, USUAL_PIECE_BYTES);
-    const size_t logprob_bytes =
-        sampling->logprobs ? sizeof *task->logprobs + top_count * sizeof *task->top : 0;
 
-    TD_TRY(
-        td_task_charge(task, max_tokens * (sizeof(int32_t) + piece_bytes + logprob_bytes), error));
+    TD_TRY(td_task_charge(task, max_tokens * (sizeof(int32_t) + piece_bytes), error));
     task->generate.charged_text = max_tokens * piece_bytes;
     task->text = td_alloc_raw(max_tokens, task->model->longest_piece);
     if (!task->text) {
         return td_fail_memory(error);
     }
-    return sampling->logprobs ? td_task_reserve_logprobs(task, max_tokens, top_count, error)
-                              : TD_OK;
+    return task->generate.sampling.logprobs ? reserve_logprobs(task, max_tokens, error) : TD_OK;
 }
 
 static td_status charge_long_text(td_task *task)
@@ -202,7 +224,10 @@ td_status td_generate_start(td_task *task, td_error *error)
     task->result.finish_reason = is_complete(task) ? TD_FINISH_EOS : TD_FINISH_LENGTH;
 
     // The last token is sampled, but never run.
-    task->longest_sequence = max_tokens > 0 ? (int)(task->input_count + max_tokens - 1) : 0;
+    task->longest_sequence =
+        max_tokens > 0 || call->scores_prompt ? (int)(task->input_count + max_tokens - 1) : 0;
+    task->sequence.cacheable = max_tokens > 0 ? task->longest_sequence : 0;
+    task->sequence.scores = call->scores_prompt && max_tokens <= 1;
     return TD_OK;
 }
 
@@ -214,7 +239,7 @@ static td_status prepare(td_task *task, td_error *error)
 
 static bool next_sequence(td_task *task)
 {
-    if (task->result.count > 0) {
+    if (task->sequence.tokens) {
         if (td_stream_end(&task->generate.stream)) {
             task->result.finish_reason = TD_FINISH_STOP;
         }
@@ -223,8 +248,8 @@ static bool next_sequence(td_task *task)
     }
     task->sequence.tokens = task->input;
     task->sequence.known = (int)task->input_count;
-    task->sequence.first_output = task->sequence.known - 1;
-    task->sequence.end = task->sequence.cacheable = task->longest_sequence;
+    task->sequence.first_output = task->result.prompt ? 0 : task->sequence.known - 1;
+    task->sequence.end = task->longest_sequence;
     return true;
 }
 
@@ -241,6 +266,10 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
     const td_model *model = task->model;
     td_result *result = &task->result;
 
+    if (task->generate.scored < task->generate.prompt.count) {
+        td_task_set_logprobs(task, task->generate.scored++, results, output);
+        return true;
+    }
     if (chosen.id == TD_ALL_BANNED) {
         td_error_set(&task->error, TD_INVALID_ARGUMENT,
                      "%s: no token can follow the first %s of the reply. logit_bias or min_tokens "
@@ -250,7 +279,7 @@ static bool accept(td_task *task, const td_step_results *results, size_t output)
         return false;
     }
     if (task->logprobs) {
-        td_task_set_logprobs(task, result->count, results, output);
+        td_task_set_logprobs(task, task->generate.scored + result->count, results, output);
     }
     task->input[task->input_count + result->count++] = chosen.id;
 

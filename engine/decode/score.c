@@ -215,8 +215,7 @@ static bool next_sequence(td_task *task)
     task->sequence.known = (int)TD_MIN(whole->input_count - begin, window);
     task->sequence.first_output = (int)(task->score.next - 1 - begin);
     task->sequence.end = task->sequence.known - 1;
-    task->sequence.cacheable =
-        task->job->score.is_continued ? task->sequence.known : task->sequence.first_output + 1;
+    task->sequence.cacheable = task->sequence.first_output + 1;
     return true;
 }
 

@@ -144,6 +144,10 @@ struct td_task {
             td_text_stream stream;
             size_t charged_text;        // bytes
             struct td_chat_reply *chat; // NULL unless it is a chat
+
+            // If the prompt is scored, its values come before the reply's in `logprobs` and `top`.
+            td_result prompt;
+            size_t scored; // of its tokens so far, counting the first
         } generate;
         struct {
             // The whole task's. Positions are in `input`.

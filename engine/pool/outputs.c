@@ -26,7 +26,7 @@ static bool accept_output(td_task *task, const td_step_results *results, size_t 
     return false;
 }
 
-int td_take_outputs(const td_run *run, const td_step_results *results, size_t first)
+void td_take_outputs(const td_run *run, const td_step_results *results, size_t first)
 {
     td_sequence *sequence = run->sequence;
     td_task *task = td_task_of(sequence);
@@ -52,5 +52,4 @@ int td_take_outputs(const td_run *run, const td_step_results *results, size_t fi
     if (!wants_more) {
         td_sequence_stop(sequence);
     }
-    return taken;
 }

@@ -17,18 +17,6 @@ static size_t least_loaded(const td_router *router)
     return best;
 }
 
-static size_t device_for(const td_router *router, const td_job *job)
-{
-    const size_t best = least_loaded(router);
-    size_t number = 0;
-
-    if (job->shared_device &&
-        !atomic_compare_exchange_strong(&job->shared_device->number, &number, best + 1)) {
-        return number - 1;
-    }
-    return best;
-}
-
 static void route(td_router *router, td_task *task, size_t device)
 {
     td_worker *worker = &router->workers[device];
@@ -97,7 +85,7 @@ static td_status prepare_and_route(td_router *router, td_task *task, td_error *e
     } else if (task->runs_in_parts) {
         route_parts(router, task);
     } else {
-        route(router, task, device_for(router, task->job));
+        route(router, task, least_loaded(router));
     }
     return TD_OK;
 }

@@ -283,8 +283,8 @@ static td_status finish_step(td_worker *worker)
         const td_run *run = &step->batch.runs[i];
         td_task *task = td_task_of(run->sequence);
         const size_t before = task->result.count;
-        const int taken = td_take_outputs(run, &results, output);
 
+        td_take_outputs(run, &results, output);
         output += (size_t)run->outputs;
         if (run->position + run->count >= run->sequence->known &&
             task->model->shape.vector_width == 0 && task->result.count > before) {
@@ -293,7 +293,7 @@ static td_status finish_step(td_worker *worker)
         }
 
         const bool finished = advance(worker, task);
-        if (finished || (taken > 0 && run->sequence->streams)) {
+        if (finished || (task->result.count > before && run->sequence->streams)) {
             worker->reports[report_count++] = (td_report){task, finished};
         }
     }

@@ -70,11 +70,12 @@ static td_status take_model(td_http_request *request, td_call *call, td_error *e
 static uint64_t result_memory(const td_call *call)
 {
     const td_result *result = &call->spec.job.result;
+    const size_t count = result->count + (result->prompt ? result->prompt->count : 0);
     const size_t for_a_token = sizeof *result->tokens + sizeof *result->logprobs +
                                sizeof *result->offsets + result->top_count * sizeof *result->top;
 
     return result->text.size + result->reasoning.size +
-           result->count * (for_a_token + result->width * sizeof *result->vectors);
+           count * (for_a_token + result->width * sizeof *result->vectors);
 }
 
 // A result that waits to be written is an unsent reply.

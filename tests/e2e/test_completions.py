@@ -8,7 +8,6 @@ from tests.support.checkpoints import make_checkpoint
 from tests.support.http import HTTP, Http
 from tests.support.reference import Reference, log_softmax
 from tests.support.texts import AWKWARD
-from tests.support.two_devices import twice
 
 GREEDY = {"temperature": 0, "ignore_eos": True}
 LISTS = ["tokens", "token_logprobs", "top_logprobs", "text_offset"]
@@ -153,18 +152,32 @@ def test_an_echoed_prompt_is_not_run_again_for_its_reply(web, client, tiny_check
     before = client.info().stats["prompt_tokens"]
     result = web.complete(prompt=prompts, echo=True, logprobs=0, max_tokens=1, **GREEDY).result
 
-    assert client.info().stats["prompt_tokens"] - before == 3 * (199 + 200 % 32)
+    assert client.info().stats["prompt_tokens"] - before == 3 * 200
     for prompt, choice in zip(prompts, result["choices"], strict=True):
         best = log_softmax(Reference(tiny_checkpoint).logits(prompt))[-1].max()
         assert choice["logprobs"]["token_logprobs"][-1] == pytest.approx(best, abs=1e-3)
 
 
-def test_nor_is_it_run_on_two_devices(start_daemon, tiny_checkpoint, device):
-    daemon = start_daemon("--model", tiny_checkpoint, *HTTP, device=twice(device))
-    prompts = np.random.default_rng(77).integers(600, size=(4, 200)).tolist()
+@pytest.mark.parametrize("rule", [{}, {"regex": "[a-z]{40}"}], ids=["free", "constrained"])
+def test_an_echo_that_takes_many_steps_streams_whole(start_daemon, tiny_checkpoint, rule):
+    flags = ["--dtype", "f32", "--step-tokens", 64, "--max-batch", 8]
+    daemon = start_daemon("--model", tiny_checkpoint, *flags, *HTTP)
+    prompt = np.random.default_rng(77).integers(600, size=200).tolist()
+    settings = {"max_tokens": 5, "temperature": 0}
     with Http(daemon) as web, daemon.client() as client:
-        assert web.complete(prompt=prompts, echo=True, logprobs=1, max_tokens=1).status == 200
-        assert client.info().stats["prompt_tokens"] == 4 * (199 + 200 % 32)
+        fields = {
+            "echo": True,
+            "logprobs": 2,
+            "n": 2,
+            "stream": True,
+            "structured_outputs": rule or None,
+        }
+        events = web.complete(prompt=prompt, **fields, **settings).events[:-1]
+        reply = client.generate(prompt, logprobs=True, **settings, **rule)
+        expected = client.score(prompt).logprobs[1:] + reply.logprobs
+    for index in range(2):
+        values = joined(events, index)["logprobs"]["token_logprobs"]
+        assert values[1:] == pytest.approx(expected, abs=1e-3)
 
 
 def test_offsets_count_the_prompt_even_without_echo(web, client):

@@ -140,9 +140,9 @@ static void skip_prompt(td_choice *choice, const td_served *model)
 
 static size_t echoed_count(const td_choice *choice)
 {
-    const td_call *score = choice->prompt->score;
+    const td_call *scorer = choice->prompt->scorer;
 
-    return score && !choice->has_begun ? score->spec.job.result.count : 0;
+    return scorer && !choice->has_begun ? scorer->spec.job.result.prompt->count : 0;
 }
 
 // The echoed tokens, if they are due, and then those generated since the last time.
@@ -151,7 +151,7 @@ static entry entry_at(td_choice *choice, const td_served *model, size_t place)
     const td_job *job = &choice->call->spec.job;
 
     if (place < echoed_count(choice)) {
-        return (entry){model, choice, &choice->prompt->score->spec.job.result, place, true};
+        return (entry){model, choice, choice->prompt->scorer->spec.job.result.prompt, place, true};
     }
     const size_t index = choice->call->sent_tokens + place - echoed_count(choice);
     return (entry){model, choice, &job->result, index,
@@ -229,7 +229,7 @@ bool td_write_completion_gain(td_buffer *out, const td_http_request *request, td
         td_write(out, "null");
         return true;
     }
-    if (!choice->has_begun && !choice->prompt->score) {
+    if (!choice->has_begun && !choice->prompt->scorer) {
         skip_prompt(choice, request->model);
     }
     return write_logprobs(out, request, choice);

@@ -21,32 +21,14 @@ static bool scores_prompts(const td_generation *self)
 
 static td_call_spec spec_for(const td_generation *self, size_t index)
 {
-    const size_t place = index % self->calls_for_a_prompt;
-    td_generation_prompt *prompt = &self->prompts[index / self->calls_for_a_prompt];
-    const td_generate *generate = &self->spec.job.generate;
+    const size_t place = index % (size_t)self->n;
     td_call_spec spec = self->spec;
 
     spec.id = index;
-    spec.job.shared_device = scores_prompts(self) && place <= 1 ? &prompt->device : NULL;
-    if (scores_prompts(self) && place == 0) {
-        spec.job.kind = TD_JOB_SCORE;
-        spec.job.score = (td_score){
-            .prompt = prompt->prompt,
-            .special = generate->special,
-            .add_special_tokens = generate->add_special_tokens,
-            .top_logprobs = generate->top_logprobs,
-            .is_continued = generate->max_tokens > 0,
-        };
-    } else {
-        spec.job.generate.prompt = prompt->prompt;
-        spec.job.generate.seed.value += place - scores_prompts(self);
-    }
+    spec.job.generate.prompt = self->choices[index].prompt->prompt;
+    spec.job.generate.seed.value += place;
+    spec.job.generate.scores_prompt = scores_prompts(self) && place == 0;
     return spec;
-}
-
-static size_t call_count(const td_generation *self)
-{
-    return self->prompt_count * self->calls_for_a_prompt;
 }
 
 td_status td_generation_allocate(td_http_request *request, size_t prompt_count, td_error *error)
@@ -56,11 +38,10 @@ td_status td_generation_allocate(td_http_request *request, size_t prompt_count, 
 
     self->prompt_count = prompt_count;
     self->choice_count = prompt_count * (size_t)self->n;
-    self->calls_for_a_prompt = (size_t)self->n + scores_prompts(self);
-    if (call_count(self) > limit) {
+    if (self->choice_count > limit) {
         return td_fail(error, TD_TOO_LARGE,
                        "the request takes %s calls; the limit is %s (max_open_calls). Split it",
-                       td_count_text((int64_t)call_count(self)).text,
+                       td_count_text((int64_t)self->choice_count).text,
                        td_count_text((int64_t)limit).text);
     }
     self->prompts = td_arena_alloc(&request->arena, self->prompt_count, sizeof *self->prompts);
@@ -70,15 +51,14 @@ td_status td_generation_allocate(td_http_request *request, size_t prompt_count, 
 
 static td_status name_prompt(const td_generation *self, size_t index, td_error *error)
 {
-    return self->prompt_count > 1
-               ? td_error_prefix(error, "prompt %zu", index / self->calls_for_a_prompt)
-               : error->status;
+    return self->prompt_count > 1 ? td_error_prefix(error, "prompt %zu", index / (size_t)self->n)
+                                  : error->status;
 }
 
 static td_status start_more(td_http_request *request, td_error *error)
 {
     td_generation *self = request->state;
-    const size_t end = TD_MIN(self->calls_finished + MOST_RUNNING, call_count(self));
+    const size_t end = TD_MIN(self->calls_finished + MOST_RUNNING, self->choice_count);
 
     self->spec.waited_ms = td_now_ms() - self->started_at;
     for (; self->calls_started < end; self->calls_started++) {
@@ -125,7 +105,7 @@ static td_status check_room(const td_http_request *request, const td_job *job, t
 
 static void mark_if_due(td_generation *self, td_choice *choice)
 {
-    const bool has_echo = choice->prompt->score || !scores_prompts(self);
+    const bool has_echo = choice->prompt->scorer || !scores_prompts(self);
 
     if (self->spec.job.generate.stream && choice->call && has_echo &&
         td_list_is_empty(&choice->in_due)) {
@@ -138,21 +118,19 @@ td_status td_generation_report(td_http_request *request, td_call *call, td_error
     td_generation *self = request->state;
     const td_job *job = &call->spec.job;
     const size_t index = call->spec.id;
-    td_choice *choices = &self->choices[index / self->calls_for_a_prompt * (size_t)self->n];
+    td_choice *choice = &self->choices[index];
 
     if (td_http_check_call(request, call, error) != TD_OK ||
         (job->kind == TD_JOB_GENERATE && check_room(request, job, error) != TD_OK)) {
         return name_prompt(self, index, error);
     }
-    if (job->kind == TD_JOB_SCORE) {
-        choices->prompt->score = call;
+    choice->call = call;
+    mark_if_due(self, choice);
+    if (job->generate.scores_prompt && !choice->prompt->scorer) {
+        choice->prompt->scorer = call;
         for (int64_t i = 0; i < self->n; i++) {
-            mark_if_due(self, &choices[i]);
+            mark_if_due(self, &choice[i]);
         }
-    } else {
-        td_choice *choice = &choices[index % self->calls_for_a_prompt - scores_prompts(self)];
-        choice->call = call;
-        mark_if_due(self, choice);
     }
     self->calls_finished += job->finished;
     return start_more(request, error);
@@ -163,8 +141,8 @@ td_status td_generation_report(td_http_request *request, td_call *call, td_error
 td_choice *td_generation_next(td_generation *self)
 {
     if (!self->spec.job.generate.stream) {
-        return self->calls_finished == call_count(self) ? &self->choices[self->choices_written]
-                                                        : NULL;
+        return self->calls_finished == self->choice_count ? &self->choices[self->choices_written]
+                                                          : NULL;
     }
     if (td_list_is_empty(&self->due)) {
         return NULL;
@@ -193,11 +171,13 @@ void td_generation_advance(td_http_request *request, td_choice *choice)
 
     if (call->spec.job.finished) {
         self->usage.reasoning_tokens += result->reasoning_tokens;
-        td_http_end_call(request, call);
+        if (call != prompt->scorer) {
+            td_http_end_call(request, call);
+        }
         choice->call = NULL;
         self->choices_written++;
-        if (++prompt->choices_written == (size_t)self->n && prompt->score) {
-            td_http_end_call(request, prompt->score);
+        if (++prompt->choices_written == (size_t)self->n && prompt->scorer) {
+            td_http_end_call(request, prompt->scorer);
         }
     }
 }

@@ -1,5 +1,5 @@
 // What the routes that generate text share: the calls of a request, and its usage. Each choice is
-// one job. To echo log-probabilities, each prompt is also a score job.
+// one job. To echo log-probabilities, a prompt's first choice scores it too.
 #ifndef TD_SERVER_HTTP_ROUTES_GENERATION_H
 #define TD_SERVER_HTTP_ROUTES_GENERATION_H
 
@@ -8,9 +8,8 @@
 // A chat has one, which is empty: its messages are in the spec.
 typedef struct {
     td_prompt prompt;
-    size_t characters;       // of a text
-    td_call *score;          // once it has finished
-    td_shared_device device; // of that and the first choice, so that the prompt runs once
+    size_t characters; // of a text
+    td_call *scorer;   // the call that has its log-probabilities, once that has reported
     size_t choices_written;
     bool is_counted; // in the usage
 } td_generation_prompt;
@@ -45,10 +44,9 @@ typedef struct {
     bool include_usage;
     bool continuous_usage_stats;
 
-    // The calls are numbered by prompt. Its score job, if it has one, precedes its choices.
+    // The calls are numbered as the choices are, prompt by prompt.
     td_choice *choices;
     size_t choice_count;
-    size_t calls_for_a_prompt;
     size_t calls_started;
     size_t calls_finished;
     uint64_t started_at; // by td_now_ms
