@@ -140,6 +140,7 @@ typedef struct {
     int64_t stride;       // >= 0; 0 is half the model's window
     int64_t top_logprobs; // 0 to TD_MAX_TOP_LOGPROBS
     uint32_t stats;       // a bit for each td_stat
+    bool packed;          // for the reply, which then has its lists as bytes
 } td_score;
 
 typedef struct {

@@ -113,6 +113,7 @@ static tensord_status send_score(tensord_call **call, tensord_client *client, te
     add_stats(&args, given.stats);
     td_add_steering(&args, given.steering);
     td_add_int(&args, "top_logprobs", given.top_logprobs, 0);
+    td_add_bool(&args, "packed", given.packed, false);
     return td_client_send(call, client, error);
 }
 

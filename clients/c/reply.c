@@ -76,6 +76,27 @@ static size_t length_of(const msgpack_object *list)
     return list && list->type == MSGPACK_OBJECT_ARRAY ? list->via.array.size : 0;
 }
 
+// A score's lists may be the bytes of their items. This is 0 for any other value.
+static size_t packed_size(const msgpack_object *list)
+{
+    return list && list->type == MSGPACK_OBJECT_BIN ? list->via.bin.size : 0;
+}
+
+// Room for a list's items, or NULL if there is no list. It has them if they were packed, and else
+// `*unread` is their count.
+static void *start_items(size_t *unread, decoder *from, const msgpack_object *list, size_t count,
+                         size_t size)
+{
+    void *items = list ? allocate(from, count, size) : NULL;
+
+    *unread = items ? count : 0;
+    if (items && packed_size(list) > 0 && packed_size(list) == count * size) {
+        memcpy(items, list->via.bin.ptr, count * size);
+        *unread = 0;
+    }
+    return items;
+}
+
 static int64_t int_or(const msgpack_object *value, int64_t fallback)
 {
     td_value_int(&fallback, value);
@@ -134,9 +155,9 @@ static const tensord_tool_call *decode_calls(size_t *count, decoder *from)
 static const int32_t *decode_integers(decoder *from, const char *key, size_t count, int32_t missing)
 {
     const msgpack_object *list = td_value_at(from->fields, key);
-    int32_t *values = list ? allocate(from, count, sizeof *values) : NULL;
+    int32_t *values = start_items(&count, from, list, count, sizeof *values);
 
-    for (size_t i = 0; values && i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         values[i] = (int32_t)int_or(item_at(list, i), missing);
     }
     return values;
@@ -145,9 +166,9 @@ static const int32_t *decode_integers(decoder *from, const char *key, size_t cou
 static const tensord_offset *decode_offsets(decoder *from, size_t count)
 {
     const msgpack_object *list = td_value_at(from->fields, "offsets");
-    tensord_offset *offsets = list ? allocate(from, count, sizeof *offsets) : NULL;
+    tensord_offset *offsets = start_items(&count, from, list, count, sizeof *offsets);
 
-    for (size_t i = 0; offsets && i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const msgpack_object *pair = item_at(list, i);
         offsets[i].start = (uint32_t)int_or(item_at(pair, 0), 0);
         offsets[i].end = (uint32_t)int_or(item_at(pair, 1), 0);
@@ -158,9 +179,9 @@ static const tensord_offset *decode_offsets(decoder *from, size_t count)
 static const float *decode_reals(decoder *from, const char *key, size_t count)
 {
     const msgpack_object *list = td_value_at(from->fields, key);
-    float *values = list ? allocate(from, count, sizeof *values) : NULL;
+    float *values = start_items(&count, from, list, count, sizeof *values);
 
-    for (size_t i = 0; values && i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         values[i] = (float)real_or(item_at(list, i), NAN);
     }
     return values;
@@ -170,12 +191,13 @@ static const tensord_token_value *decode_top(size_t *width, decoder *from, size_
 {
     const msgpack_object *rows = td_value_at(from->fields, "top_logprobs");
 
-    for (size_t i = 0; rows && i < count; i++) {
+    *width = packed_size(rows) / sizeof(tensord_token_value) / TD_MAX(count, 1);
+    for (size_t i = 0; i < TD_MIN(count, length_of(rows)); i++) {
         *width = TD_MAX(*width, length_of(item_at(rows, i)));
     }
-    tensord_token_value *top = rows ? allocate(from, count, *width * sizeof *top) : NULL;
+    tensord_token_value *top = start_items(&count, from, rows, count, *width * sizeof *top);
 
-    for (size_t i = 0; top && i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         for (size_t rank = 0; rank < *width; rank++) {
             const msgpack_object *pair = item_at(item_at(rows, i), rank);
             top[i * *width + rank] = (tensord_token_value){
@@ -259,7 +281,8 @@ static bool decode(td_reply *reply)
     const msgpack_object *seed = td_value_at(fields, "seed");
     const msgpack_object *logits = td_value_at(fields, "logits");
     const msgpack_object *embeddings = td_value_at(fields, "embeddings");
-    const size_t count = length_of(td_value_at(fields, "tokens"));
+    const msgpack_object *tokens = td_value_at(fields, "tokens");
+    const size_t count = length_of(tokens) + packed_size(tokens) / sizeof(int32_t);
     decoder from = {.fields = fields, .zone = &reply->zone};
     tensord_result *result = &reply->result;
 

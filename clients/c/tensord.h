@@ -184,6 +184,7 @@ typedef struct {
     bool add_special_tokens;
     const char *cache_salt;
     const tensord_steering *steering;
+    bool packed; // faster. The result's arrays are the same, but its `value` has them as bytes
 } tensord_score_options;
 
 // For tokenize and detokenize.
@@ -213,7 +214,7 @@ typedef struct {
 #define TENSORD_LOAD_DEFAULTS {sizeof(tensord_load_options), NULL, 0, NULL, NULL, false}
 #define TENSORD_SCORE_DEFAULTS \
     {sizeof(tensord_score_options), NULL, 0, true, false, {NULL, NULL, 0}, 0, 0, 0, true, NULL, \
-     NULL}
+     NULL, false}
 #define TENSORD_GENERATE_DEFAULTS \
     {sizeof(tensord_generate_options), NULL, 0, true, false, false, false, false, 0, \
      128, 1, 1, 1, 0, 0, 0, 0, NULL, 0, NULL, 0, NULL, 0, true, NULL, \

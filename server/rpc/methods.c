@@ -82,6 +82,7 @@ static const td_param score_params[] = {
                  .help = TOP_LOGPROBS_HELP),
     TD_PARAM_CHOICES(td_score, stats, .choices = td_stat_names,
                      .help = "also return a list under each of these names"),
+    TD_PARAM_BOOL(td_score, packed, .help = "return each list as the bytes of its numbers"),
     TD_PARAM_BOOL(td_score, special, .fallback = true, .help = TD_SPECIAL_HELP),
     TD_PARAM_BOOL(td_score, add_special_tokens, .fallback = true, .help = TD_ADD_SPECIAL_HELP),
 };

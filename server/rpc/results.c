@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "server/rpc/chat_results.h"
+#include "server/rpc/score_bins.h"
 
 const char *const td_stat_names[] = {
     [TD_STAT_RANK] = "rank",
@@ -118,16 +119,10 @@ static void pack_generate(td_record *fields, const td_job *job)
     }
 }
 
-static void pack_score(td_record *fields, const td_job *job)
+static void pack_lists(td_record *fields, const td_job *job)
 {
     const td_result *result = &job->result;
-    size_t count = 0;
-    double total = 0;
 
-    for (size_t i = result->unscored; i < result->count; i++) {
-        total += result->logprobs[i];
-        count++;
-    }
     pack_tokens(td_pack_key(fields, "tokens"), result, 0);
     pack_logprobs(td_pack_key(fields, "logprobs"), result, 0);
     if (job->score.top_logprobs > 0) {
@@ -140,7 +135,25 @@ static void pack_score(td_record *fields, const td_job *job)
     }
     if (job->score.prompt.form == TD_PROMPT_TEXT) {
         pack_offsets(td_pack_key(fields, "offsets"), result);
+    }
+}
+
+static void pack_score(td_record *fields, const td_job *job)
+{
+    const td_result *result = &job->result;
+    size_t count = 0;
+    double total = 0;
+
+    for (size_t i = result->unscored; i < result->count; i++) {
+        total += result->logprobs[i];
+        count++;
+    }
+    if (job->score.packed && td_score_fits_bins(result)) {
+        td_pack_score_bins(fields, job, td_stat_names);
     } else {
+        pack_lists(fields, job);
+    }
+    if (job->score.prompt.form != TD_PROMPT_TEXT) {
         td_pack_nil(td_pack_key(fields, "offsets"));
     }
     td_pack_string(td_pack_key(fields, "fingerprint"), job->fingerprint.text);

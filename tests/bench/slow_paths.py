@@ -9,7 +9,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+import tensord
 from tests.bench.embedding import in_a_process
 from tests.bench.report import Report
 from tests.bench.scoring import TOKENS_IN_FLIGHT, calls_for, score_all
@@ -47,10 +48,17 @@ def over_rpc(daemon: Daemon, texts: Sequence[str]) -> Job:
     return lambda: score_all(daemon.address, calls, TOKENS_IN_FLIGHT // TEXT_TOKENS)
 
 
-def in_python(daemon: Daemon, texts: Sequence[str], **options: Any) -> Job:
+def in_python(
+    daemon: Daemon,
+    texts: Sequence[str],
+    read: Callable[[tensord.Score], Sized] = lambda score: score.tokens,
+    **options: Any,
+) -> Job:
+    """`read` gives an item for each token."""
+
     def job() -> int:
         with daemon.client() as client:
-            return sum(len(score.tokens) for score in client.score_many(texts, **options))
+            return sum(len(read(score)) for score in client.score_many(texts, **options))
 
     return job
 
@@ -136,7 +144,12 @@ SCORING: dict[str, dict[str, Maker]] = {
         "stats, tensorctl": partial(by_tensorctl, flag=f"--stats={','.join(STATS)}"),
     },
     "top": {
-        "top_logprobs 5, Python": partial(in_python, top_logprobs=5),
+        "top_logprobs 5, Python's arrays": partial(
+            in_python, read=lambda score: score.top_arrays()[0], top_logprobs=5
+        ),
+        "top_logprobs 5, Python's lists": partial(
+            in_python, read=lambda score: score.top_logprobs, top_logprobs=5
+        ),
         "top_logprobs 5, tensorctl": partial(by_tensorctl, flag="--top-logprobs=5"),
     },
     "long": {"one long text at stride 512, tensorctl": as_one_text},

@@ -294,6 +294,23 @@ START_TEST(stats_come_when_asked_for)
         ck_assert(result->variance[i] > 0);
     }
 
+    const tensord_result *packed;
+    tensord_call *other;
+    const size_t count = result->token_count;
+
+    options.packed = true;
+    OK(tensord_score(&other, client, tensord_text("The cat sat"), &options, &error));
+    OK(tensord_wait(&packed, other, &error));
+    ck_assert(!packed->entropy && packed->token_count == count && packed->top_count == 1);
+    ck_assert_mem_eq(packed->tokens, result->tokens, count * sizeof *result->tokens);
+    ck_assert_mem_eq(packed->offsets, result->offsets, count * sizeof *result->offsets);
+    ck_assert_mem_eq(packed->logprobs, result->logprobs, count * sizeof *result->logprobs);
+    ck_assert_mem_eq(packed->rank, result->rank, count * sizeof *result->rank);
+    ck_assert_mem_eq(packed->variance, result->variance, count * sizeof *result->variance);
+    ck_assert_mem_eq(packed->top_logprobs, result->top_logprobs,
+                     count * sizeof *result->top_logprobs);
+    tensord_release(other);
+
     options.stats = 8;
     FAILS(tensord_score(&call, client, tensord_text("a"), &options, &error), TENSORD_UNSUPPORTED);
     options.size = offsetof(tensord_score_options, stats); // a program from before there were any

@@ -1,15 +1,15 @@
 """Scores against the reference, within one context and in windows."""
 
+import dataclasses
 import gc
-import itertools
 import math
+import pickle
+import struct
 
-import msgpack
 import numpy as np
 import pytest
 
 import tensord
-from tensord._message_reader import MessageReader
 from tests.support.reference import Reference
 
 CONTEXT = 256
@@ -74,6 +74,23 @@ def test_top_logprobs(client, reference):
         best = np.argsort(-expected)[:3]
         assert [id for id, _ in top] == list(best)
         assert [value for _, value in top] == close(expected[best])
+
+
+@pytest.mark.parametrize("prompt", [[], [5], [5, 6, 7]])
+def test_packed_candidates_are_those_of_the_lists(client, prompt):
+    listed = client.call("score", prompt=prompt, top_logprobs=3)["top_logprobs"]
+    rows = [row and list(map(tuple, row)) for row in listed]
+    whole = np.array([row or [(-1, np.nan)] * 3 for row in rows]).reshape(-1, 3, 2)
+
+    def score():
+        return client.score(prompt, top_logprobs=3)
+
+    assert score().top_logprobs == dataclasses.asdict(score())["top_logprobs"] == rows
+    assert pickle.loads(pickle.dumps(score())) == dataclasses.replace(score(), top_logprobs=rows)
+    np.testing.assert_array_equal(np.stack(score().top_arrays(), -1).ravel(), whole.ravel())
+    assert len(score().top_arrays()[0]) == len(prompt)
+    with pytest.raises(ValueError, match="ask for top_logprobs"):
+        client.score(prompt).top_arrays()
 
 
 def test_stats(client, reference):
@@ -157,37 +174,20 @@ def test_refusals(client, options, cause):
     assert raised.value.code == "invalid_argument"
 
 
-def test_python_gives_the_same_types_whatever_else_is_open(client):
-    """Scores wait packed, and are then read as tuples, but as lists for a plain call."""
-    options = {"top_logprobs": 2, "stats": ["rank"]}
-    raw = client.call("score", prompt="The tide", **options)
-    others = []
-
-    def documents():
-        for _ in range(3):
-            others.append(client.submit("score", prompt="The tide", **options))
-            yield "The tide"
-
-    for score in [*client.score_many(documents(), **options), client.score("The tide", **options)]:
-        assert (score.tokens, type(score.logprobs), type(score.rank)) == (raw["tokens"], list, list)
-        assert score.offsets == [tuple(pair) for pair in raw["offsets"]]
-        assert [type(row) for row in score.top_logprobs[:2]] == [type(None), list]
-        assert [type(pair) for pair in score.top_logprobs[1]] == [tuple, tuple]
-    assert [other.result()["offsets"] for other in others] == [raw["offsets"]] * 3
-    assert client.call("tokenize", text="The tide")["offsets"] == raw["offsets"]
+@pytest.mark.parametrize("prompt", ["", "T", "The tide"])
+@pytest.mark.parametrize("bos", [False, True])
+def test_a_packed_score_is_the_listed_one(client, prompt, bos):
+    options = {"bos": bos, "top_logprobs": 2, "stats": ["rank", "entropy", "variance"]}
+    listed = tensord.Score.from_wire(client.call("score", prompt=prompt, **options))
+    assert [client.score(prompt, **options), *client.score_many([prompt], **options)] == [
+        listed
+    ] * 2
     assert gc.isenabled()
 
 
-def test_python_reads_replies_however_they_are_cut_or_interrupted():
-    messages = [[1, id, None, {"tokens": [id, [2]]}] for id in (5, 200, 70_000)] + [
-        [2, "chunk", []]
-    ]
-    data = b"".join(map(msgpack.packb, messages))
-    for cut in range(1, len(data)):
-        reader = MessageReader()
-        reader.expects_packed = True
-        got = list(itertools.islice(reader.read(data[:cut], lambda id: id != 200), 1))
-        got += reader.read(data[cut:], lambda id: id != 200)
-
-        assert got[1::2] == messages[1::2]
-        assert [[*head, result.unpack(tuples=False)] for *head, result in got[::2]] == messages[::2]
+def test_the_bytes_of_a_packed_score(client):
+    score = client.call("score", prompt="T", top_logprobs=2, stats=["rank", "entropy"], packed=True)
+    assert struct.unpack("<i", score["tokens"]) == (client.tokenize("T").tokens[0],)
+    assert (struct.unpack("<2I", score["offsets"]), score["rank"]) == ((0, 1), bytes(4))
+    assert struct.unpack("<ifif", score["top_logprobs"])[::2] == (-1, -1)
+    assert np.isnan(struct.unpack("<2f", score["logprobs"] + score["entropy"])).all()

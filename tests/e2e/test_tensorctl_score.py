@@ -79,7 +79,7 @@ def test_every_option_reaches_the_daemon():
     assert peer.received[-1][2] == {
         **{"model": "mock", "prompt": "hi", "context": "c", "bos": True, "stride": 7},
         **{"special": False, "stats": ["rank", "variance"], "top_logprobs": 3},
-        "cache_salt": "ann",
+        **{"cache_salt": "ann", "packed": True},
     }
 
 

@@ -90,6 +90,7 @@ static tensord_status score(tensord_call **call, stream *self, tensord_prompt pr
     options.model = self->load->workload->options.model;
     options.cache_salt = self->load->workload->options.cache_salt;
     options.timeout_ms = self->load->workload->options.timeout_ms;
+    options.packed = true;
 
     tensord_status status = tensord_score(call, self->client, prompt, &options, error);
     if (status == TENSORD_OK && (status = tensord_wait(NULL, *call, error)) == TENSORD_OK) {

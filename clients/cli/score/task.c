@@ -35,6 +35,7 @@ static tensord_status send_document(tensord_call **call, td_queue *queue, const 
     tensord_score_options options = self->options;
 
     options.model = self->run.model;
+    options.packed = true;
     if (document->context.size > 0) {
         options.context = prompt_of(document->context);
     }

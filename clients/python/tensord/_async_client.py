@@ -23,6 +23,7 @@ from ._options import (
     TokenizeOptions,
     wire_args,
 )
+from ._packed import asking_for_packed
 from ._reconnect import RECONNECT_TIMEOUT, RETRIES, WaitSettings
 from ._results import Detokenized, Generation, Info, Score, Tokenized
 from ._session import Call
@@ -210,8 +211,7 @@ class AsyncClient(Tensors[AsyncArray], AsyncManyCalls):
 
     async def score(self, prompt: Prompt | None = None, **options: Unpack[ScoreOptions]) -> Score:
         """The log-probability of each token of `prompt`, or of the assistant's in `messages`."""
-        call = self._connection.send("score", wire_args(options, prompt=prompt))
-        call.takes_packed = True
+        call = self._connection.send("score", asking_for_packed(wire_args(options, prompt=prompt)))
         return Score.from_wire(await self._result(call))
 
     @overload

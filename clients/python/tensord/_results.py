@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from ._message_reader import PackedResult, collector_paused
+from ._packed import PackedTop, numbers, spans
 from ._words import Word, words_of
 
-
-def _list(items: Any) -> Any:
-    return None if items is None else list(items)
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 def _pairs(rows: Any) -> Any:
-    """If the rows came as a tuple, then so did each."""
-    return list(map(tuple, rows)) if isinstance(rows, list) else _list(rows)
+    return None if rows is None else list(map(tuple, rows))
 
 
 def _candidates(rows: Any) -> Any:
-    if isinstance(rows, tuple):
-        return [row if row is None else list(row) for row in rows]
     return None if rows is None else list(map(_pairs, rows))
 
 
@@ -153,8 +150,22 @@ class Generation:
         )
 
 
+class _LazyTop:
+    """Making the objects of `top_logprobs` takes longer than scoring, so it waits for their use."""
+
+    __slots__ = ("_top",)
+    _top: PackedTop
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "top_logprobs":
+                self.top_logprobs = self._top.rows()
+            return object.__getattribute__(self, name)
+
+
 @dataclass(slots=True)
-class Score:
+class Score(_LazyTop):
     tokens: list[int]
     logprobs: list[float | None]  # the first is None unless a context or bos precedes it
     offsets: list[tuple[int, int]] | None  # None for ids and for messages
@@ -167,6 +178,15 @@ class Score:
     entropy: list[float | None] | None = None  # in nats
     variance: list[float | None] | None = None
     fingerprint: str = ""  # of the model that scored
+
+    def top_arrays(self) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
+        """The ids and the values of `top_logprobs`, each [tokens, candidates], in far less time.
+
+        A token that was not scored has ids of -1, and values of NaN.
+        """
+        if not hasattr(self, "_top"):
+            raise ValueError("the score has no candidates; ask for top_logprobs")
+        return self._top.arrays()
 
     def words(self, text: str, unit: Literal["bits", "nats"] = "bits") -> list[Word]:
         """The surprisal of each word of `text`, which is the prompt that was scored.
@@ -181,20 +201,24 @@ class Score:
         return words_of(text, self.offsets, self.logprobs, unit)
 
     @classmethod
-    def from_wire(cls, fields: dict[str, Any] | PackedResult) -> Score:
-        if isinstance(fields, PackedResult):
-            with collector_paused():
-                return cls.from_wire(fields.unpack(tuples=True))
-        return cls(
-            tokens=list(fields["tokens"]),
-            logprobs=list(fields["logprobs"]),
-            offsets=_pairs(fields["offsets"]),
+    def from_wire(cls, fields: dict[str, Any]) -> Score:
+        tokens, offsets = numbers(fields["tokens"], "i"), fields["offsets"]
+        unscored = len(tokens) - fields["count"]
+        score = cls(
+            tokens=tokens,
+            logprobs=numbers(fields["logprobs"], "f", unscored),
+            offsets=spans(offsets) if isinstance(offsets, bytes) else _pairs(offsets),
             total=fields["total"],
             count=fields["count"],
             perplexity=fields["perplexity"],
-            rank=_list(fields.get("rank")),
-            entropy=_list(fields.get("entropy")),
-            variance=_list(fields.get("variance")),
+            rank=numbers(fields.get("rank"), "i", unscored),
+            entropy=numbers(fields.get("entropy"), "f", unscored),
+            variance=numbers(fields.get("variance"), "f", unscored),
             fingerprint=fields["fingerprint"],
-            top_logprobs=_candidates(fields.get("top_logprobs")),
         )
+        if isinstance(top := fields.get("top_logprobs"), bytes):
+            score._top = PackedTop(top, len(tokens))
+            del score.top_logprobs
+        else:
+            score.top_logprobs = _candidates(top)
+        return score

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from ._call_queue import CallQueue, Entry, size_of
 from ._errors import Error
 from ._options import Prompt, with_wire_steering
+from ._packed import asking_for_packed
 from ._results import Score
 
 # A prompt, or one call's own arguments, such as {"prompt": " Paris", "context": "It is in"}.
@@ -31,7 +32,7 @@ class ScoreQueue(CallQueue[Score]):
     def push(self, document: Document) -> None:
         own = document if isinstance(document, Mapping) else {"prompt": document}
         self._options = with_wire_steering(self._options)  # only the first time changes it
-        args = {**self._options, **with_wire_steering(own)}
+        args = asking_for_packed({**self._options, **with_wire_steering(own)})
         top = args.get("top_logprobs")
         scored = str(args["messages"]) if args.get("messages") else args.get("prompt")
         size = size_of(scored) * (1 + (max(top, 0) if isinstance(top, int) else 0))
@@ -41,7 +42,6 @@ class ScoreQueue(CallQueue[Score]):
         args, call = self._take_first()
         if return_errors and call.error is not None and not call.is_cut_off:
             return (call.error,)
-        call.takes_packed = True
         score = Score.from_wire(call.outcome())
         self._check_model(args, score.fingerprint)
         return (score,)

@@ -9,7 +9,6 @@ from typing import Any
 import msgpack
 
 from ._errors import Error, TensorsLost, Unavailable
-from ._message_reader import MessageReader, PackedResult
 from ._replay import Replay, with_seed
 
 REQUEST, RESPONSE, NOTIFICATION = 0, 1, 2
@@ -43,15 +42,13 @@ class Call:
 
     __slots__ = (
         *("chunks", "done", "error", "id", "is_cancelled", "is_cut_off", "may_keep", "retry"),
-        *("is_score", "takes_packed", "value", "watchers"),
+        *("value", "watchers"),
     )
 
     def __init__(self, streams: bool = False) -> None:
         self.id = -1  # until it is sent
         self.may_keep = False  # it uses, or leaves, something that the connection keeps
         self.retry: Retry | None = None
-        self.is_score = False  # its value may then be a PackedResult, until `outcome` is asked
-        self.takes_packed = False  # `outcome` may give it so
         self.is_cancelled = False
         self.is_cut_off = False  # its error is the connection's, and not its own
         self.chunks: deque[dict[str, Any]] | None = deque() if streams else None
@@ -75,8 +72,6 @@ class Call:
         """The result of a call that has ended."""
         if self.error is not None:
             raise copy(self.error)
-        if isinstance(self.value, PackedResult) and not self.takes_packed:
-            self.value = self.value.unpack(tuples=False)
         return self.value
 
 
@@ -91,6 +86,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, int):
         raise OverflowError(f"{value} does not fit in 64 bits")
     raise TypeError(f"cannot send a value of type {type(value).__name__}")
+
+
+def _new_unpacker() -> msgpack.Unpacker:
+    """0 lifts the default limit of 100 MiB, which replies may pass."""
+    return msgpack.Unpacker(max_buffer_size=0, strict_map_key=False)
 
 
 def _error(sent: Any) -> Error:
@@ -120,7 +120,7 @@ class Session:
         )
         self._retries = retries
         self._packer = msgpack.Packer(default=_plain)
-        self._reader = MessageReader()
+        self._unpacker = _new_unpacker()
         self._calls: dict[int, Call] = {}
         self._last_id = 0
         self._may_keep = False  # whether this connection may have tensors
@@ -138,7 +138,6 @@ class Session:
             pass
         message: bytes = self._packer.pack((REQUEST, id, method, (args,) if args else ()))
         call.id = self._last_id = id
-        call.is_score = method == "score"
         call.may_keep = method not in STATELESS or args.get("keep") is not None
         self._calls[id] = call
         self._may_keep |= call.may_keep
@@ -172,10 +171,9 @@ class Session:
         Raises Error if the connection cannot go on.
         """
         diverged: list[Call] = []
-        if latest := self._calls.get(self._last_id):
-            self._reader.expects_packed = latest.is_score
         try:
-            for message in self._reader.read(data, self._is_score):
+            self._unpacker.feed(data)
+            for message in self._unpacker:
                 if message[0] != NOTIFICATION:
                     self._take_response(*message)
                 elif message[1] == "chunk":
@@ -183,9 +181,6 @@ class Session:
         except (ValueError, TypeError, LookupError, msgpack.UnpackException) as error:
             raise Unavailable("the peer does not speak tensord's protocol") from error
         return diverged
-
-    def _is_score(self, id: int) -> bool:
-        return id in self._calls and self._calls[id].is_score
 
     def _take_chunk(self, chunk: dict[str, Any], diverged: list[Call]) -> None:
         call = self._calls.get(chunk["id"])
@@ -250,7 +245,7 @@ class Session:
         if self._may_keep:
             self._may_keep, self._loss = False, loss
         self.exit_notice = None
-        self._reader = MessageReader()
+        self._unpacker = _new_unpacker()
 
     def release_held(self) -> list[bytes]:
         """The requests to send on a new connection."""
