@@ -43,28 +43,39 @@ static td_status prepare(td_cuda_state *state, td_op_call *call, const td_pass *
                                         error);
 }
 
+// With nothing to check, a step can take its rows of y as its residual, and then has none to copy.
+static bool runs_in_y(const td_cuda_state *state, const td_pass *pass, bool defers_norms)
+{
+    return pass->skips_check && pass->y.dtype == TD_F32 && !defers_norms &&
+           state->memory.shape.width % TD_PADDING == 0 && state->ops->kind != TD_STEP_HEAD;
+}
+
 static td_status run_step(const td_cuda_state *state, const td_pass *pass, const td_pass_step *part,
                           td_fault *fault, td_error *error)
 {
-    const td_cuda_memory *memory = &state->memory;
+    td_cuda_state planned = *state;
+    td_cuda_memory *memory = &planned.memory;
     const td_cuda_plan *plan = pass->model->plan;
     const td_cuda_bucket_plan *bucket = td_cuda_plan_for(plan, part->size.rows);
     const bool is_head = state->ops->kind == TD_STEP_HEAD;
+    const bool is_in_y = runs_in_y(state, pass, bucket->defers_norms);
     td_cuda_step step = {
         .size = part->size, .longest = 1, .entries = memory->entries, .fault = fault};
     td_cuda_lane lane = *state->lane;
-    td_cuda_state planned = *state;
     const td_cuda_call call = {&planned, state->ops, &step, part->size.rows,
                                .defers_norms = bucket->defers_norms};
 
     lane.shared_percent = bucket->shared_percent;
     planned.lane = &lane;
+    if (is_in_y) {
+        memory->residual = (float *)pass->y.data + part->first_row * memory->shape.width;
+    }
     step.logits = td_pass_logits(pass, part);
     step.enters_normed = state->ops->kind == TD_STEP_LINEAR && memory->shape.dtype != TD_F32 &&
                          memory->shape.width <= TD_CUDA_ENTERED_WIDTH &&
                          bucket->choices[state->ops - plan->state.ops].norms_first;
     td_cuda_enter_pass(call, pass, part);
-    TD_TRY(td_cuda_run_step(state, plan, &step, error));
+    TD_TRY(td_cuda_run_step(&planned, plan, &step, error));
     if (pass->attention) {
         td_cuda_call attention = call;
 
@@ -76,7 +87,10 @@ static td_status run_step(const td_cuda_state *state, const td_pass *pass, const
     if (is_head) {
         td_cuda_norm(call, memory->branch, TD_F32, NULL);
     }
-    td_cuda_copy_rows(call, &pass->y, part->first_row, is_head ? memory->branch : memory->residual);
+    if (!is_in_y) {
+        td_cuda_copy_rows(call, &pass->y, part->first_row,
+                          is_head ? memory->branch : memory->residual);
+    }
     return TD_OK;
 }
 

@@ -124,7 +124,9 @@ __global__ __launch_bounds__(THREADS) void enter_and_norm(td_cuda_memory memory,
             (T *)memory.normed + row * norm.padded_width, norm, [&](int column) {
                 const float4 values = read_four(x + (part.first_row + row) * width, column, width);
 
-                store_as(residual + row * norm.padded_width + column, values);
+                if (residual) {
+                    store_as(residual + row * norm.padded_width + column, values);
+                }
                 return values;
             });
     }
@@ -167,7 +169,9 @@ void td_cuda_enter_pass(td_cuda_call call, const td_pass *pass, const td_pass_st
 {
     const td_cuda_memory &memory = call.state->memory;
     const bool embeds = pass->part == TD_EMBEDDING_PART;
-    const dim3 blocks = TD_MAX(embeds ? 1 : blocks_for_rows(call.rows, memory.shape.width),
+    const bool moves_rows =
+        !embeds && memory.residual != (float *)pass->x.data + part->first_row * memory.shape.width;
+    const dim3 blocks = TD_MAX(moves_rows ? blocks_for_rows(call.rows, memory.shape.width) : 1,
                                TD_DIVIDE_UP(call.rows, THREADS));
 
     with_float_type(embeds ? TD_F32 : pass->x.dtype, [&](auto in) {
@@ -178,12 +182,13 @@ void td_cuda_enter_pass(td_cuda_call call, const td_pass *pass, const td_pass_st
             if (call.step->enters_normed) {
                 launch(call.state->lane, enter_and_norm<In, T>,
                        {dim3(TD_DIVIDE_UP(call.rows, THREADS / WARP)), THREADS}, memory, *part,
-                       (const In *)pass->x.data, memory.residual, row_norm(call));
+                       (const In *)pass->x.data, moves_rows ? memory.residual : nullptr,
+                       row_norm(call));
                 return;
             }
             launch(call.state->lane, enter_pass<In, T>, {blocks, THREADS}, memory, *part,
                    (const int32_t *)(embeds ? pass->x.data : nullptr),
-                   (const In *)(embeds ? nullptr : pass->x.data), memory.residual,
+                   (const In *)(moves_rows ? pass->x.data : nullptr), memory.residual,
                    (T *)(call.defers_norms ? memory.normed : nullptr));
         });
     });
