@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import struct
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -56,11 +57,12 @@ class PackedTop:
         return len(self.data) // 8 // max(self.tokens, 1)
 
     def rows(self) -> list[list[tuple[int, float]] | None]:
-        words = memoryview(self.data)
-        pairs = zip(words.cast("i")[::2].tolist(), words.cast("f")[1::2].tolist(), strict=True)
+        pairs = struct.iter_unpack("if", self.data)
         with _collector_paused():
-            rows = zip(*[pairs] * self._width, strict=True)
-            return [None if row[0][0] < 0 else list(row) for row in rows]
+            rows: list[Any] = list(map(list, zip(*[pairs] * self._width, strict=True)))
+        if rows and rows[0][0][0] < 0:  # only the first token can lack them
+            rows[0] = None
+        return rows
 
     def arrays(self) -> tuple[NDArray[np.int32], NDArray[np.float32]]:
         import numpy as np

@@ -156,6 +156,10 @@ class _LazyTop:
     __slots__ = ("_top",)
     _top: PackedTop
 
+    def _defer(self, top: PackedTop) -> None:
+        self._top = top
+        delattr(self, "top_logprobs")
+
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
@@ -217,8 +221,7 @@ class Score(_LazyTop):
             fingerprint=fields["fingerprint"],
         )
         if isinstance(top := fields.get("top_logprobs"), bytes):
-            score._top = PackedTop(top, len(tokens))
-            del score.top_logprobs
+            score._defer(PackedTop(top, len(tokens)))
         else:
             score.top_logprobs = _candidates(top)
         return score
