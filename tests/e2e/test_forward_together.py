@@ -30,7 +30,9 @@ def reference(folder):
 
 
 @pytest.fixture(scope="module", params=["f32", "bf16"])
-def dtype(request):
+def dtype(request, device):
+    if device == "cpu" and request.param != "f32":
+        pytest.skip("only a GPU has other kernels for this")
     return request.param
 
 
@@ -112,6 +114,19 @@ def test_a_call_fails_alone(served, reference, dtype, layer):
             check(result, args, reference, dtype)
         for (_, cause), (error, _) in zip(bad, answers[1::2], strict=True):
             assert cause in error["message"]
+
+
+def test_the_others_go_on_when_calls_are_cancelled(served, reference, dtype):
+    calls = [{"prompt": random_ids(seed, 20)} for seed in range(6)]
+    with Wire(served.address) as wire:
+        wire.send(
+            *(request(id, "forward", **args) for id, args in enumerate(calls)),
+            request(6, "cancel", id=1),
+            request(7, "cancel", id=3),
+        )
+        responses = wire.responses(8)
+    for id in (0, 2, 4, 5):
+        check(responses[id][1], calls[id], reference, dtype)
 
 
 def test_calls_that_fit_only_one_at_a_time_succeed(start_daemon, folder, reference):
