@@ -64,6 +64,7 @@ void td_cuda_copy_rows(td_cuda_call call, const td_tensor *out, int64_t first, c
 
 // With the weights in registers, for a state that holds its weights.
 #define TD_CUDA_REGISTER_ROWS 64
+#define TD_CUDA_NORMED_ROWS 8 // with more, a kernel of its own costs less than a repeated norm
 void td_cuda_register_product(td_cuda_call call);
 bool td_cuda_fits_registers(td_weight matrix);
 bool td_cuda_registers_can_norm(td_cuda_call call);

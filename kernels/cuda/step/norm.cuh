@@ -1,7 +1,7 @@
 // Layer norm and RMS norm of f32 rows, for the kernels that fuse one or run it alone.
 //
-// A model that holds its weights gives a row to a warp, and any other gives it to a block. Each has
-// one order of sums, wherever it runs.
+// A row goes to a warp or to a block, and each has one order of sums wherever it runs. On a
+// deterministic device, it is always a warp in a model that holds its weights, and else a block.
 #ifndef TD_CUDA_NORM_CUH
 #define TD_CUDA_NORM_CUH
 

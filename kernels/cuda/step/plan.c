@@ -36,7 +36,9 @@ static void plan_bucket(td_cuda_bucket_plan *bucket, const td_cuda_state *state)
 {
     bool wants_shared_memory = false;
 
-    bucket->defers_norms = !state->deterministic;
+    // Deferring moves work ahead of the wait, which hides it only where kernels overlap.
+    bucket->defers_norms = !state->deterministic &&
+                           (state->lane->dependent_launch || bucket->rows > TD_CUDA_NORMED_ROWS);
     for (size_t i = 0; i < state->op_count; i++) {
         const td_cuda_call call = {state, &state->ops[i], .rows = bucket->rows};
         const td_cuda_kernel *kernel = td_cuda_choose_kernel(call);

@@ -8,6 +8,7 @@ namespace
 {
 
 constexpr int THREADS = NORM_WARPS * WARP;
+constexpr int BLOCK_ROWS = 256; // up to here, even a narrow row is normed sooner by a block
 constexpr int MANY_ROWS = 1024;
 constexpr int FEW_NORM_ROWS = 4;
 constexpr int MANY_NORM_ROWS = 8;
@@ -226,7 +227,7 @@ void td_cuda_norm(td_cuda_call call, void *out, td_dtype dtype, const td_step_en
     with_type(dtype, [&](auto type) {
         using T = decltype(type);
 
-        if (call.state->holds_weights) {
+        if (call.state->holds_weights && (call.state->deterministic || call.rows > BLOCK_ROWS)) {
             launch_norm_by_warps(call, (T *)out, outputs);
         } else {
             launch_norm_by_blocks<T, false>(call, (T *)out, outputs);

@@ -16,6 +16,7 @@ namespace
 
 constexpr int SHARES = 16;
 constexpr int RESIDENT_WARPS = 16; // that a multiprocessor has registers for
+constexpr int FEWEST_WARPS = 4;
 constexpr int SIZE = 64;
 constexpr int PIECES = TD_PAGE_POSITIONS / 4;
 
@@ -243,7 +244,7 @@ void td_cuda_attend_singles(td_cuda_call call, bool every_row)
     const int blocks = (every_row ? call.rows : call.step->size.decode_rows) * memory.shape.heads;
     int warps = SHARES;
 
-    while (warps > SIZE / WARP &&
+    while (warps > FEWEST_WARPS &&
            blocks * warps > RESIDENT_WARPS * call.state->lane->multiprocessors) {
         warps /= 2;
     }

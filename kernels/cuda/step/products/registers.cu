@@ -10,9 +10,6 @@
 namespace
 {
 
-// With more rows than this, a kernel of its own costs less than a repeated norm.
-constexpr int NORMED_ROWS = 8;
-
 // A larger matrix leaves too few registers for the next kernel's, and is faster streamed.
 constexpr size_t MAX_HELD_WEIGHTS = 7 << 19;
 
@@ -225,7 +222,7 @@ linear_kernel kernel_by_norm(const plan &plan)
             return kernel_by_rows<T, FEATURES, CHUNKS, norming::DEFERRED>(plan);
         }
         if (plan.norm == norming::REPEATED) {
-            return linear<T, FEATURES, NORMED_ROWS, CHUNKS, norming::REPEATED>;
+            return linear<T, FEATURES, TD_CUDA_NORMED_ROWS, CHUNKS, norming::REPEATED>;
         }
     }
     return kernel_by_rows<T, FEATURES, CHUNKS, norming::NONE>(plan);
@@ -257,7 +254,8 @@ bool td_cuda_fits_registers(td_weight matrix)
 
 bool td_cuda_registers_can_norm(td_cuda_call call)
 {
-    return depth_split(call).run == SHALLOW && (call.defers_norms || call.rows <= NORMED_ROWS);
+    return depth_split(call).run == SHALLOW &&
+           (call.defers_norms || call.rows <= TD_CUDA_NORMED_ROWS);
 }
 
 bool td_cuda_registers_can_defer(td_cuda_call call)
