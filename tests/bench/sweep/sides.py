@@ -16,7 +16,7 @@ from tests.support.daemon import Daemon
 from tests.support.tensor_wire import TensorWire, span
 from tests.support.wire import request
 
-BRIEF = Method(least_seconds=0.001, replays=3, runs=3)
+BRIEF = Method(least_seconds=0.001, runs=3)
 ON_THE_CPU = Method(least_seconds=0.01, replays=1, runs=3, choose=min)
 SHARED_BYTES = 1 << 30  # more than any tensor has. Only what is used takes memory
 HALVES = (torch.float16, torch.bfloat16)
