@@ -7,6 +7,13 @@
 
 #include "kernels/cuda/common/moves.cuh"
 
+// Whether threads gain by asking L2 for their own inputs before their turn. With more, the kernel
+// before them is still busy with memory.
+inline bool pays_to_ask_early(size_t input_bytes)
+{
+    return input_bytes <= 8 << 20;
+}
+
 // All its sizes are in packets of 16 bytes.
 class lookahead
 {

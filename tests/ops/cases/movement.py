@@ -15,6 +15,17 @@ from tests.ops.tensors import ALL, INTEGERS, Array, Draw, Tensor, converted, ten
 MOST = (1 << 63) - 1
 
 
+def reshaped(x: Tensor, shape: Sequence[int]) -> Case:
+    return Case(
+        [x],
+        {"shape": shape},
+        reference=lambda x, shape: x.reshape(shape),
+        peer=lambda torch, x, shape: x.reshape(shape),
+        dtypes=x.dtype,
+        bits=True,
+    )
+
+
 @cases("reshape", dtypes=ALL)
 def reshapes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for before, after in [
@@ -26,14 +37,7 @@ def reshapes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         ((4, 0), (-1, 5)),
         ((0,), (3, 0)),
     ]:
-        yield Case(
-            [draw.bits(before, dtype)],
-            {"shape": after},
-            reference=lambda x, shape: x.reshape(shape),
-            peer=lambda torch, x, shape: x.reshape(shape),
-            dtypes=dtype,
-            bits=True,
-        )
+        yield reshaped(draw.bits(before, dtype), after)
 
 
 @cases("reshape", dtypes=["f32"])
@@ -123,6 +127,7 @@ def joins(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
 def many_or_wrong_inputs(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     x = zeros((2, 3), dtype)
     yield joined([draw.bits((2, 1), dtype) for _ in range(1024)], dtype, axis=1)
+    yield joined([draw.bits((3, size % 7), dtype) for size in range(151)], dtype, axis=1)
     yield Refusal([x] * 1025, message="has 1,025 inputs, expected at most 1,024")
     yield Refusal([], message="input 0, xs, is missing")
     yield Refusal([x, None], message="input 1, xs, is missing")
@@ -222,12 +227,55 @@ def wrong_values(op: str, dtype: str, draw: Draw) -> Iterator[Refusal]:
     )
 
 
-@cases("slice", "concat", "gather", dtypes=["u8"], huge=True)
+def moved_rows(op: str, x: Tensor, draw: Draw) -> Iterator[Case | Refusal]:
+    rows = x.shape[0]
+    indices = draw.integers(rows, "i32", -rows, rows)
+    one_wrong = tensor(np.where(np.arange(rows) == rows // 2, rows, indices.raw), "i32")
+    if op == "reshape":
+        yield reshaped(x, (-1,))
+    elif op == "slice":
+        yield sliced(x, axis=0, step=-1)
+        yield sliced(x, start=1)
+    elif op == "concat":
+        yield joined([x, draw.bits((rows, 1), x.dtype), x, x], x.dtype, axis=1)
+        yield joined([x] * 5, x.dtype, axis=1)
+    elif op == "gather":
+        yield gathered(x, indices)
+        yield Refusal([x, one_wrong], message=f"index {rows} is out of range")
+    else:
+        yield scattered(x, indices, draw, 0)
+        yield scattered(x, tensor(indices.raw[:99], "i32"), draw, 0)
+        yield Refusal([x, one_wrong, x], message=f"index {rows} is out of range")
+
+
+@cases("reshape", "slice", "concat", "gather", "scatter", dtypes=["u8", "f16", "f32"], gpu=True)
+def several_for_each_thread(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    for shape in ((46_001, 3), (2091, 67), (8501, 64)):
+        yield from moved_rows(op, draw.bits(shape, dtype), draw)
+
+
+@cases("reshape", "slice", "concat", "gather", "scatter", dtypes=["u8", "f16"], gpu=True)
+def long_runs_of_small_elements(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    yield from moved_rows(op, draw.bits((31_801, 67), dtype), draw)
+
+
+@cases("scatter", dtypes=["f16"], gpu=True)
+def many_indices(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    """In any order and with repeats, in order, and all alike."""
+    x = draw.bits(300_001, dtype)
+    yield from moved_rows(op, x, draw)
+    yield scattered(x, tensor(np.arange(7, 290_000), "i64"), draw, 0)
+    yield scattered(x, tensor(np.full(140_000, -1), "i64"), draw, 0)
+
+
+@cases("slice", "concat", "gather", "scatter", dtypes=["u8"], huge=True)
 def huge(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     x = draw.bits((3, HUGE // 3 + 1), dtype)
     if op == "slice":
         yield sliced(x, step=-1)
     elif op == "concat":
         yield joined([x, draw.bits((3, 5), dtype)], dtype, axis=1)
-    else:
+    elif op == "gather":
         yield gathered(x, tensor([2, 0, -1], "i64"))
+    else:
+        yield scattered(x, tensor([2], "i64"), draw, 0)

@@ -40,6 +40,28 @@ def permutations(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     yield case(draw.bits((2, 3, 70_001), dtype), axes=[1, 0, 2])
 
 
+@cases("transpose", dtypes=["u8", "f16", "f32", "f64"], gpu=True)
+def short_axes_of_large_tensors(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for shape in (
+        (17_001, 2),
+        (3, 11_001),
+        (19, 1801),
+        (1801, 47),
+        (49, 701),
+        (113, 337),
+        (257, 1031),
+        (1040, 257),
+    ):
+        yield case(draw.bits(shape, dtype))
+    for shape in ((11, 13, 83, 3), (5, 97, 37, 4), (2, 3, 131, 337)):
+        x = draw.bits(shape, dtype)
+        for axes in itertools.permutations(range(4)):
+            yield case(x, axes=axes)
+    yield case(draw.bits((41, 43, 1301), dtype), axes=[0, 2, 1])
+    yield case(draw.bits((53, 41, 17, 8), dtype), axes=[2, 1, 0, 3])
+    yield case(draw.bits((4, 5, 3, 4, 5, 3, 4, 3), dtype))
+
+
 @cases("transpose", dtypes=ALL)
 def degenerate(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for shape in ((), (1,), (70_001,), (1, 1, 1), (0, 3), (2, 0, 5)):

@@ -1,17 +1,14 @@
-// transpose: tiles through shared memory where the innermost axis moves, and else a gather.
-#include "kernels/cuda/common/launch.cuh"
-#include "kernels/cuda/common/moves.cuh"
-#include "kernels/cuda/common/warp.cuh"
+// Transposes matrices whose sides are both long, in tiles that move 16 bytes at a time.
+#include "kernels/cuda/movement/tiles.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/lookahead.cuh"
-#include "kernels/ops/shapes/transpose.h"
 
 namespace
 {
 
 constexpr int TILE_THREADS = 256;
 constexpr int AHEAD_BYTES = 1536 << 10; // between a block and the tile that it asks L2 for
-constexpr int NARROWEST_TILED = 8;      // a tile of fewer rows or columns would be nearly empty
+constexpr int SECTOR = 32;              // bytes. L2 is slow to take a part of one
 
 // A tile's rows arrive as the aligned packets that cover them, so each may begin anywhere in its
 // first packet. The skew puts rows that are N apart, which neighbouring lanes read, in other banks.
@@ -110,30 +107,55 @@ __device__ inline void store_packets(Tile &tile, const tile_place<T> &place)
     }
 }
 
+// Where the output's rows are not aligned, tiles overlap by a sector. Each column of a tile then
+// begins at a sector's edge of its own.
 template <typename Tile, typename T>
-__device__ inline void store_elements(Tile &tile, const tile_place<T> &place)
+__device__ inline void store_staggered(Tile &tile, const tile_place<T> &place, bool is_top,
+                                       int overlap)
 {
-    const int row = threadIdx.x % Tile::ROWS;
-    const T *source = tile.row(row) + place.shift_of(row);
+    constexpr int N = Tile::N;
+    constexpr int DOWN = Tile::ROWS / N;
 
-    if (row < place.rows) {
-#pragma unroll 8
-        for (int column = threadIdx.x / Tile::ROWS; column < place.columns;
-             column += TILE_THREADS / Tile::ROWS) {
-            place.out[column * place.out_stride + row] = source[column];
+#pragma unroll 2
+    for (int column = threadIdx.x / DOWN; column < place.columns; column += TILE_THREADS / DOWN) {
+        T *target = place.out + column * place.out_stride;
+        const int edge = overlap - int(uint32_t(uintptr_t(target)) / sizeof(T) & (overlap - 1));
+        const int row = edge - overlap + threadIdx.x % DOWN * N;
+        T values[N];
+        uint4 bits;
+
+        if (row < edge && !is_top) {
+            continue;
+        }
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            const int source = max(row + i, 0);
+
+            values[i] = tile.row(source)[place.shift_of(source) + column];
+        }
+        if (row >= 0 && row + N <= place.rows) {
+            memcpy(&bits, values, sizeof bits);
+            store_bits(target + row, bits);
+            continue;
+        }
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            if (unsigned(row + i) < unsigned(place.rows)) {
+                target[row + i] = values[i];
+            }
         }
     }
 }
 
 template <typename Tile, typename T = typename Tile::element>
 __device__ inline void prefetch_tile(const T *in, const td_matrices &view, unsigned number,
-                                     unsigned down)
+                                     unsigned down, int step)
 {
     constexpr int PIECE = 64 / sizeof(T);
     constexpr int PIECES = Tile::COLUMNS / PIECE;
 
     for (int i = threadIdx.x; i < Tile::ROWS * PIECES; i += TILE_THREADS) {
-        const int64_t row = int64_t(number % down) * Tile::ROWS + i / PIECES;
+        const int64_t row = int64_t(number % down) * step + i / PIECES;
         const int64_t column = int64_t(number / down) * Tile::COLUMNS + i % PIECES * PIECE;
 
         if (row < view.rows && column < view.columns) {
@@ -146,14 +168,15 @@ __device__ inline void prefetch_tile(const T *in, const td_matrices &view, unsig
 template <typename Tile, typename T = typename Tile::element>
 __global__ void __launch_bounds__(TILE_THREADS)
     turn_tiles(T *out, const T *in, const __grid_constant__ td_matrices view, unsigned down,
-               unsigned across)
+               unsigned across, int overlap, bool asks_early)
 {
+    const int step = Tile::ROWS - overlap;
     constexpr int AHEAD = AHEAD_BYTES / (Tile::ROWS * Tile::COLUMNS * sizeof(T));
     __shared__ Tile tile;
 
     const unsigned matrix = view.batch.rank > 0 ? blockIdx.x / (down * across) : 0;
     const unsigned number = blockIdx.x - matrix * down * across;
-    const int64_t row = int64_t(number % down) * Tile::ROWS;
+    const int64_t row = int64_t(number % down) * step;
     const int64_t column = int64_t(number / down) * Tile::COLUMNS;
     const td_offsets corner =
         matrix > 0 ? td_permuted_offsets(&view.batch, 0, matrix) : td_offsets{};
@@ -166,86 +189,41 @@ __global__ void __launch_bounds__(TILE_THREADS)
         int(min(view.columns - column, int64_t(Tile::COLUMNS))),
     };
 
-    prefetch_tile<Tile>(in + corner.in, view, number + AHEAD, down);
+    if (asks_early) {
+        prefetch_tile<Tile>(in + corner.in, view, number, down, step);
+    }
+    prefetch_tile<Tile>(in + corner.in, view, number + AHEAD, down, step);
     take_turn();
     fetch_tile(tile, place);
-    if (view.rows % Tile::N == 0) { // and so is every stride of the output
-        store_packets(tile, place);
+    if (overlap) {
+        store_staggered(tile, place, row == 0, overlap);
     } else {
-        store_elements(tile, place);
+        store_packets(tile, place);
     }
 }
 
 template <typename Tile, typename T>
 void launch_tiles(const td_op_call *call, const td_matrices &view)
 {
-    const unsigned down = unsigned(TD_DIVIDE_UP(view.rows, Tile::ROWS));
+    // If the rows are whole packets, so is every stride of the output.
+    const int overlap = view.rows % Tile::N == 0 ? 0 : SECTOR / sizeof(T);
+    const unsigned down = unsigned(TD_DIVIDE_UP(view.rows - (overlap > 0), Tile::ROWS - overlap));
     const unsigned across = unsigned(TD_DIVIDE_UP(view.columns, Tile::COLUMNS));
 
     launch(call->cuda, turn_tiles<Tile>, {unsigned(view.count * down * across), TILE_THREADS},
            static_cast<T *>(call->outputs[0].data), static_cast<const T *>(call->inputs[0].data),
-           view, down, across);
-}
-
-// `Index` is 32 bits where that will do, since dividing is most of the work.
-template <typename T, typename Index>
-__global__ void gather_elements(T *out, const T *in, const __grid_constant__ td_permutation plan,
-                                int64_t count, lookahead ahead)
-{
-    ahead.ask_early(in);
-    take_turn();
-    for (int64_t i = thread_index(); i < count; i += thread_count()) {
-        Index rest = Index(i);
-        Index source = 0;
-
-        for (int axis = 0; axis < plan.rank - 1; axis++) {
-            source += rest % Index(plan.dims[axis]) * Index(plan.in_strides[axis]);
-            rest /= Index(plan.dims[axis]);
-        }
-        out[i] = in[source + rest * Index(plan.in_strides[plan.rank - 1])];
-    }
-}
-
-// Where the innermost axis stays, its neighbours move together as one larger element.
-void launch_gather(const td_op_call *call, td_permutation plan)
-{
-    size_t size = td_dtype_size(call->inputs[0].dtype);
-
-    for (; plan.in_strides[0] == 1 && plan.dims[0] % 2 == 0 && size < 16; size *= 2) {
-        plan.dims[0] /= 2;
-        for (int axis = 1; axis < plan.rank; axis++) {
-            plan.in_strides[axis] /= 2;
-        }
-    }
-    with_size(size, [&](auto type) {
-        using T = decltype(type);
-
-        const int64_t count = td_tensor_bytes(&call->inputs[0]) / size;
-        const lookahead ahead(count * size / 16, blocks_for(count));
-
-        launch(call->cuda,
-               count <= UINT32_MAX ? gather_elements<T, uint32_t> : gather_elements<T, uint64_t>,
-               {blocks_for(count), OP_THREADS}, static_cast<T *>(call->outputs[0].data),
-               static_cast<const T *>(call->inputs[0].data), plan, count, ahead);
-    });
+           view, down, across, overlap, pays_to_ask_early(td_tensor_bytes(&call->inputs[0]) * 2));
 }
 
 } // namespace
 
-td_status td_transpose_on_cuda(td_op_call *call, td_error *)
+void transpose_wide_tiles(const td_op_call *call, const td_matrices &view)
 {
-    const td_permutation plan = td_plan_permutation(call);
-    const td_matrices view = td_view_matrices(&plan);
-
-    if (plan.in_strides[0] == 1 || TD_MIN(view.rows, view.columns) < NARROWEST_TILED) {
-        launch_gather(call, plan);
-        return TD_OK;
-    }
     with_size(td_dtype_size(call->inputs[0].dtype), [&](auto type) {
         using T = decltype(type);
 
         if constexpr (sizeof(T) == 2) {
-            // Single stores need longer stretches of the output.
+            // Tiles that overlap need more rows.
             if (view.rows % 8 == 0) {
                 launch_tiles<tile<T, 64, 128>, T>(call, view);
             } else {
@@ -257,5 +235,4 @@ td_status td_transpose_on_cuda(td_op_call *call, td_error *)
             launch_tiles<tile<T, SIDE, SIDE>, T>(call, view);
         }
     });
-    return TD_OK;
 }
