@@ -134,6 +134,41 @@ def shapes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield from (case(op, inputs, **mode) for mode in modes(op))
 
 
+@cases(*INPUTS, dtypes=["f64", "f16"], gpu=True)
+def sets_of_many_planes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for shape in (
+        ((3, 2100, 3), (2, 300, 17))
+        if op.startswith("group")
+        else ((1500, 3, 5), (300, 3, 17), (9, 2100, 1), (3, 2100, 17))
+    ):
+        yield case(op, around(op, draw.normal(shape, dtype, mean=0.5), draw), **modes(op)[0])
+
+
+@cases("group_norm_grad", dtypes=["f32"], gpu=True)
+def a_set_of_very_many_blocks(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    yield case(op, around(op, draw.normal((1, 140_000), dtype), draw), groups=1)
+
+
+@cases(*INPUTS, dtypes=["f64", "f32"], gpu=True)
+def a_first_element_far_from_the_rest(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for plane in (1031, 40_001):
+        x = draw.normal((1, 6, plane), dtype).values
+        x[0, ::2, 0] = 30
+        yield from (case(op, around(op, tensor(x, dtype), draw), **mode) for mode in modes(op))
+
+
+@cases("batch_norm", "batch_norm_grad", dtypes=["f32", "bf16"], gpu=True)
+def many_elements_with_running_statistics(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for shape in ((3, 7, 25_013), (2503, 71, 3)):
+        yield case(op, around(op, draw.normal(shape, dtype), draw), **modes(op)[1])
+
+
+@cases("batch_norm_grad", "group_norm_grad", dtypes=["f32"])
+def a_gradient_of_another_dtype(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    x, _, *rest = around(op, draw.normal((2, 6, 1031), dtype), draw)
+    yield case(op, [x, draw.normal(x.shape, "bf16"), *rest], has_peer=False, **modes(op)[0])
+
+
 @cases(*INPUTS, dtypes=["f32", "bf16"])
 def optional_inputs(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     inputs = around(op, draw.normal((3, 6, 5), dtype), draw)
