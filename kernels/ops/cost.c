@@ -346,7 +346,7 @@ static double convolved(const td_op_call *call, const td_device_speed *speed)
     return convolution_seconds(&convolution, speed);
 }
 
-// A thread takes eight channels, and up to 32 threads share the last axis of a window.
+// At worst a thread takes eight channels, and up to 32 threads share the last axis of a window.
 static double pooled(const td_op_call *call, const td_device_speed *speed)
 {
     const td_pooling pooling = td_pooling_of(call);

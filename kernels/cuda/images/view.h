@@ -77,6 +77,9 @@ void td_cuda_halve(const td_cuda_lane *lane, const td_view *out, const td_view *
 // A pixel of `in` holds those of its block, in order. A block that is not whole gets zeros.
 void td_cuda_unfold(const td_cuda_lane *lane, const td_view *out, const td_view *in, int axes);
 
+void td_cuda_pool_planes(const td_cuda_lane *lane, const td_pooling *pooling);
+void td_cuda_resample_planes(const td_cuda_lane *lane, const td_resampling *resampling);
+
 // The views stand in for the description's own tensors. Whatever `out` has beyond those gets zeros.
 void td_cuda_resample(const td_cuda_lane *lane, const td_view *out, const td_view *x,
                       const td_resampling *resampling);

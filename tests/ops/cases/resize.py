@@ -56,6 +56,14 @@ def sizes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield pool(op, draw.normal((2, 2, 9, 12), dtype), kernel_size=3, dilation=[2, 3], padding=1)
 
 
+@cases(*POOLS, dtypes=["f32", "bf16"], gpu=True)
+def several_for_each_thread(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    x = draw.normal((1, 5, 203, 211), dtype, mean=-2)
+    yield pool(op, x, kernel_size=[3, 2], stride=1, padding=1)
+    yield pool(op, x, kernel_size=[5, 4], stride=[2, 1], padding=2, ceil_mode=True)
+    yield pool(op, x, kernel_size=[2, 7], stride=[3, 1], padding=[0, 3])
+
+
 @cases(*POOLS, dtypes=FLOATS)
 def special_values(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     values = special(dtype).values
@@ -111,6 +119,14 @@ def methods(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield resampled(x, **target, mode=LINEAR[len(shape)])
         yield resampled(x, **target, mode="linear", align_corners=True)
     yield resampled(tensor([[special(dtype).values]], dtype), scale_factor=3)
+
+
+@cases("upsample", dtypes=["f32"], gpu=True)
+def many_lines(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for shape in ((1, 7, 101, 91), (3, 11, 131, 1)):
+        x = draw.normal(shape, dtype)
+        yield resampled(x, scale_factor=3)
+        yield resampled(x, scale_factor=3, mode="bilinear")
 
 
 @cases("upsample", dtypes=["f32"])
