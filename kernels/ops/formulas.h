@@ -150,30 +150,26 @@ TD_SHARED double td_real_quotient(double a, double b)
 
 // ---- rand and randn ----
 
-// The top bits of a seed's word number `index`, as a fraction in [0, 1). The words are
-// SplitMix64's.
-TD_SHARED double td_random_fraction(uint64_t seed, int64_t index, int bits)
+// A seed's words are SplitMix64's, from the state td_mix(seed).
+TD_SHARED uint64_t td_random_word(uint64_t state, int64_t index)
 {
-    const uint64_t word = td_mix(td_mix(seed) + ((uint64_t)index + 1) * 0x9E3779B97F4A7C15u);
+    return td_mix(state + ((uint64_t)index + 1) * 0x9E3779B97F4A7C15u);
+}
 
-    return (double)(int64_t)(word >> (64 - bits) << (53 - bits)) * 0x1p-53;
+// The top bits of a word, as a fraction in [0, 1).
+//
+// randn makes two values of two fractions u and v of 53 bits, by the Box-Muller transform:
+// sqrt(-2 log(1 - u)) times the cosine and the sine of 2 pi v. That is done in f64, so that the
+// back ends' different logarithms and sines do not show in narrower results.
+TD_SHARED double td_random_fraction(uint64_t state, int64_t index, int bits)
+{
+    return (double)(int64_t)(td_random_word(state, index) >> (64 - bits) << (53 - bits)) * 0x1p-53;
 }
 
 // rand takes no more bits than the dtype holds, so that nothing rounds up to 1.
 TD_SHARED int td_significant_bits(td_dtype dtype)
 {
     return dtype == TD_F64 ? 53 : dtype == TD_F32 ? 24 : dtype == TD_F16 ? 11 : 8;
-}
-
-// Normal values number `index`, which is even, and the next, by the Box-Muller transform. It is in
-// f64 so that the back ends' different logarithms and sines do not show in narrower results.
-TD_SHARED void td_normal_pair(double *pair, uint64_t seed, int64_t index)
-{
-    const double radius = sqrt(-2 * log(1 - td_random_fraction(seed, index, 53)));
-    const double angle = 2 * M_PI * td_random_fraction(seed, index + 1, 53);
-
-    pair[0] = radius * cos(angle);
-    pair[1] = radius * sin(angle);
 }
 
 // ---- adamw ----

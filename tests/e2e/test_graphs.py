@@ -173,6 +173,26 @@ def test_nodes_take_constants_and_kept_tensors_as_they_are_at_each_run(kept):
     assert "'w'" in refusal("not_found", kept.run, X)
 
 
+@pytest.mark.parametrize("rows", [3, 700])
+def test_each_node_sees_all_that_the_nodes_before_it_wrote(kept, rows):
+    """On a GPU a node starts before the last has ended, and they reuse each other's memory."""
+    x = np.arange(rows * 251, dtype=np.int32).reshape(rows, 251)
+    nodes, expected = [], x
+    for i in range(8):
+        nodes += [
+            node("sum", [f"x{i}"], f"sum{i}", axis=0),
+            node("cast", [f"sum{i}"], f"row{i}", dtype="i32"),
+            node("bitwise_not", [f"x{i}"], f"not{i}"),
+            node("bitwise_xor", [f"not{i}", f"row{i}"], f"xor{i}"),
+            node("add", [f"xor{i}", f"x{i}"], f"x{i + 1}"),
+        ]
+        expected = (~expected ^ expected.sum(0, dtype=np.int32)) + expected
+    kept.put("start", x)
+    kept.define(["x0"], nodes, ["x8"])
+    for _ in RUNS:
+        assert_array_equal(kept.run("start"), expected)
+
+
 def test_an_output_may_be_an_input_a_repeat_or_read_again(kept):
     nodes = [node("neg", ["x"], "a"), node("topk", ["a"], "b", None, k=5)]
     kept.define(["x"], nodes, ["x", "a", "b", "a"])

@@ -28,6 +28,9 @@ Input = Tensor | bool | int | float | None
 SHAPES = [(3, 7), (), (1,), (4, 256), (3, 1031), (70_001,), (0,), (2, 0, 3)]
 HUGE = (1 << 31) + 4099
 
+# From about here a GPU gives each thread of an elementwise op several neighbours.
+MANY = 160_003
+
 TORCH_NAMES = ("float64", "float32", "float16", "bfloat16", "int64", "int32", "uint8", "bool")
 
 

@@ -32,7 +32,7 @@ typedef struct {
     uint64_t seed;
 } sequence_run;
 
-// td_normal_pair, in loops that each have a vector form.
+// The Box-Muller transform of formulas.h, in loops that each have a vector form.
 TD_INLINE void make_normal(const sequence_run run)
 {
     const int64_t pairs = TD_ROUND_UP(TD_DIVIDE_UP(run.count, 2), TD_WIDEST_VECTOR);
@@ -40,8 +40,8 @@ TD_INLINE void make_normal(const sequence_run run)
     double angles[TD_RUN / 2];
 
     for (int64_t i = 0; i < pairs; i++) {
-        radii[i] = 1 - td_random_fraction(run.seed, run.first + 2 * i, 53);
-        angles[i] = 2 * M_PI * td_random_fraction(run.seed, run.first + 2 * i + 1, 53);
+        radii[i] = 1 - td_random_fraction(td_mix(run.seed), run.first + 2 * i, 53);
+        angles[i] = 2 * M_PI * td_random_fraction(td_mix(run.seed), run.first + 2 * i + 1, 53);
     }
     TD_SIMD
     for (int64_t i = 0; i < pairs; i++) {
@@ -64,7 +64,7 @@ TD_INLINE void loops(const sequence_run run)
     } else if (run.call->op == TD_OP_rand) {
         for (int64_t i = 0; i < run.count; i++) {
             run.out->f64[i] =
-                td_random_fraction(run.seed, run.first + i, td_significant_bits(dtype));
+                td_random_fraction(td_mix(run.seed), run.first + i, td_significant_bits(dtype));
         }
     } else if (td_is_float(dtype)) {
         TD_SIMD

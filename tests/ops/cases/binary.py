@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tests.ops.case import EXACT, HUGE, SHAPES, Case, Input, Refusal, Tolerance, cases
+from tests.ops.case import EXACT, HUGE, MANY, SHAPES, Case, Input, Refusal, Tolerance, cases
+from tests.ops.cases.unary import assorted
 from tests.ops.tensors import (
     ALL,
     FLOATS,
@@ -90,6 +91,17 @@ BROADCASTS = [
     ((1100,), ()),
     ((1, 1), (1,)),
     ((4, 0), (4, 1)),
+]
+
+# Each has MANY elements or more. A thread's neighbours lie in one row, or straddle rows.
+LARGE_BROADCASTS = [
+    ((2501, 64), (64,)),
+    ((2501, 64), (2501, 1)),
+    ((157, 1021), (1021,)),
+    ((53_335, 1), (3,)),
+    ((7, 1, 11, 1, 3), (1, 23, 1, 31, 3)),
+    ((5, 1, 251, 16), (1, 8, 251, 1)),
+    ((MANY,), (1,)),
 ]
 
 
@@ -179,6 +191,39 @@ def stretches(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
             yield binary(op, *((a, b) if axis == 1 else (b, a)), dtype)
 
 
+@cases(*OPS, dtypes=ALL, gpu=True)
+def many_values(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    a = assorted(MANY, dtype, draw)
+    yield binary(op, a, Tensor(dtype, assorted(MANY, dtype, draw).raw[::-1].copy()), dtype)
+    yield binary(op, a, 3, with_scalar(dtype, "i64"))
+    if op == "pow" and dtype in FLOATS:
+        yield from (binary(op, a, exponent, dtype) for exponent in (2.0, 0.5, -1.5))
+
+
+@cases("sub", "lt", dtypes=["f64", "f32", "bf16", "u8"], gpu=True)
+def large_broadcasts(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    for first, second in LARGE_BROADCASTS:
+        a = draw.ordinary(first, dtype)
+        yield binary(op, a, draw.ordinary(second, dtype), dtype)
+        yield binary(op, draw.ordinary(second, "i32"), a, promoted(dtype, "i32"))
+
+
+@cases("sub", "lt", dtypes=["f32", "bf16"], gpu=True)
+def several_turns(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    for rows in (2203, 7013):
+        a = draw.ordinary((rows, 1021), dtype)
+        yield binary(op, a, Tensor(dtype, a.raw[::-1].copy()), dtype)
+        yield binary(op, draw.ordinary((rows, 1), dtype), a, dtype)
+
+
+@cases("floor_divide", "remainder", dtypes=["f64", "f32"])
+def near_multiples(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    """The rounded quotient is whole, or halfway, where the true one may be on either side."""
+    b = draw.ordinary(1500, dtype)
+    halves = np.round(draw.rng.normal(size=1500) * 2.0 ** draw.rng.integers(0, 22, 1500))
+    yield binary(op, tensor(b.values * halves / 2, dtype), b, dtype, has_peer=False)
+
+
 @cases("pow", dtypes=FLOATS)
 def common_powers(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     for exponent in (2.0, 3.0, 0.5):  # PyTorch takes a square root of -inf for NaN
@@ -255,6 +300,16 @@ def where(condition: Input, a: Input, b: Input, dtype: str) -> Case:
         tolerance=EXACT,
         peer=lambda torch, keep, a, b: torch.where(torch.as_tensor(keep), a, b),
     )
+
+
+@cases("where", dtypes=["f64", "f32", "f16", "u8"], gpu=True)
+def large_choices(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for first, second in LARGE_BROADCASTS:
+        a, b = draw.bits(first, dtype), draw.bits(second, dtype)
+        yield where(draw.bits(first, "bool"), b, a, dtype)
+        yield where(draw.bits(second, "bool"), a, 7, dtype)
+    a = draw.bits(MANY, dtype)
+    yield where(draw.bits(MANY, "bool"), a, draw.bits(MANY, "bool"), dtype)
 
 
 @cases("where", dtypes=ALL)

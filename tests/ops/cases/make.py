@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tests.ops.case import EXACT, HUGE, SHAPES, Case, Refusal, Tolerance, cases, torch_dtype
+from tests.ops.case import EXACT, HUGE, MANY, SHAPES, Case, Refusal, Tolerance, cases, torch_dtype
 from tests.ops.tensors import ALL, EPSILON, FLOATS, NUMBERS, Array, Draw, converted
 
 SEEDS = (0, 1, -5, (1 << 64) - 1)
@@ -87,17 +87,34 @@ def randn(shape: Any, seed: int, dtype: str = "f32") -> Any:
     return pairs.reshape(-1)[:count].reshape(shape)
 
 
+def stream(op: str, dtype: str, shape: Sequence[int], seed: int) -> Case:
+    return Case(
+        [],
+        {"shape": shape, "seed": seed, **({} if dtype == "f32" else {"dtype": dtype})},
+        reference=rand if op == "rand" else randn,
+        dtypes=dtype,
+        tolerance=Tolerance() if (op, dtype) == ("randn", "f64") else EXACT,
+    )
+
+
 @cases("rand", "randn", dtypes=FLOATS)
 def streams(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     for shape, seed in [*((shape, 7) for shape in SHAPES), *(((33,), seed) for seed in SEEDS)]:
-        yield Case(
-            [],
-            {"shape": shape, "seed": seed, **({} if dtype == "f32" else {"dtype": dtype})},
-            reference=rand if op == "rand" else randn,
-            dtypes=dtype,
-            tolerance=Tolerance() if (op, dtype) == ("randn", "f64") else EXACT,
-        )
+        yield stream(op, dtype, shape, seed)
     yield Refusal([], {"shape": [2], "dtype": "i32"}, message="dtype is i32, expected f64")
+
+
+@cases("full", "arange", dtypes=NUMBERS, gpu=True)
+@cases("rand", "randn", dtypes=FLOATS, gpu=True)
+def many_values(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    given = {"shape": [MANY], "dtype": dtype}
+    if op == "full":
+        yield full([MANY], 3, dtype, dtype=dtype)
+    elif op == "arange":
+        counted = converted(np.arange(MANY), dtype)
+        yield Case([], given, reference=lambda **_: counted, dtypes=dtype, tolerance=EXACT)
+    else:
+        yield stream(op, dtype, [MANY], 11)
 
 
 @cases("arange", dtypes=["u8"], huge=True)

@@ -11,6 +11,7 @@ import numpy as np
 from tests.ops.case import (
     EXACT,
     HUGE,
+    MANY,
     SHAPES,
     TORCH_NAMES,
     Case,
@@ -89,6 +90,14 @@ def peer(op: str) -> Callable[..., Any]:
     return run
 
 
+def assorted(count: int, dtype: str, draw: Draw) -> Tensor:
+    """Mostly ordinary values, with special ones and any bits among them."""
+    raw = draw.ordinary(count, dtype).raw.copy()
+    raw[::13] = draw.bits(raw[::13].size, dtype).raw
+    raw[::29] = draw.rng.choice(special(dtype).raw, raw[::29].size)
+    return Tensor(dtype, raw)
+
+
 def unary(op: str, x: Tensor) -> Case:
     if op in KEEPING_INTEGERS:
         return Case(
@@ -125,6 +134,17 @@ def special_values(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
 @cases(*OPS, dtypes=HALVES)
 def every_value(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     yield unary(op, Tensor(dtype, np.arange(1 << 16, dtype=np.uint16).view(STORAGE[dtype])))
+
+
+@cases(*OPS, dtypes=FLOATS, gpu=True)
+@cases(*KEEPING_INTEGERS, dtypes=INTEGERS, gpu=True)
+def many_values(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    yield unary(op, assorted(MANY, dtype, draw))
+
+
+@cases("sin", "cos", dtypes=["f32"], gpu=True)
+def near_zeros(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    yield unary(op, tensor(np.arange(-30_000, 30_000) * np.pi / 2, dtype))
 
 
 @cases("bitwise_not", dtypes=ALL)
@@ -177,6 +197,13 @@ def to_every_dtype(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
             yield cast(draw.uniform(shape, dtype, 0, 100), to, not rounds_twice)
         yield cast(special(dtype), to, not (rounds_twice or is_open))
         yield cast(draw.bits(3001, dtype), to, not (rounds_twice or is_open))
+
+
+@cases("cast", dtypes=ALL, gpu=True)
+def many_casts(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    x = assorted(MANY, dtype, draw)
+    for to in ALL:
+        yield cast(x, to, has_peer=False)
 
 
 @cases("cast", dtypes=HALVES)
