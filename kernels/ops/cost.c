@@ -119,7 +119,7 @@ static double normalized_by_channel(const td_op_call *call, const td_device_spee
     return (double)td_count_between(&x->shape, 0, 2) / speed->elements + 2 * scattered(call, speed);
 }
 
-// A key is sorted 32 bits at a time, or 16 if the places in a line take more than 32.
+// A wide key takes more passes, and they are slower if the places in a line take more than 32 bits.
 static double sorted(const td_op_call *call, const td_device_speed *speed)
 {
     const td_tensor *x = &call->inputs[0];

@@ -28,6 +28,23 @@ TD_SHARED uint64_t td_greatest_key(td_dtype dtype)
     return UINT64_MAX >> (64 - td_key_bits(dtype));
 }
 
+// 0 for a dtype that has no infinity.
+TD_SHARED uint64_t td_infinity_bits(td_dtype dtype)
+{
+    switch (dtype) {
+    case TD_F64:
+        return (uint64_t)0x7FF << 52;
+    case TD_F32:
+        return 0x7F800000;
+    case TD_F16:
+        return 0x7C00;
+    case TD_BF16:
+        return 0x7F80;
+    default:
+        return 0;
+    }
+}
+
 TD_SHARED uint64_t td_float_key(uint64_t bits, uint64_t sign, uint64_t infinity)
 {
     const uint64_t magnitude = bits & (sign - 1);
@@ -44,13 +61,12 @@ TD_SHARED uint64_t td_key_at(const void *data, td_dtype dtype, int64_t index)
 
     switch (dtype) {
     case TD_F64:
-        return td_float_key(((const uint64_t *)data)[index], one << 63, (one * 0x7FF) << 52);
+        return td_float_key(((const uint64_t *)data)[index], one << 63, td_infinity_bits(dtype));
     case TD_F32:
-        return td_float_key(((const uint32_t *)data)[index], one << 31, 0x7F800000);
+        return td_float_key(((const uint32_t *)data)[index], one << 31, td_infinity_bits(dtype));
     case TD_F16:
-        return td_float_key(((const uint16_t *)data)[index], one << 15, 0x7C00);
     case TD_BF16:
-        return td_float_key(((const uint16_t *)data)[index], one << 15, 0x7F80);
+        return td_float_key(((const uint16_t *)data)[index], one << 15, td_infinity_bits(dtype));
     case TD_I64:
         return ((const uint64_t *)data)[index] ^ one << 63;
     case TD_I32:

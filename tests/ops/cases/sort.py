@@ -8,11 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from tests.ops.case import Case, Refusal, cases
+from tests.ops.case import HUGE, Case, Refusal, cases
+from tests.ops.cases import reduce
 from tests.ops.rows import LINES, PERIOD, repeated, repeated_like
 from tests.ops.tensors import ALL, Array, Draw, Tensor, special, tensor, zeros
 
 OPS = ("sort", "argsort", "topk")
+WIDTHS = ("f64", "f32", "bf16", "i32", "bool")
+
+# Along their middle axis, a GPU orders these by counting, by merging, and by digits in a block or
+# in tiles of either size. It selects from them with a warp, a block or a grid.
+METHODS = [
+    *[(70_001, 5, 1), (1, 1500, 1), (4500, 41, 1), (1, 100, 2200), (1, 1030, 20), (150, 300, 1)],
+    *[(1, 8192, 1), (2, 9300, 1), (1, 16_000, 3), (1, 50_001, 1), (2, 280_000, 1)],
+]
 
 
 def reference(op: str, dtype: str, raw: Array, axis: int = -1, k: int | None = None) -> Any:
@@ -54,6 +63,12 @@ def case(op: str, x: Tensor, axis: int | None = None, k: int = 3) -> Case:
     )
 
 
+def lines_to_order(dtype: str, draw: Draw) -> Iterator[Tensor]:
+    for shape in METHODS:
+        yield draw.ordinary(shape, dtype)
+        yield Tensor(dtype, draw.rng.choice(special(dtype).raw, shape))
+
+
 @cases(*OPS, dtypes=ALL)
 def axes(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for shape, axis in [*LINES, ((0, 3), 1), ((3, 0), 1)]:
@@ -82,16 +97,49 @@ def few_of_many(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case(op, tensor([rising, rising[::-1], ties], dtype), k=k)
 
 
-@cases("topk", dtypes=["u8"])
+@cases(*OPS, dtypes=WIDTHS, gpu=True)
+def every_method(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for x in lines_to_order(dtype, draw):
+        yield case(op, x, axis=1, k=max(x.shape[1] // 4, 1))
+
+
+@cases("median", dtypes=WIDTHS, gpu=True)
+def every_selection(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    for x in lines_to_order(dtype, draw):
+        yield reduce.case(op, x, draw, False, axis=1)
+    for length in (200, 20_000):  # the two middle values differ, and each has many equals
+        x = tensor(draw.rng.permutation(np.arange(length) % 2), dtype)
+        yield reduce.case(op, x, draw, False)
+
+
+@cases("topk", dtypes=WIDTHS, gpu=True)
+def groups(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A GPU looks only into the groups of neighbours whose maxima are the greatest."""
+    for shape, k in (((2, 13_001, 1), 20), ((1, 40_001, 3), 1), ((1, 600_001, 1), 2)):
+        yield case(op, draw.bits(shape, dtype), axis=1, k=k)
+        yield case(op, Tensor(dtype, draw.rng.choice(special(dtype).raw, shape)), axis=1, k=k)
+    least = reference("sort", dtype, special(dtype).raw)[0]
+    for tail in (special(dtype).raw[:0], special(dtype).raw):  # in a group that is not full
+        yield case(op, Tensor(dtype, np.append(np.full(16_385, least), tail)), k=40)
+    yield case(op, draw.bits(2_100_001, dtype), k=130)  # whose maxima are taken in groups too
+
+
+@cases("sort", "argsort", dtypes=["i32", "i64", "f64"], gpu=True)
+def digits_that_all_keys_share(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A GPU makes no pass for those."""
+    for mask in (0, 0xFF, 0xFF00, 0xFF00FF, 0x7F00FF00):
+        for length in (3001, 10_001):
+            yield case(op, tensor(draw.rng.integers(0, 1 << 31, (2, length)) & mask, dtype))
+
+
+@cases("sort", "argsort", dtypes=["bf16"], gpu=True)
 def several_batches(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     """More lines than a GPU sorts at once."""
-    rows = draw.bits((PERIOD, 1031), dtype).raw
-    outputs = reference(op, dtype, rows, k=5)
+    rows = draw.bits((PERIOD, 10_001), dtype).raw
     yield Case(
-        [Tensor(dtype, np.tile(rows, (1500, 1)))],
-        {"k": 5},
-        reference=lambda x, k: tuple(repeated_like(each, x) for each in outputs),
-        dtypes=[dtype, "i64"],
+        [Tensor(dtype, np.tile(rows, (160, 1)))],
+        reference=partial(repeated_like, reference(op, dtype, rows)),
+        dtypes=dtype if op == "sort" else "i64",
         bits=True,
     )
 
@@ -111,3 +159,22 @@ def huge(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     rows = draw.bits((PERIOD, 1031), dtype).raw
     x = Tensor(dtype, repeated(rows))
     yield Case([x], reference=partial(repeated_like, np.sort(rows)), dtypes=dtype, bits=True)
+
+
+@cases("sort", "topk", dtypes=["u8"], huge=True)
+def huge_line(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    x = np.ones(HUGE, np.uint8)
+    x[[5, -3, -2, -1]] = 7, 9, 0, 7
+    if op == "topk":
+        best = np.array([9, 7, 7, 1], np.uint8), np.array([HUGE - 3, 5, HUGE - 1, 0])
+        yield Case(
+            [Tensor(dtype, x)],
+            {"k": 4},
+            reference=lambda x, k: best,
+            dtypes=[dtype, "i64"],
+            bits=True,
+        )
+    else:
+        y = np.ones(HUGE, np.uint8)
+        y[[0, -3, -2, -1]] = 0, 7, 7, 9
+        yield Case([Tensor(dtype, x)], reference=lambda x: y, dtypes=dtype, bits=True)
