@@ -15,8 +15,11 @@ from tests.support.unets import random_weights, save
 
 CACHED_PLANS = 512
 CALLS_OF_A_RUN = 6
-W, BIAS = floats(8, 8, 3, 3, seed=1).astype("f2"), floats(8, seed=2).astype("f2")
-FUSED = {"padding": 1, "activation": "relu"}
+
+# None of our own kernels takes so long a filter.
+W, BIAS = floats(8, 8, 1, 31, seed=1).astype("f2"), floats(8, seed=2).astype("f2")
+PADDING = [0, 15]
+FUSED = {"padding": PADDING, "activation": "relu"}
 
 
 @pytest.fixture(autouse=True)
@@ -44,8 +47,8 @@ def picture(number):
 
 
 def assert_convolved(y, x):
-    expected = windows.conv(*(each.astype("f8") for each in (x, W, BIAS)), padding=1).clip(0)
-    np.testing.assert_allclose(y, expected, rtol=2**-10, atol=1e-4)
+    expected = windows.conv(*(each.astype("f8") for each in (x, W, BIAS)), padding=PADDING)
+    np.testing.assert_allclose(y, expected.clip(0), rtol=2**-10, atol=1e-4)
 
 
 def convolve(kept, x):
@@ -188,9 +191,10 @@ def test_beyond_2_gib(start_daemon, shape):
     """Such a batch goes to cuDNN in pieces, and such an image not at all."""
     with start_daemon().client() as client:
         x = client.randn(shape, dtype="f16")
-        y = client.conv(x, W, BIAS, **FUSED)
+        w = floats(8, 8, 3, 3, seed=1).astype("f2")
+        y = client.conv(x, w, BIAS, padding=1, activation="relu")
         for image in (0, shape[0] - 1):
             corner = np.s_[image : image + 1, :, -6:, -6:]
-            expected = windows.conv(x[corner].numpy().astype("f8"), W, BIAS, padding=1).clip(0)
+            expected = windows.conv(x[corner].numpy().astype("f8"), w, BIAS, padding=1).clip(0)
             errors = (y[corner].numpy() - expected)[..., 1:, 1:]
             assert np.abs(errors).max() < 2**-10 * expected.max()

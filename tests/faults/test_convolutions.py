@@ -10,12 +10,12 @@ from tests.ops import windows
 from tests.support.kept import Kept, floats
 from tests.support.unets import Reference, random_weights, save
 
-W, BIAS = floats(8, 8, 3, seed=1), floats(8, seed=2)
+W, BIAS = floats(8, 8, 31, seed=1), floats(8, seed=2)  # so long a filter goes to cuDNN
 NET = random_weights((3,), rank=1)
 
 
 def convolve(kept, size):
-    x = floats(1, 8, size)
+    x = floats(1, 8, 30 + size)
     np.testing.assert_allclose(kept.op("conv", x, W, BIAS), windows.conv(x, W, BIAS), atol=1e-4)
 
 

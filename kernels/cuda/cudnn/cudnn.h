@@ -4,6 +4,10 @@
 
 #include "kernels/cuda/images/convolution.h"
 
+// cuDNN's kernels count in 32 bits. With these limits, no offset of theirs overflows.
+#define TD_CUDNN_MAX_BYTES INT32_MAX
+#define TD_CUDNN_MAX_STEP INT16_MAX // of a stride, padding or dilation
+
 typedef struct td_cudnn td_cudnn;
 
 // NULL if the host has no memory.

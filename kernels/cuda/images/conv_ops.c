@@ -1,173 +1,156 @@
-// conv, conv_transpose and conv_grad_weight. For cuDNN, this interleaves the operands and makes the
-// result planar.
-#include "kernels/cuda/images/convolve.h"
+// conv, conv_transpose and conv_grad_weight: chooses among our own kernels and cuDNN.
+#include "kernels/cuda/images/conv_ops.h"
+
+#include <math.h>
+
+#include "kernels/cuda/images/conv_staged.h"
 #include "kernels/cuda/images/direct/direct.h"
 #include "kernels/cuda/images/images.h"
-#include "kernels/ops/shapes/rules.h"
 
-// A call, with its planar tensors in their roles.
-typedef struct {
-    td_op_call *call;
-    td_cuda_convolution given;
-    td_epilogue epilogue;
-} request;
+// Of a gathered product. Below this, neither the thin kernel's start nor turning a filter pays.
+#define SHORT_CYCLES 20000
 
-static request request_of(td_op_call *call)
+// The thin kernel makes 64 channels at a time.
+#define THIN_OUTPUTS 32
+
+static td_conv_request request_of(td_op_call *call, const td_convolution *asked)
 {
-    const td_convolution asked = td_convolution_of(call);
-    request self = {call, .epilogue = {.activates = asked.activates, asked.activation}};
-    td_cuda_convolution *given = &self.given;
+    const td_role made = asked->transposed ? TD_IMAGE : TD_RESPONSE;
+    td_conv_request self = {
+        call,
+        {.result = call->op == TD_OP_conv_grad_weight ? TD_FILTER : made,
+         .groups = asked->groups,
+         .tf32 = asked->tf32},
+        {td_vector_view(&asked->bias), asked->activates, asked->activation},
+    };
 
-    given->views[asked.transposed ? TD_RESPONSE : TD_IMAGE] = td_planar_view(&asked.x);
-    given->views[asked.transposed ? TD_IMAGE : TD_RESPONSE] = td_planar_view(&asked.out);
-    given->views[TD_FILTER] = td_planar_view(&asked.weight);
-    given->result = call->op == TD_OP_conv ? TD_RESPONSE : asked.transposed ? TD_IMAGE : TD_FILTER;
-    given->groups = asked.groups;
-    given->tf32 = asked.tf32;
-    memcpy(given->windows, asked.windows, sizeof given->windows);
-    self.epilogue.bias = td_vector_view(&asked.bias);
+    self.given.views[made] = td_planar_view(&asked->out);
+    self.given.views[asked->transposed ? TD_RESPONSE : TD_IMAGE] = td_planar_view(&asked->x);
+    self.given.views[TD_FILTER] = td_planar_view(&asked->weight);
+    memcpy(self.given.windows, asked->windows, sizeof asked->windows);
     return self;
 }
 
-// Padding would move the channels into other groups.
-static int64_t padded(const request *self, int64_t channels)
+// ---- A transposed convolution as a plain one ----
+
+static int64_t turned_padding(const td_window *window)
 {
-    return self->given.groups == 1 ? TD_ROUND_UP(channels, TD_BUNDLE) : channels;
+    return (window->taps - 1) * window->dilation - window->padding;
 }
 
-// With one pixel or one channel, planar is interleaved too.
-static bool is_laid_out_as(const td_view *planar, const td_view *wanted)
+static bool can_turn(const td_cuda_convolution *given)
 {
-    return planar->dtype == wanted->dtype && planar->images == wanted->images &&
-           planar->channels == wanted->channels &&
-           (td_view_pixels(planar) == 1 || planar->channels == 1);
-}
+    bool can = given->result == TD_IMAGE && given->groups == 1;
 
-static td_status place(td_view *view, const request *self, const td_view *planar, td_error *error)
-{
-    if (is_laid_out_as(planar, view)) {
-        view->data = planar->data;
-        return TD_OK;
+    for (int axis = 0; axis < TD_IMAGE_AXES; axis++) {
+        const td_window *window = &given->windows[axis];
+        const int64_t growth =
+            given->views[TD_IMAGE].sizes[axis] - given->views[TD_RESPONSE].sizes[axis];
+
+        can &= window->stride == 1 && turned_padding(window) >= 0 &&
+               turned_padding(window) <= TD_CUDNN_MAX_STEP &&
+               growth == turned_padding(window) - window->padding;
     }
-    return self->call->workspace(self->call, &view->data, td_view_bytes(view), error);
+    return can;
 }
 
-// Gives the call interleaved views in `dtype`, and fills all but the result. With `has_bias` it has
-// a bias, which is of zeros if the call has none.
-static td_status interleave(td_cuda_convolution *staged, const request *self, td_dtype dtype,
-                            bool has_bias, td_error *error)
+// The new filter has the old one's taps in reverse, and its first two axes swapped.
+static td_status turn(td_conv_request *self, td_error *error)
 {
-    td_move moves[TD_ROLE_COUNT];
-    size_t count = 0;
+    td_cuda_convolution *given = &self->given;
+    td_view *filter = &given->views[TD_FILTER];
+    const td_view old = *filter;
+    const td_view x = given->views[TD_RESPONSE];
 
-    *staged = self->given;
-    for (int role = has_bias ? TD_BIAS : TD_FILTER; role >= 0; role--) {
-        const td_view *planar = role == TD_BIAS ? &self->epilogue.bias : &self->given.views[role];
-        const int64_t images = role == TD_FILTER ? padded(self, planar->images) : planar->images;
-        const td_view *like = role == TD_BIAS ? &self->given.views[TD_RESPONSE] : planar;
-        td_view *view = &staged->views[role];
+    filter->images = old.channels;
+    filter->channels = old.images;
+    filter->image_stride = old.images * old.channel_stride;
+    TD_TRY(self->call->workspace(self->call, &filter->data, td_view_bytes(filter), error));
 
-        *view = td_interleaved_view(planar, dtype, images, padded(self, like->channels));
-        TD_TRY(place(view, self, planar, error));
-        if (role != (int)staged->result && view->data != planar->data) {
-            moves[count++] = (td_move){*view, .in = *planar};
-        }
-    }
-    td_cuda_move(self->call->cuda, moves, count);
-    return TD_OK;
-}
+    td_move move = {*filter, .in = *filter};
+    move.in.data = (char *)old.data + (td_view_pixels(&old) - 1) * td_dtype_size(old.dtype);
+    move.in.image_stride = old.channel_stride;
+    move.in.channel_stride = old.image_stride;
+    move.in.pixel_stride = -1;
+    td_cuda_move(self->call->cuda, &move, 1);
 
-static void deliver(const request *self, const td_cuda_convolution *staged, td_epilogue rest)
-{
-    const td_move move = {self->given.views[staged->result], staged->views[staged->result], rest};
-
-    if (rest.bias.dtype != TD_DTYPE_NONE || rest.activates || move.out.data != move.in.data) {
-        td_cuda_move(self->call->cuda, &move, 1);
-    }
-}
-
-// Whether cuDNN can round the result. Only ReLU may follow that.
-static bool rounds_in_plan(const request *self, td_dtype dtype)
-{
-    const td_epilogue *epilogue = &self->epilogue;
-    const bool takes_bias = self->given.result == TD_RESPONSE && epilogue->bias.dtype == dtype;
-
-    return (epilogue->bias.dtype == TD_DTYPE_NONE || takes_bias) &&
-           (!epilogue->activates || epilogue->activation == TD_RELU);
-}
-
-// The engines for true f32 lose a NaN in their ReLU, and delivery applies it for nothing.
-static td_status convolve_fused(const request *self, td_dtype dtype, bool *ran, td_error *error)
-{
-    const bool relu = self->epilogue.activates;
-    const bool fuses_relu = relu && self->given.result == TD_RESPONSE &&
-                            (td_dtype_size(dtype) == 2 || self->given.tf32);
-    td_cuda_convolution staged;
-
-    TD_TRY(interleave(&staged, self, dtype,
-                      fuses_relu || self->epilogue.bias.dtype != TD_DTYPE_NONE, error));
-    staged.relu = fuses_relu;
-    TD_TRY(td_cuda_try_convolution(self->call->cuda, &staged, ran, error));
-    if (!*ran && staged.relu) {
-        staged.relu = false;
-        TD_TRY(td_cuda_try_convolution(self->call->cuda, &staged, ran, error));
-    }
-    if (*ran) {
-        deliver(self, &staged, (td_epilogue){.activates = relu && !staged.relu, TD_RELU});
+    given->result = TD_RESPONSE;
+    given->views[TD_RESPONSE] = given->views[TD_IMAGE];
+    given->views[TD_IMAGE] = x;
+    for (int axis = 0; axis < TD_IMAGE_AXES; axis++) {
+        given->windows[axis].padding = turned_padding(&given->windows[axis]);
     }
     return TD_OK;
 }
 
-// The sums stay unrounded until their epilogue. TF32 holds any 16-bit operand exactly.
-static td_status convolve_then_finish(const request *self, td_dtype dtype, td_error *error)
-{
-    td_cuda_convolution staged;
+// ---- Choosing ----
 
-    TD_TRY(interleave(&staged, self, td_compute_dtype(dtype), false, error));
-    staged.tf32 |= td_dtype_size(dtype) == 2;
-    TD_TRY(td_cuda_convolve(self->call->cuda, &staged, error));
-    deliver(self, &staged, self->epilogue);
-    return TD_OK;
-}
-
-// Returns false, and does nothing, for a call that none of our own kernels takes.
-static bool convolve_directly(const request *self)
+// Returns false, and does nothing, unless a kernel for one kind of layer is the best.
+static bool convolve_specially(const td_conv_request *self, double gathered_cycles)
 {
+    const td_cuda_lane *lane = self->call->cuda;
+    const td_view *response = &self->given.views[TD_RESPONSE];
+    const bool fills_thin =
+        response->channels > THIN_OUTPUTS && td_view_pixels(response) % TD_BUNDLE == 0;
     td_cuda_convolution convolution = self->given;
 
+    if (td_cuda_suits_depthwise(&convolution, &self->epilogue)) {
+        td_cuda_convolve_depthwise(lane, &convolution, &self->epilogue);
+        return true;
+    }
     convolution.views[TD_BIAS] = self->epilogue.bias;
     convolution.relu = self->epilogue.activates;
     if (convolution.relu && self->epilogue.activation != TD_RELU) {
         return false;
     }
-    if (td_cuda_suits_thin(&convolution)) {
-        td_cuda_convolve_thin(self->call->cuda, &convolution);
+    if (td_cuda_suits_thin(&convolution) &&
+        (isinf(gathered_cycles) || (fills_thin && gathered_cycles > SHORT_CYCLES))) {
+        td_cuda_convolve_thin(lane, &convolution);
         return true;
     }
     if (td_cuda_suits_pointwise(&convolution)) {
-        td_cuda_convolve_pointwise(self->call->cuda, &convolution);
+        td_cuda_convolve_pointwise(lane, &convolution);
         return true;
     }
-    if (td_cuda_suits_strips(self->call->cuda, &convolution)) {
-        td_cuda_convolve_strips(self->call->cuda, &convolution);
+    if (td_cuda_suits_strips(lane, &convolution, gathered_cycles)) {
+        td_cuda_convolve_strips(lane, &convolution);
         return true;
     }
     return false;
 }
 
+td_status td_cuda_convolve_planar(td_op_call *call, const td_convolution *asked, td_error *error)
+{
+    td_conv_request self = request_of(call, asked);
+    const bool has_tensor_cores = asked->tf32 || asked->x.dtype != TD_F32;
+    td_gather_plan plan = td_cuda_plan_gather(call->cuda, &self.given, &self.epilogue);
+    void *parts = NULL;
+
+    if (isfinite(plan.cycles) && plan.cycles > SHORT_CYCLES && has_tensor_cores &&
+        can_turn(&self.given)) {
+        TD_TRY(turn(&self, error));
+        plan = td_cuda_plan_gather(call->cuda, &self.given, &self.epilogue);
+    }
+    if (convolve_specially(&self, plan.cycles)) {
+        return TD_OK;
+    }
+    if (isinf(plan.cycles) || (has_tensor_cores && td_cuda_staged_cycles(&self) < plan.cycles)) {
+        return td_cuda_convolve_staged(&self, error);
+    }
+    if (plan.workspace_bytes > 0) {
+        TD_TRY(call->workspace(call, &parts, plan.workspace_bytes, error));
+    }
+    td_cuda_convolve_gathered(call->cuda, &self.given, &self.epilogue, &plan, parts);
+    return TD_OK;
+}
+
 td_status td_conv_on_cuda(td_op_call *call, td_error *error)
 {
-    const request self = request_of(call);
-    const td_dtype dtype = call->outputs[0].dtype;
+    const td_convolution asked = td_convolution_of(call);
 
     // Whether a call needs cuDNN should not depend on its shape.
     TD_TRY(td_cudnn_start(call->cuda->images->cudnn, call->cuda->stream, error));
-
-    bool ran = convolve_directly(&self);
-    if (!ran && rounds_in_plan(&self, dtype)) {
-        TD_TRY(convolve_fused(&self, dtype, &ran, error));
-    }
-    return ran ? TD_OK : convolve_then_finish(&self, dtype, error);
+    return td_cuda_convolve_planar(call, &asked, error);
 }
 
 td_status td_conv_grad_on_cuda(td_op_call *call, td_error *error)

@@ -3,10 +3,6 @@
 
 #include "kernels/cuda/images/images.h"
 
-// cuDNN's kernels count in 32 bits. With these limits, no offset of theirs overflows.
-#define MAX_BYTES INT32_MAX
-#define MAX_STEP INT16_MAX
-
 #define ALIGNMENT 16
 
 static bool suits_cudnn(const td_cuda_convolution *convolution)
@@ -16,12 +12,13 @@ static bool suits_cudnn(const td_cuda_convolution *convolution)
     for (td_role role = 0; role < TD_BIAS; role++) {
         const size_t bytes = td_view_bytes(&convolution->views[role]);
 
-        suits &= bytes > 0 && bytes <= MAX_BYTES;
+        suits &= bytes > 0 && bytes <= TD_CUDNN_MAX_BYTES;
     }
     for (int axis = 0; axis < TD_IMAGE_AXES; axis++) {
         const td_window *window = &convolution->windows[axis];
 
-        suits &= TD_MAX(TD_MAX(window->stride, window->padding), window->dilation) <= MAX_STEP;
+        suits &=
+            TD_MAX(TD_MAX(window->stride, window->padding), window->dilation) <= TD_CUDNN_MAX_STEP;
 
         // Some of cuDNN's engines crash the device on such a transposed convolution.
         suits &= convolution->result != TD_IMAGE || window->stride == 1 || window->dilation == 1;
@@ -35,7 +32,7 @@ static int64_t images_in_a_piece(const td_cuda_convolution *convolution)
     const td_view *image = &convolution->views[TD_IMAGE];
     const int64_t size = (int64_t)td_dtype_size(image->dtype);
     const int64_t strides[] = {image->image_stride, convolution->views[TD_RESPONSE].image_stride};
-    const int64_t most = MAX_BYTES / size / TD_MAX(TD_MAX(strides[0], strides[1]), 1);
+    const int64_t most = TD_CUDNN_MAX_BYTES / size / TD_MAX(TD_MAX(strides[0], strides[1]), 1);
 
     if (most >= image->images || convolution->result == TD_FILTER) {
         return image->images;

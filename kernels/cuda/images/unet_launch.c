@@ -5,6 +5,7 @@
 #include "kernels/cuda/images/convolve.h"
 #include "kernels/cuda/images/direct/direct.h"
 #include "kernels/cuda/images/images.h"
+#include "kernels/cuda/images/unet_planar.h"
 #include "kernels/cuda/images/unet_weights.h"
 #include "kernels/ops/shapes/rules.h"
 
@@ -208,13 +209,18 @@ static void enter(walker *self, const td_tensor *x)
 td_status td_unet_on_cuda(td_op_call *call, td_error *error)
 {
     const td_cuda_lane *lane = call->cuda;
-    td_unet given;
+    td_unet given = {0};
     const td_unet *net = call->model ? call->model->unet->packed : &given;
     td_shape shape = call->inputs[0].shape;
     td_unet_plan plan;
     walker self = {lane, .pass = {.plan = &plan}};
+    bool ran = false;
 
     TD_TRY(td_cudnn_start(lane->images->cudnn, lane->stream, error));
+    TD_TRY(call->model ? TD_OK : td_cuda_try_planar_unet(call, &ran, error));
+    if (ran) {
+        return TD_OK;
+    }
     TD_TRY(call->model ? TD_OK : pack_given(&given, call, error));
     shape.dims[1] = net->layers[0].weight.shape.dims[1];
     TD_TRY(td_unet_plan_pass(&plan, net, &shape, net->layers[0].weight.dtype, true, error));

@@ -1,5 +1,6 @@
 // A U-Net's moves between two levels. A thread takes one bundle of a block of the upper level's
 // pixels, which is 2 wide along each of the last `axes`.
+#include "kernels/cuda/common/divisor.cuh"
 #include "kernels/cuda/images/bundles.cuh"
 
 namespace
@@ -130,6 +131,67 @@ __global__ void unfold(const __grid_constant__ block_job job)
     });
 }
 
+// ---- Joining planar images ----
+
+constexpr int JOINED_AT_ONCE = 4;
+
+struct join_job {
+    void *out;
+    const void *x;
+    const void *joined;
+    int64_t count;
+    long_divisor per_image;
+    long_divisor sizes[TD_IMAGE_AXES];
+    int64_t x_per_image;
+    int64_t joined_per_image;
+    int64_t joined_sizes[TD_IMAGE_AXES];
+
+    template <typename Bits>
+    __device__ Bits element(int64_t index) const
+    {
+        const int64_t image = index / per_image;
+        int64_t rest = index % per_image;
+        int64_t offset = 0;
+        int64_t pitch = 1;
+        bool exists = true;
+
+        if (rest < x_per_image) {
+            return static_cast<const Bits *>(x)[image * x_per_image + rest];
+        }
+        rest -= x_per_image;
+#pragma unroll
+        for (int axis = TD_IMAGE_AXES - 1; axis >= 0; axis--) {
+            const int64_t at = rest % sizes[axis];
+
+            exists &= at < joined_sizes[axis];
+            offset += at * pitch;
+            pitch *= joined_sizes[axis];
+            rest = rest / sizes[axis];
+        }
+        offset += image * joined_per_image + rest * pitch;
+        return exists ? static_cast<const Bits *>(joined)[offset] : 0;
+    }
+};
+
+template <typename Bits>
+__global__ void join(const __grid_constant__ join_job job)
+{
+    const int64_t first = int64_t(blockIdx.x) * JOINED_AT_ONCE * BUNDLE_THREADS + threadIdx.x;
+    Bits held[JOINED_AT_ONCE];
+
+    take_turn();
+#pragma unroll
+    for (int i = 0; i < JOINED_AT_ONCE; i++) {
+        held[i] = job.element<Bits>(min(first + i * BUNDLE_THREADS, job.count - 1));
+    }
+#pragma unroll
+    for (int i = 0; i < JOINED_AT_ONCE; i++) {
+        if (first + i * BUNDLE_THREADS < job.count) {
+            static_cast<Bits *>(job.out)[first + i * BUNDLE_THREADS] = held[i];
+        }
+    }
+}
+
 launch_shape shape_for(const block_job &job)
 {
     return {unsigned(TD_DIVIDE_UP(job.blocks.count(), BUNDLE_THREADS)), BUNDLE_THREADS};
@@ -157,4 +219,24 @@ void td_cuda_unfold(const td_cuda_lane *lane, const td_view *out, const td_view 
            : size == 4 ? unfold<uint32_t>
                        : unfold<uint64_t>,
            shape_for(job), job);
+}
+
+void td_cuda_join(const td_cuda_lane *lane, const td_tensor *out, const td_tensor *x,
+                  const td_tensor *joined)
+{
+    const td_view whole = td_planar_view(out);
+    const td_view later = td_planar_view(joined);
+    const join_job job = {out->data,
+                          x->data,
+                          joined->data,
+                          whole.images * whole.image_stride,
+                          whole.image_stride,
+                          {whole.sizes[0], whole.sizes[1], whole.sizes[2]},
+                          whole.image_stride - later.channels * whole.channel_stride,
+                          later.image_stride,
+                          {later.sizes[0], later.sizes[1], later.sizes[2]}};
+    const unsigned blocks = unsigned(TD_DIVIDE_UP(job.count, JOINED_AT_ONCE * BUNDLE_THREADS));
+
+    launch(lane, td_dtype_size(out->dtype) == 2 ? join<uint16_t> : join<uint32_t>,
+           {blocks, BUNDLE_THREADS}, job);
 }

@@ -77,6 +77,11 @@ void td_cuda_halve(const td_cuda_lane *lane, const td_view *out, const td_view *
 // A pixel of `in` holds those of its block, in order. A block that is not whole gets zeros.
 void td_cuda_unfold(const td_cuda_lane *lane, const td_view *out, const td_view *in, int axes);
 
+// Of planar tensors in 16 or 32 bits. `out` gets the channels of `x`, which has its sizes, and then
+// those of `joined`, with zeros where that is smaller.
+void td_cuda_join(const td_cuda_lane *lane, const td_tensor *out, const td_tensor *x,
+                  const td_tensor *joined);
+
 void td_cuda_pool_planes(const td_cuda_lane *lane, const td_pooling *pooling);
 void td_cuda_resample_planes(const td_cuda_lane *lane, const td_resampling *resampling);
 

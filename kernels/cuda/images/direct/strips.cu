@@ -14,6 +14,8 @@
 namespace strips
 {
 
+constexpr int START_CYCLES = 3500; // which a plan leaves out
+
 constexpr int THREADS = (GROUPS * GROUP_WARPS + PRODUCERS) * WARP;
 
 template <typename T, int STRIDE, int COLUMNS>
@@ -74,7 +76,8 @@ static void run(const td_cuda_lane *lane, const td_cuda_convolution &convolution
 
 } // namespace strips
 
-bool td_cuda_suits_strips(const td_cuda_lane *lane, const td_cuda_convolution *convolution)
+bool td_cuda_suits_strips(const td_cuda_lane *lane, const td_cuda_convolution *convolution,
+                          double rival_cycles)
 {
     using namespace strips;
     const td_view &image = convolution->views[TD_IMAGE];
@@ -100,7 +103,8 @@ bool td_cuda_suits_strips(const td_cuda_lane *lane, const td_cuda_convolution *c
         return false;
     }
     const plan best = best_plan(*convolution, lane->multiprocessors);
-    return best.cycles(lane->multiprocessors) <= best.cycles_by_cudnn(lane->multiprocessors);
+    return best.cycles(lane->multiprocessors) <=
+           fmin(best.cycles_by_cudnn(lane->multiprocessors), rival_cycles - START_CYCLES);
 }
 
 void td_cuda_convolve_strips(const td_cuda_lane *lane, const td_cuda_convolution *convolution)
