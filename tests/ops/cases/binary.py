@@ -216,6 +216,17 @@ def several_turns(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
         yield binary(op, draw.ordinary((rows, 1), dtype), a, dtype)
 
 
+@cases("div", dtypes=["f32"], gpu=True)
+def hard_quotients(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
+    """Significands near 1 and 2 put a quotient nearest to a tie."""
+    steps = np.arange(300) * 2.0**-23
+    values = np.concatenate([1 + steps, 2 - steps, draw.rng.uniform(1, 2, 400)])
+    for scale in (1, 2.0**-59, -(2.0**58)):
+        yield binary(
+            op, tensor(values[:, None] * scale, dtype), tensor(values / scale, dtype), dtype
+        )
+
+
 @cases("floor_divide", "remainder", dtypes=["f64", "f32"])
 def near_multiples(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     """The rounded quotient is whole, or halfway, where the true one may be on either side."""

@@ -210,6 +210,32 @@ struct short_cut<TD_OP_pow, float> : for_any_value {
     }
 };
 
+// ---- Division ----
+
+// Newton's method gives the correctly rounded quotient where nothing nears the ends of the range.
+// Unlike the operator, this has no branch for each element, and elements share a divisor's part.
+template <>
+struct short_cut<TD_OP_div, float> : for_any_value {
+    static __device__ bool is_moderate(float x)
+    {
+        return (fabsf(x) > 0x1p-60f) & (fabsf(x) < 0x1p60f);
+    }
+
+    static __device__ bool holds(float a, float b)
+    {
+        return (is_moderate(a) | (a == 0)) & is_moderate(b);
+    }
+
+    static __device__ float result(float a, float b)
+    {
+        const float rough = reciprocal_of(b);
+        const float reciprocal = fmaf(rough, fmaf(-b, rough, 1), rough);
+        const float estimate = __fmul_rn(a, reciprocal);
+
+        return copysignf(fmaf(reciprocal, fmaf(-b, estimate, a), estimate), estimate);
+    }
+};
+
 // ---- Division that rounds down ----
 
 template <typename V>
