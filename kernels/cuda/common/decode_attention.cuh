@@ -62,6 +62,7 @@ __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
     const int round = work.splits * segment_of(SIZE);
     const bool fetches_ahead = blockDim.x == SHARES * WARP && work.key_stride == work.size &&
                                work.value_stride == work.value_size;
+    const int ahead = min(max(CACHED_SEGMENTS / (gridDim.x * gridDim.y), 1), MOST_AHEAD);
     const auto fetch_ahead = [&](int start) {
         if (start < work.stored) {
             const unit_start<T> wanted = locate(start);
@@ -80,7 +81,7 @@ __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
 
     keys.load(first.keys, work.key_stride, work.size, 0, work.settled - at.start);
     values.load(first.values, work.value_stride, work.value_size, 0, work.settled - at.start);
-    if (fetches_ahead && threadIdx.x % WARP < AHEAD + (work.settled == 0)) {
+    if (fetches_ahead && threadIdx.x % WARP < ahead + (work.settled == 0)) {
         fetch_ahead(at.start + (threadIdx.x % WARP + (work.settled > 0)) * round);
     }
 
@@ -141,7 +142,7 @@ __device__ inline void attend(const job<T> &work, Locate locate, Stage stage)
         values.load(unit.values, work.value_stride, work.value_size, 0, work.stored - next.start);
         unit = find(later);
         if (fetches_ahead && threadIdx.x % WARP == 0) {
-            fetch_ahead(at.start + (AHEAD + 1) * round);
+            fetch_ahead(at.start + (ahead + 1) * round);
         }
         if (next.share != at.share) {
             softmax.store(place, at.share);

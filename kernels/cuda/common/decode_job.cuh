@@ -13,9 +13,10 @@ constexpr int MAX_QUERIES = 8;
 constexpr int MAX_SPLITS = 32;
 constexpr int MAX_CLUSTER = 8;
 
-// Units that a warp asks L2 for in advance. That shortens a step of few rows; in one of many,
-// memory is already busy.
-constexpr int AHEAD = 4;
+// The most units that a warp asks L2 for in advance, and the segments that L2 has room for. That
+// shortens a step of few rows; in one of many, memory is already busy.
+constexpr int MOST_AHEAD = 4;
+constexpr int CACHED_SEGMENTS = 256;
 
 // SIZE is a head's size rounded up to 64, 128 or 256. A unit then has the same bytes for each.
 __host__ __device__ constexpr int unit_of(int size)
@@ -88,12 +89,21 @@ constexpr size_t shared_bytes(int size, int queries, bool is_cluster)
 static_assert(shared_bytes(256, MAX_QUERIES, true) + STATIC_SHARED <= 99 << 10,
               "every card has room for the largest job");
 
+// A cluster lies within one part of the device, so clusters cannot take every multiprocessor. If
+// more blocks than this each need a whole one, some would wait for a second wave.
+inline int clustered_blocks(const td_cuda_lane *lane)
+{
+    return lane->dependent_launch ? lane->multiprocessors * 3 / 4 : 0;
+}
+
 // For `blocks` of each split that is launched. Each has the fewest warps with which they all fill
 // the device's registers, or its shared memory.
 inline launch_shape shape_for(const td_cuda_lane *lane, int size, int queries, int64_t blocks,
                               int splits)
 {
-    const bool is_cluster = lane->dependent_launch && splits > 1 && splits <= MAX_CLUSTER;
+    const bool is_cluster =
+        lane->dependent_launch && splits > 1 && splits <= MAX_CLUSTER &&
+        (blocks * splits <= clustered_blocks(lane) || blocks * splits > lane->multiprocessors);
     const size_t shared = shared_bytes(size, queries, is_cluster);
     const int fewest = shared > 24 << 10 ? 4 : 2;
     int warps = SHARES;

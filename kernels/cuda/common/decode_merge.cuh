@@ -66,7 +66,10 @@ struct merged_four {
 __device__ inline bool is_in_cluster()
 {
 #if __CUDA_ARCH__ >= 900
-    return gridDim.y > 1 && gridDim.y <= MAX_CLUSTER;
+    unsigned blocks;
+
+    asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+    return blocks > 1;
 #else
     return false;
 #endif
