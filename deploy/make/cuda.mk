@@ -38,8 +38,8 @@ endif
 
 # Hopper's warpgroup instructions exist only in the target 90a, which no other card can run.
 HOPPER_SOURCES := $(addprefix kernels/cuda/,images/direct/pointwise.cu images/direct/strips.cu \
-    ops/flash.cu step/attention/packed.cu step/attention/prefill.cu step/products/slim_hopper.cu \
-    step/scoring/head.cu step/scoring/top.cu \
+    ops/attention/flash.cu step/attention/packed.cu step/attention/prefill.cu \
+    step/products/slim_hopper.cu step/scoring/head.cu step/scoring/top.cu \
     step/products/wide_hopper.cu triangular/tiles.cu)
 uses_warpgroups = $(and $(filter 90,$(NEWEST_PTX)),$(filter $(HOPPER_SOURCES),$(1)))
 archs_of = $(if $(call uses_warpgroups,$(1)),$(CUDA_ARCHS:90=90a),$(CUDA_ARCHS))

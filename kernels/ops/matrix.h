@@ -61,6 +61,10 @@ typedef struct {
 td_matmul td_matmul_of(const td_op_call *call);
 td_attention td_attention_of(const td_op_call *call);
 
+// Where every query sees every key, the heads of a group become the queries of one head, which
+// reads its keys and values once.
+td_attention td_with_groups_joined(td_attention attention);
+
 // Elements from the first matrix of a batch to the one at `index`, in row-major order.
 TD_SHARED int64_t td_batch_offset(const td_matrix *matrix, const td_shape *batch, int64_t index)
 {

@@ -83,7 +83,7 @@ def test_a_wrong_path_to_nvcc_is_named(machine):
 def test_nvcc_12_0_gives_hopper_the_kernels_of_ampere(machine):
     machine.add_nvcc("12.0")
 
-    assert machine.targets("ops/flash.cu") == [*AMPERE, "80:sm_90", "80:compute_80"]
+    assert machine.targets("ops/attention/flash.cu") == [*AMPERE, "80:sm_90", "80:compute_80"]
     assert "CUDA 12.1 builds theirs" in machine.make("preflight").stdout
 
 
@@ -107,7 +107,7 @@ def test_a_newer_card_of_the_machine_is_built_for_where_nvcc_can(machine, cards,
 def test_packages_are_built_for_newer_cards_which_get_no_code_of_90a(machine):
     machine.add_nvcc("13.0", "80 90 100 110 120")
 
-    assert machine.targets("ops/flash.cu", "deb", "-o", "deb") == [
+    assert machine.targets("ops/attention/flash.cu", "deb", "-o", "deb") == [
         *AMPERE,
         "90a:sm_90a",
         "90:sm_100",
@@ -118,4 +118,7 @@ def test_packages_are_built_for_newer_cards_which_get_no_code_of_90a(machine):
 
 def test_the_architectures_can_be_named(machine):
     machine.add_nvcc("13.0")
-    assert machine.targets("ops/flash.cu", "CUDA_ARCHS=89") == ["89:sm_89", "89:compute_89"]
+    assert machine.targets("ops/attention/flash.cu", "CUDA_ARCHS=89") == [
+        "89:sm_89",
+        "89:compute_89",
+    ]

@@ -154,20 +154,6 @@ static void attend_strips(const void *context, int64_t from, int64_t to, int mem
     }
 }
 
-// A lone query sees every key. The heads of a group then become the queries of one head, which
-// reads its keys and values once.
-static td_attention with_groups_joined(td_attention attention)
-{
-    if (attention.queries == 1 && attention.batch.dims[2] > 1) {
-        attention.queries = attention.batch.dims[2];
-        attention.q.row_stride = attention.q.steps[2];
-        attention.out.row_stride = attention.out.steps[2];
-        attention.batch.dims[2] = 1;
-        attention.causal = false;
-    }
-    return attention;
-}
-
 td_status td_cpu_attend(td_op_call *call, const td_attention *attention, td_error *error)
 {
     const int64_t longest = TD_MAX(attention->keys, TD_MAX(attention->size, attention->value_size));
@@ -195,7 +181,7 @@ td_status td_cpu_attend(td_op_call *call, const td_attention *attention, td_erro
 
 td_status td_attention_on_cpu(td_op_call *call, td_error *error)
 {
-    const td_attention attention = with_groups_joined(td_attention_of(call));
+    const td_attention attention = td_with_groups_joined(td_attention_of(call));
 
     return td_cpu_attend(call, &attention, error);
 }

@@ -99,9 +99,14 @@ struct flash_tile {
             hide_unseen(start, adjust);
             rescales = softmax.share(scores, queries.scale, kept);
             pin(scores);
-        }
 
-        // With one wait ahead of the branch, the assembler would move it ahead of the softmax too.
+            // No total is negative. Asking keeps the assembler from putting the shares off until
+            // the values are mixed.
+            if constexpr (MIXES) {
+                rescales =
+                    __any_sync(ALL_LANES, rescales | (softmax.total[0] + softmax.total[1] < 0));
+            }
+        }
         if (!IS_FIRST && rescales) {
             await_products<0>();
             pin(mixed);
@@ -194,13 +199,22 @@ struct flash_unadjusted {
     }
 };
 
+struct flash_stored {
+    template <typename Tile>
+    __device__ void operator()(const Tile &tile) const
+    {
+        tile.store();
+    }
+};
+
 // `shared` has Ring::BYTES. `locate(start, of_values)` gives the flash_box from key `start` on,
 // which may be past the last. `adjust(score, query, key)` may change a score before it is scaled.
-// The whole block calls `wait()` before it reads anything.
+// The whole block calls `wait()` before it reads anything, and each warp that has queries calls
+// `finish(tile)`.
 template <typename Block, typename Ring = typename Block::ring, typename T, typename Wait,
-          typename Locate, typename Adjust = flash_unadjusted>
+          typename Locate, typename Adjust = flash_unadjusted, typename Finish = flash_stored>
 __device__ inline void flash_attend(const flash_queries<T> &queries, void *shared, Wait wait,
-                                    Locate locate, Adjust adjust = {})
+                                    Locate locate, Adjust adjust = {}, Finish finish = {})
 {
     const int first = warp_number() * 16;
     const int joint_first = first / FLASH_JOINT_ROWS * FLASH_JOINT_ROWS;
@@ -210,9 +224,9 @@ __device__ inline void flash_attend(const flash_queries<T> &queries, void *share
     const auto refill = [&] { ring.refill(locate); };
 
     wait();
-    ring.open(locate);
 
     flash_tile<T, Block::HEAD> tile(queries, first);
+    ring.open(locate);
     ring.first_turn();
     if (joint_first < queries.count) {
         tile.template take<true, false, true>(ring.current(), ring.start, adjust, [] {});
@@ -227,7 +241,7 @@ __device__ inline void flash_attend(const flash_queries<T> &queries, void *share
         }
         ring.clear_unseen_values();
         tile.template take<false, true>(ring.current(), ring.start, adjust, refill);
-        tile.store();
+        finish(tile);
     }
 
     // Warps that have ended keep the ring turning for the others.

@@ -276,7 +276,7 @@ struct flash_block {
     using ring = engine_ring;
 
     // Whether there are registers for one span's scores beside the shares of the span before.
-    static constexpr bool OVERLAPS = SIZE == 64 || (SIZE == 128 && GROUPS <= 2);
+    static constexpr bool OVERLAPS = SIZE == 64 || (SIZE == 128 && GROUPS == 1);
 #else
     using ring = thread_ring;
     static constexpr bool OVERLAPS = false;

@@ -12,6 +12,7 @@
 #include "kernels/cuda/common/moves.cuh"
 #include "kernels/cuda/ops/elements.cuh"
 #include "kernels/cuda/ops/lookahead.cuh"
+#include "kernels/cuda/ops/shifted_packet.cuh"
 
 template <typename Index>
 using divisor_for = std::conditional_t<sizeof(Index) == 4, divisor, long_divisor>;
@@ -159,19 +160,11 @@ struct packet_part {
     // It keeps the bytes before `begin`, and spoils those from `end` on.
     __device__ void merge_into(uint32_t (&packet)[4]) const
     {
-        uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+        const uint4 words = shift_packets(low, high, origin);
 
 #pragma unroll
-        for (int i = 0; i < 6; i++) {
-            words[i] = origin & 8 ? words[i + 2] : words[i];
-        }
-#pragma unroll
-        for (int i = 0; i < 5; i++) {
-            words[i] = origin & 4 ? words[i + 1] : words[i];
-        }
-#pragma unroll
         for (int i = 0; i < 4; i++) {
-            const uint32_t word = __funnelshift_r(words[i], words[i + 1], origin % 4 * 8);
+            const uint32_t word = (&words.x)[i];
             const uint32_t kept = __funnelshift_lc(~0u, 0, max(begin - 4 * i, 0) * 8);
 
             packet[i] = begin ? (packet[i] & kept) | (word & ~kept) : word;

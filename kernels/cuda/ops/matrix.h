@@ -47,6 +47,10 @@ td_status td_cuda_attend_narrow(bool *done, td_op_call *call, const td_attention
 bool td_cuda_has_few_queries(const td_attention *attention);
 td_status td_cuda_attend_few(td_op_call *call, const td_attention *attention, td_error *error);
 
+// Flash attention in f32, for matrices of one dtype. It returns false for heads that it cannot
+// take, and for too few queries to occupy the device.
+bool td_cuda_attend_floats(const td_cuda_lane *lane, const td_attention *attention);
+
 // Softmax in place, over the scores [heads, rows, keys] of the queries from `first` on.
 void td_cuda_share_scores(const td_cuda_lane *lane, const td_attention *attention, td_matrix scores,
                           int64_t heads, int64_t first, int64_t rows, int64_t keys);

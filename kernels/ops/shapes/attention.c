@@ -91,3 +91,19 @@ td_attention td_attention_of(const td_op_call *call)
         .causal = call->attributes.causal,
     };
 }
+
+td_attention td_with_groups_joined(td_attention attention)
+{
+    const int64_t group = attention.batch.dims[2];
+    const int64_t queries = attention.queries;
+    const bool lie_evenly = attention.q.steps[2] == queries * attention.q.row_stride &&
+                            attention.out.steps[2] == queries * attention.out.row_stride;
+
+    if ((queries == 1 || !attention.causal) && lie_evenly &&
+        group * queries <= TD_MAX_MATRIX_SIDE) {
+        attention.queries *= group;
+        attention.batch.dims[2] = 1;
+        attention.causal = false;
+    }
+    return attention;
+}

@@ -127,6 +127,52 @@ def few_queries(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case([q, k, v], dtype, causal=True)
 
 
+@cases("attention", dtypes=HALVES, gpu=True)
+def split_keys(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A cluster merges up to eight splits, and a second kernel more. The first query may use one
+    split less than the second."""
+    for size, group, keys in ((256, 8, 448), (256, 7, 4097), (128, 3, 5215), (64, 10, 16_385)):
+        q = draw.normal((1, group, 2, size), dtype)
+        k, v = (draw.normal((1, 1, keys, size), dtype) for _ in "kv")
+        yield case([q, k, v], dtype, causal=True)
+
+
+@cases("attention", dtypes=HALVES, gpu=True)
+def laps(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """Keys go several times round a block's ring of stages, in blocks of one group and of more."""
+    for size, batch in itertools.product((64, 128, 256), ((1, 2), (3, 12))):
+        for queries, causal in ((200, True), (330, False)):
+            yield case(heads(draw, dtype, queries, 901, size, batch), dtype, causal=causal)
+
+
+@cases("attention", dtypes=HALVES, gpu=True)
+def few_strips(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A cluster splits the keys. Some of its blocks may have none, or none that a query sees."""
+    for size, (queries, keys) in itertools.product((40, 128), ((3, 2100), (700, 650), (70, 513))):
+        for causal in (False, True):
+            yield case(heads(draw, dtype, queries, keys, size, (1, 2)), dtype, causal=causal)
+
+
+@cases("attention", dtypes=["f32", "bf16"], gpu=True)
+def many_strips(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """Enough queries for flash attention in f32, in strips of each size, and for blocks of three
+    groups in 16 bits."""
+    sizes = ((12, 64), (64, 36), (128, 128), (72, 4))
+    for (size, value_size), kv_heads in itertools.product(sizes, (6, 18, 30)):
+        q = draw.normal((1, 3 * kv_heads, 333, size), dtype)
+        k, v = (draw.normal((1, kv_heads, 131, each), dtype) for each in (size, value_size))
+        yield case([q, k, v], dtype, causal=size == 64 or kv_heads == 6)
+
+
+@cases("attention", dtypes=HALVES)
+def rising_scores(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """From span to span they rise by less than makes a GPU rescale its sums, and by more."""
+    q, k, v = draw.rng.uniform(0.5, 1, (3, 1, 1, 400, 8))
+    q[..., 0] = np.linspace(0, 0.5, 400)
+    k[..., 0] = np.arange(400) // 2
+    yield case([tensor(each, dtype) for each in (q[:, :, ::10], k, v)], dtype, scale=1.0)
+
+
 @cases("attention", dtypes=FLOATS)
 def scales(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     """At 8, scores reach hundreds, and one key takes nearly all."""

@@ -110,6 +110,22 @@ def few_rows(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield case(inputs, dtype, trans_a=trans_a, trans_b=trans_b)
 
 
+@cases("gemm", dtypes=["f32", "f16", "bf16"], gpu=True)
+def tiles(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A GPU's own kernels: rows at any alignment, depths that blocks share, and every tile."""
+    thin = [(1, 8191, 45), (8, 2050, 1003), (13, 1024, 264), (2, 700, 5001), (17, 4097, 33)]
+    square = [(97, 515, 101), (700, 45, 650), (1500, 36, 448), (3001, 133, 2)]
+    for sides, trans_b in itertools.product(thin + square, (False, True)):
+        inputs = operands(draw, dtype, sides, (False, trans_b))
+        yield case([*inputs, draw.ordinary(sides[2], dtype)], dtype, trans_b=trans_b)
+    for sides, trans_b in itertools.product(
+        ((13, 53, 40), (51, 40, 72), (128, 127, 65), (100, 2, 128), (33, 128, 3), (5, 11, 7)),
+        (False, True),
+    ):
+        inputs = operands(draw, dtype, sides, (False, trans_b), ((20, 15), (15,)))
+        yield case(inputs, dtype, trans_b=trans_b)
+
+
 @cases("gemm", dtypes=["f32", "i32"])
 def one_column(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     for bias in ((1,), (601, 1), (2, 1, 1)):

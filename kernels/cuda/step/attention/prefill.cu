@@ -1,5 +1,5 @@
 // A step's attention for prefill: flash attention over a sequence's pages. A block takes one head
-// of a strip, which is one tile, or a few that follow one another in a sequence.
+// of one tile.
 #include "kernels/cuda/common/divisor.cuh"
 #include "kernels/cuda/common/flash.cuh"
 #include "kernels/cuda/step/attention/heads.cuh"
@@ -15,42 +15,17 @@ constexpr int MOST_PAGES = INT32_MAX / TD_PAGE_POSITIONS + 1;
 static_assert(TD_TILE_ROWS == FLASH_GROUP_ROWS, "a tile is one group's rows");
 static_assert(FLASH_BOX_ROWS == TD_PAGE_POSITIONS, "a box is a page");
 
-// The strip that begins with a tile. Its count is 0 if none does.
-__device__ td_cuda_strip strip_from(const td_step_entry *entries, int index, int tiles, int groups)
-{
-    const auto tile_at = [&](int i) {
-        const td_tile tile = i >= 0 && i < tiles ? entries[i].tile : td_tile{};
-        const td_row first = tile.count > 0 ? entries[tile.row].row : td_row{};
-
-        return td_cuda_strip{tile.row, tile.count, first.slot, first.position};
-    };
-    const auto joins = [&](td_cuda_strip earlier, td_cuda_strip later) {
-        return earlier.count > 0 && earlier.count % TD_TILE_ROWS == 0 && later.count > 0 &&
-               later.slot == earlier.slot && later.row == earlier.row + earlier.count &&
-               later.position == earlier.position + earlier.count &&
-               later.position / TD_TILE_ROWS % groups != 0;
-    };
-    td_cuda_strip strip = tile_at(index);
-
-    if (joins(tile_at(index - 1), strip)) {
-        return {};
-    }
-    for (td_cuda_strip next; joins(strip, next = tile_at(++index));) {
-        strip.count += next.count;
-    }
-    return strip;
-}
-
-// Lists the strips with the most keys first, so that no long one is left to run alone, and then
+// Lists the tiles with the most keys first, so that no long one is left to run alone, and then
 // empty ones. It releases no kernel, so all that follow may read the list before their wait.
 __global__ __launch_bounds__(CLASSES) void list_strips(td_cuda_strip *strips,
-                                                       const td_step_entry *entries, int tiles,
-                                                       int groups)
+                                                       const td_step_entry *entries, int tiles)
 {
     __shared__ int places[CLASSES];
     const auto for_each_strip = [&](auto visit) {
         for (int index = threadIdx.x; index < tiles; index += CLASSES) {
-            const td_cuda_strip strip = strip_from(entries, index, tiles, groups);
+            const td_tile tile = entries[index].tile;
+            const td_row first = tile.count > 0 ? entries[tile.row].row : td_row{};
+            const td_cuda_strip strip = {tile.row, tile.count, first.slot, first.position};
             const float keys = strip.count > 0 ? strip.position + strip.count : 1;
 
             // Eight classes to a doubling.
@@ -78,15 +53,11 @@ __global__ __launch_bounds__(CLASSES) void list_strips(td_cuda_strip *strips,
     });
 }
 
-template <typename T, int SIZE, int GROUPS>
-__global__ __launch_bounds__(
-    GROUPS *FLASH_GROUP_THREADS,
-    (flash_block<T, SIZE,
-                 GROUPS>::RESIDENT)) void attend_prefill(const __grid_constant__ td_cuda_memory
-                                                             memory,
-                                                         const __grid_constant__ CUtensorMap map,
-                                                         const T *cache, divisor heads,
-                                                         divisor group, float scale, int window)
+template <typename T, int SIZE>
+__global__
+__launch_bounds__(FLASH_GROUP_THREADS, (flash_block<T, SIZE, 1>::RESIDENT)) void attend_prefill(
+    const __grid_constant__ td_cuda_memory memory, const __grid_constant__ CUtensorMap map,
+    const T *cache, divisor heads, divisor group, float scale, int window)
 {
     extern __shared__ __align__(1024) char shared[];
     const td_model_shape &shape = memory.shape;
@@ -128,7 +99,7 @@ __global__ __launch_bounds__(
     };
 
     hopper::prefetch_map(map);
-    flash_attend<flash_block<T, SIZE, GROUPS>>(queries, shared, wait_for_previous_kernel, locate);
+    flash_attend<flash_block<T, SIZE, 1>>(queries, shared, wait_for_previous_kernel, locate);
 }
 
 bool is_first_attention(td_cuda_call call)
@@ -141,7 +112,7 @@ bool is_first_attention(td_cuda_call call)
     return true;
 }
 
-template <typename T, int SIZE, int GROUPS>
+template <typename T, int SIZE>
 void launch_prefill(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
@@ -150,18 +121,18 @@ void launch_prefill(td_cuda_call call)
     const int stride = td_head_stride(&shape);
     const T *cache = (const T *)td_cuda_layer_cache(call);
     td_cuda_lane lane = *call.state->lane;
-    const launch_shape blocks = flash_block<T, SIZE, GROUPS>::shape(&lane, tiles * shape.heads);
+    const launch_shape blocks = flash_block<T, SIZE, 1>::shape(&lane, tiles * shape.heads);
     const CUtensorMap map =
         flash_map(&lane, cache, {MOST_PAGES, 2 * shape.kv_heads, TD_PAGE_POSITIONS, stride},
                   {(int64_t)td_page_elements(&shape), td_values_offset(&shape), stride});
 
     if (is_first_attention(call)) {
-        launch(&lane, list_strips, {1, CLASSES}, memory.strips, memory.entries, tiles, GROUPS);
+        launch(&lane, list_strips, {1, CLASSES}, memory.strips, memory.entries, tiles);
     }
-    if (SIZE > 64 || GROUPS > 1 || blocks.blocks.x > 2u * lane.multiprocessors) {
+    if (SIZE > 64 || blocks.blocks.x > 2u * lane.multiprocessors) {
         lane.shared_percent = 100;
     }
-    launch(&lane, attend_prefill<T, SIZE, GROUPS>, blocks, memory, map, cache, divisor(shape.heads),
+    launch(&lane, attend_prefill<T, SIZE>, blocks, memory, map, cache, divisor(shape.heads),
            divisor(shape.heads / shape.kv_heads), call.op->scale * TD_LOG2_E, call.op->window);
 }
 
@@ -173,7 +144,7 @@ void td_cuda_attend_prefill(td_cuda_call call)
 
     with_narrow_type(shape.dtype, [&](auto type) {
         with_head_size(td_head_stride(&shape),
-                       [&](auto size) { launch_prefill<decltype(type), size(), 1>(call); });
+                       [&](auto size) { launch_prefill<decltype(type), size()>(call); });
     });
 }
 

@@ -1,27 +1,28 @@
 // The attention op on tensor cores: flash attention over heads that lie in strided rows.
-#include "kernels/cuda/common/flash.cuh"
-#include "kernels/cuda/ops/heads.cuh"
+#include "kernels/cuda/common/decode_job.cuh"
+#include "kernels/cuda/ops/attention/flash_splits.cuh"
+#include "kernels/cuda/ops/attention/heads.cuh"
 #include "kernels/step/sampling.h"
 
 namespace
 {
 
-// Heads run together as long as their keys and values stay in the L2 cache.
+// Of keys and values, in L2.
 constexpr int64_t CACHED_BYTES = 24 << 20;
 
 // Keys that a block asks L2 for while the kernel before it runs.
 constexpr int EARLY_KEYS = 256;
 
+// Merging a cluster's splits takes about as long as this many spans.
+constexpr int MERGE_SPANS = 3;
+
 struct flash_job {
     CUtensorMap maps[2]; // of the keys and of the values
     td_attention call;
     head_finder finder;
+    strip_order order;
     float scale;
-    unsigned heads;
-    unsigned strips;
-    unsigned together;
     unsigned early_blocks; // that may start while the previous kernel runs
-    divisor turn_blocks;   // of the heads that run together
 };
 
 template <typename T>
@@ -40,29 +41,25 @@ __global__ __launch_bounds__(
     GROUPS *FLASH_GROUP_THREADS,
     (flash_block<T, SIZE, GROUPS>::RESIDENT)) void flash(const __grid_constant__ flash_job job)
 {
-    constexpr int ROWS = GROUPS * FLASH_GROUP_ROWS;
     extern __shared__ __align__(1024) char shared[];
     const td_attention &call = job.call;
-
-    // Later queries may have more keys, so they start first.
-    const unsigned first_head = blockIdx.x / job.turn_blocks * job.together;
-    const unsigned block = blockIdx.x % job.turn_blocks;
-    const unsigned running = min(job.together, job.heads - first_head);
-    const unsigned head = first_head + block % running;
-    const int first = (job.strips - 1 - block / running) * ROWS;
-    const int count = min((int)call.queries - first, ROWS);
-    const T *keys = job.finder.find<T>(call.k, head);
-    const T *values = job.finder.find<T>(call.v, head);
+    const query_strip strip = job.order.strip_of(call, blockIdx.x);
+    const unsigned head = strip.head;
+    const unsigned spans = TD_DIVIDE_UP(strip.keys, FLASH_SPAN);
+    const int split_keys = TD_DIVIDE_UP(spans, gridDim.y) * FLASH_SPAN;
+    const int origin = min(blockIdx.y * split_keys, strip.keys);
+    const T *keys = job.finder.find<T>(call.k, head) + origin * call.k.row_stride;
+    const T *values = job.finder.find<T>(call.v, head) + origin * call.v.row_stride;
     const flash_queries<T> queries = {
-        .query = job.finder.find<T>(call.q, head) + first * call.q.row_stride,
-        .out = job.finder.find<T>(call.out, head) + first * call.out.row_stride,
+        .query = job.finder.find<T>(call.q, head) + strip.first * call.q.row_stride,
+        .out = job.finder.find<T>(call.out, head) + strip.first * call.out.row_stride,
         .query_stride = call.q.row_stride,
         .out_stride = call.out.row_stride,
         .size = (int)call.size,
         .value_size = (int)call.value_size,
-        .count = count,
-        .keys = (int)td_keys_seen(&call, first + count - 1),
-        .reach = (int)(call.causal ? call.keys - call.queries + first : call.keys),
+        .count = strip.count,
+        .keys = min(strip.keys - origin, split_keys),
+        .reach = strip.reach - origin,
         .window = 0,
         .scale = job.scale,
     };
@@ -73,17 +70,26 @@ __global__ __launch_bounds__(
 
         return flash_box<T>{(of_values ? values : keys) + start * rows.row_stride, rows.row_stride,
                             of_values ? queries.value_size : queries.size, &job.maps[of_values],
-                            make_int3(start, kv_head, sequence)};
+                            make_int3(origin + start, kv_head, sequence)};
     };
 
     hopper::prefetch_map(job.maps[0]);
     hopper::prefetch_map(job.maps[1]);
     if (blockIdx.x < job.early_blocks) {
-        prefetch_rows(queries.query, queries.query_stride, queries.size, count);
+        prefetch_rows(queries.query, queries.query_stride, queries.size, strip.count);
         prefetch_rows(keys, call.k.row_stride, queries.size, min(queries.keys, EARLY_KEYS));
         prefetch_rows(values, call.v.row_stride, queries.value_size, min(queries.keys, EARLY_KEYS));
     }
-    flash_attend<flash_block<T, SIZE, GROUPS>>(queries, shared, take_turn, locate);
+    flash_attend<flash_block<T, SIZE, GROUPS>>(queries, shared, take_turn, locate,
+                                               flash_unadjusted(),
+                                               [&](const flash_tile<T, SIZE> &tile) {
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+                                                   if (GROUPS == 1 && gridDim.y > 1) {
+                                                       return merge_splits(tile, shared);
+                                                   }
+#endif
+                                                   tile.store();
+                                               });
 }
 
 // A map cannot repeat, so keys that all sequences share are those of the first.
@@ -97,34 +103,55 @@ CUtensorMap map_of(const td_cuda_lane *lane, const td_attention &call, const td_
                      {rows.steps[repeats], rows.steps[1], rows.row_stride});
 }
 
+// Where strips are too few to occupy the device, the blocks of a cluster split their keys.
+int splits_for(const td_cuda_lane *lane, const td_attention &call)
+{
+    const int64_t spans = TD_DIVIDE_UP(call.keys, FLASH_SPAN);
+    const int64_t strips = strip_count(call, FLASH_GROUP_ROWS);
+
+    // Causal strips are half as long on average, which leaves room to split the long ones.
+    const bool halves = (call.causal && spans > 16 ? 1 : 2) * strips <= lane->multiprocessors;
+    const int64_t room = TD_MAX(decode::clustered_blocks(lane) / strips, halves ? 2 : 1);
+    const int64_t own = TD_DIVIDE_UP(spans, TD_MIN(room, FLASH_MOST_SPLITS));
+
+    return lane->wide_products && own + MERGE_SPANS < spans ? int(TD_DIVIDE_UP(spans, own)) : 1;
+}
+
 template <int SIZE, int GROUPS>
 bool launch_flash(const td_cuda_lane *lane, const td_attention &call, float scale)
 {
-    const int64_t heads = td_batch_count(&call.batch);
-    const int64_t strips = TD_DIVIDE_UP(call.queries, GROUPS * FLASH_GROUP_ROWS);
-    const int64_t head_bytes = call.keys * (call.size + call.value_size) * sizeof(half);
-    const int64_t together =
-        TD_MIN(TD_DIVIDE_UP(CACHED_BYTES, head_bytes) * call.batch.dims[2], heads);
-    const launch_shape shape = flash_block<half, SIZE, GROUPS>::shape(lane, heads * strips);
+    using block = flash_block<half, SIZE, GROUPS>;
+    const int64_t strips = strip_count(call, block::ROWS);
+    launch_shape shape = block::shape(lane, strips);
 
-    if (heads * strips > INT32_MAX || shape.shared_bytes > lane->shared_memory) {
+    if (strips > INT32_MAX || shape.shared_bytes > lane->shared_memory) {
         return false;
     }
+    shape.blocks.y = shape.cluster.y = GROUPS == 1 ? splits_for(lane, call) : 1;
 
     const flash_job job = {
         {map_of(lane, call, call.k, call.size), map_of(lane, call, call.v, call.value_size)},
         call,
         head_finder(call),
+        strip_order(call, block::ROWS, CACHED_BYTES),
         scale,
-        (unsigned)heads,
-        (unsigned)strips,
-        (unsigned)together,
-        2u * lane->multiprocessors,
-        divisor(together * strips)};
+        2u * lane->multiprocessors};
     with_narrow_type(call.out.dtype, [&](auto type) {
         launch(lane, flash<decltype(type), SIZE, GROUPS>, shape, job);
     });
     return true;
+}
+
+// With heads of 128, a multiprocessor holds two blocks of one group, or one block of three. Blocks
+// of equal length run in waves, so the larger ones may save the last wave.
+bool goes_by_threes(const td_cuda_lane *lane, const td_attention &call)
+{
+    const auto waves = [&](int groups, int resident) {
+        return TD_DIVIDE_UP(strip_count(call, groups * FLASH_GROUP_ROWS),
+                            resident * lane->multiprocessors);
+    };
+
+    return lane->wide_products && !call.causal && 3 * waves(3, 1) < 2 * waves(1, 2);
 }
 
 } // namespace
@@ -146,13 +173,13 @@ td_status td_cuda_attend_narrow(bool *done, td_op_call *op, const td_attention *
     }
 
     if (*done) {
-        const int64_t tiles =
-            td_batch_count(&call.batch) * TD_DIVIDE_UP(call.queries, FLASH_GROUP_ROWS);
-        const bool pairs = tiles > op->cuda->multiprocessors && call.queries > FLASH_GROUP_ROWS;
+        const td_attention joined = td_with_groups_joined(call);
 
-        *done = (size <= 64    ? launch_flash<64, 1>
-                 : size <= 128 ? (pairs ? launch_flash<128, 2> : launch_flash<128, 1>)
-                               : launch_flash<256, 2>)(op->cuda, call, scale);
+        *done =
+            (size <= 64                         ? launch_flash<64, 1>
+             : size > 128                       ? launch_flash<256, 2>
+             : goes_by_threes(op->cuda, joined) ? launch_flash<128, 3>
+                                                : launch_flash<128, 1>)(op->cuda, joined, scale);
     }
     return TD_OK;
 }

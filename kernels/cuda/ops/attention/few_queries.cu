@@ -1,6 +1,6 @@
 // The attention op for very few queries, by the attention of decoding.
 #include "kernels/cuda/common/decode_attention.cuh"
-#include "kernels/cuda/ops/heads.cuh"
+#include "kernels/cuda/ops/attention/heads.cuh"
 #include "kernels/step/sampling.h"
 
 namespace
@@ -12,8 +12,8 @@ constexpr int FEW_QUERIES = 2;
 constexpr int MERGING_WARPS = 16;
 constexpr int MOST_SPLITS = MERGING_WARPS * decode::SHARES;
 
-// The segments that a block may have to take before that kernel pays for itself.
-constexpr int CLUSTER_ROUNDS = 3;
+// That kernel takes about as long as a block needs for so many more segments.
+constexpr int CLUSTER_ROUNDS = 1;
 
 struct few_job {
     td_attention call;
@@ -134,8 +134,9 @@ int splits_for(const td_cuda_lane *lane, int size, int64_t blocks, int keys)
     const int filling = (int)TD_MAX(lane->multiprocessors / blocks, 1);
     const int most = TD_MIN(TD_MIN(filling, MOST_SPLITS), segments);
     const int rounds = TD_DIVIDE_UP(segments, most);
-    const int cluster_rounds = TD_DIVIDE_UP(segments, TD_MIN(most, decode::MAX_CLUSTER));
-    const bool clusters = lane->dependent_launch && cluster_rounds < rounds + CLUSTER_ROUNDS;
+    const int clustered = (int)TD_MIN(decode::clustered_blocks(lane) / blocks, decode::MAX_CLUSTER);
+    const int cluster_rounds = TD_DIVIDE_UP(segments, TD_MAX(clustered, 1));
+    const bool clusters = cluster_rounds <= rounds + CLUSTER_ROUNDS;
 
     return TD_DIVIDE_UP(segments, clusters ? cluster_rounds : rounds);
 }

@@ -1,7 +1,9 @@
-// Fits any product to cuBLASLt: converts and pads its operands, and finishes what no epilogue can.
+// Fits any product that our own kernels leave to cuBLASLt: converts and pads its operands, and
+// finishes what no epilogue can.
 #include "kernels/cuda/common/gemm.h"
 
 #include "kernels/cuda/ops/matrix.h"
+#include "kernels/cuda/ops/products/tiling.h"
 #include "kernels/ops/shapes/rules.h"
 
 // The fast tensor-core kernels need rows of a multiple of 16 bytes, and like whole cache lines.
@@ -208,6 +210,10 @@ td_status td_cuda_multiply(td_op_call *call, const td_matmul *product, td_error 
                                   product->depth, error));
     TD_TRY(td_cuda_convert_matrix(call, &fitted.b, product->dtype, &product->batch, product->depth,
                                   product->columns, error));
+
+    if (td_cuda_multiply_own(call->cuda, &fitted, !rounds_in_epilogue(&fitted))) {
+        return TD_OK;
+    }
     TD_TRY(pad_operands(call, &fitted, error));
 
     const bool is_padded = fitted.rows != product->rows || fitted.columns != product->columns;

@@ -1,13 +1,14 @@
 // Attention. What flash attention cannot take is done in f32 or f64, as two products and a softmax,
 // a part at a time so that the scores held are bounded.
-#include "kernels/cuda/common/gemm.h"
 #include "kernels/cuda/ops/matrix.h"
 #include "kernels/ops/shapes/rules.h"
 
 #define PART_SCORES ((int64_t)1 << 24)
 
-// A causal part skips the keys that none of its queries see, so short ones do less work.
-#define PART_ROWS 512
+// A causal part skips the keys that none of its queries see, so short ones do less work. That pays
+// for their launches once there are many scores.
+#define CAUSAL_ROWS 512
+#define MANY_SCORES ((int64_t)1 << 22)
 
 // Some queries of some heads.
 typedef struct {
@@ -20,7 +21,10 @@ typedef struct {
 static part largest_part(const td_attention *attention)
 {
     int64_t room = TD_MAX(PART_SCORES / attention->keys, 1);
-    part largest = {attention->batch, TD_MIN(TD_MIN(attention->queries, PART_ROWS), room), {0}, 0};
+    const bool skips = attention->causal && td_batch_count(&attention->batch) * attention->queries >
+                                                MANY_SCORES / attention->keys;
+    const int64_t most_rows = skips ? TD_MIN(CAUSAL_ROWS, room) : room;
+    part largest = {attention->batch, TD_MIN(attention->queries, most_rows), {0}, 0};
 
     room /= largest.rows;
     for (int axis = 2; axis >= 0; axis--) {
@@ -61,8 +65,8 @@ static td_matrix rows_from(const td_matrix *matrix, const part *piece, int64_t r
     return td_matrix_at(*matrix, offset);
 }
 
-static td_status attend_part(const td_cuda_lane *lane, const td_attention *attention,
-                             const part *piece, void *room, td_error *error)
+static td_status attend_part(td_op_call *call, const td_attention *attention, const part *piece,
+                             void *room, td_error *error)
 {
     const td_dtype dtype = attention->out.dtype;
     const int64_t last = piece->first + piece->rows - 1;
@@ -94,14 +98,10 @@ static td_status attend_part(const td_cuda_lane *lane, const td_attention *atten
         .dtype = dtype,
     };
 
-    if (scoring.depth == 0) {
-        td_cuda_finish_product(lane, &scoring, (td_matrix){0});
-    } else {
-        TD_TRY(td_gemm_multiply(lane->gemm, &scoring, lane->stream, error));
-    }
-    td_cuda_share_scores(lane, attention, scores, td_batch_count(&piece->batch), piece->first,
+    TD_TRY(td_cuda_multiply(call, &scoring, error));
+    td_cuda_share_scores(call->cuda, attention, scores, td_batch_count(&piece->batch), piece->first,
                          piece->rows, keys);
-    return td_gemm_multiply(lane->gemm, &mixing, lane->stream, error);
+    return td_cuda_multiply(call, &mixing, error);
 }
 
 // All four matrices have one dtype, f32 or f64.
@@ -112,22 +112,18 @@ static td_status attend_in_parts(td_op_call *call, const td_attention *attention
     part piece;
     void *room;
 
+    if (td_cuda_attend_floats(call->cuda, attention)) {
+        return TD_OK;
+    }
     TD_TRY(call->workspace(call, &room, scores * td_dtype_size(attention->out.dtype), error));
     for (int64_t index = 0; find_part(&piece, attention, &largest, index); index++) {
-        TD_TRY(attend_part(call->cuda, attention, &piece, room, error));
+        TD_TRY(attend_part(call, attention, &piece, room, error));
     }
     return TD_OK;
 }
 
-td_status td_cuda_attend(td_op_call *call, const td_attention *attention, td_error *error)
+static td_status attend_wide(td_op_call *call, const td_attention *attention, td_error *error)
 {
-    bool done;
-
-    TD_TRY(td_cuda_attend_narrow(&done, call, attention, error));
-    if (done) {
-        return TD_OK;
-    }
-
     const td_dtype dtype = td_compute_dtype(attention->out.dtype);
     const td_shape *batch = &attention->batch;
     const td_matmul result = {
@@ -156,6 +152,16 @@ td_status td_cuda_attend(td_op_call *call, const td_attention *attention, td_err
     TD_TRY(attend_in_parts(call, &wide, error));
     td_cuda_finish_product(call->cuda, &result, wide.out);
     return TD_OK;
+}
+
+td_status td_cuda_attend(td_op_call *call, const td_attention *attention, td_error *error)
+{
+    bool done;
+
+    TD_TRY(td_cuda_attend_narrow(&done, call, attention, error));
+
+    const td_attention joined = td_with_groups_joined(*attention);
+    return done ? TD_OK : attend_wide(call, &joined, error);
 }
 
 td_status td_attention_on_cuda(td_op_call *call, td_error *error)

@@ -69,6 +69,7 @@ __global__ void finish_product(const __grid_constant__ td_matmul product,
 {
     const int64_t row_pieces = TD_DIVIDE_UP(product.columns, PIECE);
 
+    take_turn();
     for (int64_t piece = thread_index() / WARP; piece < pieces; piece += thread_count() / WARP) {
         const int64_t row = piece / row_pieces;
         const int64_t column = piece % row_pieces * PIECE + threadIdx.x % WARP;
@@ -154,8 +155,8 @@ void td_cuda_finish_product(const td_cuda_lane *lane, const td_matmul *product, 
         td_batch_count(&product->batch) * product->rows * TD_DIVIDE_UP(product->columns, PIECE);
 
     with_compute_type(product->dtype, [&](auto type) {
-        launch_op(lane, finish_product<decltype(type)>,
-                  {blocks_for(pieces, OP_THREADS / WARP), OP_THREADS}, *product, sums, pieces);
+        launch(lane, finish_product<decltype(type)>,
+               {blocks_for(pieces, OP_THREADS / WARP), OP_THREADS}, *product, sums, pieces);
     });
 }
 
