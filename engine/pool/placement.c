@@ -9,7 +9,7 @@
 
 // Rows times parameters. A GPU runs a step of this size in under ten milliseconds, which is how
 // long a stream's next token may wait behind bulk work.
-#define MAX_STEP_WORK 3e12
+#define MAX_STEP_WORK 3.1e12
 #define MIN_HALVED_ROWS 1024
 
 // The same for an encoder's layers, and about two milliseconds. A query waits for two such steps.
@@ -47,10 +47,12 @@ static int step_rows(const td_worker *worker, const td_model *model)
                       MAX_ENCODER_STEP_WORK);
     }
 
+    const int most = backend->default_rows;
+    const int fitting = halved(most, (double)td_model_describe(model).parameters, MAX_STEP_WORK);
+    const int rows = fitting < most ? fitting / MIN_HALVED_ROWS * MIN_HALVED_ROWS : most;
+
     // A long step widens each quantized matrix first, which takes more rows to pay for.
-    const int rows =
-        halved(backend->default_rows, (double)td_model_describe(model).parameters, MAX_STEP_WORK);
-    return is_quantized(model) ? TD_MIN(2 * rows, backend->default_rows) : rows;
+    return is_quantized(model) ? TD_MIN(2 * rows, most) : rows;
 }
 
 // ---- The KV pool ----

@@ -149,7 +149,7 @@ static td_kernel_choice choice(const td_runner *base, size_t op, int rows)
 const td_backend td_cuda_backend = {
     .steps_in_flight = TD_MAX_STEPS_IN_FLIGHT,
     .default_slots = 256,
-    .default_rows = 8192,
+    .default_rows = 33 * 256,         // its tiles fill 132 multiprocessors
     .default_encoder_rows = 44 * 256, // its tiles, and those of its half, fill 132 multiprocessors
     .default_kv_share = 0.5,
     .draft_costs = {.row = 0.02f, .drafting = 0.5f, .position = 0.0005f},

@@ -19,14 +19,14 @@ static int coarse_bucket(int count, int most)
 
 static int bucket_of_part(int count, int fine_beyond, int most)
 {
-    return count > fine_beyond ? td_cuda_bucket(count) : coarse_bucket(count, most);
+    return count > fine_beyond ? TD_MIN(td_cuda_bucket(count), most) : coarse_bucket(count, most);
 }
 
 // Steps with prefill come in far more sizes than steps without, and idle blocks cost them little.
 // That does not hold for an encoder's tiles, which take little time each.
 static td_step_size bucket_of(td_step_size size, const td_cuda_memory *memory)
 {
-    const int rows = td_cuda_bucket(size.rows);
+    const int rows = td_cuda_padded_rows(memory->capacity, size.rows);
     const int most_outputs =
         memory->shape.vector_width > 0 ? td_most_vectors(memory->capacity) : rows;
 
@@ -81,7 +81,8 @@ static int plan_scoring(td_cuda_flight *flight, const td_cuda_runner *runner, td
 {
     td_step_entry *entries = flight->step.entries;
     td_cuda_scoring scoring = {
-        .outputs = TD_MIN(TD_ROUND_UP(size.outputs, TD_CUDA_HEAD_ROWS), td_cuda_bucket(size.rows)),
+        .outputs = TD_MIN(TD_ROUND_UP(size.outputs, TD_CUDA_HEAD_ROWS),
+                          td_cuda_padded_rows(runner->state.memory.capacity, size.rows)),
     };
     int sampled = 0;
 

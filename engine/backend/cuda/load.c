@@ -126,7 +126,7 @@ static td_status allocate_memory(td_cuda_runner *runner, td_error *error)
 {
     const td_cuda_memory *memory = &runner->state.memory;
     const td_model_shape *shape = &memory->shape;
-    const int rows = td_cuda_bucket(memory->capacity.rows);
+    const int rows = td_cuda_padded_rows(memory->capacity, memory->capacity.rows);
 
     TD_TRY(td_cuda_allocate_activations(&runner->state, rows, true, allocate_array, runner, error));
     if (!shape->is_encoder) {

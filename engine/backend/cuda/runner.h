@@ -60,6 +60,12 @@ typedef struct {
     td_cuda_graph graphs[TD_CUDA_GRAPHS];
 } td_cuda_runner;
 
+// The rows that a step of so many runs with. A full step of whole tiles needs no padding.
+static inline int td_cuda_padded_rows(td_capacity capacity, int rows)
+{
+    return TD_MIN(td_cuda_bucket(rows), TD_ROUND_UP(capacity.rows, TD_CUDA_HEAD_ROWS));
+}
+
 td_status td_cuda_allocate_kv(td_device *device, uint64_t bytes, td_error *error);
 void td_cuda_free_kv(td_device *device, uint64_t bytes);
 

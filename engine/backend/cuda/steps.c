@@ -203,7 +203,8 @@ td_status td_cuda_warm_up(td_cuda_runner *runner, td_error *error)
         td_cuda_copy_slots(&runner->state, runner->base.slots, runner->flights[0].admissions, 1);
     }
     for (int rows = 1; rows <= most; rows = td_cuda_bucket(rows + 1)) {
-        step->size = (td_step_size){rows, 1, 1, TD_MIN(rows, outputs)};
+        step->size =
+            (td_step_size){td_cuda_padded_rows(capacity, rows), 1, 1, TD_MIN(rows, outputs)};
         step->steered = (td_layer_range){0, rows == 1 && model->shape.vector_width == 0};
         td_cuda_describe_idle(step, 0);
         TD_TRY(td_cuda_run_step(&start, runner->plan, step, error));
