@@ -94,11 +94,11 @@ __device__ inline void weigh_piece(sums &own, const norm_job &job, const norm_pi
 }
 
 // Without `Sums`, it takes the running statistics.
-template <typename T, bool Sums, bool Gradient>
+template <typename T, bool Packed, bool Sums, bool Gradient>
 __global__ void __launch_bounds__(MOST_NORM_THREADS, 2)
     normalize(const __grid_constant__ norm_job job, bool asks_early)
 {
-    using Batch = packet_batch<T, Gradient>;
+    using Batch = packet_batch<T, Packed, Gradient>;
     using Value = typename Batch::Value;
     const norm_layout &layout = job.layout;
     const bool measures = Sums && (!Gradient || job.measures);
@@ -235,27 +235,35 @@ __global__ void __launch_bounds__(MOST_NORM_THREADS)
 
 using norm_kernel = void (*)(norm_job, bool);
 
-bool moves_in_packets(const td_channel_norm &norm)
+bool mixes_dtypes(const td_channel_norm &norm)
 {
-    return norm.plane >= SHORTEST_PACKED_PLANE &&
-           (!td_is_present(&norm.grad) || norm.grad.dtype == norm.x.dtype);
+    return td_is_present(&norm.grad) && norm.grad.dtype != norm.x.dtype;
 }
 
-template <typename T>
+bool moves_in_packets(const td_channel_norm &norm)
+{
+    return norm.plane >= SHORTEST_PACKED_PLANE && !mixes_dtypes(norm);
+}
+
+template <typename T, bool Packed>
 norm_kernel typed_kernel(const td_channel_norm &norm)
 {
-    return td_is_present(&norm.grad) ? normalize<T, true, true>
-           : norm.measures           ? normalize<T, true, false>
-                                     : normalize<T, false, false>;
+    return td_is_present(&norm.grad) ? normalize<T, Packed, true, true>
+           : norm.measures           ? normalize<T, Packed, true, false>
+                                     : normalize<T, Packed, false, false>;
 }
 
 norm_kernel kernel_for(const td_channel_norm &norm)
 {
-    norm_kernel kernel = typed_kernel<void>(norm);
+    norm_kernel kernel = normalize<void, false, true, true>;
 
-    if (moves_in_packets(norm)) {
-        with_float_type(norm.x.dtype,
-                        [&](auto type) { kernel = typed_kernel<decltype(type)>(norm); });
+    if (!mixes_dtypes(norm)) {
+        with_float_type(norm.x.dtype, [&](auto type) {
+            using T = decltype(type);
+
+            kernel =
+                moves_in_packets(norm) ? typed_kernel<T, true>(norm) : typed_kernel<T, false>(norm);
+        });
     }
     return kernel;
 }

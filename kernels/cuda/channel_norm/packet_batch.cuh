@@ -20,23 +20,27 @@ __device__ inline void store_real(const any_elements &tensor, int64_t index, dou
                 [&](auto *elements) { store_converted(elements + index, values); });
 }
 
-// A thread's packets that are on their way together. T is void for single elements of any dtypes.
-template <typename T, bool Gradient>
+// A thread's packets that are on their way together. T is void for any dtypes. Unless they are
+// `Packed`, each is a single element.
+template <typename T, bool Packed, bool Gradient>
 struct packet_batch {
     static constexpr bool IS_TYPED = !std::is_void_v<T>;
-    static constexpr int DEPTH = Gradient ? 2 : 4;
+    static constexpr int DEPTH = (IS_TYPED && !Packed ? 8 : 4) / (Gradient ? 2 : 1);
     using Element = std::conditional_t<IS_TYPED, T, double>;
     using Value = compute_type<Element>;
-    static constexpr int N = IS_TYPED ? 16 / sizeof(Element) : 1;
-    using Packet = std::conditional_t<IS_TYPED, uint4, raw_element>;
+    static constexpr int N = Packed ? 16 / sizeof(Element) : 1;
+    using Packet =
+        std::conditional_t<Packed, uint4, std::conditional_t<IS_TYPED, Element, raw_element>>;
 
     Packet x[DEPTH] = {};
     Packet grad[DEPTH] = {};
 
     __device__ static Packet fetch_one(const raw_elements &tensor, int64_t offset)
     {
-        if constexpr (IS_TYPED) {
+        if constexpr (Packed) {
             return load_once(reinterpret_cast<const Element *>(tensor.data) + offset);
+        } else if constexpr (IS_TYPED) {
+            return reinterpret_cast<const Element *>(tensor.data)[offset];
         } else {
             return tensor.fetch(offset);
         }

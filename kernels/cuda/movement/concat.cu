@@ -110,8 +110,9 @@ void join(const td_cuda_lane *lane, void *out, size_t size, int64_t rows, part_l
     }
 
     const int64_t width = list.width();
-    const copy_plan plan(lane, {out, size * factor, rows * width, 0, width / list.count});
-    if (list.count <= FEW_PARTS) {
+    const copy_plan plan(
+        lane, {out, size * factor, rows * width, 0, width / list.count, list.count > FEW_PARTS});
+    if (!plan.is_searched) {
         launch_copy<few_parts>(lane, plan, list);
     } else {
         launch_copy<many_parts>(lane, plan, list);

@@ -31,7 +31,8 @@ struct copy_extent {
     size_t unit_size;
     int64_t count;
     int64_t largest_input;
-    int64_t run; // the usual length of one
+    int64_t run;              // the usual length of one
+    bool is_searched = false; // so a source costs as much to find as several units do to move
 
     bool is_long() const
     {
@@ -260,7 +261,7 @@ struct copy_plan : copy_extent {
     {
         const bool is_few = count <= lane->multiprocessors * copying::FEW_THREADS;
 
-        in_runs = is_long() || (count > copying::MANY_UNITS && unit_size <= 2 &&
+        in_runs = is_long() || (count > copying::MANY_UNITS && unit_size <= (is_searched ? 8 : 2) &&
                                 int64_t(run * unit_size) >= copying::SHORTEST_RUN);
         depth = in_runs ? copying::PACKETS * 16 / unit_size : is_few ? 1 : deepest(unit_size);
         blocks = unsigned(TD_DIVIDE_UP(count, depth * OP_THREADS));

@@ -165,8 +165,9 @@ def many_elements_with_running_statistics(op: str, dtype: str, draw: Draw) -> It
 
 @cases("batch_norm_grad", "group_norm_grad", dtypes=["f32"])
 def a_gradient_of_another_dtype(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
-    x, _, *rest = around(op, draw.normal((2, 6, 1031), dtype), draw)
-    yield case(op, [x, draw.normal(x.shape, "bf16"), *rest], has_peer=False, **modes(op)[0])
+    for plane in (1031, 5):
+        x, _, *rest = around(op, draw.normal((2, 6, plane), dtype), draw)
+        yield case(op, [x, draw.normal(x.shape, "bf16"), *rest], has_peer=False, **modes(op)[0])
 
 
 @cases(*INPUTS, dtypes=["f32", "bf16"])

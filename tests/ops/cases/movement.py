@@ -259,6 +259,11 @@ def long_runs_of_small_elements(op: str, dtype: str, draw: Draw) -> Iterator[Cas
     yield from moved_rows(op, draw.bits((31_801, 67), dtype), draw)
 
 
+@cases("concat", dtypes=["f32", "f64"], gpu=True)
+def many_long_runs(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    yield joined([draw.bits((1009, size), dtype) for size in range(1, 67)], dtype, axis=1)
+
+
 @cases("scatter", dtypes=["f16"], gpu=True)
 def many_indices(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
     """In any order and with repeats, in order, and all alike."""
