@@ -1,6 +1,5 @@
 // gather and scatter. Both see their output as [rows, entries, length].
-#include "kernels/cuda/movement/copy.cuh"
-#include "kernels/cuda/movement/indices.cuh"
+#include "kernels/cuda/movement/buckets.cuh"
 #include "kernels/cuda/ops/packets.cuh"
 #include "kernels/ops/shapes/movement.h"
 
@@ -273,6 +272,9 @@ td_status td_scatter_on_cuda(td_op_call *call, td_error *error)
         count <= MOST_SCANNED && TD_MAX(count, FEW_INDICES) * plan.blocks <= MOST_SCANNED_IN_ALL;
 
     TD_TRY(start_job(&job, call, blocks.blocks, plan, error));
+    if (suits_buckets(plan, job.indices)) {
+        return scatter_by_buckets(call, plan, job.indices, error);
+    }
     if (plan.is_long()) {
         TD_TRY(find_winners<uint64_t>(&job, call, error));
     } else if (!is_scanned) {

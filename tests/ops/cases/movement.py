@@ -264,13 +264,15 @@ def many_long_runs(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     yield joined([draw.bits((1009, size), dtype) for size in range(1, 67)], dtype, axis=1)
 
 
-@cases("scatter", dtypes=["f16"], gpu=True)
+@cases("scatter", dtypes=["u8", "f16", "f64"], gpu=True)
 def many_indices(op: str, dtype: str, draw: Draw) -> Iterator[Case | Refusal]:
-    """In any order and with repeats, in order, and all alike."""
+    """In any order and with repeats, in order, all alike, and along a very long axis."""
     x = draw.bits(300_001, dtype)
     yield from moved_rows(op, x, draw)
     yield scattered(x, tensor(np.arange(7, 290_000), "i64"), draw, 0)
     yield scattered(x, tensor(np.full(140_000, -1), "i64"), draw, 0)
+    indices = draw.integers(2_200_003, "i64", 0, 9_000_001)
+    yield scattered(draw.bits(9_000_001, dtype), indices, draw, 0)
 
 
 @cases("slice", "concat", "gather", "scatter", dtypes=["u8"], huge=True)
