@@ -133,10 +133,13 @@ static bool rounds_in_epilogue(const td_matmul *product)
 {
     const td_matrix *bias = &product->bias;
     const td_dtype out = product->out.dtype;
-    const bool has_epilogue =
-        product->dtype != TD_F64 && product->batch.rank == 0 &&
-        is_aligned(product, product->columns) && is_aligned(product, product->depth) &&
-        (!td_is_transposed(&product->a) || is_aligned(product, product->rows));
+    const bool are_aligned = is_aligned(product, product->columns) &&
+                             is_aligned(product, product->depth) &&
+                             (!td_is_transposed(&product->a) || is_aligned(product, product->rows));
+
+    // For other sides it may add the bias in a pass of its own, which in f32 rounds no more.
+    const bool has_epilogue = product->dtype != TD_F64 && product->batch.rank == 0 &&
+                              (are_aligned || product->dtype == TD_F32);
 
     if (out != product->dtype && out != td_compute_dtype(product->dtype)) {
         return false;
