@@ -17,7 +17,6 @@ inline bool pays_to_ask_early(size_t input_bytes)
 // All its sizes are in packets of 16 bytes.
 class lookahead
 {
-    static constexpr int EARLY = (8 << 20) / 16;
     static constexpr int DISTANCE = (4 << 20) / 16;
 
     int64_t total = 0;
@@ -32,6 +31,8 @@ class lookahead
     }
 
   public:
+    static constexpr int EARLY = (8 << 20) / 16; // the most that ask_early covers
+
     lookahead() = default;
 
     lookahead(int64_t packets, int64_t blocks)

@@ -156,6 +156,44 @@ def lines_in_parts(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     yield case(op, draw.ordinary((50_003, 3), dtype), draw, axis=0)
 
 
+@cases("sum", "var", "argmax", "mulsum", "cumsum", dtypes=["f32", "bf16"], gpu=True)
+@cases("prod", "min", "mean", dtypes=["i32"], gpu=True)
+@cases("argmin", "cumsum", dtypes=["i64"], gpu=True)
+def lines_side_by_side(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """So many that a GPU's thread takes four: neighbours if they are aligned, or else not."""
+    for shape in ((3, 5, 37_004), (2, 137_000, 12), (40_001, 3, 3), (110_001, 7, 1)):
+        yield case(op, values_for(op, shape, dtype, draw), draw, axis=1)
+
+
+@cases("argmax", "cumsum", dtypes=["f16"], gpu=True)
+def very_many_columns(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A GPU's threads then take longer ones alone."""
+    yield case(op, draw.ordinary((2, 17, 140_001), dtype), draw, axis=1)
+
+
+@cases("sum", "argmin", "cumsum", dtypes=["f32", "f16", "u8", "i64"], gpu=True)
+def teams(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """Rows at every misalignment and columns, for a part of a warp, a block and several blocks."""
+    for size in (8, 17, 33, 130, 515, 2050, 8191, 16_390, 33_001):
+        yield case(op, values_for(op, (17, size), dtype, draw), draw, axis=1)
+    for shape in (
+        (5, 20, 2),
+        (3, 200, 5),
+        (2, 900, 17),
+        (1, 3000, 70),
+        (40, 33, 33),
+        (70, 9001, 3),
+    ):
+        yield case(op, values_for(op, shape, dtype, draw), draw, axis=1)
+
+
+@cases("cumsum", dtypes=["i32"], gpu=True)
+def tiles_of_a_row(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A GPU's tiles get the totals before them from a cluster, a list, or a scan of the list."""
+    for shape in ((3, 2049), (3, 32_768), (3, 70_001), (2, 4_200_001)):
+        yield case(op, draw.bits(shape, dtype), draw, axis=1)
+
+
 @cases("median", dtypes=["f32"])
 def unlucky_order(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     """The least values lie where a selection would look for its pivots."""
