@@ -8,8 +8,8 @@ namespace
 
 constexpr int N = 4;
 
-// A block works out the step's terms once, so it should have much to use them on.
-constexpr int TURNS = 8;
+// A block works out the step's terms once, and uses them on so many packets for each thread.
+constexpr int TURNS = 2;
 
 struct adamw_call {
     any_elements inputs[4];  // param, grad, m, v
@@ -24,42 +24,62 @@ struct adamw_call {
     td_fault *fault;
 };
 
-template <typename Function>
+// `Stored` is the type of every tensor, or void if they differ.
+template <typename Stored, typename Function>
 __device__ void visit_reals(any_elements tensor, Function function)
 {
-    tensor.visit([&](auto *elements) {
-        if constexpr (is_real<std::remove_pointer_t<decltype(elements)>>) {
-            function(elements);
-        }
-    });
+    if constexpr (std::is_void_v<Stored>) {
+        tensor.visit([&](auto *elements) {
+            if constexpr (is_real<std::remove_pointer_t<decltype(elements)>>) {
+                function(elements);
+            }
+        });
+    } else {
+        function(static_cast<Stored *>(tensor.data));
+    }
 }
 
-template <typename V>
+template <typename V, typename Stored>
 __global__ void __launch_bounds__(OP_THREADS) update(const __grid_constant__ adamw_call call)
 {
     __shared__ td_adamw_terms terms;
+    const bool is_live = call.lr.live.data || call.step.live.data;
+    const auto ask_for = [&](int64_t first) {
+#pragma unroll
+        for (int input = 0; input < 4 && first < call.count; input++) {
+            visit_reals<Stored>(call.inputs[input],
+                                [&](auto *elements) { prefetch(elements + first); });
+        }
+    };
 
+    // Given numbers let the terms be worked out while the kernel before this one ends.
+    ask_for(thread_index() * N);
+    if (is_live) {
+        take_turn();
+    }
     if (threadIdx.x == 0) {
         const int64_t step = call.step.integer();
 
-        if (step < 1 && blockIdx.x == 0) {
+        if (is_live && step < 1 && blockIdx.x == 0) {
             raise_fault(call.fault, TD_OP_adamw, step, 0);
         }
         terms = td_adamw_terms_at(call.lr.real(), step, call.beta1, call.beta2, call.eps,
                                   call.weight_decay);
     }
+    if (!is_live) {
+        take_turn();
+    }
     __syncthreads();
     for (int64_t first = thread_index() * N; first < call.count; first += thread_count() * N) {
         V values[4][N] = {};
 
-        // Each load waits inside the branch for its dtype, so these put the others in flight.
-#pragma unroll
-        for (int input = 1; input < 4; input++) {
-            visit_reals(call.inputs[input], [&](auto *elements) { prefetch(elements + first); });
+        // Each load waits inside the branch for its dtype, so this puts the others in flight.
+        if (std::is_void_v<Stored>) {
+            ask_for(first);
         }
 #pragma unroll
         for (int input = 0; input < 4; input++) {
-            visit_reals(call.inputs[input], [&](auto *elements) {
+            visit_reals<Stored>(call.inputs[input], [&](auto *elements) {
                 const auto loaded = load_packet<N>(elements, first, call.count);
 
 #pragma unroll
@@ -74,7 +94,7 @@ __global__ void __launch_bounds__(OP_THREADS) update(const __grid_constant__ ada
         }
 #pragma unroll
         for (int output = 0; output < 3; output++) {
-            visit_reals(call.outputs[output], [&](auto *elements) {
+            visit_reals<Stored>(call.outputs[output], [&](auto *elements) {
                 store_packet(elements, first, call.count, values[output == 0 ? 0 : output + 1]);
             });
         }
@@ -103,7 +123,15 @@ td_status td_adamw_on_cuda(td_op_call *call, td_error *)
     const unsigned blocks =
         TD_MAX(blocks_to_cover(arguments.count, TURNS * N),
                TD_MIN(blocks_to_cover(arguments.count, N), 8u * call->cuda->multiprocessors));
-    launch_op(call->cuda, td_adamw_dtype(call) == TD_F64 ? update<double> : update<float>,
-              {blocks, OP_THREADS}, arguments);
+    auto *kernel = td_adamw_dtype(call) == TD_F64 ? update<double, void> : update<float, void>;
+    const td_dtype dtype = call->inputs[0].dtype;
+
+    if (call->inputs[1].dtype == dtype && call->inputs[2].dtype == dtype &&
+        call->inputs[3].dtype == dtype) {
+        with_float_type(dtype, [&](auto type) {
+            kernel = update<compute_type<decltype(type)>, decltype(type)>;
+        });
+    }
+    launch(call->cuda, kernel, {blocks, OP_THREADS}, arguments);
     return TD_OK;
 }

@@ -6,7 +6,7 @@
 #define TD_CUDA_OPS_COLUMN_VALUES_CUH
 
 #include "kernels/cuda/common/launch.cuh"
-#include "kernels/cuda/ops/row_share.cuh"
+#include "kernels/cuda/ops/loose_share.cuh"
 
 // What an absent vector reads as: zeros, and ones in f16, bf16, f32 and f64.
 static __device__ const uint4 FILLERS[][2] = {
@@ -78,6 +78,18 @@ class column_reader
     }
 };
 
+template <typename T, typename Stored>
+struct column_reader<T, loose_share<Stored>> {
+    const loose_share<Stored> &share;
+    const char *first;
+    int stride;
+
+    __device__ void read(compute_type<T> (&values)[1], int offset) const
+    {
+        values[0] = convert<compute_type<T>>(*reinterpret_cast<const T *>(first + offset * stride));
+    }
+};
+
 template <typename T>
 __global__ void repeat_vectors(T *out, any_elements first, any_elements second, int64_t width,
                                int copies, int64_t pitch)
@@ -135,9 +147,25 @@ struct column_values {
     }
 
     template <typename Share>
+    __device__ int64_t start_of(const Share &share) const
+    {
+        return (int(share.row) & copy_mask) * width + share.column;
+    }
+
+    template <typename Share>
+    __device__ void ask_for(const T *vector, const Share &share) const
+    {
+        if (vector) {
+            const T *first = settled(vector + start_of(share));
+
+            share.each_offset([&](int offset) { bring_near(first + offset); });
+        }
+    }
+
+    template <typename Share>
     __device__ column_reader<T, Share> reader(const T *vector, int filler, const Share &share) const
     {
-        const T *first = vector + (int(share.row) & copy_mask) * width + share.column;
+        const T *first = vector + start_of(share);
 
         return {share, settled(vector ? (const char *)first : (const char *)FILLERS[filler]),
                 vector ? int(sizeof(T)) : 0};

@@ -26,7 +26,7 @@ struct moments {
     template <typename Share>
     __device__ static real origin_of(const Share &share)
     {
-        return is_half<T> ? 0 : share.end > 0 ? share.values[0][0] : share.loose[0];
+        return is_half<T> ? 0 : share.first_value();
     }
 
     // Equal values give exactly themselves as the mean. It leaves 16-bit values less that mean,
@@ -108,12 +108,15 @@ struct power {
     }
 };
 
-template <typename T, typename Weight, bool Centered, bool Adds>
+template <typename T, typename Weight, bool Centered, bool Adds, bool Loose>
 struct norm_op {
-    using share_type = row_share<T, is_half<T> && !Adds ? 8 : 4, is_half<T> && !Adds>;
+    static constexpr bool PACKED = is_half<T> && !Adds;
+    using share_type =
+        std::conditional_t<Loose, loose_share<T>, row_share<T, PACKED ? 8 : 4, PACKED>>;
     using real = compute_type<T>;
     using summary = std::conditional_t<Centered, moments<T>, power<real>>;
     static constexpr int REGISTERS = 64;
+    static constexpr bool READS_MORE = true;
 
     column_values<Weight> weights;
     const T *x;
@@ -133,6 +136,19 @@ struct norm_op {
 #pragma unroll
         for (int j = 0; j < Length; j++) {
             run[j] += other[j];
+        }
+    }
+
+    __device__ void ask_ahead(const share_type &share) const
+    {
+        weights.ask_for(weights.gain, share);
+        if (Centered) {
+            weights.ask_for(weights.bias, share);
+        }
+        if (Adds && (before || after)) {
+            const T *first = (before ? before : after) + share.index;
+
+            share.each_offset([&](int offset) { bring_near(first + offset); });
         }
     }
 
@@ -176,10 +192,10 @@ struct norm_op {
     }
 };
 
-template <typename T, typename Weight, bool Centered, bool Adds>
-td_status run_norm(td_op_call *call, const td_norm_terms &terms, td_error *error)
+template <typename T, typename Weight, bool Centered, bool Adds, bool Loose>
+td_status launch_norm(td_op_call *call, const td_norm_terms &terms, td_error *error)
 {
-    using Op = norm_op<T, Weight, Centered, Adds>;
+    using Op = norm_op<T, Weight, Centered, Adds, Loose>;
 
     const td_dtype dtype = call->outputs[0].dtype;
     Op op = {};
@@ -194,6 +210,14 @@ td_status run_norm(td_op_call *call, const td_norm_terms &terms, td_error *error
     op.inverse_width = 1.0 / td_last_dim(&terms.x);
     op.eps = call->attributes.eps;
     return launch_rows(call, op, error);
+}
+
+template <typename T, typename Weight, bool Centered, bool Adds>
+td_status run_norm(td_op_call *call, const td_norm_terms &terms, td_error *error)
+{
+    return suits_loose<T>(call, td_is_present(&terms.gain) || td_is_present(&terms.bias))
+               ? launch_norm<T, Weight, Centered, !Centered, true>(call, terms, error)
+               : launch_norm<T, Weight, Centered, Adds, false>(call, terms, error);
 }
 
 // Weights that differ from the rows' type are read in that of the arithmetic, and lose nothing.

@@ -62,6 +62,17 @@ __device__ inline T *settled(T *address)
     return address;
 }
 
+// Brings the address's sector into L1, and takes no register. A prefetch to L1 is many times
+// slower. The thread must wait for its copies before it ends.
+__device__ inline void bring_near(const void *address)
+{
+    __shared__ uint32_t unread[WARP];
+
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(
+                     shared_address(unread + threadIdx.x % WARP)),
+                 "l"(uintptr_t(address) & ~uintptr_t(3)));
+}
+
 // A `Packed` share keeps its packets as they are stored, and widens them at each use. That fits
 // twice as many 16-bit values in the registers, and they cannot be changed.
 template <typename T, int Held, bool Packed = false>
@@ -110,6 +121,18 @@ struct row_share {
 
         each_packet([&](int) { count += N; });
         return count;
+    }
+
+    __device__ real first_value() const
+    {
+        return end > 0 ? values[0][0] : loose[0];
+    }
+
+    // Of the packets.
+    template <typename Function>
+    __device__ void each_offset(Function function) const
+    {
+        each_packet([&](int i) { function(i * step); });
     }
 
     // Every load is on its way before the first is used.

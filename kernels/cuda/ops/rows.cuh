@@ -7,22 +7,24 @@
 // An Op has the types `share_type` and `summary`, the input `x`, and these, which each thread calls
 // with its row_share:
 //
+//   ask_ahead(share)             if READS_MORE, brings its weights or its mask into L1
 //   summarize(share)             returns the share's summary, and may change its values
 //   finish(share, own, total)    writes the outputs
 #ifndef TD_CUDA_OPS_ROWS_CUH
 #define TD_CUDA_OPS_ROWS_CUH
 
-#include "kernels/cuda/common/launch.cuh"
+#include "kernels/cuda/common/async_copy.cuh"
 #include "kernels/cuda/ops/lookahead.cuh"
+#include "kernels/cuda/ops/loose_share.cuh"
 #include "kernels/cuda/ops/packets.cuh"
 #include "kernels/cuda/ops/row_exchange.cuh"
-#include "kernels/cuda/ops/row_share.cuh"
 
 constexpr int NARROW_THREADS = 128;    // in a block whose teams are warps, or parts of them
 constexpr int PREFERRED_THREADS = 256; // in a block; more go to a cluster, where there are any
 constexpr int MAX_THREADS = 512;
 constexpr int SPLIT_THREADS = 256;
 constexpr int PACKETS_EACH = 4; // for each of those threads. A packed share takes half the threads
+constexpr int RESIDENT_THREADS = 1024; // on a multiprocessor, with 64 registers each
 
 // For divisors far from the ends of the type's range, such as counts.
 __device__ inline float divide(float a, float b)
@@ -50,6 +52,7 @@ struct row_plan {
     int lanes;   // threads of a block in a team: all of them, or a power of two up to a warp
     int stretch; // of a row, for each part
     lookahead ahead;
+    unsigned first_blocks; // about those that find L1 cold
 
     // Of split rows: [rows, summary_count].
     void *summaries;
@@ -91,6 +94,7 @@ __global__ void MOST_REGISTERS(Op::REGISTERS)
 {
     using Summary = typename Op::summary;
 
+    constexpr bool ASKS_AHEAD = Op::READS_MORE && KIND != team_kind::SPLIT && Op::share_type::N > 1;
     __shared__ row_exchange<Summary, MAX_THREADS / WARP> exchange;
     const int lanes = KIND == team_kind::SPLIT ? SPLIT_THREADS : plan.lanes;
     const bool is_summarized = KIND == team_kind::SPLIT && plan.is_summarized;
@@ -108,6 +112,11 @@ __global__ void MOST_REGISTERS(Op::REGISTERS)
     // The launch that summarized has already waited for x.
     if (!is_summarized) {
         take_turn();
+    }
+    if constexpr (ASKS_AHEAD) {
+        if (blockIdx.x < plan.first_blocks) {
+            op.ask_ahead(share);
+        }
     }
     share.load(op.x);
 
@@ -131,6 +140,9 @@ __global__ void MOST_REGISTERS(Op::REGISTERS)
     } else if (threadIdx.x == 0) {
         summaries[blockIdx.x] = total;
     }
+    if (ASKS_AHEAD && blockIdx.x < plan.first_blocks) {
+        wait_for_copies();
+    }
 }
 
 // Merges each SPLIT_THREADS neighbours of in[rows, count] into one of out[rows, merged_count].
@@ -151,16 +163,45 @@ __global__ void merge_summaries(Summary *out, const Summary *in, int count, int 
     }
 }
 
-// Only the width and the device decide how a row is shared out, never the number of rows.
+// Rows that do not line up with packets are better read as loose values, if they are narrow. So are
+// wider ones in a small tensor, as their weights then need no aligned copies.
+template <typename T>
+bool suits_loose(const td_op_call *call, bool has_weights)
+{
+    const int64_t width = td_last_dim(&call->outputs[0]);
+    const int64_t count = td_element_count(&call->outputs[0]);
+    const bool is_small =
+        count <= int64_t(call->cuda->multiprocessors) * RESIDENT_THREADS * LOOSE_HELD;
+    const bool is_narrow = sizeof(T) < 8 && width * sizeof(T) <= 16 * 16;
+
+    return width * sizeof(T) % 16 != 0 &&
+           (is_narrow || (has_weights && is_small && width <= MAX_THREADS * LOOSE_HELD));
+}
+
+// The fewer packets a thread has, the sooner it is done. So a small tensor's rows take more threads
+// than can hold them, though not a block for what a warp does nearly as soon.
+template <typename Share>
+int64_t threads_for_row(const row_plan &plan, const td_cuda_lane *lane, int64_t packets)
+{
+    const int64_t fewest = TD_DIVIDE_UP(packets, Share::HELD);
+    const int64_t spare = int64_t(lane->multiprocessors) * PREFERRED_THREADS / plan.rows;
+    const int64_t most =
+        packets <= 2 * WARP
+            ? WARP
+            : PREFERRED_THREADS * TD_DIVIDE_UP(packets, PREFERRED_THREADS * PACKETS_EACH);
+
+    return Share::N == 1 ? fewest : TD_MAX(fewest, TD_MIN(TD_MIN(packets, spare), most));
+}
+
 template <typename Share>
 void plan_team(row_plan *plan, const td_cuda_lane *lane)
 {
     const int64_t packets = TD_DIVIDE_UP(plan->width, Share::N);
     const int64_t loose = plan->width % Share::N ? TD_MIN(plan->width, 2 * (Share::N - 1)) : 0;
-    const int64_t threads = TD_DIVIDE_UP(packets, Share::HELD);
-    const int max_parts = lane->dependent_launch ? MAX_CLUSTER : 1;
+    const int64_t threads = threads_for_row<Share>(*plan, lane, packets);
+    const int max_parts = Share::N > 1 && lane->dependent_launch ? MAX_CLUSTER : 1;
 
-    if (packets > max_parts * MAX_THREADS * PACKETS_EACH) {
+    if (Share::N > 1 && packets > max_parts * MAX_THREADS * PACKETS_EACH) {
         plan->kind = team_kind::SPLIT;
         plan->parts = int(TD_DIVIDE_UP(packets, SPLIT_THREADS * PACKETS_EACH));
         plan->lanes = SPLIT_THREADS;
@@ -168,10 +209,12 @@ void plan_team(row_plan *plan, const td_cuda_lane *lane)
         plan->parts =
             int(TD_MIN(TD_DIVIDE_UP(packets, PREFERRED_THREADS * PACKETS_EACH), max_parts));
         plan->kind = plan->parts > 1 ? team_kind::CLUSTER : team_kind::LOCAL;
-        plan->lanes = int(TD_ROUND_UP(TD_DIVIDE_UP(threads, plan->parts), WARP));
+        plan->lanes =
+            int(TD_MIN(TD_ROUND_UP(TD_DIVIDE_UP(threads, plan->parts), WARP), MAX_THREADS));
     } else {
-        // Fewer than four lanes would each use only a part of the memory's sectors.
-        const int64_t least = TD_MAX(TD_MAX(threads, loose), TD_MIN(packets, 4));
+        // With packets, fewer than four lanes would each use only a part of the memory's sectors.
+        const int64_t least =
+            TD_MAX(TD_MAX(threads, loose), TD_MIN(packets, Share::N == 1 ? 1 : 4));
 
         plan->kind = team_kind::LOCAL;
         plan->parts = 1;
@@ -194,14 +237,25 @@ td_status launch_rows(td_op_call *call, const Op &op, td_error *error)
     plan.rows = td_element_count(&call->outputs[0]) / plan.width;
     plan_team<typename Op::share_type>(&plan, call->cuda);
 
-    const auto kernel = plan.kind == team_kind::LOCAL     ? run_rows<Op, team_kind::LOCAL>
-                        : plan.kind == team_kind::CLUSTER ? run_rows<Op, team_kind::CLUSTER>
-                                                          : run_rows<Op, team_kind::SPLIT>;
+    auto kernel = run_rows<Op, team_kind::LOCAL>;
+
+    if constexpr (Op::share_type::N > 1) {
+        kernel = plan.kind == team_kind::CLUSTER ? run_rows<Op, team_kind::CLUSTER>
+                 : plan.kind == team_kind::SPLIT ? run_rows<Op, team_kind::SPLIT>
+                                                 : kernel;
+    }
+
     const int threads = plan.lanes > WARP ? plan.lanes : NARROW_THREADS;
     const int64_t blocks = TD_DIVIDE_UP(plan.rows * plan.parts * plan.lanes, threads);
     const launch_shape shape = {unsigned(blocks), threads};
 
-    plan.ahead = lookahead(plan.rows * plan.width / Op::share_type::N, blocks);
+    plan.ahead = lookahead(plan.rows * plan.width * sizeof *op.x / 16, blocks);
+
+    // A thread with few packets gains nothing by asking ahead. Narrow rows have few weights, for
+    // which so many teams would queue.
+    if (plan.lanes >= WARP / 2 && plan.stretch > 2 * plan.lanes * Op::share_type::N) {
+        plan.first_blocks = call->cuda->multiprocessors * RESIDENT_THREADS / threads;
+    }
     if (plan.kind != team_kind::SPLIT) {
         launch(call->cuda, kernel,
                {shape.blocks, shape.threads, shape.shared_bytes, dim3(plan.parts)}, op, plan);

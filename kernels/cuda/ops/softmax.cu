@@ -52,24 +52,37 @@ enum class form {
     LOGARITHM
 };
 
-template <typename T, form Form>
+template <typename T, form Form, typename Share>
 struct softmax_op {
-    using share_type = row_share<T, 4>;
+    using share_type = Share;
     using real = compute_type<T>;
     using summary = exponentials<real>;
 
     static constexpr int REGISTERS = Form == form::ADJUSTED || sizeof(T) == 8 ? 64 : 48;
+    static constexpr bool READS_MORE = Form == form::ADJUSTED;
 
     td_softmax_terms terms;
     any_elements mask;
+    int mask_bytes; // of an element
     real scale;
     const T *x;
     T *y;
 
     explicit softmax_op(const td_op_call *call)
-        : terms(td_softmax_terms_of(call)), mask(terms.mask), scale(real(terms.scale)),
+        : terms(td_softmax_terms_of(call)), mask(terms.mask),
+          mask_bytes(mask.data ? int(td_dtype_size(mask.dtype)) : 0), scale(real(terms.scale)),
           y(static_cast<T *>(call->outputs[0].data))
     {
+    }
+
+    __device__ void ask_ahead(const share_type &share) const
+    {
+        if (mask.data && terms.mask_step) {
+            const char *first = static_cast<const char *>(mask.data) +
+                                (td_mask_row_start(&terms, share.row) + share.column) * mask_bytes;
+
+            share.each_offset([&](int offset) { bring_near(first + offset * mask_bytes); });
+        }
     }
 
     template <typename Mask>
@@ -152,12 +165,20 @@ struct softmax_op {
 };
 
 template <typename Op>
-td_status run_softmax(td_op_call *call, td_error *error)
+td_status launch_softmax(td_op_call *call, td_error *error)
 {
     Op op(call);
 
     TD_TRY(data_as(&op.x, call->outputs[0].dtype, call, call->inputs[0], error));
     return launch_rows(call, op, error);
+}
+
+template <typename T, form Form>
+td_status run_softmax(td_op_call *call, td_error *error)
+{
+    return suits_loose<T>(call, false)
+               ? launch_softmax<softmax_op<T, Form, loose_share<T>>>(call, error)
+               : launch_softmax<softmax_op<T, Form, row_share<T, 4>>>(call, error);
 }
 
 } // namespace
@@ -170,12 +191,12 @@ td_status td_softmax_on_cuda(td_op_call *call, td_error *error)
         using T = decltype(type);
 
         if (call->op == TD_OP_log_softmax) {
-            status = run_softmax<softmax_op<T, form::LOGARITHM>>(call, error);
+            status = run_softmax<T, form::LOGARITHM>(call, error);
         } else if (td_is_present(&call->inputs[1]) || call->attributes.causal ||
                    call->attributes.scale != 1) {
-            status = run_softmax<softmax_op<T, form::ADJUSTED>>(call, error);
+            status = run_softmax<T, form::ADJUSTED>(call, error);
         } else {
-            status = run_softmax<softmax_op<T, form::PLAIN>>(call, error);
+            status = run_softmax<T, form::PLAIN>(call, error);
         }
     });
     return status;

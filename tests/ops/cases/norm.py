@@ -102,6 +102,13 @@ def long(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
         yield norm(op, around(op, draw.normal(shape, dtype), draw), dtype)
 
 
+@cases("layer_norm", "rms_norm_add", dtypes=["f32", "bf16"], gpu=True)
+def many_odd_rows(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
+    """A GPU reads these in packets, beside aligned copies of the weights, and fewer one by one."""
+    for shape in ((8400, 131), (1100, 1001)):
+        yield norm(op, around(op, draw.normal(shape, dtype), draw), dtype)
+
+
 @cases("layer_norm", dtypes=["bf16"])
 def many_wide_rows(op: str, dtype: str, draw: Draw) -> Iterator[Case]:
     """A block, or a cluster, takes several of these in turn. They repeat, to be quick to check."""
