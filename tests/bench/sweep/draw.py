@@ -46,6 +46,7 @@ class Case:
     checked: int | None = None  # the number of outputs to compare, if later ones may differ
     summary: Callable[[Tensor], Tensor] = lambda result: result  # what is compared of each
     waits: bool = False  # the peer may wait for the GPU, so no CUDA graph can hold it
+    drifts: bool = False  # the peer's errors add up in f32, so the expected values come from f64
 
     def __str__(self) -> str:
         inputs = [

@@ -272,7 +272,8 @@ def folded(op: str, x: Tensor, axis: int | None) -> Case:
             return (x * y).sum(axis)
         return peer_of(op)(x) if axis is None else peer_of(op)(x, axis)
 
-    return Case([x] * (2 if op == "mulsum" else 1), {} if axis is None else {"axis": axis}, peer)
+    attributes = {} if axis is None else {"axis": axis}
+    return Case([x] * (2 if op == "mulsum" else 1), attributes, peer, drifts="prod" in op)
 
 
 @recipe("sum", "prod", "mean", "var", "stddev", "rms", "min", "max", "argmin", "argmax")

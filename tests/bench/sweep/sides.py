@@ -105,7 +105,8 @@ class Sides(TensorWire):
 
         # The peer may round between its steps, so the values are those that it gives in f32.
         typed = as_list(case.peer(*map(copied, case.inputs)))
-        exact = as_list(case.peer(*(copied(each, widened=True) for each in case.inputs)))
+        wide = [copied(each, widened=True) for each in case.inputs]
+        exact = as_list(case.peer(*(each.double() if case.drifts else each for each in wide)))
         for name, form, expected in list(zip(outputs, typed, exact, strict=False))[: case.checked]:
             got = self.get(name)
             if got.dtype != form.dtype:
