@@ -143,6 +143,8 @@ void td_cuda_convolve_plainly(const td_cuda_lane *lane, const td_cuda_convolutio
                                  views[TD_FILTER],   convolution->result,
                                  {z, y, x},          views[TD_FILTER].images / convolution->groups};
     const int64_t count = job.out().images * job.out().pixels * job.out().channels;
+    launch_shape shape = {blocks_for(count), OP_THREADS};
 
-    launch_op(lane, convolve, {blocks_for(count), OP_THREADS}, job, count);
+    shape.dependent = false; // the kernel does not wait for the one before it
+    launch(lane, convolve, shape, job, count);
 }

@@ -252,17 +252,4 @@ __device__ inline int64_t thread_count()
     return int64_t(gridDim.x) * blockDim.x;
 }
 
-// The kernel starts once all before it have ended, so it need not wait for them. td_op_run_on_cuda
-// reports a launch that failed.
-template <typename... Parameters, typename... Arguments>
-void launch_op(const td_cuda_lane *lane, void (*kernel)(Parameters...), launch_shape shape,
-               Arguments... arguments)
-{
-    if (shape.shared_bytes > 32 << 10) {
-        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             (int)lane->shared_memory - (1 << 10));
-    }
-    kernel<<<shape.blocks, shape.threads, shape.shared_bytes, lane->stream>>>(arguments...);
-}
-
 #endif

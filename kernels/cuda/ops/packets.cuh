@@ -1,4 +1,4 @@
-// How the elementwise kernels read and write. A thread takes N neighbouring elements of the output.
+// Reads and writes for kernels whose threads each take N neighbouring elements of the output.
 #ifndef TD_CUDA_OPS_PACKETS_CUH
 #define TD_CUDA_OPS_PACKETS_CUH
 
