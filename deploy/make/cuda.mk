@@ -40,7 +40,7 @@ endif
 HOPPER_SOURCES := $(addprefix kernels/cuda/,images/direct/pointwise.cu images/direct/strips.cu \
     ops/attention/flash.cu step/attention/packed.cu step/attention/prefill.cu \
     step/products/slim_hopper.cu step/scoring/head.cu step/scoring/top.cu \
-    step/products/wide_hopper.cu triangular/tiles.cu)
+    step/products/ordered_hopper.cu step/products/wide_product.cu triangular/tiles.cu)
 uses_warpgroups = $(and $(filter 90,$(NEWEST_PTX)),$(filter $(HOPPER_SOURCES),$(1)))
 archs_of = $(if $(call uses_warpgroups,$(1)),$(CUDA_ARCHS:90=90a),$(CUDA_ARCHS))
 ptx_of = compute_$(or $(filter 8% 90a,$(1)),$(NEWEST_PTX))

@@ -14,6 +14,22 @@ namespace hopper
 constexpr int DEPTH = 64;
 constexpr int BOX_ALIGNMENT = 1024;
 
+// Goes through the boxes of the depth as they lie.
+struct box_count {
+    int box;
+
+    __device__ int next()
+    {
+        return box++;
+    }
+};
+
+// The descriptors of two boxes that a warpgroup multiplies.
+struct box_operands {
+    uint64_t left;
+    uint64_t right;
+};
+
 __device__ inline char *align_for_boxes(char *shared)
 {
     return shared + (0 - shared_address(shared)) % BOX_ALIGNMENT;

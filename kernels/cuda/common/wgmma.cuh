@@ -67,8 +67,11 @@ __device__ inline void wait()
 #define TD_TEXT_72 TD_TEXT_64 ", %32, %33, %34, %35"
 #define TD_TEXT_96 TD_TEXT_72 ", %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define TD_TEXT_128 TD_TEXT_96 ", %48, %49" TD_TEN(5) ", %60, %61, %62, %63"
+#define TD_TEXT_192                                                                                \
+    TD_TEXT_128 ", %64, %65, %66, %67, %68, %69" TD_TEN(7)                                         \
+        TD_TEN(8) ", %90, %91, %92, %93, %94, %95"
 #define TD_TEXT_256                                                                                \
-    TD_TEXT_128 ", %64, %65, %66, %67, %68, %69" TD_TEN(7) TD_TEN(8) TD_TEN(9) TD_TEN(10)          \
+    TD_TEXT_192 ", %96, %97, %98, %99" TD_TEN(10)                                                  \
         TD_TEN(11) ", %120, %121, %122, %123, %124, %125, %126, %127"
 
 #define TD_ONE(j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
@@ -80,7 +83,8 @@ __device__ inline void wait()
 #define TD_SUMS_72 TD_SUMS_64, TD_ONE(8)
 #define TD_SUMS_96 TD_SUMS_64, TD_FOUR(8)
 #define TD_SUMS_128 TD_SUMS_96, TD_FOUR(12)
-#define TD_SUMS_256 TD_SUMS_128, TD_FOUR(16), TD_FOUR(20), TD_FOUR(24), TD_FOUR(28)
+#define TD_SUMS_192 TD_SUMS_128, TD_FOUR(16), TD_FOUR(20)
+#define TD_SUMS_256 TD_SUMS_192, TD_FOUR(24), TD_FOUR(28)
 
 #define TD_ISSUE(type, n, keep_at, operands, ...)                                                  \
     asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #keep_at ", 0;"                          \
@@ -115,6 +119,7 @@ __device__ __forceinline__ void multiply(float (*c)[4], A a, uint64_t b, bool ke
     TD_SHAPE(72, 36, 37, 38, 39, 40, 41, 42)
     TD_SHAPE(96, 48, 49, 50, 51, 52, 53, 54)
     TD_SHAPE(128, 64, 65, 66, 67, 68, 69, 70)
+    TD_SHAPE(192, 96, 97, 98, 99, 100, 101, 102)
     TD_SHAPE(256, 128, 129, 130, 131, 132, 133, 134)
     { // in two halves, each of which is listed
         static_assert(N % 16 == 0 && !B_BY_DEPTH, "no instruction of this width is listed");

@@ -23,11 +23,11 @@
 // A product of more rows than this wastes less than half of a wide product's tiles.
 #define WIDE_ROWS 128
 
-// Sums for each multiprocessor: half of a wide product's tile.
+// Sums for each multiprocessor: half of a wide product's tile. On a deterministic device, where no
+// library can stand in, half as many will do.
 #define WIDE_AREA (64 * TD_CUDA_WIDE_FEATURES)
 
-// A longer context is worth splitting between blocks. A deterministic device cannot change kernels
-// as a context grows, so it goes by the middle of the model's.
+// A longer context is worth splitting between blocks.
 #define SINGLES_CONTEXT 512
 
 // Flash attention gives a head one block, however long its context. With so few rows, as in a step
@@ -58,8 +58,7 @@ static bool is_encoder(td_cuda_call call)
 
 static bool uses_hopper(const td_cuda_state *state)
 {
-    return state->lane->wide_products && state->memory.shape.dtype != TD_F32 &&
-           !state->deterministic;
+    return state->lane->wide_products && state->memory.shape.dtype != TD_F32;
 }
 
 // Our products take four features at a time to the sink, and those must be of one head.
@@ -80,14 +79,34 @@ static bool accepts_registers(td_cuda_call call)
                (uses_hopper(call.state) ? REGISTER_ROWS_BESIDE_SLIM : TD_CUDA_REGISTER_ROWS);
 }
 
+// A wide product's tiles are large, so it needs enough of them to occupy most of the device.
+static bool fills_wide_tiles(td_cuda_call call)
+{
+    const int64_t area = (int64_t)call.rows * td_cuda_matrix(call).rows;
+
+    return call.rows > WIDE_ROWS &&
+           area >= (int64_t)call.state->lane->multiprocessors *
+                       (is_deterministic(call) ? WIDE_AREA / 2 : WIDE_AREA);
+}
+
+// Up to TD_CUDA_SLIM_ROWS, it is faster to read codes than to widen them first.
+static bool accepts_ordered_wide(td_cuda_call call)
+{
+    return uses_hopper(call.state) && is_deterministic(call) && fills_wide_tiles(call) &&
+           (!is_quantized(call) || call.rows > TD_CUDA_SLIM_ROWS);
+}
+
 static bool accepts_slim(td_cuda_call call)
 {
+    if (is_deterministic(call)) {
+        return uses_hopper(call.state) && sinks_in_fours(call) && !accepts_ordered_wide(call);
+    }
     return uses_hopper(call.state) && sinks_in_fours(call) && call.rows <= TD_CUDA_SLIM_ROWS &&
            (call.op->kind == TD_STEP_LINEAR || is_quantized(call)) && td_cuda_slim_fits(call) &&
            (is_quantized(call) || td_cuda_slim_is_short(call));
 }
 
-// No other kernel adds codes in its order, and a quantized head is too large to widen whole.
+// A quantized head is too large to widen whole.
 static int most_streamed_rows(td_cuda_call call)
 {
     if (accepts_slim(call)) {
@@ -95,25 +114,23 @@ static int most_streamed_rows(td_cuda_call call)
                : is_quantized(call)           ? QUANTIZED_ROWS_BESIDE_SLIM
                                               : STREAMED_ROWS_BESIDE_SLIM;
     }
-    if (is_quantized(call) && (is_deterministic(call) || call.op->kind == TD_STEP_HEAD)) {
+    if (is_quantized(call) && call.op->kind == TD_STEP_HEAD) {
         return INT_MAX;
     }
     return is_deterministic(call) || is_quantized(call) ? 2 * STREAMED_ROWS : STREAMED_ROWS;
 }
 
+// It cannot keep to the order of a state that holds its weights.
 static bool accepts_streamed(td_cuda_call call)
 {
-    return is_narrow(call) && sinks_in_fours(call) && call.rows <= most_streamed_rows(call) &&
-           td_cuda_streamed_fits(call);
+    return is_narrow(call) && sinks_in_fours(call) &&
+           !(call.state->holds_weights && is_deterministic(call)) &&
+           call.rows <= most_streamed_rows(call) && td_cuda_streamed_fits(call);
 }
 
-// A wide product's tiles are large, so it needs enough of them to occupy most of the device.
 static bool accepts_wide(td_cuda_call call)
 {
-    const int64_t area = (int64_t)call.rows * td_cuda_matrix(call).rows;
-
-    return uses_hopper(call.state) && td_cuda_wide_fits(call) && call.rows > WIDE_ROWS &&
-           area >= (int64_t)call.state->lane->multiprocessors * WIDE_AREA;
+    return uses_hopper(call.state) && td_cuda_wide_fits(call) && fills_wide_tiles(call);
 }
 
 static bool accepts_head(td_cuda_call call)
@@ -121,14 +138,11 @@ static bool accepts_head(td_cuda_call call)
     return is_narrow(call) && call.state->holds_weights && td_cuda_head_fits(call);
 }
 
-static bool accepts_streamed_head(td_cuda_call call)
-{
-    return accepts_streamed(call) && !(call.state->holds_weights && is_deterministic(call));
-}
-
+// The head of a state that holds its weights is one sum in every kernel.
 static bool accepts_wide_head(td_cuda_call call)
 {
-    return uses_hopper(call.state) && call.rows > WIDE_ROWS;
+    return uses_hopper(call.state) && call.rows > WIDE_ROWS &&
+           (!is_deterministic(call) || call.state->holds_weights);
 }
 
 static bool accepts_tensor_cores(td_cuda_call call)
@@ -138,18 +152,17 @@ static bool accepts_tensor_cores(td_cuda_call call)
 
 static bool accepts_ordered_attention(td_cuda_call call)
 {
-    return accepts_tensor_cores(call) && (is_deterministic(call) || !td_cuda_prefill_fits(call));
+    return accepts_tensor_cores(call) && is_deterministic(call);
+}
+
+static bool accepts_only_split(td_cuda_call call)
+{
+    return accepts_tensor_cores(call) && !td_cuda_prefill_fits(call);
 }
 
 static bool accepts_singles(td_cuda_call call)
 {
     return is_narrow(call) && td_cuda_singles_fit(call);
-}
-
-static bool accepts_ordered_singles(td_cuda_call call)
-{
-    return accepts_singles(call) && is_deterministic(call) &&
-           call.state->memory.shape.context / 2 <= SINGLES_CONTEXT;
 }
 
 static bool accepts_packed(td_cuda_call call)
@@ -165,7 +178,7 @@ static bool always(td_cuda_call call)
 
 bool td_cuda_can_score_rows(const td_cuda_state *state, int rows)
 {
-    return uses_hopper(state) && state->memory.shape.vector_width == 0 &&
+    return uses_hopper(state) && !state->deterministic && state->memory.shape.vector_width == 0 &&
            rows > TD_CUDA_REGISTER_ROWS;
 }
 
@@ -227,12 +240,25 @@ static td_status launch_cublaslt(td_cuda_call call, td_error *error)
     return TD_OK;
 }
 
-static void launch_ordered_singles(td_cuda_call call)
+static void launch_ordered_attention(td_cuda_call call)
 {
-    td_cuda_attend_singles(call, true);
+    const bool has_tiles = call.step->size.prefill_tiles > 0;
+    const bool takes_tiles = has_tiles && call.rows > SPLIT_ROWS && td_cuda_prefill_fits(call);
+
+    if (takes_tiles && call.step->size.decode_rows > 0) {
+        td_cuda_attend_ordered_rows(call, false);
+    }
+    if (has_tiles && td_reads_raw(call.op)) {
+        td_cuda_finish_heads(call, false);
+    }
+    if (takes_tiles) {
+        td_cuda_attend_prefill(call);
+    } else {
+        td_cuda_attend_ordered_rows(call, true);
+    }
 }
 
-static void launch_ordered_attention(td_cuda_call call)
+static void launch_split_attention(td_cuda_call call)
 {
     if (td_reads_raw(call.op) && call.step->size.prefill_tiles > 0) {
         td_cuda_finish_heads(call, false);
@@ -245,11 +271,13 @@ static void launch_tensor_core_attention(td_cuda_call call)
     const bool is_short = call.step->longest <= SINGLES_CONTEXT && td_cuda_singles_fit(call);
 
     if (call.step->size.prefill_tiles > 0 && call.rows <= SPLIT_ROWS) {
-        launch_ordered_attention(call);
+        launch_split_attention(call);
         return;
     }
-    if (call.step->size.decode_rows > 0) {
-        (is_short ? td_cuda_attend_singles : td_cuda_attend_decode)(call, false);
+    if (call.step->size.decode_rows > 0 && is_short) {
+        td_cuda_attend_singles(call);
+    } else if (call.step->size.decode_rows > 0) {
+        td_cuda_attend_decode(call, false);
     }
     if (call.step->size.prefill_tiles > 0) {
         if (td_reads_raw(call.op)) {
@@ -277,6 +305,7 @@ static const td_cuda_kernel linear_kernels[] = {
     {"streamed", accepts_streamed, td_cuda_streamed_product, .can_norm = td_cuda_streamed_can_norm,
      .wants_shared_memory = true},
     {"slim", accepts_slim, td_cuda_slim_product, .can_relay = td_cuda_slim_can_relay},
+    {"ordered wide", accepts_ordered_wide, td_cuda_ordered_wide_product, .widens = true},
     {"ordered", is_deterministic, launch_ordered, .widens = true},
     {"wide", accepts_wide, td_cuda_wide_product, .widens = true},
     {"cublaslt", .launch_library = launch_cublaslt, .widens = true},
@@ -286,19 +315,20 @@ static const td_cuda_kernel head_kernels[] = {
     {"floats", accepts_floats, td_cuda_float_product, .can_norm = td_cuda_floats_can_norm,
      .widens = true},
     {"head", accepts_head, td_cuda_head, .can_norm = always},
-    {"streamed", accepts_streamed_head, td_cuda_streamed_product,
-     .can_norm = td_cuda_streamed_can_norm, .bests = td_cuda_streamed_bests},
+    {"streamed", accepts_streamed, td_cuda_streamed_product, .can_norm = td_cuda_streamed_can_norm,
+     .bests = td_cuda_streamed_bests},
     {"slim", accepts_slim, .launch = td_cuda_slim_product},
-    {"ordered", is_deterministic, launch_ordered, .widens = true},
     {"wide", accepts_wide_head, td_cuda_wide_product, .bests = td_cuda_wide_bests},
+    {"ordered wide", accepts_ordered_wide, td_cuda_ordered_wide_product, .widens = true},
+    {"ordered", is_deterministic, launch_ordered, .widens = true},
     {"cublaslt", .launch_library = launch_cublaslt, .widens = true},
 };
 
 static const td_cuda_kernel attention_kernels[] = {
     {"packed", accepts_packed, .launch = td_cuda_attend_packed},
     {"plain", is_encoder, .launch = td_cuda_attend_plain},
-    {"singles", accepts_ordered_singles, launch_ordered_singles, .can_defer = always},
-    {"split", accepts_ordered_attention, launch_ordered_attention, .can_defer = always},
+    {"ordered", accepts_ordered_attention, .launch = launch_ordered_attention},
+    {"split", accepts_only_split, launch_split_attention, .can_defer = always},
     {"singles, split, flash", accepts_singles, launch_tensor_core_attention, .can_defer = always},
     {"split, flash", accepts_tensor_cores, launch_tensor_core_attention, .can_defer = always},
     {"plain", .launch = launch_plain_attention, .can_defer = always},

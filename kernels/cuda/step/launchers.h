@@ -98,6 +98,9 @@ void td_cuda_wide_product(td_cuda_call call);
 int td_cuda_wide_bests(td_cuda_call call);
 bool td_cuda_wide_fits(td_cuda_call call);
 
+// For many rows on a deterministic device, and for any sink.
+void td_cuda_ordered_wide_product(td_cuda_call call);
+
 // ---- scoring/, for a lane with wide products. The call's rows are the step's scored outputs ----
 
 // From their norms: the given tokens' log-probabilities, and any stats.
@@ -138,8 +141,11 @@ void td_cuda_attend_decode(td_cuda_call call, bool every_row);
 void td_cuda_attend_prefill(td_cuda_call call);
 bool td_cuda_prefill_fits(td_cuda_call call);
 
+// In the place of the first on a deterministic device, with the bits that the second gives there.
+void td_cuda_attend_ordered_rows(td_cuda_call call, bool every_row);
+
 // In the place of td_cuda_attend_decode, for the simplest heads.
-void td_cuda_attend_singles(td_cuda_call call, bool every_row);
+void td_cuda_attend_singles(td_cuda_call call);
 bool td_cuda_singles_fit(td_cuda_call call);
 
 // Rounds up the longest context of a step, to one of the few that decoding tells apart.

@@ -4,7 +4,7 @@
 // before the previous kernel ends. Where heads are rotated or normed, the block does that for its
 // own, and writes the newest key and value to the cache.
 #include "kernels/cuda/common/decode_attention.cuh"
-#include "kernels/cuda/step/attention/heads.cuh"
+#include "kernels/cuda/step/attention/own_heads.cuh"
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/step/sampling.h"
 
@@ -28,89 +28,6 @@ struct arguments {
     int window;
     float scale;
     bool every_row;
-};
-
-// For a row whose heads another kernel has finished.
-template <int SIZE, typename T>
-__device__ inline void stage_queries(T *staged, const job<T> &work)
-{
-    for (unsigned i = 8 * threadIdx.x; i < work.queries * SIZE; i += 8 * blockDim.x) {
-        *(uint4 *)(staged + i / SIZE * staged_stride(SIZE) + i % SIZE) =
-            i % SIZE < work.size
-                ? *(const uint4 *)(work.query + i / SIZE * work.query_stride + i % SIZE)
-                : uint4{};
-    }
-}
-
-// Finishes a block's own heads: its queries, and then its key and its value. A warp takes one at a
-// time, and all that its first one needs is worked out before the wait.
-template <typename T, int SIZE>
-class own_heads
-{
-    struct head {
-        const T *raw; // null if there is no such head
-        T *staged;
-        T *cached; // or null
-        typename head_finisher<SIZE>::factors factors;
-    };
-
-    const arguments &call;
-    const head_finisher<SIZE> finisher;
-    const T *const row;
-    T *const cell;
-    const int first_query;
-    const int queries;
-    const int kv_head;
-    head first;
-
-    __device__ head find(T *staged, int own) const
-    {
-        const td_model_shape &shape = call.memory.shape;
-        const int index = own < queries ? first_query + own
-                                        : shape.heads + (own - queries) * shape.kv_heads + kv_head;
-
-        return {own < queries + 2 ? row + index * shape.head_size : nullptr,
-                staged + own * staged_stride(SIZE),
-                cell && own >= queries ? cell + (own - queries) * td_values_offset(&shape)
-                                       : nullptr,
-                finisher.factors_of(index)};
-    }
-
-    __device__ void finish(const head &own) const
-    {
-        if (own.raw) {
-            finisher.finish(finisher.load(own.raw), own.factors, [&](int column, float value) {
-                own.staged[column] = T(value);
-                if (own.cached && column < td_head_stride(&call.memory.shape)) {
-                    own.cached[column] = T(value);
-                }
-            });
-        }
-    }
-
-  public:
-    // `written` is where the key goes in the cache, if this block is the one to write it.
-    __device__ own_heads(const arguments &given, int row_index, int position, int query, int count,
-                         int own_kv_head, T *written)
-        : call(given), finisher(given.rules, position),
-          row((const T *)given.rules.raw + (size_t)row_index * given.rules.raw_width),
-          cell(written), first_query(query), queries(count), kv_head(own_kv_head),
-          first(find(staged_rows<T>(), warp_number()))
-    {
-        first.raw = worked_out(first.raw);
-        first.staged = worked_out_shared(first.staged);
-        first.cached = worked_out(first.cached);
-    }
-
-    __device__ void stage() const
-    {
-        finish(first);
-#pragma unroll 1
-        for (int own = (threadIdx.x + blockDim.x) / WARP; own < queries + 2;
-             own += blockDim.x / WARP) {
-            finish(find(staged_rows<T>(), own));
-        }
-    }
 };
 
 template <typename T, int SIZE, bool RAW>
@@ -174,11 +91,11 @@ __global__ __launch_bounds__(resident_warps(SIZE) * WARP,
 
     if constexpr (RAW) {
         T *cell = (T *)call.cache + td_key_offset(&shape, entry.z, kv_head);
-        const own_heads<T, SIZE> heads(call, row, entry.y, head, work.queries, kv_head,
+        const own_heads<T, SIZE> heads(shape, call.rules, row, entry.y, head, work.queries, kv_head,
                                        in_group == 0 && blockIdx.y == 0 ? cell : nullptr);
 
         attend<T, SIZE, true>(work, locate, [&] {
-            finishes ? heads.stage() : stage_queries<SIZE>(staged_rows<T>(), work);
+            finishes ? heads.stage() : stage_queries<SIZE>(work.query, work.queries, stride);
         });
     } else {
         attend<T, SIZE, false>(work, locate, [] {});
@@ -188,16 +105,12 @@ __global__ __launch_bounds__(resident_warps(SIZE) * WARP,
 // In a batch, a context is split if one block would otherwise have more rounds than this.
 constexpr int MOST_ROUNDS = 16;
 
-// On a deterministic device it depends on the model alone.
 int splits_for(td_cuda_call call, int size, int rows, int row_blocks)
 {
     const td_cuda_lane *lane = call.state->lane;
 
     if (!call.state->memory.split_parts) {
         return 1;
-    }
-    if (call.state->deterministic) {
-        return splits_to_fill(lane, row_blocks);
     }
     return TD_MAX(splits_to_fill(lane, (int64_t)rows * row_blocks),
                   TD_MIN(call.step->longest / (MOST_ROUNDS * segment_of(size)),

@@ -1,8 +1,8 @@
 // A step's attention for prefill: flash attention over a sequence's pages. A block takes one head
 // of one tile.
 #include "kernels/cuda/common/divisor.cuh"
-#include "kernels/cuda/common/flash.cuh"
 #include "kernels/cuda/step/attention/heads.cuh"
+#include "kernels/cuda/step/attention/ordered_flash.cuh"
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/step/sampling.h"
 
@@ -53,11 +53,15 @@ __global__ __launch_bounds__(CLASSES) void list_strips(td_cuda_strip *strips,
     });
 }
 
-template <typename T, int SIZE>
-__global__
-__launch_bounds__(FLASH_GROUP_THREADS, (flash_block<T, SIZE, 1>::RESIDENT)) void attend_prefill(
-    const __grid_constant__ td_cuda_memory memory, const __grid_constant__ CUtensorMap map,
-    const T *cache, divisor heads, divisor group, float scale, int window)
+// An ORDERED block has a second set of sums.
+template <typename T, int SIZE, bool ORDERED>
+__global__ __launch_bounds__(
+    FLASH_GROUP_THREADS,
+    (flash_block<T, SIZE, 1>::RESIDENT -
+     (ORDERED && SIZE == 64))) void attend_prefill(const __grid_constant__ td_cuda_memory memory,
+                                                   const __grid_constant__ CUtensorMap map,
+                                                   const T *cache, divisor heads, divisor group,
+                                                   float scale, int window)
 {
     extern __shared__ __align__(1024) char shared[];
     const td_model_shape &shape = memory.shape;
@@ -99,7 +103,12 @@ __launch_bounds__(FLASH_GROUP_THREADS, (flash_block<T, SIZE, 1>::RESIDENT)) void
     };
 
     hopper::prefetch_map(map);
-    flash_attend<flash_block<T, SIZE, 1>>(queries, shared, wait_for_previous_kernel, locate);
+    if constexpr (ORDERED) {
+        flash_attend_in_order<flash_block<T, SIZE, 1>>(queries, shared, wait_for_previous_kernel,
+                                                       locate);
+    } else {
+        flash_attend<flash_block<T, SIZE, 1>>(queries, shared, wait_for_previous_kernel, locate);
+    }
 }
 
 bool is_first_attention(td_cuda_call call)
@@ -132,8 +141,11 @@ void launch_prefill(td_cuda_call call)
     if (SIZE > 64 || blocks.blocks.x > 2u * lane.multiprocessors) {
         lane.shared_percent = 100;
     }
-    launch(&lane, attend_prefill<T, SIZE>, blocks, memory, map, cache, divisor(shape.heads),
-           divisor(shape.heads / shape.kv_heads), call.op->scale * TD_LOG2_E, call.op->window);
+    launch(&lane,
+           call.state->deterministic ? attend_prefill<T, SIZE, true>
+                                     : attend_prefill<T, SIZE, false>,
+           blocks, memory, map, cache, divisor(shape.heads), divisor(shape.heads / shape.kv_heads),
+           call.op->scale * TD_LOG2_E, call.op->window);
 }
 
 } // namespace

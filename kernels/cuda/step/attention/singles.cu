@@ -131,8 +131,7 @@ struct running_softmax {
 
 template <typename T>
 __global__ __launch_bounds__(SHARES *WARP) void attend_singles(td_cuda_memory memory,
-                                                               const T *cache, float scale,
-                                                               bool every_row)
+                                                               const T *cache, float scale)
 {
     constexpr int ROUND = SHARES * TD_PAGE_POSITIONS;
     __shared__ __align__(8) float mixed[SHARES][SIZE];
@@ -146,8 +145,7 @@ __global__ __launch_bounds__(SHARES *WARP) void attend_singles(td_cuda_memory me
     release_next_kernel();
     const int4 entry = __ldcg((const int4 *)&memory.entries[row]);
     const int position = entry.y;
-    const int settled = entry.w ? position : 0; // positions that earlier steps wrote
-    if (!(every_row ? entry.x >= 0 : entry.w)) {
+    if (!entry.w) {
         wait_for_previous_kernel();
         return;
     }
@@ -168,7 +166,7 @@ __global__ __launch_bounds__(SHARES *WARP) void attend_singles(td_cuda_memory me
     const T *first_page = page_at(start);
     page_part<T> page;
 
-    page.load(first_page, 0, settled - start);
+    page.load(first_page, 0, position - start);
 
     // Fetching ahead shortens a step of few rows. In one of many, memory is already busy.
     for (int later = after(start); later <= position && blockDim.x == SHARES * WARP;
@@ -181,7 +179,7 @@ __global__ __launch_bounds__(SHARES *WARP) void attend_singles(td_cuda_memory me
     wait_for_previous_kernel();
 
     const uint4 query = *(const uint4 *)((const T *)memory.query + column + threadIdx.x % 8 * 8);
-    page.load(first_page, settled - start, position - start + 1);
+    page.load(first_page, position - start, position - start + 1);
 
     running_softmax softmax;
     while (start <= position) {
@@ -238,10 +236,10 @@ bool td_cuda_singles_fit(td_cuda_call call)
            !td_reads_raw(call.op);
 }
 
-void td_cuda_attend_singles(td_cuda_call call, bool every_row)
+void td_cuda_attend_singles(td_cuda_call call)
 {
     const td_cuda_memory &memory = call.state->memory;
-    const int blocks = (every_row ? call.rows : call.step->size.decode_rows) * memory.shape.heads;
+    const int blocks = call.step->size.decode_rows * memory.shape.heads;
     int warps = SHARES;
 
     while (warps > FEWEST_WARPS &&
@@ -251,6 +249,6 @@ void td_cuda_attend_singles(td_cuda_call call, bool every_row)
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
         launch(call.state->lane, attend_singles<T>, {dim3(blocks), warps * WARP}, memory,
-               (const T *)td_cuda_layer_cache(call), call.op->scale * TD_LOG2_E, every_row);
+               (const T *)td_cuda_layer_cache(call), call.op->scale * TD_LOG2_E);
     });
 }

@@ -57,10 +57,16 @@ struct group_scale {
     }
 };
 
-// The values of eight columns of a feature, from `column` on. `tile` is where column 0 starts.
+// The codes of eight columns of a feature. Only those of eight bits have a second word.
+struct eight_codes {
+    uint32_t words[2];
+    float scale;
+    float offset;
+};
+
+// From `column` on. `tile` is where column 0 starts.
 template <td_weight_format FORMAT>
-__device__ inline void widen_eight(float (&values)[8], const char *tile, int feature,
-                                   unsigned column)
+__device__ inline eight_codes load_eight(const char *tile, int feature, unsigned column)
 {
     const unsigned group = td_group_size(FORMAT);
     const char *block = tile + column / group * td_block_bytes(FORMAT);
@@ -68,11 +74,19 @@ __device__ inline void widen_eight(float (&values)[8], const char *tile, int fea
         (const uint32_t *)(block + column % group * td_code_bits(FORMAT) / 32 * WORD_STRIDE) +
         feature;
     const half *factors = (const half *)(block + td_scales_start(FORMAT)) + feature;
-    const group_scale<FORMAT> by(factors[0],
-                                 td_has_offsets(FORMAT) ? float(factors[TD_TILE_FEATURES]) : 0);
+
+    return {{words[0], td_code_bits(FORMAT) == 8 ? words[TD_TILE_FEATURES] : 0},
+            factors[0],
+            td_has_offsets(FORMAT) ? float(factors[TD_TILE_FEATURES]) : 0};
+}
+
+template <td_weight_format FORMAT>
+__device__ inline void widen_eight(float (&values)[8], eight_codes codes)
+{
+    const group_scale<FORMAT> by(codes.scale, codes.offset);
     const bool is_small = td_code_bits(FORMAT) == 4;
-    const uint32_t bytes[] = {is_small ? words[0] & 0x0F0F0F0F : words[0],
-                              is_small ? words[0] >> 4 & 0x0F0F0F0F : words[TD_TILE_FEATURES]};
+    const uint32_t bytes[] = {is_small ? codes.words[0] & 0x0F0F0F0F : codes.words[0],
+                              is_small ? codes.words[0] >> 4 & 0x0F0F0F0F : codes.words[1]};
 
 #pragma unroll
     for (int i = 0; i < 8; i++) {
@@ -118,22 +132,28 @@ struct nibbles {
     }
 };
 
+// Of a word's pair `index`. Four bits are exact in T, so they are scaled there, two at a time.
+template <typename T, td_weight_format FORMAT>
+__device__ inline uint32_t widen_nibbles(uint32_t word, int index, float scale, float offset)
+{
+    using pair = std::conditional_t<std::is_same_v<T, half>, half2, nv_bfloat162>;
+    const auto as_pair = [](uint32_t bits) { return *(const pair *)&bits; };
+    const auto both = [&](float x) { return as_pair(pack<T>(x, x)); };
+    const pair levels =
+        __hsub2(as_pair(nibbles<T>::pair(word, index)), both(nibbles<T>::excess(FORMAT)));
+    const pair values = __hfma2(levels, both(scale), both(offset));
+
+    return *(const uint32_t *)&values;
+}
+
 // Widens the first 64 columns of a tile in shared memory, into the left operands of four products.
 // A fragment's lines `line` and `line` + 8 are features 2 * line and the next, and of each eight
 // columns a lane takes 2 * part and the next.
 template <typename T, td_weight_format FORMAT>
 class fragment_widener
 {
-    using pair = std::conditional_t<std::is_same_v<T, half>, half2, nv_bfloat162>;
-
     lane_place lane;
 
-    __device__ static pair as_pair(uint32_t bits)
-    {
-        return *(const pair *)&bits;
-    }
-
-    // Four bits are exact in T, so they are scaled there, two at a time.
     __device__ uint32_t widen(uint32_t word, float scale, float offset) const
     {
         if (td_code_bits(FORMAT) == 8) {
@@ -141,12 +161,7 @@ class fragment_widener
 
             return pack<T>(by.value(word, lane.part % 2), by.value(word, lane.part % 2 + 2));
         }
-
-        const auto both = [](float x) { return as_pair(pack<T>(x, x)); };
-        const pair levels =
-            __hsub2(as_pair(nibbles<T>::pair(word, lane.part)), both(nibbles<T>::excess(FORMAT)));
-        const pair values = __hfma2(levels, both(scale), both(offset));
-        return *(const uint32_t *)&values;
+        return widen_nibbles<T, FORMAT>(word, lane.part, scale, offset);
     }
 
   public:

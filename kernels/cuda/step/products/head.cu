@@ -4,6 +4,7 @@
 // warp streams sixteen of the matrix's rows past them.
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/norm.cuh"
+#include "kernels/cuda/step/products/depth_split.cuh"
 
 namespace
 {
@@ -12,7 +13,7 @@ constexpr int MAX_WARPS = 24;
 constexpr int MAX_ROWS = 64;
 constexpr int WARP_FEATURES = 16;
 
-template <typename T, int ROWS>
+template <typename T, int ROWS, bool TRADES = false>
 __global__ __launch_bounds__(MAX_WARPS *WARP) void head(float *logits, const T *matrix,
                                                         int features, row_norm norm,
                                                         const td_step_entry *outputs, int count)
@@ -61,12 +62,19 @@ __global__ __launch_bounds__(MAX_WARPS *WARP) void head(float *logits, const T *
     for (int column = 0; column < depth;) {
 #pragma unroll
         for (int c = 0; c < CHUNKS_IN_FLIGHT; c++, column += CHUNK) {
+            const auto arranged = [](uint4 packet) {
+                return TRADES ? trade_columns(packet) : packet;
+            };
+            const uint4 upper = arranged(weights[c][0]);
+            const uint4 lower = arranged(weights[c][1]);
+
 #pragma unroll
             for (int r = 0; r < ROWS / 8 && column < depth; r++) {
                 const int row = min(8 * r + lane.line, count - 1);
 
-                multiply_chunk<T>(sums[r], weights[c][0], weights[c][1],
-                                  *(const uint4 *)(normed + row * stride + column + 8 * lane.part));
+                multiply_chunk<T>(
+                    sums[r], upper, lower,
+                    arranged(*(const uint4 *)(normed + row * stride + column + 8 * lane.part)));
             }
             load_chunk(weights[c], column + CHUNKS_IN_FLIGHT * CHUNK);
         }
@@ -93,7 +101,7 @@ size_t shared_bytes(const row_norm &norm, int outputs)
 
 bool td_cuda_head_fits(td_cuda_call call)
 {
-    return call.rows <= (call.state->deterministic ? MAX_ROWS : 32) &&
+    return call.rows <= (call.state->deterministic && !trades_columns(call) ? MAX_ROWS : 32) &&
            shared_bytes(row_norm(call), call.rows) + STATIC_SHARED <=
                call.state->lane->shared_memory;
 }
@@ -113,7 +121,9 @@ void td_cuda_head(td_cuda_call call)
 
     with_narrow_type(memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
-        const auto kernel = call.rows <= 8    ? head<T, 8>
+        const auto kernel = trades_columns(call)
+                                ? (call.rows <= 8 ? head<T, 8, true> : head<T, 32, true>)
+                            : call.rows <= 8  ? head<T, 8>
                             : call.rows <= 32 ? head<T, 32>
                                               : head<T, MAX_ROWS>;
 

@@ -28,10 +28,29 @@ constexpr int STAGES = 6;
 
 static_assert(TD_PADDING % WARP_FEATURES == 0, "a warp's features are all in or all out");
 
-// One chunk of a tile's operands.
+// One chunk of some rows or features. A line's packets are permuted, so that either way of reading
+// them finds them in different banks.
+struct chunk_lines {
+    uint4 packets[TILE][4];
+
+    __device__ uint4 *at(int line, int packet)
+    {
+        return &packets[line][packet ^ line / 2 % 4];
+    }
+
+    // A lane's part of eight lines, with the columns that it has in a product of few rows.
+    __device__ uint4 read(int first_line, bool is_held)
+    {
+        const lane_place lane;
+
+        return is_held ? *at(first_line + lane.line, lane.part)
+                       : load_fragments(at(first_line + threadIdx.x % 8, threadIdx.x % WARP / 8));
+    }
+};
+
 struct stage {
-    uint4 x[TILE][4];
-    uint4 matrix[TILE][4];
+    chunk_lines x;
+    chunk_lines matrix;
 };
 
 // Goes through the chunks share by share.
@@ -57,7 +76,7 @@ struct chunk_walk {
     }
 };
 
-template <typename T>
+template <typename T, bool IS_HELD>
 __global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, depth_split split)
 {
     constexpr int ROW_TILES = WARP_ROWS / 8;
@@ -83,8 +102,8 @@ __global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, dept
             const size_t row = min(first_row + line, call.rows - 1);
             const size_t feature = min(first_feature + line, call.features - 1);
 
-            start_copy(&to.x[line][lane.part], call.x + row * call.depth + column);
-            start_copy(&to.matrix[line][lane.part], call.matrix + feature * call.depth + column);
+            start_copy(to.x.at(line, lane.part), call.x + row * call.depth + column);
+            start_copy(to.matrix.at(line, lane.part), call.matrix + feature * call.depth + column);
         }
         commit_copies();
         fetched.advance(split);
@@ -99,7 +118,7 @@ __global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, dept
     float share[ROW_TILES][FEATURE_TILES][4] = {};
     float sums[ROW_TILES][FEATURE_TILES][4] = {};
     for (int turn = 0; turn < split.chunks; turn++) {
-        const stage &from = stages[turn % STAGES];
+        stage &from = stages[turn % STAGES];
 
         wait_for_copies<STAGES - 2>();
         __syncthreads();
@@ -107,15 +126,20 @@ __global__ __launch_bounds__(THREADS) void multiply_narrow(product<T> call, dept
         if (idle) {
             continue;
         }
+
+        uint4 x[ROW_TILES];
 #pragma unroll
         for (int r = 0; r < ROW_TILES; r++) {
+            x[r] = from.x.read(own_row + 8 * r, IS_HELD);
+        }
 #pragma unroll
-            for (int f = 0; f < FEATURE_TILES; f++) {
-                const int line = own_feature + 16 * f + lane.line;
+        for (int f = 0; f < FEATURE_TILES; f++) {
+            const uint4 upper = from.matrix.read(own_feature + 16 * f, IS_HELD);
+            const uint4 lower = from.matrix.read(own_feature + 16 * f + 8, IS_HELD);
 
-                multiply_chunk<T>(share[r][f], from.matrix[line][lane.part],
-                                  from.matrix[line + 8][lane.part],
-                                  from.x[own_row + 8 * r + lane.line][lane.part]);
+#pragma unroll
+            for (int r = 0; r < ROW_TILES; r++) {
+                multiply_chunk<T>(share[r][f], upper, lower, x[r]);
             }
         }
         if (used.advance(split)) {
@@ -159,7 +183,8 @@ void td_cuda_ordered_product(td_cuda_call call, float *out)
 
         const dim3 blocks(TD_DIVIDE_UP(rows, TILE), TD_DIVIDE_UP(matrix.rows, TILE));
 
-        launch(call.state->lane, multiply_narrow<T>, {blocks, THREADS, STAGES * sizeof(stage)},
-               arguments, depth_split(call));
+        launch(call.state->lane,
+               call.state->holds_weights ? multiply_narrow<T, true> : multiply_narrow<T, false>,
+               {blocks, THREADS, STAGES * sizeof(stage)}, arguments, depth_split(call));
     });
 }

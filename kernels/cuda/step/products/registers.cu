@@ -54,7 +54,7 @@ struct alignas(16) delivery {
     Value bias;
 };
 
-template <typename T, int FEATURES, int ROWS, int CHUNKS, norming NORM>
+template <typename T, int FEATURES, int ROWS, int CHUNKS, norming NORM, bool TRADES = false>
 __global__ __launch_bounds__(HELD_SHARES *WARP,
                              blocks_to_fit(FEATURES, ROWS, CHUNKS,
                                            NORM)) void linear(const linear_arguments call)
@@ -81,7 +81,8 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
     float *partial_sums =
         (float *)(deliveries + ROWS * ROW_VALUES); // [parts_of(warps), ROWS, STRIDE]
     float4 *staged = (float4 *)(partial_sums + parts_of(warps) * PART);
-    warp_product<T, FEATURES, ROWS, CHUNKS, NORM> product(depth, partial_sums + warp * PART);
+    warp_product<T, FEATURES, ROWS, CHUNKS, NORM, TRADES> product(depth,
+                                                                  partial_sums + warp * PART);
 
     release_next_kernel();
     product.load((const T *)call.matrix + (size_t)first_feature * depth, first_column);
@@ -127,6 +128,7 @@ __global__ __launch_bounds__(HELD_SHARES *WARP,
         const int stride = shared_row_stride(depth);
         T *normed = (T *)((char *)staged + call.norm.staged_bytes());
 
+        product.trade_weights();
         wait_for_previous_kernel();
         for (int row = warp; row < rows; row += warps) {
             call.norm.apply(normed + row * stride, first_row + row, staged);
@@ -177,6 +179,7 @@ struct plan {
     int chunks;
     int warps;
     norming norm;
+    bool trades;
 };
 
 plan plan_for(td_cuda_call call)
@@ -188,13 +191,19 @@ plan plan_for(td_cuda_call call)
 
     plan.chunks = split.run;
     plan.warps = split.shares;
-    plan.rows = rows <= 8 ? 8 : rows <= 32 ? 16 : 32;
+    plan.trades = trades_columns(call);
+    plan.rows = rows <= 8 ? 8 : rows <= 32 || plan.trades ? 16 : 32;
     plan.norm = !call.fuses_norm    ? norming::NONE
                 : call.defers_norms ? norming::DEFERRED
                                     : norming::REPEATED;
 
+    // A repeated norm takes a warp for each row. One with no share adds zeros.
+    if (plan.trades && plan.norm == norming::REPEATED) {
+        plan.warps = TD_MAX(plan.warps, TD_CUDA_NORMED_ROWS);
+    }
+
     // The narrowest blocks that each still get a multiprocessor of their own.
-    const int widest = plan.chunks == SHALLOW ? 32 : 16;
+    const int widest = plan.chunks < DEEP ? 32 : 16;
     const int row_blocks = TD_DIVIDE_UP(rows, plan.rows);
     plan.features = 8;
     while (plan.features < widest &&
@@ -228,9 +237,34 @@ linear_kernel kernel_by_norm(const plan &plan)
     return kernel_by_rows<T, FEATURES, CHUNKS, norming::NONE>(plan);
 }
 
+template <typename T, int FEATURES, int CHUNKS>
+linear_kernel trading_kernel(const plan &plan)
+{
+    if constexpr (CHUNKS == TRADED_SHALLOW) {
+        if (plan.norm == norming::REPEATED) {
+            return linear<T, FEATURES, TD_CUDA_NORMED_ROWS, CHUNKS, norming::REPEATED, true>;
+        }
+    }
+    return plan.rows == 8 ? linear<T, FEATURES, 8, CHUNKS, norming::NONE, true>
+                          : linear<T, FEATURES, 16, CHUNKS, norming::NONE, true>;
+}
+
 template <typename T>
 linear_kernel kernel_for(const plan &plan)
 {
+    if (plan.trades && plan.chunks == DEEPEST) {
+        return plan.features == 8 ? trading_kernel<T, 8, DEEPEST>(plan)
+                                  : trading_kernel<T, 16, DEEPEST>(plan);
+    }
+    if (plan.trades && plan.chunks == DEEP) {
+        return plan.features == 8 ? trading_kernel<T, 8, DEEP>(plan)
+                                  : trading_kernel<T, 16, DEEP>(plan);
+    }
+    if (plan.trades) {
+        return plan.features == 8    ? trading_kernel<T, 8, TRADED_SHALLOW>(plan)
+               : plan.features == 16 ? trading_kernel<T, 16, TRADED_SHALLOW>(plan)
+                                     : trading_kernel<T, 32, TRADED_SHALLOW>(plan);
+    }
     if (plan.chunks == DEEPEST) {
         return plan.features == 8 ? kernel_by_norm<T, 8, DEEPEST>(plan)
                                   : kernel_by_norm<T, 16, DEEPEST>(plan);
@@ -254,8 +288,7 @@ bool td_cuda_fits_registers(td_weight matrix)
 
 bool td_cuda_registers_can_norm(td_cuda_call call)
 {
-    return depth_split(call).run == SHALLOW &&
-           (call.defers_norms || call.rows <= TD_CUDA_NORMED_ROWS);
+    return depth_split(call).run < DEEP && (call.defers_norms || call.rows <= TD_CUDA_NORMED_ROWS);
 }
 
 bool td_cuda_registers_can_defer(td_cuda_call call)

@@ -3,7 +3,7 @@
 // A block takes one tile, through a ring of stages that is full of weights before the previous
 // kernel ends. What then counts is how little of x each multiprocessor must read. So the blocks of
 // a cluster may each take a slice of the depth, and add their sums in one another's shared memory,
-// in a fixed order.
+// in a fixed order. An ORDERED kernel keeps to that of depth_split.cuh.
 #include "kernels/cuda/step/launchers.h"
 #include "kernels/cuda/step/products/relayed_norm.cuh"
 #include "kernels/cuda/step/products/slim_ring.cuh"
@@ -17,16 +17,16 @@ namespace
 
 using namespace slim;
 
-template <typename T, int FEATURES, bool QUANTIZED>
+template <typename T, int FEATURES, bool QUANTIZED, bool ORDERED>
 __global__ __launch_bounds__(
     threads_of(FEATURES, QUANTIZED),
     resident_blocks(
-        FEATURES,
-        QUANTIZED)) void slim_linear([[maybe_unused]] const __grid_constant__ CUtensorMap x,
-                                     [[maybe_unused]] const __grid_constant__ CUtensorMap matrix,
-                                     [[maybe_unused]] const __grid_constant__ layout plan,
-                                     [[maybe_unused]] const sink_target target,
-                                     [[maybe_unused]] const relayed_norm norm)
+        FEATURES, QUANTIZED,
+        ORDERED)) void slim_linear([[maybe_unused]] const __grid_constant__ CUtensorMap x,
+                                   [[maybe_unused]] const __grid_constant__ CUtensorMap matrix,
+                                   [[maybe_unused]] const __grid_constant__ layout plan,
+                                   [[maybe_unused]] const sink_target target,
+                                   [[maybe_unused]] const relayed_norm norm)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     constexpr int THREADS = threads_of(FEATURES, QUANTIZED);
@@ -45,20 +45,18 @@ __global__ __launch_bounds__(
     const lane_place lane;
     const int warp = warp_number();
     const int slices = gridDim.z;
-    const int first_box = plan.boxes * blockIdx.z / slices;
-    const ring<T, FEATURES, QUANTIZED> ring = {x,
-                                               matrix,
-                                               plan,
-                                               filled,
-                                               QUANTIZED ? worked_out_shared(drained) : drained,
-                                               align_for_boxes(unaligned),
-                                               first_box,
-                                               int(plan.boxes * (blockIdx.z + 1) / slices) -
-                                                   first_box};
+    const ring<T, FEATURES, QUANTIZED, ORDERED> ring = {
+        slice<ORDERED>(plan),
+        x,
+        matrix,
+        plan,
+        ORDERED ? worked_out_shared(filled) : filled,
+        QUANTIZED || ORDERED ? worked_out_shared(drained) : drained,
+        align_for_boxes(unaligned)};
     const int first_row = blockIdx.y * ROWS;
     const int rows = min(plan.rows - first_row, ROWS);
 
-    // Each slice gets the sums of some rows from all, as [slices, share, STRIDE].
+    // Each slice gets the sums of some rows from all, as [parts, share, STRIDE].
     const int share = TD_DIVIDE_UP(plan.box_rows, slices);
     const int first_own = blockIdx.z * share;
     const int own_rows = max(min(rows - first_own, share), 0);
@@ -71,7 +69,7 @@ __global__ __launch_bounds__(
     }
     if (threadIdx.x == 0) {
         gathered.init(1);
-        gathered.expect(slices * own_rows * FEATURES * sizeof(float));
+        gathered.expect(plan.parts * own_rows * FEATURES * sizeof(float));
     }
     barrier::publish();
     __syncthreads();
@@ -103,9 +101,29 @@ __global__ __launch_bounds__(
     }
     wait_for_previous_kernel();
 
+    const auto send = [&](int part, auto &given) {
+        ring.for_each_pair(given, [&](int row, int own, float first, float second) {
+            const int owner = (row >= share) + (row >= 2 * share) + (row >= 3 * share);
+
+            if (row < rows) {
+                gathered.send(owner, parts + ((part - owner) * share + row) * STRIDE + own,
+                              make_float2(first, second));
+            }
+        });
+    };
+
     // A product that begins the next norm needs the new residual, whose load hides behind x's.
     float sums[ring.FRAGMENTS][4];
-    if (warp < MULTIPLYING_WARPS) {
+    if (warp < MULTIPLYING_WARPS && ORDERED) {
+        clear(sums);
+        ring.multiply_by_shares([&](int index, auto &of_share) {
+            if (blockIdx.z == 0) {
+                add_share(sums, of_share);
+            } else {
+                send(1 + index - plan.slice_shares, of_share);
+            }
+        });
+    } else if (warp < MULTIPLYING_WARPS) {
         if (norm.gain && blockIdx.z == 0) {
             ring.for_each_pair(sums, [&](int row, int own, float &first, float &second) {
                 const float2 pair =
@@ -133,15 +151,8 @@ __global__ __launch_bounds__(
                 store_as(parts + row * STRIDE + own, make_float2(first, second));
             }
         });
-    } else if (warp < MULTIPLYING_WARPS) {
-        ring.for_each_pair(sums, [&](int row, int own, float first, float second) {
-            const int owner = (row >= share) + (row >= 2 * share) + (row >= 3 * share);
-
-            if (row < rows) {
-                gathered.send(owner, parts + (first_own + row - owner * share) * STRIDE + own,
-                              make_float2(first, second));
-            }
-        });
+    } else if (warp < MULTIPLYING_WARPS && (!ORDERED || blockIdx.z == 0)) {
+        send(blockIdx.z, sums);
     }
     __syncthreads();
     if (slices > 1) {
@@ -156,10 +167,14 @@ __global__ __launch_bounds__(
         float4 sum = {};
 
 #pragma unroll
-        for (int slice = 0; slice < MAX_SLICES; slice++) {
-            if (slice < slices) {
-                sum = sum + *(const float4 *)&parts[(slice * share + own) * STRIDE + column];
+        for (int part = 0; part < MAX_SLICES; part++) {
+            if (part < plan.parts) {
+                sum = sum + *(const float4 *)&parts[(part * share + own) * STRIDE + column];
             }
+        }
+#pragma unroll 1
+        for (int part = MAX_SLICES; ORDERED && part < plan.parts; part++) {
+            sum = sum + *(const float4 *)&parts[(part * share + own) * STRIDE + column];
         }
         return sum;
     };
@@ -238,9 +253,9 @@ bool td_cuda_slim_is_short(td_cuda_call call)
 
 bool td_cuda_slim_can_relay(td_cuda_call call)
 {
-    return call.state->memory.shape.dtype == TD_BF16 && call.op->sink == TD_TO_RESIDUAL &&
-           call.op[1].source == TD_FROM_RESIDUAL && call.op[1].norm.kind == TD_RMS_NORM &&
-           blocks_in_a_row(call) <= TD_CUDA_RELAYED_PARTS;
+    return !call.state->deterministic && call.state->memory.shape.dtype == TD_BF16 &&
+           call.op->sink == TD_TO_RESIDUAL && call.op[1].source == TD_FROM_RESIDUAL &&
+           call.op[1].norm.kind == TD_RMS_NORM && blocks_in_a_row(call) <= TD_CUDA_RELAYED_PARTS;
 }
 
 void td_cuda_slim_product(td_cuda_call call)
@@ -251,9 +266,10 @@ void td_cuda_slim_product(td_cuda_call call)
     const CUtensorMap x = map_of(td_cuda_operand(call), call.rows, matrix.columns, plan.box_rows);
 
     with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
-        for_each_width(call, [&](auto width, auto quantized) {
+        for_each_width(call, [&](auto width, auto quantized, auto ordered) {
             if (width == tiles.features) {
-                launch(call.state->lane, slim_linear<decltype(type), width(), quantized()>,
+                launch(call.state->lane,
+                       slim_linear<decltype(type), width(), quantized(), ordered()>,
                        {blocks_of(call, tiles), threads_of(width, quantized),
                         (size_t)shared_bytes_of(call, tiles, plan), dim3(1, 1, tiles.slices)},
                        x,

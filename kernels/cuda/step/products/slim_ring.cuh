@@ -12,8 +12,40 @@
 namespace slim
 {
 
-template <typename T, int FEATURES, bool QUANTIZED>
-struct ring {
+// A block's part of the depth.
+template <bool ORDERED>
+struct slice {
+    int first; // box; or share, if it is ORDERED
+    int end;
+    int boxes;
+
+    __device__ explicit slice(const layout &plan)
+    {
+        if constexpr (ORDERED) {
+            first = blockIdx.z * plan.slice_shares;
+            end = min(first + plan.slice_shares, plan.split.shares);
+            boxes = plan.sizes.before(end) - plan.sizes.before(first);
+        } else {
+            first = plan.boxes * blockIdx.z / gridDim.z;
+            end = plan.boxes * (blockIdx.z + 1) / gridDim.z;
+            boxes = end - first;
+        }
+    }
+
+    __device__ auto walk(const layout &plan) const
+    {
+        if constexpr (ORDERED) {
+            return box_walk(plan.split, first);
+        } else {
+            return box_count{first};
+        }
+    }
+};
+
+template <typename T, int FEATURES, bool QUANTIZED, bool ORDERED>
+struct ring : slice<ORDERED> {
+    using slice<ORDERED>::boxes;
+
     static constexpr int FRAGMENTS = (QUANTIZED ? ROWS : FEATURES) / 8;
 
     // Widened weights must be the left operand, so their sums are transposed.
@@ -25,8 +57,6 @@ struct ring {
     barrier *filled;
     barrier *drained;
     char *memory;
-    int first_box;
-    int boxes;
 
     __device__ char *x_of(int stage) const
     {
@@ -41,8 +71,8 @@ struct ring {
     __device__ int2 place_in_matrix(int box) const
     {
         return QUANTIZED ? make_int2(blockIdx.x * FEATURES / TD_TILE_FEATURES,
-                                     (first_box + box) * plan.tile_bytes / sizeof(uint64_t))
-                         : make_int2(blockIdx.x * FEATURES, (first_box + box) * DEPTH);
+                                     box * plan.tile_bytes / sizeof(uint64_t))
+                         : make_int2(blockIdx.x * FEATURES, box * DEPTH);
     }
 
     __device__ void fetch_matrix(int stage, int box) const
@@ -55,30 +85,36 @@ struct ring {
 
     __device__ void fetch_x(int stage, int box) const
     {
-        fetch(x_of(stage), x, blockIdx.y * ROWS, (first_box + box) * DEPTH, filled[stage]);
+        fetch(x_of(stage), x, blockIdx.y * ROWS, box * DEPTH, filled[stage]);
     }
 
     // By one thread.
     __device__ void feed() const
     {
         const int early = min(plan.stages, boxes);
+        auto of_matrix = this->walk(plan);
+        auto of_x = of_matrix;
 
         asm volatile("prefetch.tensormap [%0];" ::"l"(&x));
         for (int box = 0; box < early; box++) {
-            fetch_matrix(box, box);
+            fetch_matrix(box, of_matrix.next());
         }
         for (int box = early; box < boxes && gridDim.y > 1 && blockIdx.y == 0; box++) {
-            prefetch_box(matrix, place_in_matrix(box).x, place_in_matrix(box).y);
+            const int2 place = place_in_matrix(of_matrix.next());
+
+            prefetch_box(matrix, place.x, place.y);
         }
         wait_for_previous_kernel();
         for (int box = 0; box < early; box++) {
-            fetch_x(box, box);
+            fetch_x(box, of_x.next());
         }
         for (int box = early, lap = 0; box < boxes; lap++) {
             for (int stage = 0; stage < plan.stages && box < boxes; stage++, box++) {
+                const int next = of_x.next();
+
                 drained[stage].wait(lap);
-                fetch_matrix(stage, box);
-                fetch_x(stage, box);
+                fetch_matrix(stage, next);
+                fetch_x(stage, next);
             }
         }
     }
@@ -138,8 +174,8 @@ struct ring {
     }
 
     // A box is widened while the one before it is multiplied. The last is widened twice.
-    template <td_weight_format FORMAT>
-    __device__ void multiply_codes(sums &own) const
+    template <td_weight_format FORMAT, typename After>
+    __device__ void multiply_codes(sums &own, After after_box) const
     {
         const uint32_t tile = worked_out(shared_address(matrix_of(0)) +
                                          warp_number() * (int)td_tile_bytes(FORMAT, DEPTH));
@@ -172,6 +208,7 @@ struct ring {
             pin(left);
             pin(own);
             leave(stage);
+            after_box();
             return box < boxes;
         };
 
@@ -187,11 +224,53 @@ struct ring {
         __builtin_assume(boxes > 0);
         pin(own);
         if constexpr (QUANTIZED) {
-            with_format(plan.format, [&](auto format) { multiply_codes<format.value>(own); });
+            with_format(plan.format,
+                        [&](auto format) { multiply_codes<format.value>(own, [] {}); });
         } else {
             multiply_plain(own);
         }
         pin(own);
+    }
+
+    // In its place in an ORDERED ring. Calls `take(share, sums)` after each share.
+    template <typename Take>
+    __device__ void multiply_by_shares(Take take) const
+    {
+        if constexpr (QUANTIZED) {
+            sums own = {};
+            int share = this->first;
+            int left = plan.sizes.of(share);
+            const auto after_box = [&] {
+                if (--left == 0) {
+                    take(share, own);
+                    clear(own);
+                    left = plan.sizes.of(++share);
+                }
+            };
+
+            with_format(plan.format,
+                        [&](auto format) { multiply_codes<format.value>(own, after_box); });
+        } else {
+            const uint64_t first_x = wgmma::describe(x_of(0));
+            const int stage_step = plan.stage_bytes / 16;
+            const int matrix_step = plan.box_rows * LINE_BYTES / 16;
+            cursor entered;
+            cursor left;
+            const auto enter = [&] {
+                const uint64_t own_x = first_x + unsigned(entered.stage * stage_step);
+
+                filled[entered.stage].wait(entered.lap);
+                entered.advance(plan.stages);
+                return box_operands{own_x, own_x + unsigned(matrix_step)};
+            };
+            const auto leave_oldest = [&] {
+                leave(left.stage);
+                left.advance(plan.stages);
+            };
+
+            multiply_shares<T, FEATURES>(plan.sizes, this->first, this->end, enter, leave_oldest,
+                                         take);
+        }
     }
 };
 

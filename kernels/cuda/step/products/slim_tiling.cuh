@@ -4,6 +4,7 @@
 
 #include "kernels/cuda/common/hopper.cuh"
 #include "kernels/cuda/step/products/codes.cuh"
+#include "kernels/cuda/step/products/share_walk.cuh"
 #include "kernels/cuda/step/state.h"
 
 namespace slim
@@ -16,10 +17,11 @@ constexpr int MAX_SLICES = 4;
 constexpr int MAX_STAGES = 24;
 constexpr int LINE_BYTES = DEPTH * sizeof(half);
 
-// The features of a block that there is a kernel for.
-template <bool QUANTIZED>
-using widths = std::conditional_t<QUANTIZED, std::integer_sequence<int, 64, 128, 192, 256>,
-                                  std::integer_sequence<int, 24, 48, 72, 96, 128, 144, 192, 256>>;
+// The features of a block that there is a kernel for. An ordered one holds two sets of sums.
+using plain_widths = std::integer_sequence<int, 24, 48, 72, 96, 128, 144, 192, 256>;
+using quantized_widths = std::integer_sequence<int, 64, 128, 192, 256>;
+using ordered_widths = std::integer_sequence<int, 24, 48, 72, 96, 128>;
+using ordered_quantized_widths = std::integer_sequence<int, 64, 128, 192>;
 
 // Bytes of a block's shared memory. With the first, two blocks fit a multiprocessor, so the next
 // kernel can fill its ring. A cluster needs more, for its sums. A block that has much to read gains
@@ -38,6 +40,7 @@ constexpr int SHORT_SCATTERED = 560 << 10;
 // as long as loading so many.
 constexpr int MEETING_BYTES = 16 << 10;
 constexpr int EXCHANGE_COST = 7;
+constexpr int ORDERED_EXCHANGE_COST = 4; // most parts are sent while the ring is still turning
 
 __host__ __device__ constexpr int multiplying_warps(int features, bool quantized)
 {
@@ -51,8 +54,11 @@ __host__ __device__ constexpr int threads_of(int features, bool quantized)
 }
 
 // That a multiprocessor has registers for.
-__host__ __device__ constexpr int resident_blocks(int features, bool quantized)
+__host__ __device__ constexpr int resident_blocks(int features, bool quantized, bool ordered)
 {
+    if (ordered) {
+        return features <= 24 ? 3 : features <= (quantized ? 64 : 96) ? 2 : 1;
+    }
     return features <= 96 && !quantized ? 3 : features <= (quantized ? 64 : 144) ? 2 : 1;
 }
 
@@ -72,6 +78,12 @@ struct layout {
     int stage_bytes;
     int stages;
     int sums_offset; // in shared memory
+    int parts;       // of each sum, as parts_of says
+
+    // For an ordered kernel.
+    depth_split split;
+    share_sizes sizes;
+    int slice_shares;
 };
 
 struct tiling {
@@ -79,21 +91,50 @@ struct tiling {
     int slices;
 };
 
-template <bool QUANTIZED, int... WIDTHS, typename Function>
+template <bool QUANTIZED, bool ORDERED, int... WIDTHS, typename Function>
 void for_each_of(std::integer_sequence<int, WIDTHS...>, Function function)
 {
-    (function(std::integral_constant<int, WIDTHS>{}, std::bool_constant<QUANTIZED>{}), ...);
+    (function(std::integral_constant<int, WIDTHS>{}, std::bool_constant<QUANTIZED>{},
+              std::bool_constant<ORDERED>{}),
+     ...);
 }
 
-// Calls `function(features, quantized)`, with constants, for each kernel of the call's format.
+// Calls `function(features, quantized, ordered)`, with constants, for each kernel of the call's
+// kind.
 template <typename Function>
 void for_each_width(td_cuda_call call, Function function)
 {
-    if (td_cuda_matrix(call).format == TD_PLAIN) {
-        for_each_of<false>(widths<false>{}, function);
+    const bool is_plain = td_cuda_matrix(call).format == TD_PLAIN;
+
+    if (call.state->deterministic) {
+        is_plain ? for_each_of<false, true>(ordered_widths{}, function)
+                 : for_each_of<true, true>(ordered_quantized_widths{}, function);
     } else {
-        for_each_of<true>(widths<true>{}, function);
+        is_plain ? for_each_of<false, false>(plain_widths{}, function)
+                 : for_each_of<true, false>(quantized_widths{}, function);
     }
+}
+
+// On a deterministic device, a slice is whole shares of depth_split.cuh.
+inline int slice_shares_of(td_cuda_call call, tiling tiles)
+{
+    return TD_DIVIDE_UP(depth_split(call).shares, tiles.slices);
+}
+
+// A sum is gathered from one part for each slice. Shares must be added from first to last, though,
+// so only the first slice can add up its own, and each later share is a part.
+inline int parts_of(td_cuda_call call, tiling tiles)
+{
+    return call.state->deterministic ? 1 + depth_split(call).shares - slice_shares_of(call, tiles)
+                                     : tiles.slices;
+}
+
+// Of the longest slice.
+inline int slice_boxes_of(td_cuda_call call, tiling tiles)
+{
+    return call.state->deterministic
+               ? share_sizes(depth_split(call)).before(slice_shares_of(call, tiles))
+               : TD_DIVIDE_UP(td_cuda_matrix(call).columns / DEPTH, tiles.slices);
 }
 
 inline int box_rows_of(td_cuda_call call)
@@ -103,8 +144,8 @@ inline int box_rows_of(td_cuda_call call)
 
 inline int sums_bytes_of(td_cuda_call call, tiling tiles)
 {
-    return TD_ROUND_UP(box_rows_of(call), tiles.slices) * sum_stride(tiles.features) *
-           sizeof(float);
+    return parts_of(call, tiles) * TD_DIVIDE_UP(box_rows_of(call), tiles.slices) *
+           sum_stride(tiles.features) * sizeof(float);
 }
 
 inline dim3 blocks_of(td_cuda_call call, tiling tiles)
@@ -126,36 +167,49 @@ inline int waves_of(td_cuda_call call, tiling tiles)
 // That the tensor cores of one multiprocessor read.
 inline int64_t bytes_of(td_cuda_call call, tiling tiles)
 {
-    return (int64_t)waves_of(call, tiles) *
-           TD_DIVIDE_UP(td_cuda_matrix(call).columns / DEPTH, tiles.slices) *
+    return (int64_t)waves_of(call, tiles) * slice_boxes_of(call, tiles) *
            (box_rows_of(call) + tiles.features) * LINE_BYTES;
 }
 
-// All blocks of a plain matrix must be resident at once. A quantized one has no better kernel.
+// Each slice must have a share, and the parts must leave room for the ring.
+inline bool keeps_order(td_cuda_call call, tiling tiles)
+{
+    const depth_split split(call);
+    const int shares = slice_shares_of(call, tiles);
+
+    return tiles.slices == 1 || ((tiles.slices - 1) * shares < split.shares &&
+                                 sums_bytes_of(call, tiles) <= CLUSTERED_RING / 2);
+}
+
+// All blocks must be resident at once, unless there is no better kernel.
 inline bool is_possible(td_cuda_call call, tiling tiles)
 {
     const int waves = waves_of(call, tiles);
 
-    if (td_cuda_matrix(call).format != TD_PLAIN) {
+    if (call.state->deterministic && !keeps_order(call, tiles)) {
+        return false;
+    }
+    if (td_cuda_matrix(call).format != TD_PLAIN || call.state->deterministic) {
         return waves == 1 || tiles.slices == 1;
     }
     return waves == 1 || (waves == 2 && tiles.slices == 1 && call.rows <= ROWS &&
-                          resident_blocks(tiles.features, false) >= 2);
+                          resident_blocks(tiles.features, false, false) >= 2);
 }
 
 // The one in which a multiprocessor moves the fewest bytes.
 inline tiling choose_tiling(td_cuda_call call)
 {
     const int boxes = td_cuda_matrix(call).columns / DEPTH;
+    const int exchange_cost = call.state->deterministic ? ORDERED_EXCHANGE_COST : EXCHANGE_COST;
     tiling best = {};
     int64_t fewest = INT64_MAX;
 
     for (int slices = 1; slices <= TD_MIN(MAX_SLICES, boxes); slices++) {
-        for_each_width(call, [&](int features, bool) {
+        for_each_width(call, [&](int features, bool, bool) {
             const tiling tiles = {features, slices};
             const int64_t bytes =
                 bytes_of(call, tiles) +
-                (slices > 1 ? MEETING_BYTES + EXCHANGE_COST * sums_bytes_of(call, tiles) : 0);
+                (slices > 1 ? MEETING_BYTES + exchange_cost * sums_bytes_of(call, tiles) : 0);
 
             if (is_possible(call, tiles) && bytes < fewest) {
                 best = tiles;
@@ -171,8 +225,10 @@ inline int budget_of(td_cuda_call call, tiling tiles)
     const bool is_quantized = td_cuda_matrix(call).format != TD_PLAIN;
     const bool is_alone =
         waves_of(call, tiles) == 1 && bytes_of(call, tiles) > MUCH_TO_READ && !is_quantized;
+    const bool is_ordered = call.state->deterministic;
 
-    if (is_alone || (is_quantized && resident_blocks(tiles.features, true) == 1)) {
+    if (is_alone || ((is_quantized || is_ordered) &&
+                     resident_blocks(tiles.features, is_quantized, is_ordered) == 1)) {
         return LONG_RING;
     }
     return tiles.slices > 1 ? CLUSTERED_RING : RING;
@@ -194,9 +250,13 @@ inline layout layout_of(td_cuda_call call, tiling tiles)
     plan.stage_bytes = TD_ROUND_UP(plan.box_rows * LINE_BYTES +
                                        tiles.features * plan.tile_bytes / TD_TILE_FEATURES,
                                    BOX_ALIGNMENT);
-    plan.stages = TD_MIN(TD_MIN(TD_MAX(room / plan.stage_bytes, 2), MAX_STAGES),
-                         TD_DIVIDE_UP(plan.boxes, tiles.slices));
+    plan.stages =
+        TD_MIN(TD_MIN(TD_MAX(room / plan.stage_bytes, 2), MAX_STAGES), slice_boxes_of(call, tiles));
     plan.sums_offset = tiles.slices > 1 ? plan.stages * plan.stage_bytes : 0;
+    plan.parts = parts_of(call, tiles);
+    plan.split = depth_split(call);
+    plan.sizes = share_sizes(plan.split);
+    plan.slice_shares = slice_shares_of(call, tiles);
     return plan;
 }
 

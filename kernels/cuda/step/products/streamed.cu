@@ -54,7 +54,7 @@ template <typename T, typename Weights, bool WIDE>
 __device__ inline void multiply(const arguments &call, char *shared, barriers &ring, int warp)
 {
     std::conditional_t<std::is_same_v<Weights, plain_weights>, plain_share<T, WIDE>,
-                       quantized_share<T, WIDE>>
+                       quantized_share<T, WIDE, std::is_same_v<Weights, widened_weights>>>
         share(call, extent(call), shared, ring, warp);
 
     if (WIDE || !call.fuses_norm) {
@@ -299,8 +299,9 @@ void td_cuda_streamed_product(td_cuda_call call)
     with_narrow_type(call.state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
         launch(lane,
-               plan.format == TD_PLAIN ? kernel_for<T, plain_weights>(plan)
-                                       : kernel_for<T, quantized_weights>(plan),
+               plan.format == TD_PLAIN     ? kernel_for<T, plain_weights>(plan)
+               : call.state->deterministic ? kernel_for<T, widened_weights>(plan)
+                                           : kernel_for<T, quantized_weights>(plan),
                {blocks, THREADS, shared_bytes(plan)}, map, all);
     });
 }

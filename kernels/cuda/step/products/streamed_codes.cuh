@@ -3,6 +3,8 @@
 // The codes are the left operand, as whole numbers, so no weight is ever rounded. Each group's sum
 // is then scaled in f32. A stage holds several rounds, and so as many bytes as one of plain
 // weights.
+//
+// No product of many rows could keep to that. So a deterministic device widens the codes instead.
 #ifndef TD_CUDA_STREAMED_CODES_CUH
 #define TD_CUDA_STREAMED_CODES_CUH
 
@@ -11,7 +13,7 @@
 namespace streaming
 {
 
-template <typename T, bool WIDE>
+template <typename T, bool WIDE, bool WIDENS>
 class quantized_share : public share<T, WIDE>
 {
     using base = share<T, WIDE>;
@@ -101,7 +103,34 @@ class quantized_share : public share<T, WIDE>
     }
 
     template <td_weight_format FORMAT>
+    __device__ void multiply_widened(sums (&totals)[EIGHTS], uint32_t run, int x_stage) const
+    {
+        uint4 weights[RUN / PIECE];
+
+        fragment_widener<T, FORMAT>{}.run(weights, run);
+#pragma unroll
+        for (int i = 0; i < STREAMED_RUN * EIGHTS; i++) {
+            const int chunk = i / EIGHTS;
+            const uint4 x =
+                read_chunk(i % EIGHTS ? base::lower : base::upper, chunk, x_stage * call.x_bytes);
+
+            multiply_tile<T>(totals[i % EIGHTS], weights[2 * chunk], x.x, x.y);
+            multiply_tile<T>(totals[i % EIGHTS], weights[2 * chunk + 1], x.z, x.w);
+        }
+    }
+
+    template <td_weight_format FORMAT>
     __device__ void multiply_run(sums (&totals)[EIGHTS], uint32_t run, int x_stage) const
+    {
+        if constexpr (WIDENS) {
+            multiply_widened<FORMAT>(totals, run, x_stage);
+        } else {
+            multiply_codes<FORMAT>(totals, run, x_stage);
+        }
+    }
+
+    template <td_weight_format FORMAT>
+    __device__ void multiply_codes(sums (&totals)[EIGHTS], uint32_t run, int x_stage) const
     {
 #pragma unroll
         for (int eight = 0; eight < EIGHTS; eight++) {
@@ -149,7 +178,9 @@ class quantized_share : public share<T, WIDE>
     __device__ quantized_share(const arguments &whole, extent own, char *shared, barriers &all,
                                int warp)
         : base(whole, own, shared, all, warp,
-               td_code_bits(whole.format) == 8 ? sizeof(uint2) : sizeof(uint4)),
+               WIDENS ? x_place::for_read_chunk()
+                      : x_place{lane_place().line,
+                                lane_place().part * (td_code_bits(whole.format) == 8 ? 8 : 16)}),
           blocks(worked_out(shared_address(shared) + warp * whole.run_bytes)),
           tiles(worked_out(warp < whole.shares ? own.tiles : 0)),
           sums_place(worked_out_shared((float *)(shared + whole.sums_offset(0, warp)) +

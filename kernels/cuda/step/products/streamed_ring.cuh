@@ -98,6 +98,13 @@ struct extent {
     }
 };
 
+// A lane's part of one chunk of eight swizzled lines. At `address` is packet lane / 8 of line
+// lane % 8.
+__device__ inline uint4 read_chunk(uint32_t address, int chunk, int offset)
+{
+    return load_fragments(__cvta_shared_to_generic((address ^ chunk * LINE_BYTES / 2) + offset));
+}
+
 // A stage of plain weights is [shares, TILE] lines, in the copy engine's swizzle.
 struct plain_weights {
     static constexpr int FIRST_FETCHES = 2;
@@ -131,24 +138,17 @@ struct plain_weights {
 #endif
     }
 
-    // Neighbouring lines of a fragment take rows that are four apart, and so lie in other banks.
-    __device__ static int feature_of(int line)
-    {
-        return line / 2 + line % 2 * 4;
-    }
-
     __device__ static int offset_of(int warp)
     {
-        const lane_place lane;
-        const int row = feature_of(lane.line);
+        const int row = threadIdx.x % 8;
 
-        return (warp * TILE + row) * LINE_BYTES + (lane.part ^ row) * sizeof(uint4);
+        return (warp * TILE + row) * LINE_BYTES + (threadIdx.x % WARP / 8 ^ row) * sizeof(uint4);
     }
 
     // `address` is the stage's plus offset_of. This gives eight features of a chunk.
     __device__ static uint4 read(uint32_t address, int chunk, int half_tile)
     {
-        return load_shared((address ^ chunk * LINE_BYTES / 2) + half_tile * 8 * LINE_BYTES);
+        return read_chunk(address, chunk, half_tile * 8 * LINE_BYTES);
     }
 };
 
@@ -177,6 +177,10 @@ struct quantized_weights {
         filled.arrive_after_copies();
 #endif
     }
+};
+
+// The same, where each weight is rounded to 16 bits, as in the products of more rows.
+struct widened_weights : quantized_weights {
 };
 
 struct barriers {

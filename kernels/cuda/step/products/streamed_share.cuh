@@ -7,11 +7,23 @@
 namespace streaming
 {
 
-// In x, odd rows have the halves of their lines swapped, so that two rows lie in different banks.
+// A line's packets are permuted by its row's last three bits in reverse, so that the same 64, 32 or
+// 16 bytes of neighbouring rows lie in different banks.
 __device__ inline int offset_in_x(int row, int byte)
 {
-    return row * LINE_BYTES + (byte ^ row % 2 * LINE_BYTES / 2);
+    return row * LINE_BYTES + (byte ^ __brev(row) >> 29 << 4);
 }
+
+// Where a lane starts to read a run of eight rows.
+struct x_place {
+    int row;
+    int byte;
+
+    __device__ static x_place for_read_chunk()
+    {
+        return {int(threadIdx.x % 8), int(threadIdx.x % WARP / 8 * sizeof(uint4))};
+    }
+};
 
 // What does not depend on the format of the weights: the share's runs of x, and the handing on of
 // its sums.
@@ -41,10 +53,10 @@ class share
                    x + row * call.depth + run * call.shares * RUN);
     }
 
-    __device__ uint32_t fragment_of(int line, int part_bytes) const
+    __device__ uint32_t fragment_of(int first_row, x_place place) const
     {
         return worked_out(shared_address(inputs) +
-                          offset_in_x(min(line, rows - 1), lane_place().part * part_bytes));
+                          offset_in_x(min(first_row + place.row, rows - 1), place.byte));
     }
 
     // Where the block does not hold all of x, each tile reads it again.
@@ -84,15 +96,13 @@ class share
         arrive_as_warp(ring->summed[tile++ % 2]);
     }
 
-    // A lane reads `part_bytes` of x at a time.
     __device__ share(const arguments &whole, extent own, char *shared, barriers &all, int warp,
-                     int part_bytes)
+                     x_place place)
         : call(whole), rows(worked_out(own.rows)),
           runs(worked_out(TD_DIVIDE_UP(whole.depth / RUN - warp, whole.shares))),
           steps(worked_out(warp < whole.shares ? own.tiles * whole.rounds : 0)),
           ring(worked_out_shared(&all)), inputs(worked_out_shared(shared + whole.x_offset(warp))),
-          upper(fragment_of(lane_place().line, part_bytes)),
-          lower(WIDE ? fragment_of(lane_place().line + 8, part_bytes) : 0),
+          upper(fragment_of(0, place)), lower(WIDE ? fragment_of(8, place) : 0),
           x(worked_out((const T *)whole.x + (size_t)own.first_row * whole.depth + warp * RUN +
                        threadIdx.x % 8 * 8))
     {
@@ -143,10 +153,8 @@ class plain_share : public share<T, WIDE>
     {
 #pragma unroll
         for (int c = 0; c < STREAMED_RUN; c++) {
-            next.x[c][0] = load_shared((base::upper ^ c * LINE_BYTES / 2) + x_stage * call.x_bytes);
-            next.x[c][1] =
-                WIDE ? load_shared((base::lower ^ c * LINE_BYTES / 2) + x_stage * call.x_bytes)
-                     : uint4{};
+            next.x[c][0] = read_chunk(base::upper, c, x_stage * call.x_bytes);
+            next.x[c][1] = WIDE ? read_chunk(base::lower, c, x_stage * call.x_bytes) : uint4{};
         }
         ring->filled[at.stage].wait(at.lap);
 #pragma unroll
@@ -178,10 +186,11 @@ class plain_share : public share<T, WIDE>
 
         base::hand_on(sums_place, [&](float *place) {
 #pragma unroll
-            for (int i = 0; i < (WIDE ? 8 : 4); i++) {
-                if (i / 4 * 8 + lane_place().line < base::rows) {
-                    place[i / 4 * 8 * TILE + i / 2 % 2 * 8 + plain_weights::feature_of(i % 2)] =
-                        sums[i / 2 % 2][i / 4 * 2 + i % 2];
+            for (int i = 0; i < (WIDE ? 4 : 2); i++) {
+                const float *pair = &sums[i % 2][i / 2 * 2];
+
+                if (i / 2 * 8 + lane_place().line < base::rows) {
+                    store_as(place + i / 2 * 8 * TILE + i % 2 * 8, make_float2(pair[0], pair[1]));
                 }
             }
         });
@@ -191,11 +200,10 @@ class plain_share : public share<T, WIDE>
   public:
     __device__ plain_share(const arguments &whole, extent own, char *shared, barriers &all,
                            int warp)
-        : base(whole, own, shared, all, warp, sizeof(uint4)),
+        : base(whole, own, shared, all, warp, x_place::for_read_chunk()),
           weights(worked_out(shared_address(shared) + plain_weights::offset_of(warp))),
           sums_place(worked_out_shared((float *)(shared + whole.sums_offset(0, warp)) +
-                                       lane_place().line * TILE +
-                                       plain_weights::feature_of(2 * lane_place().part)))
+                                       lane_place().line * TILE + 2 * lane_place().part))
     {
     }
 

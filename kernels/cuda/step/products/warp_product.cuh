@@ -18,7 +18,7 @@ __host__ __device__ constexpr int sum_stride(int features)
     return features + 4;
 }
 
-template <typename T, int FEATURES, int ROWS, int CHUNKS, norming NORM>
+template <typename T, int FEATURES, int ROWS, int CHUNKS, norming NORM, bool TRADES>
 class warp_product
 {
     static constexpr int LINES = FEATURES / 8;
@@ -90,6 +90,15 @@ class warp_product
         folder.store(parts, FEATURES);
     }
 
+    // It goes before a repeated norm's wait. Otherwise `multiply` calls it, while x is on its way.
+    __device__ void trade_weights()
+    {
+#pragma unroll
+        for (int i = 0; i < CHUNKS * LINES && TRADES; i++) {
+            weights[i / LINES][i % LINES] = trade_columns(weights[i / LINES][i % LINES]);
+        }
+    }
+
     // Rows past the last repeat it, and their sums are never used. The prefetch only makes the
     // assembler work the address out here, and not after the wait.
     __device__ void aim(const T *x, int stride, int rows, int column)
@@ -118,19 +127,23 @@ class warp_product
         if (NORM != norming::REPEATED && gridDim.z > 1) {
             return;
         }
+        if (NORM != norming::REPEATED) {
+            trade_weights();
+        }
 #pragma unroll
         for (int r = 0; r < ROW_TILES; r++) {
             row_sums<T> of_rows;
 
 #pragma unroll
             for (int c = 0; c < CHUNKS; c++) {
+                const uint4 x = TRADES ? trade_columns(inputs[r % AHEAD][c]) : inputs[r % AHEAD][c];
+
 #pragma unroll
                 for (int f = 0; f < TILES; f++) {
-                    multiply_chunk<T>(sums[r][f], weights[c][2 * f], weights[c][2 * f + 1],
-                                      inputs[r % AHEAD][c]);
+                    multiply_chunk<T>(sums[r][f], weights[c][2 * f], weights[c][2 * f + 1], x);
                 }
                 if constexpr (NORM == norming::DEFERRED) {
-                    of_rows.add(inputs[r % AHEAD][c]);
+                    of_rows.add(x);
                 }
             }
             if (r + AHEAD < ROW_TILES) {

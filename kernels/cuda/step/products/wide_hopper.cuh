@@ -20,9 +20,6 @@ constexpr int FEATURES = TD_CUDA_WIDE_FEATURES;
 constexpr int CLUSTER = 2;
 constexpr int WARP_ROWS = 16;
 constexpr int WARPS = ROWS / WARP_ROWS; // that multiply
-constexpr int THREADS = (WARPS + 1) * WARP;
-
-static_assert(FEATURES == CLUSTER * ROWS, "x and each half of the matrix are fetched alike");
 
 // A warp's 16 rows of a tile, as FEATURES / 8 fragments. See lane_place.
 using sums = float[FEATURES / 8][4];
@@ -38,16 +35,17 @@ __device__ inline void for_row(sums &sums, int half, Visit visit)
 }
 
 // Rows of 128 bytes, in the copy engine's swizzled order.
+template <int WIDTH>
 struct __align__(BOX_ALIGNMENT) stage
 {
     uint16_t x[ROWS][DEPTH];
-    uint16_t matrix[FEATURES][DEPTH];
+    uint16_t matrix[WIDTH][DEPTH];
 };
 
 // An epilogue says how many stages there is room for beside each warp's `scratch`.
-template <typename Epilogue>
+template <int WIDTH, typename Epilogue>
 struct shared_memory {
-    stage stages[Epilogue::STAGES];
+    stage<WIDTH> stages[Epilogue::STAGES];
     typename Epilogue::scratch scratch[WARPS];
 };
 
@@ -56,6 +54,48 @@ struct extent {
     int tiles;
     int depth;
 };
+
+// An order says how wide a tile is, in which order its boxes come, and how they are summed. This
+// one makes a single sum of the whole depth.
+struct one_sum {
+    static constexpr int WIDTH = FEATURES;
+    static constexpr bool NEEDS_REGISTERS = false; // more than an equal share of the block's
+
+    __device__ box_count boxes() const
+    {
+        return {0};
+    }
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    // `enter()` waits for the next box, and `leave()` gives up the oldest.
+    template <typename T, typename Enter, typename Leave>
+    __device__ void multiply(sums &c, int depth, Enter enter, Leave leave) const
+    {
+        for (int column = 0; column < depth; column += DEPTH) {
+            const box_operands box = enter();
+
+            wgmma::begin();
+#pragma unroll
+            for (int k = 0; k < DEPTH / 16; k++) {
+                wgmma::multiply<T, FEATURES>(c, box.left + 2 * k, box.right + 2 * k,
+                                             column > 0 || k > 0);
+            }
+            wgmma::commit();
+            wgmma::wait<1>();
+            if (column > 0) {
+                leave();
+            }
+        }
+        wgmma::wait();
+        pin(c);
+        leave();
+    }
+#endif
+};
+
+// Only a whole warpgroup can give its registers to the others.
+template <typename Order>
+constexpr int THREADS = (WARPS + (Order::NEEDS_REGISTERS ? 4 : 1)) * WARP;
 
 // An epilogue's stores from its scratch go on during the next tile. All blocks store at the same
 // moments, so waiting for them would stall the whole device.
@@ -90,25 +130,28 @@ struct ring {
 };
 
 // Tiles over the same features are taken together, so the matrix is read from memory once.
-template <typename Visit>
+template <int WIDTH, typename Visit>
 __device__ inline void for_own_tiles(extent size, Visit visit)
 {
     for (int tile = blockIdx.x / CLUSTER; tile < size.tiles; tile += gridDim.x / CLUSTER) {
         visit((tile % size.row_groups * CLUSTER + blockIdx.x % CLUSTER) * ROWS,
-              tile / size.row_groups * FEATURES);
+              tile / size.row_groups * WIDTH);
     }
 }
 
-template <int STAGES>
-__device__ inline void feed(stage *stages, ring<STAGES> &ring, const CUtensorMap &x,
-                            const CUtensorMap &matrix, extent size)
+template <int WIDTH, int STAGES, typename Order>
+__device__ inline void feed(stage<WIDTH> *stages, ring<STAGES> &ring, const CUtensorMap &x,
+                            const CUtensorMap &matrix, extent size, const Order &order)
 {
-    const int own_half = blockIdx.x % CLUSTER * ROWS;
+    const int own_half = blockIdx.x % CLUSTER * (WIDTH / CLUSTER);
     unsigned turn = 0;
 
-    for_own_tiles(size, [&](int row, int feature) {
-        for (int column = 0; column < size.depth; column += DEPTH, turn++) {
-            stage &to = stages[turn % STAGES];
+    for_own_tiles<WIDTH>(size, [&](int row, int feature) {
+        auto boxes = order.boxes();
+
+        for (int left = size.depth; left > 0; left -= DEPTH, turn++) {
+            const int column = boxes.next() * DEPTH;
+            stage<WIDTH> &to = stages[turn % STAGES];
             barrier &filled = ring.filled[turn % STAGES];
 
             ring.drained[turn % STAGES].wait(turn / STAGES - 1);
@@ -120,41 +163,51 @@ __device__ inline void feed(stage *stages, ring<STAGES> &ring, const CUtensorMap
     });
 }
 
-template <typename T, typename Epilogue, int STAGES>
-__device__ inline void consume(shared_memory<Epilogue> &shared, ring<STAGES> &ring, extent size,
-                               int warp, const Epilogue &epilogue)
+__device__ inline void meet(bool waits)
 {
-    unsigned turn = 0;
-    sums c;
+    if (waits) {
+        asm volatile("bar.sync 1, %0;" ::"n"(WARPS * WARP) : "memory");
+    } else {
+        asm volatile("bar.arrive 1, %0;" ::"n"(WARPS * WARP) : "memory");
+    }
+}
 
-    const auto release_previous = [&] {
-        if (threadIdx.x % WARP < CLUSTER) {
-            ring.drained[(turn - 1) % STAGES].arrive_in(threadIdx.x % WARP);
+template <typename T, int WIDTH, typename Epilogue, int STAGES, typename Order>
+__device__ inline void consume(shared_memory<WIDTH, Epilogue> &shared, ring<STAGES> &ring,
+                               extent size, int warp, const Epilogue &epilogue, const Order &order)
+{
+    cursor entered;
+    cursor left;
+    float c[WIDTH / 8][4];
+
+    // The second warpgroup lets the first go ahead at the end of a tile, as far as the ring allows.
+    // So each has the tensor cores while the other is in its epilogue.
+    const int boxes = size.depth / DEPTH;
+    const bool trails = warp >= WARPS / 2;
+    const int meeting = boxes <= STAGES ? -1 : trails ? STAGES - 1 : 1;
+    int boxes_left = 0;
+
+    const auto enter = [&] {
+        const stage<WIDTH> &from = shared.stages[entered.stage];
+
+        ring.filled[entered.stage].wait(entered.lap);
+        if (boxes_left-- == meeting) {
+            meet(trails);
         }
+        entered.advance(STAGES);
+        return box_operands{wgmma::describe(from.x[warp / 4 * 64]), wgmma::describe(from.matrix)};
     };
-    for_own_tiles(size, [&](int row, int feature) {
+    const auto leave = [&] {
+        if (threadIdx.x % WARP < CLUSTER) {
+            ring.drained[left.stage].arrive_in(threadIdx.x % WARP);
+        }
+        left.advance(STAGES);
+    };
+    for_own_tiles<WIDTH>(size, [&](int row, int feature) {
         const auto ahead = epilogue.look_up(row + warp * WARP_ROWS, feature);
 
-        for (int column = 0; column < size.depth; column += DEPTH, turn++) {
-            const stage &from = shared.stages[turn % STAGES];
-            const uint64_t x = wgmma::describe(from.x[warp / 4 * 64]);
-            const uint64_t matrix = wgmma::describe(from.matrix);
-
-            ring.filled[turn % STAGES].wait(turn / STAGES);
-            wgmma::begin();
-#pragma unroll
-            for (int k = 0; k < DEPTH / 16; k++) {
-                wgmma::multiply<T, FEATURES>(c, x + 2 * k, matrix + 2 * k, column > 0 || k > 0);
-            }
-            wgmma::commit();
-            wgmma::wait<1>();
-            if (column > 0) {
-                release_previous();
-            }
-        }
-        wgmma::wait();
-        pin(c);
-        release_previous();
+        boxes_left = boxes;
+        order.template multiply<T>(c, size.depth, enter, leave);
         epilogue.finish(c, ahead, row + warp * WARP_ROWS, feature, shared.scratch[warp]);
     });
     asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
@@ -165,16 +218,16 @@ __device__ inline void consume(shared_memory<Epilogue> &shared, ring<STAGES> &ri
 
 // Each warp calls the epilogue's `look_up(row, feature)` before a tile, and then
 // `finish(sums, looked_up, row, feature, scratch)`. Rows and features past the end have sums of 0.
-template <typename T, typename Epilogue>
-__global__ TD_WIDE_CLUSTER __launch_bounds__(THREADS, 1) void product(
+template <typename T, typename Epilogue, typename Order = one_sum>
+__global__ TD_WIDE_CLUSTER __launch_bounds__(THREADS<Order>, 1) void product(
     [[maybe_unused]] const __grid_constant__ CUtensorMap x,
     [[maybe_unused]] const __grid_constant__ CUtensorMap matrix, [[maybe_unused]] extent size,
-    [[maybe_unused]] const Epilogue epilogue)
+    [[maybe_unused]] const Epilogue epilogue, [[maybe_unused]] const Order order)
 {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
     extern __shared__ char unaligned[];
     __shared__ ring<Epilogue::STAGES> ring;
-    auto &shared = *(shared_memory<Epilogue> *)align_for_boxes(unaligned);
+    auto &shared = *(shared_memory<Order::WIDTH, Epilogue> *)align_for_boxes(unaligned);
     const int warp = warp_number();
 
     release_next_kernel();
@@ -187,9 +240,17 @@ __global__ TD_WIDE_CLUSTER __launch_bounds__(THREADS, 1) void product(
     wait_for_previous_kernel();
 
     if (warp < WARPS) {
-        consume<T>(shared, ring, size, warp, epilogue);
-    } else if (threadIdx.x % WARP == 0) {
-        feed(shared.stages, ring, x, matrix, size);
+        if constexpr (Order::NEEDS_REGISTERS) {
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+        }
+        consume<T>(shared, ring, size, warp, epilogue, order);
+    } else {
+        if constexpr (Order::NEEDS_REGISTERS) {
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+        }
+        if (threadIdx.x == WARPS * WARP) {
+            feed(shared.stages, ring, x, matrix, size, order);
+        }
     }
 
     // The other block may yet arrive at this one's barriers.
@@ -198,18 +259,21 @@ __global__ TD_WIDE_CLUSTER __launch_bounds__(THREADS, 1) void product(
 #endif
 }
 
-template <typename T, typename Epilogue>
-void run(const td_cuda_lane *lane, const void *x, int rows, td_weight matrix, Epilogue epilogue)
+template <typename T, typename Epilogue, typename Order = one_sum>
+void run(const td_cuda_lane *lane, const void *x, int rows, td_weight matrix, Epilogue epilogue,
+         Order order = {})
 {
     const int row_groups = TD_DIVIDE_UP(rows, CLUSTER * ROWS);
-    const extent size = {row_groups, row_groups * TD_DIVIDE_UP(matrix.rows, FEATURES),
+    const extent size = {row_groups, row_groups * TD_DIVIDE_UP(matrix.rows, Order::WIDTH),
                          matrix.columns};
     const int clusters = TD_MIN(size.tiles, lane->multiprocessors / CLUSTER);
 
-    launch(lane, product<T, Epilogue>,
-           {dim3(clusters * CLUSTER), THREADS, sizeof(shared_memory<Epilogue>) + BOX_ALIGNMENT},
+    launch(lane, product<T, Epilogue, Order>,
+           {dim3(clusters * CLUSTER), THREADS<Order>,
+            sizeof(shared_memory<Order::WIDTH, Epilogue>) + BOX_ALIGNMENT},
            map_of(x, rows, matrix.columns, ROWS),
-           map_of(matrix.data, matrix.rows, matrix.columns, ROWS), size, epilogue);
+           map_of(matrix.data, matrix.rows, matrix.columns, Order::WIDTH / CLUSTER), size, epilogue,
+           order);
 }
 
 } // namespace wide

@@ -10,8 +10,28 @@ constexpr int LINE = 64; // columns of a row that eight threads take
 constexpr int LINES = 8; // of each row of a block's tile
 constexpr int THREADS = TD_TILE_FEATURES * LINE / 8;
 
+// With `as_fragments`, the values have the bits that fragment_widener gives them.
+template <td_weight_format FORMAT, typename T>
+__device__ inline void store_widened(T *out, eight_codes codes, bool as_fragments)
+{
+    float values[8];
+
+    widen_eight<FORMAT>(values, codes);
+    if constexpr (std::is_same_v<T, float>) {
+        memcpy(out, values, sizeof values);
+    } else if (td_code_bits(FORMAT) == 4 && as_fragments) {
+        const auto pair = [&](int index) {
+            return widen_nibbles<T, FORMAT>(codes.words[0], index, codes.scale, codes.offset);
+        };
+
+        store_bits(out, {pair(0), pair(1), pair(2), pair(3)});
+    } else {
+        store_bits(out, pack_eight<T>(values));
+    }
+}
+
 template <typename T>
-__global__ __launch_bounds__(THREADS) void widen(T *out, td_weight matrix)
+__global__ __launch_bounds__(THREADS) void widen(T *out, td_weight matrix, bool as_fragments)
 {
     const int feature = threadIdx.x / 8;
 
@@ -21,23 +41,19 @@ __global__ __launch_bounds__(THREADS) void widen(T *out, td_weight matrix)
         const char *tile =
             (const char *)matrix.data + blockIdx.y * td_tile_bytes(format.value, matrix.columns);
         const int first = blockIdx.x * LINES * LINE + threadIdx.x % 8 * 8;
-        float values[LINES][8];
+        eight_codes codes[LINES];
 
 #pragma unroll
         for (int i = 0; i < LINES; i++) {
-            widen_eight<format.value>(values[i], tile, feature,
-                                      min(first + i * LINE, matrix.columns - 8));
+            codes[i] =
+                load_eight<format.value>(tile, feature, min(first + i * LINE, matrix.columns - 8));
         }
 #pragma unroll
         for (int i = 0; i < LINES; i++) {
             if (first + i * LINE >= matrix.columns) {
                 break;
             }
-            if constexpr (std::is_same_v<T, float>) {
-                memcpy(out + first + i * LINE, values[i], sizeof values[i]);
-            } else {
-                store_bits(out + first + i * LINE, pack_eight<T>(values[i]));
-            }
+            store_widened<format.value>(out + first + i * LINE, codes[i], as_fragments);
         }
     });
 }
@@ -73,7 +89,8 @@ td_weight td_cuda_widen(const td_cuda_state *state, td_weight matrix)
     with_type(state->memory.shape.dtype, [&](auto type) {
         using T = decltype(type);
 
-        launch(state->lane, widen<T>, {blocks, THREADS}, (T *)state->memory.widened, matrix);
+        launch(state->lane, widen<T>, {blocks, THREADS}, (T *)state->memory.widened, matrix,
+               state->deterministic);
     });
     return {state->memory.widened, matrix.rows, matrix.columns, TD_PLAIN};
 }

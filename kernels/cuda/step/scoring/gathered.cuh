@@ -70,8 +70,10 @@ __device__ void multiply(float (&sums)[FRAGMENTS][4], const T *x, td_weight matr
                     float values[8];
 
                     widen_eight<format.value>(
-                        values, (char *)matrix.data + features[i] / TD_TILE_FEATURES * tile_bytes,
-                        features[i] % TD_TILE_FEATURES, column);
+                        values,
+                        load_eight<format.value>((char *)matrix.data +
+                                                     features[i] / TD_TILE_FEATURES * tile_bytes,
+                                                 features[i] % TD_TILE_FEATURES, column));
                     staged_matrix[swizzled + i * THREADS] = pack_eight<T>(values);
                 }
             });
