@@ -107,7 +107,8 @@ class Draw(random.Random):
         dtype = dtype or self.dtype
         if dtype not in FLOATS:
             return self.integers(shape, *(0, 2) if dtype == "bool" else (1, 100)).to(DTYPES[dtype])
-        values = torch.empty(tuple(shape), device=PLACE)
+        drawn = torch.float64 if dtype == "f64" else torch.float32
+        values = torch.empty(tuple(shape), dtype=drawn, device=PLACE)
         return values.normal_(mean, spread, generator=self.generator).to(DTYPES[dtype])
 
     def positive(self, shape: Sequence[int]) -> Tensor:
