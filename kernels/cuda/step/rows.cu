@@ -224,10 +224,14 @@ void td_cuda_steer(td_cuda_call call, int layer)
 
 void td_cuda_norm(td_cuda_call call, void *out, td_dtype dtype, const td_step_entry *outputs)
 {
+    // A head keeps one order, so that scores agree with logits however many rows each took.
+    const bool prefers_blocks =
+        call.op->kind == TD_STEP_LINEAR && !call.state->deterministic && call.rows <= BLOCK_ROWS;
+
     with_type(dtype, [&](auto type) {
         using T = decltype(type);
 
-        if (call.state->holds_weights && (call.state->deterministic || call.rows > BLOCK_ROWS)) {
+        if (call.state->holds_weights && !prefers_blocks) {
             launch_norm_by_warps(call, (T *)out, outputs);
         } else {
             launch_norm_by_blocks<T, false>(call, (T *)out, outputs);
