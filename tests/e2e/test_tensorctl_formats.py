@@ -130,7 +130,8 @@ def test_a_context_in_a_column_and_in_a_nested_field():
     for content, field in ((b"q,text\nWhere?, Paris\n", "q"), (nested, "q.full")):
         with MockDaemon(scorer()) as peer:
             tensorctl(peer.address, "score", "--context-field", field, input=content)
-        assert peer.received[-1][2] == {"model": "mock", "prompt": " Paris", "context": "Where?"}
+        sent = {"model": "mock", "prompt": " Paris", "context": "Where?", "packed": True}
+        assert peer.received[-1][2] == sent
 
 
 @pytest.mark.parametrize("plain_rows", [0, 100])

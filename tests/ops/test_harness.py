@@ -91,4 +91,4 @@ def test_a_refusal_must_come_with_its_code_and_message(op_runner):
 
 def test_an_empty_group_fails(op_runner):
     with pytest.raises(AssertionError, match="is empty"):
-        op_runner.check_group(Group("neg", "f32", lambda *_: [], huge=False))
+        op_runner.check_group(Group("neg", "f32", lambda *_: [], huge=False, gpu=False))
