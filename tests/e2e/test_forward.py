@@ -229,7 +229,8 @@ def test_connections_that_take_turns_get_their_own_results(daemon, client):
         ]
         results = [unpacked(call.result()["hidden_states"][0]) for call in calls]
     for prompt, got in zip(prompts, results, strict=True):
-        assert_array_equal(got, forward(client, prompt)[0][0])
+        # Calls that wait together run as a batch, which changes the last bits.
+        assert_allclose(got, forward(client, prompt)[0][0], atol=1e-5)
 
 
 def test_describe_lists_it(client):
