@@ -106,7 +106,6 @@ void td_pack_step(td_admission *admission, td_batch *batch, int allowance)
     const bool bulk_first = packing->bulk_first;
     const int rows = TD_MIN(packing->rows, allowance);
 
-    batch->step.packed = packing->entries;
     fill(admission, batch, bulk_first, rows);
     if (batch->run_count == 0) {
         fill(admission, batch, !bulk_first, rows);

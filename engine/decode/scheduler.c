@@ -216,13 +216,14 @@ static bool plan_step(td_scheduler *scheduler, td_batch *batch, td_model_queue *
     td_round *round = &scheduler->so_far;
 
     batch->queue = queue;
+    batch->step.packed = queue->packing.entries;
     if (scheduler->allowance == TD_STREAMS_ALONE && !streams) {
         return false;
     }
     add_decodes(scheduler, batch, rows);
 
     const int decodes = batch->step.size.rows;
-    if (queue->packing.entries) {
+    if (batch->step.packed) {
         td_pack_step(&scheduler->admission, batch, scheduler->allowance);
     } else if (scheduler->allowance != TD_STREAMS_ALONE) {
         add_prefill(scheduler, batch, decodes + TD_MIN(rows - decodes, scheduler->allowance));
@@ -254,7 +255,6 @@ bool td_scheduler_plan(td_scheduler *scheduler, td_batch *batch)
     batch->run_count = 0;
     batch->step.size = (td_step_size){0};
     batch->step.steered = (td_layer_range){0};
-    batch->step.packed = NULL;
     td_admission_provide_pages(&scheduler->admission);
     if (!continue_round(scheduler, batch)) {
         const bool anyone_streams = scheduler->paces && has_stream(scheduler, NULL);

@@ -1,5 +1,6 @@
 // The scheduler, driven by hand.
 #include "engine/job.h"
+#include "engine/decode/packing.h"
 #include "tests/unit/scheduling.h"
 
 enum {
@@ -358,6 +359,31 @@ START_TEST(another_model_takes_blank_memory_before_it_evicts_a_prefix)
 }
 END_TEST
 
+// The worker fills no slots for a packed step, so a new sequence would run as its slot's last one.
+START_TEST(a_step_is_not_packed_after_an_encoder_that_had_nothing_to_add)
+{
+    const td_packed_text text = {texts[0], 5, .second_type_start = 5};
+    td_sequence query = {.texts = &text, .known = 1, .end = 1};
+    td_model_queue encoder;
+    td_sequence reply;
+    td_error error;
+
+    open_queue(&encoder, &scheduler, (td_capacity){SLOTS, 0, ROWS}, CONTEXT, 1);
+    ck_assert(!td_packing_open(&encoder, ROWS, -1, &error));
+    td_admission_add(&scheduler.admission, &encoder, &query);
+    ck_assert(td_scheduler_plan(&scheduler, batch_in(&storage[0])));
+    ck_assert_ptr_nonnull(storage[0].batch.step.packed);
+    ck_assert(!td_scheduler_plan(&scheduler, batch_in(&storage[1])));
+
+    add(&reply, 1, 10, 5);
+    scheduler.round++;
+    ck_assert(td_scheduler_plan(&scheduler, batch_in(&storage[1])));
+    ck_assert_ptr_eq(storage[1].batch.queue, &queue);
+    ck_assert_ptr_null(storage[1].batch.step.packed);
+    td_model_queue_close(&encoder);
+}
+END_TEST
+
 Suite *td_test_suite(void)
 {
     Suite *suite = suite_create("scheduler");
@@ -378,6 +404,7 @@ Suite *td_test_suite(void)
     tcase_add_test(cases, a_reply_is_cached_even_after_a_page_that_was_run_twice);
     tcase_add_test(cases, a_prefix_is_shared_only_within_one_identity_and_salt);
     tcase_add_test(cases, another_model_takes_blank_memory_before_it_evicts_a_prefix);
+    tcase_add_test(cases, a_step_is_not_packed_after_an_encoder_that_had_nothing_to_add);
     suite_add_tcase(suite, cases);
     return suite;
 }
