@@ -32,8 +32,9 @@ endif
 # some of Hopper's instructions, and gives those cards Ampere's kernels.
 NEWEST_PTX := $(if $(call nvcc_is_from,12.1),90,80)
 
-# Early versions want an initializer for a const object whose members all have their own.
-TD_NVCCFLAGS += $(if $(call nvcc_is_from,13.0),,-diag-suppress 811)
+# Early versions want an initializer for a const object whose members all have their own, and miss
+# some uses of variables in templates.
+TD_NVCCFLAGS += $(if $(call nvcc_is_from,13.0),,$(addprefix -diag-suppress ,177 550 811))
 endif
 
 # Hopper's warpgroup instructions exist only in the target 90a, which no other card can run.

@@ -21,7 +21,7 @@ __device__ inline unsigned lanes_with_same(unsigned digit)
                      " setp.ne.u32 is_set, %0, 0;\n"
                      " vote.sync.ballot.b32 %0, is_set, 0xFFFFFFFF;\n"
                      " @!is_set not.b32 %0, %0;\n}"
-                     : "=&r"(same[bit])
+                     : "=r"(same[bit])
                      : "r"(digit), "r"(1 << bit));
     }
 
