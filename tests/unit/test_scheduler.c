@@ -1,6 +1,6 @@
 // The scheduler, driven by hand.
-#include "engine/job.h"
 #include "engine/decode/packing.h"
+#include "engine/job.h"
 #include "tests/unit/scheduling.h"
 
 enum {
